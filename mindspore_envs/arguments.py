@@ -1,0 +1,32 @@
+"""Checks for the plain arguments that several entry points share."""
+
+import math
+import numbers
+import os
+from typing import Any
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, got {value!r}.")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, got {value}.")
+    return int(value)
+
+
+def positive_number(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, got {value!r}.")
+    if not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be positive and finite, got {value}.")
+    return float(value)
+
+
+def check_memory(needed: int, what: str, remedy: str) -> None:
+    """Refuse at once what the kernel would otherwise grant lazily and kill the process for."""
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed > installed:
+        raise ValueError(
+            f"{what} would need at least {needed / 2**30:,.0f} GiB, and this machine has "
+            f"{installed / 2**30:,.0f} GiB of memory. {remedy}"
+        )

@@ -1,0 +1,1 @@
+"""What steps the instances. NumPy only: nothing here imports MindSpore."""

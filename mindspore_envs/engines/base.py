@@ -1,0 +1,76 @@
+"""The interface that every backend implements."""
+
+import abc
+from typing import Any
+
+from mindspore_envs.engines.options import Seeds
+from mindspore_envs.engines.spec import Spec
+from mindspore_envs.engines.table import Table
+from mindspore_envs.nests import Array
+
+# The instances that a call is about; `None` is all of them.
+Ids = Array | None
+EVERY_ROW = slice(None)
+
+
+def rows_of(ids: Ids) -> Any:
+    return EVERY_ROW if ids is None else ids
+
+
+class Engine(abc.ABC):
+    """Moves instances: takes their actions from `table`, and leaves their results in it.
+
+    The driver has checked every argument, and names an instance only when it may be moved.
+    """
+
+    spec: Spec
+    table: Table
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._finished: list[int] = []
+
+    def listed(self, ids: Ids) -> list[int]:
+        return list(range(self.size)) if ids is None else ids.tolist()
+
+    @abc.abstractmethod
+    def seed(self, seeds: Seeds) -> None:
+        """Keep a seed for each instance's next explicit reset."""
+
+    @abc.abstractmethod
+    def reset(self, ids: Ids, options: dict[str, Any] | None) -> None:
+        """Start new episodes, and write their first observations."""
+
+    @abc.abstractmethod
+    def step(self, ids: Ids) -> None:
+        """Step, reset what ended if autoreset is on, and write every result column."""
+
+    def check_subset(self) -> None:  # noqa: B027
+        """Raise `ValueError` if this engine can step only all its instances together."""
+
+    def send(self, ids: Ids) -> None:
+        """Start steps. An engine that cannot overlap work finishes them here."""
+        self.step(ids)
+        self._finished += self.listed(ids)
+
+    def collect(self, timeout: float | None) -> list[int]:
+        """The sent instances that finished since the last call, waiting up to `timeout` for one."""
+        finished, self._finished = self._finished, []
+        return finished
+
+    def abandon(self) -> None:
+        """After a failure, drop every step in flight, so that no stale result follows."""
+        self._finished = []
+
+    @abc.abstractmethod
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        """Call a method of every instance."""
+
+    @abc.abstractmethod
+    def get_attr(self, name: str) -> list[Any]: ...
+
+    @abc.abstractmethod
+    def set_attr(self, name: str, value: Any, ids: Ids) -> None: ...
+
+    @abc.abstractmethod
+    def close(self) -> None: ...

@@ -1,0 +1,247 @@
+"""Python instances stepped one after another. All their episode logic is here."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from mindspore_envs.engines.base import Engine, Ids, rows_of
+from mindspore_envs.engines.options import Options, Seeds
+from mindspore_envs.engines.sources import Factory, factories_for, refuse_shared
+from mindspore_envs.engines.spec import Spec
+from mindspore_envs.engines.table import Table
+from mindspore_envs.engines.tally import Tally
+from mindspore_envs.errors import failure_from
+from mindspore_envs.nests import leaves
+
+Instance = gymnasium.Env[Any, Any]
+_LARGEST_REWARD = float(np.finfo(np.float32).max)
+
+
+def open_engine(source: Any, options: Options) -> Engine:
+    options.refuse_worker_options()
+    return SerialEngine(factories_for(source, options), options)
+
+
+class SerialEngine(Engine):
+    """`first_id` is where these instances begin in the whole batch, when this is a worker's part."""
+
+    def __init__(self, factories: Sequence[Factory], options: Options, first_id: int = 0) -> None:
+        super().__init__(len(factories))
+        self._first_id = first_id
+        self._autoreset = options.resets_itself
+        self._instances: list[Instance] = []
+        self._tallies: list[Tally] = []
+        self._seeds: list[int | None] = [None] * self.size
+        self._returns: list[Any] = [0.0] * self.size
+        self._lengths = [0] * self.size
+        # The instance being moved. A worker points this at shared memory, for crash reports.
+        self.cursor: Any = [0]
+        try:
+            self._build(factories, options)
+        except BaseException:
+            with contextlib.suppress(Exception):
+                self.close()
+            raise
+
+    def _build(self, factories: Sequence[Factory], options: Options) -> None:
+        sources = []
+        for row, factory in enumerate(factories):
+            try:
+                sources.append(factory())
+                self._instances.append(_as_instance(sources[-1]))
+                if options.wrappers:
+                    self._wrap(row, options.wrappers)
+            except (ValueError, TypeError, ImportError):
+                raise
+            except Exception as error:
+                raise failure_from(error, self._first_id + row, "construction") from error
+            spec = _spec_of(self._instances[row], options)
+            if row == 0:
+                self.spec = spec
+                self.use_table(Table(spec, self.size))
+            self.spec.check_same(spec, self._first_id + row)
+        refuse_shared(sources)
+
+    def _wrap(self, row: int, wrappers: Sequence[Callable[..., Any]]) -> None:
+        self._tallies.append(Tally(self._instances[row]))
+        self._instances[row] = self._tallies[row]
+        for wrapper in wrappers:
+            wrapped = wrapper(self._instances[row])
+            if not isinstance(wrapped, gymnasium.Env):
+                raise TypeError(
+                    f"The wrapper {wrapper!r} must return a gymnasium.Env, got "
+                    f"{type(wrapped).__name__}."
+                )
+            self._instances[row] = wrapped
+
+    def use_table(self, table: Table) -> None:
+        self.table = table
+        self._has_raised_flags = True
+        self._declared = [
+            (key, layout, leaves(table.info[key]))
+            for key, layout in self.spec.declared_layouts.items()
+        ]
+
+    def seed(self, seeds: Seeds) -> None:
+        self._seeds = list(seeds)
+
+    def reset(self, ids: Ids, options: dict[str, Any] | None) -> None:
+        for row in self.listed(ids):
+            self.cursor[0] = row
+            instance, seed = self._instances[row], self._seeds[row]
+            try:
+                old_style_seed = getattr(instance.unwrapped, "seed", None)
+                if seed is not None and callable(old_style_seed):
+                    old_style_seed(seed)
+                self._start_episode(row, seed=seed, options=options)
+            except Exception as error:
+                raise failure_from(error, self._first_id + row, "reset") from error
+            self._seeds[row] = None
+
+    def _start_episode(self, row: int, **arguments: Any) -> None:
+        result = self._instances[row].reset(**arguments)
+        if not (isinstance(result, (tuple, list)) and len(result) == 2):
+            raise TypeError(f"reset must return (observation, info), got {result!r:.80}")
+        self.spec.observation.write(self.table.observation, row, result[0])
+        self._returns[row], self._lengths[row] = 0.0, 0
+
+    def step(self, ids: Ids) -> None:
+        table, cursor, returns, lengths = self.table, self.cursor, self._returns, self._lengths
+        write_observation, observations = self.spec.observation.write, table.observation
+        rewards, plain_reward = table.reward, not self.spec.reward_shape
+        info = table.info
+        episode_return, episode_length = info["episode_return"], info["episode_length"]
+        rows = rows_of(ids)
+        ended = []
+        row = 0
+        try:
+            actions = self.spec.action.for_instances(table.action, rows)
+            for index, row in enumerate(range(self.size) if ids is None else ids.tolist()):
+                cursor[0] = row
+                result = self._instances[row].step(actions[index])
+                observation, reward, terminated, truncated, extra = result
+                write_observation(observations, row, observation)
+                if not (plain_reward and isinstance(reward, float) and abs(reward) < _LARGEST_REWARD):
+                    reward = self._checked_reward(reward)
+                rewards[row] = reward
+                if self._tallies:
+                    self._report_totals(row, self._tallies[row].paid, self._tallies[row].ran)
+                else:
+                    episode_return[row] = returns[row] = returns[row] + reward
+                    episode_length[row] = lengths[row] = lengths[row] + 1
+                if self._declared:
+                    self._write_declared(row, extra)
+                if terminated or truncated:
+                    ended.append((row, bool(terminated), bool(truncated)))
+        except Exception as error:
+            raise failure_from(error, self._first_id + row, "step") from error
+
+        for index, final in enumerate(table.next_observation):
+            final[rows] = observations[index][rows]
+        if self._has_raised_flags:
+            table.done[rows] = info["episode_over"][rows] = False
+            info["terminated"][rows] = info["truncated"][rows] = False
+            self._has_raised_flags = ids is not None
+        for ending in ended:
+            self._end_episode(*ending)
+
+    def _checked_reward(self, reward: Any) -> Any:
+        if not self.spec.reward_shape and np.shape(reward) == (1,):
+            reward = reward[0]
+        return self.spec.reward.check_output(reward)[0].astype(np.float64)
+
+    def _report_totals(self, row: int, paid: Any, ran: int) -> None:
+        column = self.table.info["episode_return"]
+        if not isinstance(paid, float) and paid.size != column[row].size:
+            paid = paid.sum()  # A wrapper has joined several objectives into one reward.
+        column[row : row + 1] = paid
+        self.table.info["episode_length"][row] = ran
+
+    def _write_declared(self, row: int, extra: dict[str, Any]) -> None:
+        for key, layout, columns in self._declared:
+            if key in extra:
+                layout.write(columns, row, extra[key])
+            else:
+                for column in columns:
+                    column[row] = 0
+
+    def _end_episode(self, row: int, terminated: bool, truncated: bool) -> None:
+        info = self.table.info
+        self._has_raised_flags = True
+        self.table.done[row] = info["episode_over"][row] = True
+        info["terminated"][row], info["truncated"][row] = terminated, truncated
+        if not self._autoreset:
+            return
+        self.cursor[0] = row
+        tally = self._tallies[row] if self._tallies else None
+        if tally:
+            tally.closed = None
+        try:
+            self._start_episode(row)
+        except Exception as error:
+            raise failure_from(error, self._first_id + row, "reset") from error
+        if tally and tally.closed:
+            self._report_totals(row, *tally.closed)
+        elif tally:  # The reset never reached the source, so its own episode goes on.
+            info["episode_over"][row] = False
+
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        methods = self.get_attr(name)
+        if not all(callable(method) for method in methods):
+            raise TypeError(f"{name!r} is not a method. Read it with get_attr.")
+        results = []
+        for row, method in enumerate(methods):
+            self.cursor[0] = row
+            try:
+                results.append(method(*args, **kwargs))
+            except Exception as error:
+                raise failure_from(error, self._first_id + row, name) from error
+        return results
+
+    def get_attr(self, name: str) -> list[Any]:
+        self._require_attr(name, None)
+        return [instance.get_wrapper_attr(name) for instance in self._instances]
+
+    def set_attr(self, name: str, value: Any, ids: Ids) -> None:
+        self._require_attr(name, ids)
+        for row in self.listed(ids):
+            self._instances[row].set_wrapper_attr(name, value)
+
+    def _require_attr(self, name: str, ids: Ids) -> None:
+        for row in self.listed(ids):
+            if not self._instances[row].has_wrapper_attr(name):
+                raise AttributeError(f"Instance {self._first_id + row} has no attribute {name!r}.")
+
+    def close(self) -> None:
+        instances, self._instances = self._instances, []
+        failures = []
+        for row, instance in enumerate(instances):
+            try:
+                instance.close()
+            except Exception as error:
+                failures.append(failure_from(error, self._first_id + row, "close"))
+        if failures:
+            raise failures[0]
+
+
+def _as_instance(source: Any) -> Instance:
+    if not isinstance(source, gymnasium.Env):
+        raise TypeError(f"A factory must return an environment, got {source!r:.80}.")
+    return source
+
+
+def _spec_of(instance: Instance, options: Options) -> Spec:
+    for name in ("observation_space", "action_space"):
+        if not hasattr(instance, name):
+            raise TypeError(f"{type(instance.unwrapped).__name__} must set {name} when it is built.")
+    has_rewards = instance.has_wrapper_attr("reward_space")
+    return Spec(
+        instance.observation_space,
+        instance.action_space,
+        instance.get_wrapper_attr("reward_space").shape if has_rewards else (),
+        options.info or {},
+        options.narrow,
+    )

@@ -1,0 +1,58 @@
+"""The library's exception, and the wording of a missing optional package."""
+
+import importlib
+import traceback as tracebacks
+from types import ModuleType
+
+
+class EnvFailure(RuntimeError):
+    """An instance raised, crashed, hung, or gave an output that does not fit its space.
+
+    Attributes:
+        env_id: The instance's index in its batch. `None` where a simulator that batches itself
+            failed as a whole.
+        traceback: The original traceback as text, if there was an exception.
+        signal: The number of the signal that ended the worker, if one did.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        env_id: int | None = None,
+        traceback: str | None = None,
+        signal: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.env_id = env_id
+        self.traceback = traceback
+        self.signal = signal
+
+
+class Misfit(ValueError):
+    """A value does not have the structure, shape or range of its space."""
+
+
+def failure_from(error: Exception, env_id: int | None, activity: str) -> EnvFailure:
+    """Describe an exception that came out of a simulator during `activity`."""
+    who = "The simulator" if env_id is None else f"Instance {env_id}"
+    text = "".join(tracebacks.format_exception(error))
+    if isinstance(error, Misfit):
+        remedy = "Correct the output, or the space that declares it."
+        return EnvFailure(f"{who} failed in {activity}: {error} {remedy}", env_id, text)
+    summary = f"{who} failed in {activity}: {type(error).__name__}: {error}"
+    return EnvFailure(f"{summary}\n\n{text}", env_id, text)
+
+
+def missing_extra(package: str, extra: str) -> ImportError:
+    return ImportError(
+        f"This needs {package}, which is not installed. Install the `{extra}` extra of "
+        f'mindspore_envs: pip install ".[{extra}]" in its checkout.'
+    )
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional package, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise missing_extra(error.name or module, extra) from error

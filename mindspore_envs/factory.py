@@ -1,0 +1,69 @@
+"""The way in: pick an engine, and put a cell on it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from mindspore_envs.engines.backends import batch_size_of
+from mindspore_envs.graph.engine_cells import BatchedEnvironment, GymEnvironment
+
+
+def make(
+    source: Any,
+    num_envs: int | None = None,
+    *,
+    backend: str | None = None,
+    seed: int | Sequence[int] | None = None,
+    wrappers: Sequence[Callable[..., Any]] = (),
+    env_kwargs: Mapping[str, Any] | None = None,
+    info: Mapping[str, Any] | None = None,
+    autoreset: bool | None = None,
+    narrow: bool = True,
+    num_workers: int | None = None,
+    wait_num: int | None = None,
+    wait_timeout: float | None = None,
+    step_timeout: float | None = None,
+    max_restarts: int = 0,
+) -> GymEnvironment | BatchedEnvironment:
+    """Build an environment cell. Nothing is reset or stepped.
+
+    An option that the backend cannot honour is an error.
+
+    Args:
+        source: A Gymnasium id (`"module:Id"` too), a factory, a list of factories, or one
+            instance; a factory may give any simulator that has an adapter. Also a
+            `gymnasium.vector.VectorEnv`, an EnvPool pool or a `CompiledEnv`.
+        num_envs: The batch size. `None` gives one instance with no batch axis. A list or a pool
+            sets it.
+        backend: `"serial"` (the default), `"process"`, `"ray"`, `"envpool"` or `"compiled"`.
+        seed: Instance `i` gets `seed + i`, or `seed[i]`, at its first reset. Also seeds
+            `action_space.sample`.
+        wrappers: Callables from `gymnasium.Env` to `gymnasium.Env`, the first innermost.
+        env_kwargs: Keyword arguments for the id's class, or for the factory.
+        info: The instances' own info keys to pass on, each with its Gymnasium space or with
+            `int`, `float` or `bool`. They are zero in a step that lacks them.
+        autoreset: Start the next episode in the step that ends one. On by default for a batch.
+        narrow: Present float64 as float32, and int64 as int32 where the bounds fit.
+        num_workers: Processes, actors or threads. By default one for each usable core, and never
+            more than instances.
+        wait_num: The number of rows that `recv` returns; `num_envs` by default.
+        wait_timeout: Seconds after which `recv` returns the rows that are ready.
+        step_timeout: Seconds that a worker may take to step or reset its instances.
+        max_restarts: How many times in all a failed worker is rebuilt instead of raising.
+    """
+    is_batch = num_envs is not None or batch_size_of(source)
+    return (BatchedEnvironment if is_batch else GymEnvironment)(
+        source,
+        num_envs=num_envs,
+        backend=backend,
+        seed=seed,
+        wrappers=wrappers,
+        env_kwargs=env_kwargs,
+        info=info,
+        autoreset=autoreset,
+        narrow=narrow,
+        num_workers=num_workers,
+        wait_num=wait_num,
+        wait_timeout=wait_timeout,
+        step_timeout=step_timeout,
+        max_restarts=max_restarts,
+    )

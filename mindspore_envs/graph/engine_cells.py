@@ -1,0 +1,111 @@
+"""The cells over an engine: each call is one host operator, whatever the batch size."""
+
+from typing import Any
+
+from mindspore_envs.engines.backends import batch_size_of, open_driver
+from mindspore_envs.engines.options import Options, derived_seed, seeds_for
+from mindspore_envs.graph.environment import Environment, Step, StepWithInfo
+from mindspore_envs.graph.host import HostFunction, to_numpy, wait_for_graphs
+from mindspore_envs.graph.space import Space
+from mindspore_envs.nests import Nest, map_leaves
+
+
+class EngineEnvironment(Environment):
+    def __init__(self, source: Any, options: Options) -> None:
+        super().__init__()
+        self._driver = driver = open_driver(source, options)
+        spec = driver.spec
+        batch_shape = (driver.size,) if driver.batched else ()
+        self.batched = driver.batched
+        self.num_envs = driver.size
+        self.autoreset = driver.autoreset
+        self.observation_space = Space(spec.observation_space, batch_shape, narrow=spec.narrow)
+        self.action_space = Space(spec.action_space, batch_shape, narrow=spec.narrow)
+        self.reward_space = Space(spec.reward.space, batch_shape)
+        declared = {
+            key: Space(space, batch_shape, narrow=spec.narrow) for key, space in spec.declared.items()
+        }
+        self.info_space = Space._of_parts(self._standard_info_spaces() | declared, batch_shape)
+        self._reset = HostFunction(driver.reset, driver.preview_reset)
+        self._step = HostFunction(driver.step, driver.preview_step)
+        self._step_with_info = HostFunction(driver.step_with_info, driver.preview_step_with_info)
+        self._seed_actions(options.seed)
+
+    def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
+        return self._reset(ids, options)
+
+    def step(self, action: Nest, ids: Any = None) -> Step:
+        return self._step(action, ids)
+
+    def step_with_info(self, action: Nest, ids: Any = None) -> StepWithInfo:
+        return self._step_with_info(action, ids)
+
+    def seed(self, seed: Any = None) -> None:
+        wait_for_graphs()
+        seed = map_leaves(to_numpy, seed)
+        self._driver.seed(seed)
+        self._seed_actions(seed)
+
+    def _seed_actions(self, seed: Any) -> None:
+        if seed is not None:
+            self.action_space.seed(derived_seed(seeds_for(seed, self.num_envs)[0], 0))
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        if name in ("reset", "step", "close"):
+            raise ValueError(f"call({name!r}) would bypass the bookkeeping. Use env.{name}().")
+        wait_for_graphs()
+        return self._per_instance(self._driver.engine.call(name, args, kwargs))
+
+    def get_attr(self, name: str) -> Any:
+        wait_for_graphs()
+        return self._per_instance(self._driver.engine.get_attr(name))
+
+    def set_attr(self, name: str, value: Any, ids: Any = None) -> None:
+        wait_for_graphs()
+        self._driver.engine.set_attr(name, value, self._driver.check_ids(map_leaves(to_numpy, ids)))
+
+    def render(self) -> Any:
+        modes = self.get_attr("render_mode")
+        if not any(modes if self.batched else [modes]):
+            raise ValueError('render needs make(..., env_kwargs={"render_mode": "rgb_array"}).')
+        return self.call("render")
+
+    def _per_instance(self, values: list[Any]) -> Any:
+        return values if self.batched else values[0]
+
+    def close(self) -> None:
+        try:
+            wait_for_graphs()
+        finally:
+            self._driver.close()
+
+
+class GymEnvironment(EngineEnvironment):
+    """One instance, with no batch axis. Takes the arguments of `make` other than `num_envs`."""
+
+    def __init__(self, source: Any, **options: Any) -> None:
+        if options.get("num_envs") is not None or batch_size_of(source):
+            raise ValueError("GymEnvironment holds one instance. For a batch, use make.")
+        super().__init__(source, Options(**options))
+
+
+class BatchedEnvironment(EngineEnvironment):
+    """A batch of instances on any backend. Takes the arguments of `make`."""
+
+    def __init__(self, source: Any, num_envs: int | None = None, **options: Any) -> None:
+        if num_envs is None and not batch_size_of(source):
+            raise ValueError("BatchedEnvironment needs num_envs, or a source that sets it.")
+        super().__init__(source, Options(num_envs, **options))
+        driver = self._driver
+        self._reset_where = HostFunction(driver.reset_where, driver.preview_reset_where)
+        self._send = HostFunction(driver.send, driver.preview_send)
+        self._recv = HostFunction(driver.recv, driver.preview_recv)
+
+    def reset_where(self, mask: Any) -> Nest:
+        return self._reset_where(mask)
+
+    def send(self, action: Nest, ids: Any = None) -> None:
+        self._send(action, ids)
+
+    def recv(self) -> StepWithInfo:
+        return self._recv()

@@ -1,0 +1,162 @@
+"""Calling Python from a graph. This is the one file that builds an `ops.PyFunc`."""
+
+import itertools
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import mindspore as ms
+import numpy as np
+from mindspore import Tensor, ops
+
+from mindspore_envs.graph.outline import Outline, compiling, detach, put_together, take_apart
+from mindspore_envs.nests import Array, Nest, blank, leaves, map_leaves
+
+MS_DTYPES = {
+    np.dtype(name): getattr(ms, name)
+    for name in "int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()
+} | {np.dtype(bool): ms.bool_}
+_NP_DTYPES = {str(ms_dtype): np_dtype for np_dtype, ms_dtype in MS_DTYPES.items()}
+_RECOMPILE = (
+    "If this call was compiled, MindSpore has now disabled that function: go on with a new "
+    "ms.jit(function) or a new Cell. The environment itself need not be rebuilt."
+)
+# What a call gives when its function returns nothing. PyFunc warns when it has no output, and the
+# compiler drops a call whose result is the constant `None`.
+_PLACEHOLDER = np.zeros((), bool)
+_ANY_TENSOR = Tensor.from_numpy(_PLACEHOLDER)
+
+_functions: "weakref.WeakValueDictionary[int, HostFunction]" = weakref.WeakValueDictionary()
+_handles = itertools.count()
+_threads_in_callback: set[int] = set()
+
+
+def wait_for_graphs() -> None:
+    """A compiled call can return before its callbacks have run; reading any tensor waits for them."""
+    _refuse_reentry()
+    _ANY_TENSOR.asnumpy()
+
+
+def _refuse_reentry() -> None:
+    if _threads_in_callback and threading.get_ident() in _threads_in_callback:
+        raise RuntimeError(
+            "A function that a graph is calling cannot use tensors, environment cells or operators: "
+            "it would wait for that graph for ever. Use NumPy and plain Gymnasium there."
+        )
+
+
+def to_numpy(value: Any) -> Any:
+    return value.asnumpy() if isinstance(value, Tensor) else value
+
+
+def to_tensors(nest: Nest) -> Nest:
+    """Tensors that own copies of the arrays in a nest."""
+    if type(nest) is np.ndarray:
+        return Tensor.from_numpy(nest.copy())
+    if type(nest) is tuple:
+        return tuple(map(to_tensors, nest))
+    return _ANY_TENSOR if nest is None else {key: to_tensors(part) for key, part in nest.items()}
+
+
+@ms.jit_class
+class HostFunction:
+    """A Python function on nests of arrays, callable on nests of tensors in a graph and eagerly.
+
+    `run` borrows its arguments, and may reuse its result's memory at the next call. `preview` is
+    called while compiling, with blanks for the tensors, and returns blanks shaped like the result.
+    Operators are built for the dtypes and shapes that really come, so no bits are reinterpreted.
+    """
+
+    def __init__(self, run: Callable[..., Nest], preview: Callable[..., Nest]) -> None:
+        self.run = run
+        self.preview = preview
+        self.handle = next(_handles)
+        _functions[self.handle] = self
+
+    def __call__(self, *arguments: Nest) -> Nest:
+        if compiling():
+            outline, tensors = take_apart(arguments)
+            operator, result_outline = _build_operator(self.handle, outline)
+            return put_together(result_outline, detach(operator.launch(detach(tensors))))
+        return self._call_directly(arguments)
+
+    def _call_directly(self, arguments: tuple[Nest, ...]) -> Nest:
+        if _threads_in_callback:
+            _refuse_reentry()
+        # An ordinary step: reading its action is the wait, and one wait is dear enough.
+        if len(arguments) == 2 and arguments[1] is None and type(arguments[0]) is Tensor:
+            return to_tensors(self.run(arguments[0].asnumpy(), None))
+        _ANY_TENSOR.asnumpy()
+        return to_tensors(self.run(*map_leaves(to_numpy, arguments)))
+
+
+@ms.jit_class
+class _Operator:
+    """The compiler sees that a PyFunc has side effects only if it finds it as an attribute.
+
+    Given one straight from a constexpr, it silently drops calls from helpers that return nothing.
+    """
+
+    def __init__(self, primitive: Any) -> None:
+        self._primitive = primitive
+
+    def launch(self, tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return self._primitive(*tensors)
+
+
+@ops.constexpr(check=False)
+def _build_operator(handle: int, outline: Outline) -> tuple[_Operator, Outline]:
+    inputs = [_blank_for(*node[1:]) for node in outline if node[0] == "tensor"]
+    result = _functions[handle].preview(*put_together(outline, inputs))
+    outputs = [] if result is None else leaves(result)
+    signature = [(array.shape, array.dtype) for array in outputs]
+    primitive = ops.PyFunc(
+        _callback(handle, outline, [array.dtype for array in inputs], signature),
+        [MS_DTYPES[array.dtype] for array in inputs],
+        [array.shape for array in inputs],
+        [MS_DTYPES[array.dtype] for array in outputs or [_PLACEHOLDER]],
+        [array.shape for array in outputs or [_PLACEHOLDER]],
+    )
+    nodes = take_apart(result if outputs else _PLACEHOLDER)[0]
+    return _Operator(primitive), tuple(("tensor",) if node[0] == "constant" else node for node in nodes)
+
+
+def _blank_for(shape: Any, dtype: str) -> Array:
+    if shape is None or any(length is None or length < 0 for length in shape):
+        raise ValueError(
+            f"A host call needs static shapes, and this tensor's is {shape}. It came from a "
+            "dynamic-shape operator or from Python code in the graph; keep to fixed-shape tensors."
+        )
+    if dtype not in _NP_DTYPES:
+        raise TypeError(f"A host call cannot take {dtype} tensors. Cast to float32 first.")
+    return blank(shape, _NP_DTYPES[dtype])
+
+
+def _callback(
+    handle: int, outline: Outline, dtypes: list[np.dtype[Any]], signature: list[Any]
+) -> Callable[..., tuple[Array, ...]]:
+    # MindSpore keeps this closure for ever, so it reaches the function only by its handle.
+    def callback(*inputs: Any) -> tuple[Array, ...]:
+        _threads_in_callback.add(threading.get_ident())
+        try:
+            function = _functions.get(handle)
+            if function is None:
+                raise ValueError("This graph was compiled for an environment or operator that is gone.")
+            # A 0-d input arrives as a Python scalar.
+            result = function.run(*put_together(outline, list(map(np.asarray, inputs, dtypes))))
+            if not signature:
+                return (_PLACEHOLDER,)
+            outputs = [np.asarray(array, order="C") for array in leaves(result)]
+            came = [(array.shape, array.dtype) for array in outputs]
+            if came != signature:
+                raise ValueError(f"A host call was compiled to give {signature}, and gave {came}.")
+            return tuple(outputs)
+        except Exception as error:
+            if len(error.args) == 1 and isinstance(error.args[0], str):
+                error.args = (f"{error.args[0]}\n{_RECOMPILE}",)
+            raise
+        finally:
+            _threads_in_callback.discard(threading.get_ident())
+
+    return callback

@@ -1,0 +1,123 @@
+"""Collecting a trajectory inside a graph."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import mindspore as ms
+from mindspore import Tensor, nn
+
+from mindspore_envs.arguments import whole_number
+from mindspore_envs.graph.engine_cells import BatchedEnvironment, GymEnvironment
+from mindspore_envs.graph.environment import Environment
+from mindspore_envs.graph.host import HostFunction
+from mindspore_envs.graph.outline import Outline, detach, put_together, take_apart
+from mindspore_envs.graph.policy import act, forget_where, tuple_depth
+from mindspore_envs.graph.recorder import Recorder, SteppingRecorder
+from mindspore_envs.nests import Nest
+
+# A turn of a compiled loop costs as much as several operators; each unrolled step, compile time.
+_STEPS_PER_TURN = 4
+
+
+class Rollout(nn.Cell):
+    """Runs a policy in an environment for `num_steps` steps, alone or in a compiled training step.
+
+    `rollout(observation)` returns `(observation, trajectory)`, and with a recurrent policy
+    `rollout(observation, state)` returns `(observation, state, trajectory)`. The trajectory is a
+    dict of time-major tensors: `observation`, `action`, `reward`, `done`, and the dicts `info` and
+    `extras`. Nothing that it returns carries a gradient. Compile time does not grow with `num_steps`.
+
+    Args:
+        env: An environment that resets itself.
+        policy: `policy(observation)` gives `action` or `(action, extras)`, where extras are a dict
+            of tensors. A recurrent one is `policy(observation, state) -> (action, state, extras)`;
+            a row of its state goes back to zeros when its episode ends.
+        num_steps: The length of each trajectory.
+        keep: The info keys to store; all by default. `next_observation` doubles the memory.
+    """
+
+    def __init__(
+        self,
+        env: Environment,
+        policy: Callable[..., Any],
+        num_steps: int,
+        keep: Iterable[str] | None = None,
+    ) -> None:
+        super().__init__(auto_prefix=False)
+        if not isinstance(env, Environment):
+            raise TypeError(f"env must be an Environment, got {type(env).__name__}. Use make(env).")
+        if not env.autoreset:
+            raise ValueError(
+                "Rollout needs an environment that resets itself. Pass autoreset=True to make; a "
+                "subclass that starts the next episode in step sets autoreset = True."
+            )
+        if not callable(policy):
+            raise TypeError(f"policy must be callable, got {policy!r}.")
+        self.env = env
+        self.policy = policy
+        self.num_steps = whole_number("num_steps", num_steps)
+        self._keep = _checked_keys(keep, env.info_space._keys)
+        self._action_depth = tuple_depth(env.action_space)
+        self._loop_turns, self._steps_before_loop = divmod(self.num_steps - 1, _STEPS_PER_TURN)
+        # A subclass may have changed what a step does, so only these two are stepped directly.
+        self._is_fused = type(env) in (GymEnvironment, BatchedEnvironment)
+        if self._is_fused:
+            recorder: Recorder = SteppingRecorder(self.num_steps, self._keep, env._driver)
+        else:
+            recorder = Recorder(self.num_steps, self._keep)
+        self._store = HostFunction(recorder.store, recorder.preview_store)
+        self._fetch = HostFunction(recorder.fetch, recorder.preview_fetch)
+
+    def construct(self, observation: Nest, state: Nest = None) -> tuple[Nest, ...]:
+        observation = self.env.observation_space._in_order(observation)
+        # The first step stands outside the loop, to show the shapes of what is stored.
+        observation, state, (step_outline, step_tensors) = self._advance(observation, state, True)
+        for _ in range(self._steps_before_loop):
+            observation, state = self._advance(observation, state, False)
+        # A dict that crosses a loop loses its static type, so only its tensors do.
+        outline, tensors = take_apart((observation, state))
+        if self._loop_turns:
+            tensors = self._loop(outline, tensors)
+        observation, state = put_together(outline, detach(tensors))
+        trajectory = self._fetch(put_together(step_outline, step_tensors))
+        if state is None:
+            return observation, trajectory
+        return observation, state, trajectory
+
+    def _loop(self, outline: Outline, tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        # The count and a spacer travel in the tuple, in two dtypes, because the compiler silently
+        # stacks a carried tuple whose tensors are all alike when the graph returns a dict.
+        carried = (Tensor(0, ms.int32), Tensor(0, ms.int64)) + tensors
+        while carried[0] < self._loop_turns:
+            observation, state = put_together(outline, carried[2:])
+            for _ in range(_STEPS_PER_TURN):
+                observation, state = self._advance(observation, state, False)
+            carried = (carried[0] + 1, carried[1]) + take_apart((observation, state))[1]
+        return carried[2:]
+
+    def _advance(self, observation: Nest, state: Nest, is_first: bool) -> tuple[Nest, ...]:
+        action, state, extras = act(self.policy, self._action_depth, observation, state)
+        if self._is_fused:
+            following, done = self._store(is_first, (observation if is_first else None, action, extras))
+            step = (observation, action, extras, done)
+        else:
+            following, reward, done, info = self.env.step_with_info(action)
+            step = (observation, action, extras, (reward, done, [info[key] for key in self._keep]))
+            self._store(is_first, step)
+        if state is not None:
+            state = forget_where(done, state)
+        # An unused variable that holds a dict would send the whole loop back to Python.
+        return (following, state, take_apart(step)) if is_first else (following, state)
+
+
+def _checked_keys(keep: Iterable[str] | None, available: tuple[str, ...]) -> tuple[str, ...]:
+    if keep is None:
+        return available
+    keys = tuple(dict.fromkeys([keep] if isinstance(keep, str) else keep))
+    for key in keys:
+        if key not in available:
+            raise ValueError(
+                f"keep names {key!r}, and info has {list(available)}. Declare other keys with "
+                "make(info=...)."
+            )
+    return keys

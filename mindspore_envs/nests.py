@@ -1,0 +1,43 @@
+"""Walking nests: dicts, tuples and lists with arrays or tensors at the leaves."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+Nest = Any
+
+
+def map_leaves(function: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:
+    """Apply `function` to the matching leaves of nests that have one structure."""
+    if isinstance(nest, dict):
+        return {
+            key: map_leaves(function, part, *[other[key] for other in others])
+            for key, part in nest.items()
+        }
+    if isinstance(nest, (tuple, list)):
+        parts = [map_leaves(function, *group) for group in zip(nest, *others, strict=True)]
+        return tuple(parts) if isinstance(nest, tuple) else parts
+    return function(nest, *others)
+
+
+def leaves(nest: Nest) -> list[Any]:
+    """The leaves of a nest, depth first, in the order of its keys."""
+    if isinstance(nest, dict):
+        nest = tuple(nest.values())
+    elif not isinstance(nest, (tuple, list)):
+        return [nest]
+    found = []
+    for part in nest:
+        if isinstance(part, (dict, tuple, list)):
+            found += leaves(part)
+        else:
+            found.append(part)
+    return found
+
+
+def blank(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Zeros that take no memory, to stand for an array whose values are not known yet."""
+    return np.broadcast_to(np.zeros((), dtype), shape)
