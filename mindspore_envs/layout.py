@@ -15,7 +15,8 @@ from mindspore_envs.nests import Array, Nest, blank, leaves, map_leaves
 GymSpace = gymnasium.Space[Any]
 Shape = tuple[int, ...]
 
-MAX_DEPTH = 8
+# The graph compiler allows six levels, and a trajectory puts three around an observation.
+MAX_DEPTH = 3
 MAX_FIELDS = 256
 _FLOAT32_SQUARED = float(np.finfo(np.float32).max) ** 2
 _INT32 = np.iinfo(np.int32)
@@ -52,7 +53,10 @@ class Field:
         with np.errstate(over="ignore"):  # The largest float64 is a common way to say unbounded.
             self.low = np.broadcast_to(np.asarray(low).astype(self.dtype), self.shape)
             self.high = np.broadcast_to(np.asarray(high).astype(self.dtype), self.shape)
-        self.width = math.prod(self.shape) if self.categories is None else int(self.categories.sum())
+        self.width = (
+            math.prod(self.shape) if self.categories is None else int(self.categories.sum())
+        )
+        self.is_bounded = bool(np.isfinite(self.low).all() and np.isfinite(self.high).all())
         self._is_narrowed_float = self.dtype == np.float32 and self.source_dtype == np.float64
         # Values in this range are legal for every element, which spares comparing each.
         self._common_range = (self.low.max().item(), self.high.min().item())
@@ -89,7 +93,8 @@ class Field:
         if lost.any():
             hint = " (narrow=False keeps 64 bits)" if self.dtype != self.source_dtype else ""
             raise Misfit(
-                f"{self.name} holds {array[lost].flat[0]}, which {self.dtype} cannot represent{hint}."
+                f"{self.name} holds {array[lost].flat[0]}, which "
+                f"{self.dtype} cannot represent{hint}."
             )
         return result
 
@@ -120,9 +125,9 @@ class Field:
         if type(value) is np.ndarray and value.shape == lead + self.shape:
             if value.dtype == self.dtype:
                 return value
-            if self._is_narrowed_float and value.dtype == np.float64:
-                if np.vdot(value, value) < _FLOAT32_SQUARED:
-                    return value
+            narrows = self._is_narrowed_float and value.dtype == np.float64
+            if narrows and np.vdot(value, value) < _FLOAT32_SQUARED:
+                return value
         return self.cast(self.check_form(value, lead, exact_kind=False))
 
     def split_mask(self, mask: Array) -> Any:
@@ -236,7 +241,11 @@ def unbounded(dtype: DTypeLike, shape: Shape = ()) -> spaces.Box:
     kind: Any = np.dtype(dtype)
     if kind.kind in "iu":
         return spaces.Box(np.iinfo(kind).min, np.iinfo(kind).max, shape, kind)
-    return spaces.Box(0, 1, shape, kind) if kind == np.bool_ else spaces.Box(-np.inf, np.inf, shape, kind)
+    return (
+        spaces.Box(0, 1, shape, kind)
+        if kind == np.bool_
+        else spaces.Box(-np.inf, np.inf, shape, kind)
+    )
 
 
 def _narrowed(dtype: np.dtype[Any], low: Any, high: Any) -> np.dtype[Any]:

@@ -38,7 +38,7 @@ class Driver:
         self.autoreset = options.resets_itself
         self._engine: Engine | None = engine
         self._close_engine = weakref.finalize(self, engine.close)
-        self._lead = (self.size,) if self.batched else ()
+        self._lead: tuple[int, ...] = (self.size,) if self.batched else ()
         self._wait_num = options.wait_num or self.size
         self._wait_timeout = options.wait_timeout
         self._status = np.full(self.size, UNSTARTED, np.int8)
@@ -89,8 +89,11 @@ class Driver:
 
     def _reset(self, engine: Engine, ids: Ids, options: dict[str, Any] | None) -> None:
         rows = rows_of(ids)
-        stale = {row for row in engine.listed(ids) if self._status[row] == BUSY} if (
-            self._in_flight or self._arrived) else set()
+        stale = (
+            {row for row in engine.listed(ids) if self._status[row] == BUSY}
+            if (self._in_flight or self._arrived)
+            else set()
+        )
         if stale:
             self._wait_until(lambda: stale.issubset(self._arrived))
             self._arrived = collections.deque(row for row in self._arrived if row not in stale)
@@ -140,7 +143,9 @@ class Driver:
             missing = self._wait_num - count
             if not missing:
                 return column
-            return np.concatenate([column, np.full((missing, *column.shape[1:]), filler, column.dtype)])
+            return np.concatenate(
+                [column, np.full((missing, *column.shape[1:]), filler, column.dtype)]
+            )
 
         results = map_leaves(lambda column: padded(column[ids]), self._results)
         results[3].update(env_id=padded(ids, self.size), valid=padded(np.ones(count, bool)))
@@ -178,7 +183,9 @@ class Driver:
     ) -> None:
         """Run something that moves instances. `actions` go to the rows that `args[0]` names."""
         if not self._in_use.acquire(False):
-            raise ValueError("This environment is in another call. Use it from one thread at a time.")
+            raise ValueError(
+                "This environment is in another call. Use it from one thread at a time."
+            )
         try:
             if actions:
                 rows = rows_of(args[0])

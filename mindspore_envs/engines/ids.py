@@ -37,7 +37,11 @@ def check_ids(ids: Any, size: int, padded: bool = False) -> Array:
 def check_mask(mask: Any, size: int) -> Array:
     array = np.asarray(mask)
     if array.shape != (size,):
-        raise ValueError(f"mask must have shape {(size,)}, one flag an instance, got {array.shape}.")
+        raise ValueError(
+            f"mask must have shape {(size,)}, one flag an instance, got {array.shape}."
+        )
     if array.dtype != bool and not np.isin(array, (0, 1)).all():
-        raise TypeError(f"mask must hold only true and false, got {array.dtype} values past 0 and 1.")
+        raise TypeError(
+            f"mask must hold only true and false, got {array.dtype} values past 0 and 1."
+        )
     return array.astype(bool)

@@ -80,7 +80,9 @@ def seeds_for(seed: Any, size: int) -> Seeds:
         seed = seed.tolist()
     if isinstance(seed, (list, tuple, range)):
         if len(seed) != size:
-            raise ValueError(f"seed must have one item for each of {size} instances, got {len(seed)}.")
+            raise ValueError(
+                f"seed must have one item for each of {size} instances, got {len(seed)}."
+            )
         return [whole_number("seed", item, least=0) for item in seed]
     first = whole_number("seed", seed, least=0)
     return range(first, first + size)
@@ -93,7 +95,9 @@ def derived_seed(seed: int, purpose: int) -> int:
 
 def _checked_wrappers(wrappers: Any) -> tuple[Callable[..., Any], ...]:
     if not isinstance(wrappers, Iterable):
-        raise TypeError(f"wrappers must be a list, such as wrappers=[FrameStack], got {wrappers!r}.")
+        raise TypeError(
+            f"wrappers must be a list, such as wrappers=[FrameStack], got {wrappers!r}."
+        )
     wrappers = tuple(wrappers)
     for wrapper in wrappers:
         target = wrapper.func if isinstance(wrapper, functools.partial) else wrapper

@@ -26,7 +26,7 @@ def open_engine(source: Any, options: Options) -> Engine:
 
 
 class SerialEngine(Engine):
-    """`first_id` is where these instances begin in the whole batch, when this is a worker's part."""
+    """In a worker, `first_id` is where these instances begin in the whole batch."""
 
     def __init__(self, factories: Sequence[Factory], options: Options, first_id: int = 0) -> None:
         super().__init__(len(factories))
@@ -124,7 +124,9 @@ class SerialEngine(Engine):
                 result = self._instances[row].step(actions[index])
                 observation, reward, terminated, truncated, extra = result
                 write_observation(observations, row, observation)
-                if not (plain_reward and isinstance(reward, float) and abs(reward) < _LARGEST_REWARD):
+                if not (
+                    plain_reward and isinstance(reward, float) and abs(reward) < _LARGEST_REWARD
+                ):
                     reward = self._checked_reward(reward)
                 rewards[row] = reward
                 if self._tallies:
@@ -236,7 +238,9 @@ def _as_instance(source: Any) -> Instance:
 def _spec_of(instance: Instance, options: Options) -> Spec:
     for name in ("observation_space", "action_space"):
         if not hasattr(instance, name):
-            raise TypeError(f"{type(instance.unwrapped).__name__} must set {name} when it is built.")
+            raise TypeError(
+                f"{type(instance.unwrapped).__name__} must set {name} when it is built."
+            )
     has_rewards = instance.has_wrapper_attr("reward_space")
     return Spec(
         instance.observation_space,

@@ -33,7 +33,9 @@ def factories_for(source: Any, options: Options) -> list[Factory]:
 
 
 def refuse_shared(instances: list[Any]) -> None:
-    if len({id(getattr(instance, "unwrapped", instance)) for instance in instances}) < len(instances):
+    if len({id(getattr(instance, "unwrapped", instance)) for instance in instances}) < len(
+        instances
+    ):
         raise ValueError(
             "One environment object was given for several instances, which would all step it. "
             "Pass a factory that builds a new one at each call."

@@ -35,7 +35,8 @@ class Spec:
         self.action = Layout(self.action_space, "action", self.narrow)
         self.reward = Layout(unbounded(np.float32, self.reward_shape), "reward")
         self.declared_layouts = {
-            key: Layout(space, f"info[{key!r}]", self.narrow) for key, space in self.declared.items()
+            key: Layout(space, f"info[{key!r}]", self.narrow)
+            for key, space in self.declared.items()
         }
 
     def check_same(self, other: "Spec", env_id: int) -> None:
@@ -64,12 +65,14 @@ def declared_info(info: Any) -> dict[str, GymSpace]:
     """The spaces of the keys in `make(info=...)`."""
     if not isinstance(info, Mapping):
         raise TypeError(
-            f'info must map each key to its space or type, as in info={{"lives": int}}, got {info!r}.'
+            f'info must map keys to spaces or types, as in info={{"lives": int}}, got {info!r}.'
         )
-    declared = {}
+    declared: dict[str, GymSpace] = {}
     for key, kind in info.items():
         if key in RESERVED_INFO or not isinstance(key, str):
-            raise ValueError(f"info cannot declare {key!r}: use a string other than {RESERVED_INFO}.")
+            raise ValueError(
+                f"info cannot declare {key!r}: use a string other than {RESERVED_INFO}."
+            )
         if isinstance(kind, type) and (kind in _SCALARS or issubclass(kind, np.generic)):
             declared[key] = unbounded(_SCALARS.get(kind, kind))
         else:

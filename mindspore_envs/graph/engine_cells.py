@@ -5,7 +5,13 @@ from typing import Any
 from mindspore_envs.engines.backends import batch_size_of, open_driver
 from mindspore_envs.engines.options import Options, derived_seed, seeds_for
 from mindspore_envs.graph.environment import Environment, Step, StepWithInfo
-from mindspore_envs.graph.host import HostFunction, to_numpy, wait_for_graphs
+from mindspore_envs.graph.host import (
+    HostFunction,
+    as_variable,
+    to_numpy,
+    wait_at_exit,
+    wait_for_graphs,
+)
 from mindspore_envs.graph.space import Space
 from mindspore_envs.nests import Nest, map_leaves
 
@@ -14,6 +20,7 @@ class EngineEnvironment(Environment):
     def __init__(self, source: Any, options: Options) -> None:
         super().__init__()
         self._driver = driver = open_driver(source, options)
+        wait_at_exit()
         spec = driver.spec
         batch_shape = (driver.size,) if driver.batched else ()
         self.batched = driver.batched
@@ -23,7 +30,8 @@ class EngineEnvironment(Environment):
         self.action_space = Space(spec.action_space, batch_shape, narrow=spec.narrow)
         self.reward_space = Space(spec.reward.space, batch_shape)
         declared = {
-            key: Space(space, batch_shape, narrow=spec.narrow) for key, space in spec.declared.items()
+            key: Space(space, batch_shape, narrow=spec.narrow)
+            for key, space in spec.declared.items()
         }
         self.info_space = Space._of_parts(self._standard_info_spaces() | declared, batch_shape)
         self._reset = HostFunction(driver.reset, driver.preview_reset)
@@ -32,7 +40,7 @@ class EngineEnvironment(Environment):
         self._seed_actions(options.seed)
 
     def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
-        return self._reset(ids, options)
+        return as_variable(self._reset(ids, options))
 
     def step(self, action: Nest, ids: Any = None) -> Step:
         return self._step(action, ids)
@@ -102,7 +110,7 @@ class BatchedEnvironment(EngineEnvironment):
         self._recv = HostFunction(driver.recv, driver.preview_recv)
 
     def reset_where(self, mask: Any) -> Nest:
-        return self._reset_where(mask)
+        return as_variable(self._reset_where(mask))
 
     def send(self, action: Nest, ids: Any = None) -> None:
         self._send(action, ids)

@@ -25,7 +25,7 @@ class Environment(nn.Cell):
     `done` counts as terminated. One that starts a new episode when `done` sets `autoreset = True`.
 
     Attributes:
-        observation_space: The `Space` of observations. Its batch shape is `(num_envs,)` for a batch.
+        observation_space: The `Space` of observations. Its batch shape is `(num_envs,)` or `()`.
         action_space: The `Space` of actions.
         reward_space: The `Space` of rewards, float32.
         done_space: The `Space` of `done`, bool.
@@ -95,7 +95,7 @@ class Environment(nn.Cell):
     def step(self, action: Nest, ids: Any = None) -> Step:
         """Take one step and return `(observation, reward, done)`; `env(action)` does the same.
 
-        With `ids`, only those instances move, and the rows of `action` and the results follow `ids`.
+        With `ids`, only those instances move, and the rows of `action` and the results follow it.
         """
         if ids is None:
             return self.step_with_info(action)[:3]
@@ -110,7 +110,7 @@ class Environment(nn.Cell):
         raise NotImplementedError("reset_where needs a batch that defines it.")
 
     def send(self, action: Nest, ids: Any = None) -> None:
-        """Start steps of a batch without waiting for them. Rows whose id is `num_envs` are skipped."""
+        """Start steps of a batch without waiting. Rows whose id is `num_envs` are skipped."""
         raise NotImplementedError("send needs a batch that defines it.")
 
     def recv(self) -> StepWithInfo:
@@ -150,13 +150,22 @@ class Environment(nn.Cell):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _step_keeping(self, action: Nest, keys: tuple[str, ...]) -> tuple[Nest, ...]:
+        """A step with some values of `info` in a tuple.
+
+        In a graph that returns a dict, a dict that leaves a function which assigns to a Parameter
+        loses its static type. This lets `Rollout` do without one.
+        """
+        observation, reward, done, info = self.step_with_info(action)
+        return observation, reward, done, _picked(info, keys)
+
     def _count_episodes(self) -> None:
         # Only this object's entry points are replaced, so a `super().step` inside counts once.
         self._totals = EpisodeTotals(self)
         for name in ("reset", "reset_where", "step"):
             setattr(self, f"_own_{name}", getattr(self, name))
-        for name in ("reset", "reset_where", "step", "step_with_info"):
-            setattr(self, name, getattr(self, f"_counted_{name}"))
+        for name in ("reset", "reset_where", "step", "step_with_info", "_step_keeping"):
+            setattr(self, name, getattr(self, f"_counted_{name.lstrip('_')}"))
 
     def _counted_reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
         if options is not None:
@@ -172,19 +181,39 @@ class Environment(nn.Cell):
         return observation
 
     def _counted_step(self, action: Nest, ids: Any = None) -> Step:
-        return self._counted_step_with_info(action, ids)[:3]
+        return self._step_with_totals(action, ids)[:3]
 
     def _counted_step_with_info(self, action: Nest, ids: Any = None) -> StepWithInfo:
+        results = self._step_with_totals(action, ids)
+        return results[:3] + (_derived_info(results),)
+
+    def _counted_step_keeping(self, action: Nest, keys: tuple[str, ...]) -> tuple[Nest, ...]:
+        results = self._step_with_totals(action, None)
+        return results[:3] + (_picked(_derived_info(results), keys),)
+
+    def _step_with_totals(self, action: Nest, ids: Any) -> Any:
         # Read first: a step that resets itself may call `reset`, which clears the totals.
         before = self._totals.read(ids)
-        observation, reward, done = self._own_step(action) if ids is None else self._own_step(action, ids)
-        episode_return, episode_length = self._totals.add(before, reward, done, ids)
-        info = {
-            "terminated": done,
-            "truncated": ops.zeros_like(done),
-            "next_observation": observation,
-            "episode_return": episode_return,
-            "episode_length": episode_length,
-            "episode_over": done,
-        }
-        return observation, reward, done, info
+        observation, reward, done = (
+            self._own_step(action) if ids is None else self._own_step(action, ids)
+        )
+        return (observation, reward, done) + self._totals.add(before, reward, done, ids)
+
+
+def _derived_info(results: tuple[Nest, ...]) -> dict[str, Nest]:
+    done = results[2]
+    return {
+        "terminated": done,
+        "truncated": ops.zeros_like(done),
+        "next_observation": results[0],
+        "episode_return": results[3],
+        "episode_length": results[4],
+        "episode_over": done,
+    }
+
+
+def _picked(info: dict[str, Nest], keys: tuple[str, ...]) -> tuple[Nest, ...]:
+    values: tuple[Nest, ...] = ()
+    for key in keys:
+        values = values + (info[key],)
+    return values

@@ -31,7 +31,9 @@ class _Ledger:
     # A subclass sets its spaces after `Environment.__init__` has built this.
     @functools.cached_property
     def _totals(self) -> Totals:
-        return np.zeros(self._env.reward_space.shape), np.zeros(self._env.done_space.shape, np.int32)
+        return np.zeros(self._env.reward_space.shape), np.zeros(
+            self._env.done_space.shape, np.int32
+        )
 
     def clear(self, rows: Any) -> None:
         for column in self._totals:

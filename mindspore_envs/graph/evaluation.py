@@ -8,7 +8,7 @@ import numpy as np
 
 from mindspore_envs.arguments import whole_number
 from mindspore_envs.graph.environment import Environment
-from mindspore_envs.graph.host import to_tensors
+from mindspore_envs.graph.host import as_variable, to_tensors
 from mindspore_envs.graph.policy import act, forget_where, tuple_depth
 from mindspore_envs.nests import Array, Nest
 
@@ -60,7 +60,7 @@ def _play(env: Environment, policy: Any, episodes: int, state: Nest, limit: floa
     steps = np.zeros(size, np.int64)
     observation = env.reset()
     while owed.any():
-        action, state, _ = act(policy, action_depth, observation, state)
+        action, state, _ = act(policy, action_depth, observation, as_variable(state))
         observation, _, done_tensor, info = env.step_with_info(action)
         steps += 1
         done = done_tensor.asnumpy().reshape(size)
@@ -85,4 +85,6 @@ def _play(env: Environment, policy: Any, episodes: int, state: Nest, limit: floa
         if state is not None:
             state = forget_where(to_tensors((done | cut).reshape(done_tensor.shape)), state)
     scores.sort(key=lambda score: score[0])
-    return Evaluation(np.array([score[1] for score in scores]), np.array([score[2] for score in scores]))
+    return Evaluation(
+        np.array([score[1] for score in scores]), np.array([score[2] for score in scores])
+    )

@@ -1,5 +1,6 @@
 """Calling Python from a graph. This is the one file that builds an `ops.PyFunc`."""
 
+import atexit
 import itertools
 import threading
 import weakref
@@ -13,10 +14,8 @@ from mindspore import Tensor, ops
 from mindspore_envs.graph.outline import Outline, compiling, detach, put_together, take_apart
 from mindspore_envs.nests import Array, Nest, blank, leaves, map_leaves
 
-MS_DTYPES = {
-    np.dtype(name): getattr(ms, name)
-    for name in "int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()
-} | {np.dtype(bool): ms.bool_}
+_NUMBERS = [f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (16, 32, 64)]
+MS_DTYPES = {np.dtype(name): getattr(ms, name) for name in [*_NUMBERS, "int8", "uint8", "bool_"]}
 _NP_DTYPES = {str(ms_dtype): np_dtype for np_dtype, ms_dtype in MS_DTYPES.items()}
 _RECOMPILE = (
     "If this call was compiled, MindSpore has now disabled that function: go on with a new "
@@ -33,15 +32,21 @@ _threads_in_callback: set[int] = set()
 
 
 def wait_for_graphs() -> None:
-    """A compiled call can return before its callbacks have run; reading any tensor waits for them."""
+    """A compiled call can return before its callbacks have run; reading any tensor waits."""
     _refuse_reentry()
     _ANY_TENSOR.asnumpy()
+
+
+def wait_at_exit() -> None:
+    """Exit handlers run last-in first-out, so graphs end before what exists now is closed."""
+    atexit.unregister(wait_for_graphs)
+    atexit.register(wait_for_graphs)
 
 
 def _refuse_reentry() -> None:
     if _threads_in_callback and threading.get_ident() in _threads_in_callback:
         raise RuntimeError(
-            "A function that a graph is calling cannot use tensors, environment cells or operators: "
+            "A function that a graph is calling cannot use tensors, environments or operators: "
             "it would wait for that graph for ever. Use NumPy and plain Gymnasium there."
         )
 
@@ -50,13 +55,28 @@ def to_numpy(value: Any) -> Any:
     return value.asnumpy() if isinstance(value, Tensor) else value
 
 
+def as_variable(nest: Nest) -> Nest:
+    """A plain dict or tuple is a constant to a compiled function, which would compile anew."""
+    if compiling():
+        return nest
+    return ms.mutable(nest) if type(nest) in (dict, tuple, list) else nest
+
+
 def to_tensors(nest: Nest) -> Nest:
     """Tensors that own copies of the arrays in a nest."""
     if type(nest) is np.ndarray:
         return Tensor.from_numpy(nest.copy())
     if type(nest) is tuple:
-        return tuple(map(to_tensors, nest))
-    return _ANY_TENSOR if nest is None else {key: to_tensors(part) for key, part in nest.items()}
+        return tuple(map(_to_variable, nest))
+    if nest is None:
+        return _ANY_TENSOR
+    return ms.mutable({key: _to_variable(part) for key, part in nest.items()})
+
+
+def _to_variable(nest: Nest) -> Nest:
+    if type(nest) is np.ndarray:
+        return Tensor.from_numpy(nest.copy())
+    return as_variable(to_tensors(nest))
 
 
 @ms.jit_class
@@ -119,7 +139,9 @@ def _build_operator(handle: int, outline: Outline) -> tuple[_Operator, Outline]:
         [array.shape for array in outputs or [_PLACEHOLDER]],
     )
     nodes = take_apart(result if outputs else _PLACEHOLDER)[0]
-    return _Operator(primitive), tuple(("tensor",) if node[0] == "constant" else node for node in nodes)
+    return _Operator(primitive), tuple(
+        ("tensor",) if node[0] == "constant" else node for node in nodes
+    )
 
 
 def _blank_for(shape: Any, dtype: str) -> Array:
@@ -142,7 +164,9 @@ def _callback(
         try:
             function = _functions.get(handle)
             if function is None:
-                raise ValueError("This graph was compiled for an environment or operator that is gone.")
+                raise ValueError(
+                    "This graph was compiled for an environment or operator that is gone."
+                )
             # A 0-d input arrives as a Python scalar.
             result = function.run(*put_together(outline, list(map(np.asarray, inputs, dtypes))))
             if not signature:

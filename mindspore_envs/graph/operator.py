@@ -87,6 +87,6 @@ class _CheckedFunction:
 
 
 def _layouts(signature: Signature, role: str) -> list[Any]:
-    listed = signature if isinstance(signature, (list, tuple)) else [signature]
+    listed: Any = signature if isinstance(signature, (list, tuple)) else [signature]
     spaces = [space if isinstance(space, Space) else Space(space) for space in listed]
     return [space._whole(f"{role} {index}") for index, space in enumerate(spaces)]

@@ -14,6 +14,7 @@ from mindspore_envs.nests import Nest
 # One node for each leaf and container, children first. It is flat because the compiler refuses
 # constants nested more than six deep.
 Outline = tuple[Any, ...]
+Tensors = tuple[Tensor, ...]
 
 
 @ops.constexpr(check=False)
@@ -36,7 +37,7 @@ def _name_of(dtype: Any) -> str:
     return str(dtype)
 
 
-def take_apart(nest: Nest) -> tuple[Outline, tuple[Tensor, ...]]:
+def take_apart(nest: Nest) -> tuple[Outline, Tensors]:
     """Split a nest into an outline of its structure and its tensors."""
     if isinstance(nest, Tensor):
         return (("tensor", nest.shape, _name_of(nest.dtype)),), (nest,)
@@ -50,9 +51,9 @@ def take_apart(nest: Nest) -> tuple[Outline, tuple[Tensor, ...]]:
     return (("constant", nest),), ()
 
 
-def _take_each_apart(parts: Nest, parent: tuple[Any, ...]) -> tuple[Outline, tuple[Tensor, ...]]:
+def _take_each_apart(parts: Nest, parent: tuple[Any, ...]) -> tuple[Outline, Tensors]:
     outline: Outline = ()
-    tensors: tuple[Tensor, ...] = ()
+    tensors: Tensors = ()
     for part in parts:
         nodes, found = take_apart(part)
         outline = outline + nodes
@@ -82,8 +83,8 @@ def _container(node: tuple[Any, ...], parts: tuple[Nest, ...]) -> Nest:
     return {node[2][index]: parts[index] for index in range(node[1])}
 
 
-def detach(tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    detached: tuple[Tensor, ...] = ()
+def detach(tensors: Tensors) -> Tensors:
+    detached: Tensors = ()
     for tensor in tensors:
         detached = detached + (ops.stop_gradient(tensor),)
     return detached

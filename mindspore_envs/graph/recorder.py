@@ -63,6 +63,13 @@ class Recorder:
     def preview_store(self, is_first: bool, step: Nest) -> Nest:
         return None
 
+    def park(self, arrays: tuple[Array, ...]) -> None:
+        """Hold the observation and the policy's state from one turn of the loop to the next."""
+        self._parked = tuple(array.copy() for array in arrays)
+
+    def unpark(self, like: tuple[Array, ...]) -> tuple[Array, ...]:
+        return self._parked
+
     def fetch(self, first_step: Nest) -> Nest:
         return self._trajectory(self._observations.nest, self._rest.nest)
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import mindspore as ms
-from mindspore import Tensor, nn
+from mindspore import Tensor, nn, ops
 
 from mindspore_envs.arguments import whole_number
 from mindspore_envs.graph.engine_cells import BatchedEnvironment, GymEnvironment
 from mindspore_envs.graph.environment import Environment
-from mindspore_envs.graph.host import HostFunction
-from mindspore_envs.graph.outline import Outline, detach, put_together, take_apart
+from mindspore_envs.graph.host import HostFunction, as_variable
+from mindspore_envs.graph.outline import Outline, Tensors, detach, put_together, take_apart
 from mindspore_envs.graph.policy import act, forget_where, tuple_depth
 from mindspore_envs.graph.recorder import Recorder, SteppingRecorder
 from mindspore_envs.nests import Nest
@@ -25,7 +25,7 @@ class Rollout(nn.Cell):
     `rollout(observation)` returns `(observation, trajectory)`, and with a recurrent policy
     `rollout(observation, state)` returns `(observation, state, trajectory)`. The trajectory is a
     dict of time-major tensors: `observation`, `action`, `reward`, `done`, and the dicts `info` and
-    `extras`. Nothing that it returns carries a gradient. Compile time does not grow with `num_steps`.
+    `extras`. Nothing in it carries a gradient. Compile time does not grow with `num_steps`.
 
     Args:
         env: An environment that resets itself.
@@ -67,15 +67,20 @@ class Rollout(nn.Cell):
             recorder = Recorder(self.num_steps, self._keep)
         self._store = HostFunction(recorder.store, recorder.preview_store)
         self._fetch = HostFunction(recorder.fetch, recorder.preview_fetch)
+        self._park = HostFunction(recorder.park, lambda arrays: None)
+        self._unpark = HostFunction(recorder.unpark, lambda like: like)
+
+    def __call__(self, observation: Nest, state: Nest = None) -> tuple[Nest, ...]:
+        if state is None:
+            return super().__call__(as_variable(observation))
+        return super().__call__(as_variable(observation), as_variable(state))
 
     def construct(self, observation: Nest, state: Nest = None) -> tuple[Nest, ...]:
-        observation = self.env.observation_space._in_order(observation)
-        # The first step stands outside the loop, to show the shapes of what is stored.
-        observation, state, (step_outline, step_tensors) = self._advance(observation, state, True)
-        for _ in range(self._steps_before_loop):
-            observation, state = self._advance(observation, state, False)
         # A dict that crosses a loop loses its static type, so only its tensors do.
-        outline, tensors = take_apart((observation, state))
+        outline, tensors = take_apart((self.env.observation_space._in_order(observation), state))
+        # The first step stands outside the loop, to show the shapes of what is stored.
+        tensors, (step_outline, step_tensors) = self._advance(outline, tensors, True)
+        tensors = self._unrolled(outline, tensors, self._steps_before_loop)
         if self._loop_turns:
             tensors = self._loop(outline, tensors)
         observation, state = put_together(outline, detach(tensors))
@@ -84,30 +89,55 @@ class Rollout(nn.Cell):
             return observation, trajectory
         return observation, state, trajectory
 
-    def _loop(self, outline: Outline, tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        # The count and a spacer travel in the tuple, in two dtypes, because the compiler silently
-        # stacks a carried tuple whose tensors are all alike when the graph returns a dict.
-        carried = (Tensor(0, ms.int32), Tensor(0, ms.int64)) + tensors
-        while carried[0] < self._loop_turns:
-            observation, state = put_together(outline, carried[2:])
-            for _ in range(_STEPS_PER_TURN):
-                observation, state = self._advance(observation, state, False)
-            carried = (carried[0] + 1, carried[1]) + take_apart((observation, state))[1]
-        return carried[2:]
+    def _loop(self, outline: Outline, tensors: Tensors) -> Tensors:
+        """Carries no tuple: the compiler may silently stack one, or warn that it cannot."""
+        turn = Tensor(0, ms.int32)
+        if len(tensors) == 1:
+            carried = tensors[0]
+            while turn < self._loop_turns:
+                carried = self._unrolled(outline, (carried,), _STEPS_PER_TURN)[0]
+                turn = turn + 1
+            return (carried,)
+        self._park(tensors)
+        while turn < self._loop_turns:
+            self._park(self._unrolled(outline, self._unpark(tensors), _STEPS_PER_TURN))
+            turn = turn + 1
+        return self._unpark(tensors)
 
-    def _advance(self, observation: Nest, state: Nest, is_first: bool) -> tuple[Nest, ...]:
+    def _unrolled(self, outline: Outline, tensors: Tensors, steps: int) -> Tensors:
+        for _ in range(steps):
+            tensors = self._advance(outline, tensors, False)
+        return tensors
+
+    def _advance(self, outline: Outline, tensors: Tensors, is_first: bool) -> Any:
+        observation, state = put_together(outline, tensors)
         action, state, extras = act(self.policy, self._action_depth, observation, state)
         if self._is_fused:
-            following, done = self._store(is_first, (observation if is_first else None, action, extras))
+            following, done = self._store(
+                is_first, (observation if is_first else None, action, extras)
+            )
             step = (observation, action, extras, done)
         else:
-            following, reward, done, info = self.env.step_with_info(action)
-            step = (observation, action, extras, (reward, done, [info[key] for key in self._keep]))
+            following, reward, done, kept = self.env._step_keeping(action, self._keep)
+            step = (observation, action, extras, (reward, done, kept))
             self._store(is_first, step)
+            following = self.env.observation_space._in_order(following)
         if state is not None:
             state = forget_where(done, state)
+        next_outline, tensors = take_apart((following, state))
+        _check_state(outline, next_outline)
         # An unused variable that holds a dict would send the whole loop back to Python.
-        return (following, state, take_apart(step)) if is_first else (following, state)
+        return (tensors, take_apart(step)) if is_first else tensors
+
+
+@ops.constexpr(check=False)
+def _check_state(given: Outline, returned: Outline) -> bool:
+    if given != returned:
+        raise ValueError(
+            "A recurrent policy must return a state with the shapes, dtypes and order of keys "
+            f"that it was given: it took {given} and gave {returned}."
+        )
+    return True
 
 
 def _checked_keys(keep: Iterable[str] | None, available: tuple[str, ...]) -> tuple[str, ...]:

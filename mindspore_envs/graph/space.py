@@ -11,7 +11,13 @@ from mindspore import Tensor, ops
 
 from mindspore_envs.arguments import whole_number
 from mindspore_envs.engines.options import derived_seed
-from mindspore_envs.graph.host import MS_DTYPES, HostFunction, to_numpy, wait_for_graphs
+from mindspore_envs.graph.host import (
+    MS_DTYPES,
+    HostFunction,
+    as_variable,
+    to_numpy,
+    wait_for_graphs,
+)
 from mindspore_envs.layout import GymSpace, Layout, Shape, parts_of, space_of
 from mindspore_envs.nests import Nest, map_leaves
 from mindspore_envs.sampler import Sampler
@@ -77,6 +83,7 @@ class Space:
         self._is_dict = False
         self._is_one_hot = field.categories is not None
         self._is_float = field.dtype.kind == "f"
+        self._is_bounded = field.is_bounded
         self._elements = math.prod(field.shape)
         self.feature_shape: Nest = field.shape
         self.shape: Nest = self.batch_shape + field.shape
@@ -124,7 +131,8 @@ class Space:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Space) and all(
-            getattr(self, name) == getattr(other, name) for name in ("gymnasium", "shape", "np_dtype")
+            getattr(self, name) == getattr(other, name)
+            for name in ("gymnasium", "shape", "np_dtype")
         )
 
     def __hash__(self) -> int:
@@ -155,7 +163,7 @@ class Space:
         for index in range(len(self._parts)):
             part_mask = None if mask is None else mask[self._keys[index]]
             samples = samples + (self._parts[index].sample(part_mask),)
-        return self._joined(samples)
+        return as_variable(self._joined(samples))
 
     def contains(self, x: Nest) -> bool:
         """Whether `x` has this space's shape and every row lies in it. From Python only."""
@@ -199,6 +207,7 @@ class Space:
             for index in range(len(self._parts)):
                 scaled = scaled + (self._parts[index].scale(x[self._keys[index]]),)
             return self._joined(scaled)
+        _check_bounded(self._is_bounded)
         half_low, half_high = self._half_bounds
         x = _as_tensor(x).astype(half_low.dtype)
         _leading_shape(x.shape, self.feature_shape)
@@ -217,7 +226,11 @@ class Space:
         x = _as_tensor(x)
         _leading_shape(x.shape, self.feature_shape)
         if not self._is_float and x.dtype in (ms.float16, ms.float32, ms.float64):
-            x, low, high = ops.round(x.astype(ms.float64)), low.astype(ms.float64), high.astype(ms.float64)
+            x, low, high = (
+                ops.round(x.astype(ms.float64)),
+                low.astype(ms.float64),
+                high.astype(ms.float64),
+            )
         return ops.minimum(ops.maximum(x.astype(low.dtype), low), high).astype(self.ms_dtype)
 
     # The compiler evaluates a cached property in Python, and takes its value as a constant.
@@ -238,13 +251,18 @@ class Space:
 
     @functools.cached_property
     def _half_bounds(self) -> tuple[Tensor, ...]:
-        if not np.isfinite(self.boundary).all():
-            raise ValueError(
-                f"scale needs finite bounds, and {self.gymnasium} is unbounded. Use the values as "
-                "they are, or declare bounds."
-            )
         dtype = self.np_dtype if self._is_float else np.float64
         return tuple(Tensor(np.asarray(bound / 2, dtype)) for bound in self.boundary)
+
+
+@ops.constexpr
+def _check_bounded(is_bounded: bool) -> bool:
+    if not is_bounded:
+        raise ValueError(
+            "scale needs finite bounds, and this space is unbounded. Use the values as they are, "
+            "or declare bounds."
+        )
+    return True
 
 
 def _as_tensor(x: Any) -> Tensor:
@@ -270,5 +288,7 @@ def _leading_shape(shape: Shape, feature_shape: Shape) -> Shape:
 @ops.constexpr(check=False)
 def _check_shape(shape: Shape, expected: Shape) -> bool:
     if tuple(shape) != expected:
-        raise ValueError(f"observation must have shape {expected}, got {shape}. Take it from reset.")
+        raise ValueError(
+            f"observation must have shape {expected}, got {shape}. Take it from reset."
+        )
     return True

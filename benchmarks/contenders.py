@@ -1,0 +1,69 @@
+"""Our environments and the peers', each set up at its best and given the same actions."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import mindspore as ms
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from mindspore import Tensor
+
+from benchmarks.timing import Contender
+from mindspore_envs import Environment
+
+ACTIONS_A_TURN = 8
+
+
+def random_actions(batch_space: gymnasium.Space) -> list[np.ndarray]:
+    """Drawn beforehand and used in rotation, so that nobody is timed on drawing them."""
+    batch_space.seed(0)
+    return [batch_space.sample() for _ in range(ACTIONS_A_TURN)]
+
+
+def compiled_loop(env: Environment, turns: int = 16) -> Contender:
+    """A `while` loop with several steps to a turn."""
+    space = gymnasium.vector.utils.batch_space(env.action_space.gymnasium, env.num_envs)
+    actions = tuple(Tensor(action, env.action_space.ms_dtype) for action in random_actions(space))
+    env.reset()
+
+    def loop(left: Tensor, *actions: Tensor) -> Tensor:
+        while left > 0:
+            for action in actions:
+                env.step(action)
+            left = left - 1
+        return left
+
+    compiled = ms.jit(loop)
+
+    def run() -> int:
+        compiled(Tensor(turns), *actions).asnumpy()
+        return turns * len(actions) * env.num_envs
+
+    return run
+
+
+def python_loop(vector: Any, turns: int = 4) -> Contender:
+    actions = random_actions(vector.action_space)
+    vector.reset(seed=0)
+
+    def run() -> int:
+        for action in actions * turns:
+            vector.step(action)
+        return turns * len(actions) * vector.num_envs
+
+    return run
+
+
+def lean_factory(env_id: str, **kwargs: Any) -> Callable[[], gymnasium.Env]:
+    return functools.partial(gymnasium.make, env_id, disable_env_checker=True, **kwargs)
+
+
+def sync_vector(factory: Callable[[], gymnasium.Env], size: int) -> SyncVectorEnv:
+    # In the default autoreset mode a reset takes a step's place, and would count as one.
+    return SyncVectorEnv([factory] * size, copy=False, autoreset_mode="SameStep")
+
+
+def async_vector(factory: Callable[[], gymnasium.Env], size: int) -> AsyncVectorEnv:
+    return AsyncVectorEnv([factory] * size, copy=False, autoreset_mode="SameStep")

@@ -1,0 +1,86 @@
+"""The serial backend"""
+
+import gc
+import time
+from collections.abc import Iterator
+
+import gymnasium
+import mindspore as ms
+import psutil
+from mindspore import Tensor, nn
+
+from benchmarks.contenders import compiled_loop, lean_factory, python_loop, sync_vector
+from benchmarks.timing import Row, compare
+from mindspore_envs import Rollout, make
+
+
+def batch() -> list[Row]:
+    peers = {"SyncVectorEnv": python_loop(sync_vector(lean_factory("CartPole-v1"), 64))}
+    return compare("64 CartPole, serial", compiled_loop(make("CartPole-v1", 64, seed=0)), peers)
+
+
+def eager_step() -> list[Row]:
+    env, bare = make("CartPole-v1", seed=0, autoreset=True), gymnasium.make("CartPole-v1")
+    tensors = [Tensor(action, ms.int32) for action in (0, 1)] * 100
+    env.reset()
+    bare.reset(seed=0)
+
+    def ours() -> int:
+        for action in tensors:
+            env.step(action)
+        return 200
+
+    def theirs() -> int:
+        for action in (0, 1) * 100:
+            _, _, terminated, truncated, _ = bare.step(action)
+            if terminated or truncated:
+                bare.reset()
+        return 200
+
+    return compare("One CartPole, eager", ours, {"a bare Gymnasium step": theirs})
+
+
+def compile_time() -> list[Row]:
+    layer = nn.Dense(4, 2)
+
+    def policy(observation: Tensor) -> Tensor:
+        return layer(observation).argmax(-1)
+
+    def milliseconds(num_steps: int) -> float:
+        env = make("CartPole-v1", 8)
+        rollout, observation = Rollout(env, policy, num_steps), env.reset()
+        started = time.perf_counter()
+        rollout.compile(observation)
+        return 1000 * (time.perf_counter() - started)
+
+    ms.set_context(mode=ms.GRAPH_MODE)
+    pairs = [(milliseconds(2048), milliseconds(32)) for _ in range(4)][1:]
+    ratios = [long / short for long, short in pairs]
+    return [Row("Compiling a Rollout of 2,048 steps", "one of 32", *pairs[-1], ratios, "ms")]
+
+
+def memory() -> Iterator[Row]:
+    def resident() -> float:
+        gc.collect()
+        return psutil.Process().memory_info().rss / 2**20
+
+    def build_and_close() -> None:
+        with make("CartPole-v1", 16) as env:
+            env.reset()
+            env.step(env.action_space.sample())
+
+    run = compiled_loop(make("CartPole-v1", 1), turns=125)
+    for work, job, count in [
+        ("Memory after a million compiled steps", run, 1000),
+        ("Memory after building and closing 200 batches", build_and_close, 200),
+    ]:
+        for _ in range(20):
+            job()
+        before = resident()
+        for _ in range(count):
+            job()
+        after = resident()
+        yield Row(work, "before", after, before, [after / before], "MiB")
+
+
+CASES = [batch, eager_step, compile_time, memory]

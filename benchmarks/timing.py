@@ -1,0 +1,63 @@
+"""Timing contenders in turn, so that a noisy machine treats them alike."""
+
+import dataclasses
+import statistics
+import time
+from collections.abc import Callable, Iterable
+
+ROUNDS = 9
+TURN_SECONDS = 0.3
+# Lets the last contender's threads stop spinning.
+PAUSE_SECONDS = 0.05
+
+# Does some work, waits until it is done, and returns the number of environment steps in it.
+Contender = Callable[[], int]
+
+
+@dataclasses.dataclass
+class Row:
+    work: str
+    peer: str
+    ours: float
+    theirs: float
+    ratios: list[float]
+    unit: str = "steps/s"
+
+    @property
+    def ratio(self) -> float:
+        return statistics.median(self.ratios)
+
+    def __str__(self) -> str:
+        spread = f" ({min(self.ratios):.2f} to {max(self.ratios):.2f})" * (len(self.ratios) > 1)
+        cells = [self.work, f"{self.ours:,.0f} {self.unit}", self.peer, f"{self.theirs:,.0f}"]
+        return f"| {' | '.join(cells)} | **{self.ratio:.2f}**{spread} |"
+
+
+def _rate(contender: Contender) -> float:
+    time.sleep(PAUSE_SECONDS)
+    steps, started = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - started) < TURN_SECONDS:
+        steps += contender()
+    return steps / elapsed
+
+
+def compare(work: str, ours: Contender, peers: dict[str, Contender]) -> list[Row]:
+    """One row a peer. Each ratio compares two turns of the same round."""
+    contenders = [ours, *peers.values()]
+    for contender in contenders * 2:
+        contender()
+    own, *others = zip(*[[_rate(each) for each in contenders] for _ in range(ROUNDS)], strict=True)
+    return [
+        Row(
+            work,
+            name,
+            statistics.median(own),
+            statistics.median(rates),
+            [mine / theirs for mine, theirs in zip(own, rates, strict=True)],
+        )
+        for name, rates in zip(peers, others, strict=True)
+    ]
+
+
+def rows_of(case: Callable[[], Iterable[Row]]) -> list[Row]:
+    return list(case())
