@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from benchmarks.timing import Row, rows_of
 
 GROUPS = ["serial"]
-HEADER = "| Work | Ours | Peer | Peer's | Ratio (range) |\n|---|---:|---|---:|---|"
+HEADER = "| Work | Ours | Peer | Peer's | Ratio (quartiles) |\n|---|---:|---|---:|---|"
 
 
 def measure(case: Callable[[], Iterable[Row]]) -> list[Row]:

@@ -22,7 +22,7 @@ def random_actions(batch_space: gymnasium.Space) -> list[np.ndarray]:
     return [batch_space.sample() for _ in range(ACTIONS_A_TURN)]
 
 
-def compiled_loop(env: Environment, turns: int = 16) -> Contender:
+def compiled_loop(env: Environment, turns: int = 32) -> Contender:
     """A `while` loop with several steps to a turn."""
     space = gymnasium.vector.utils.batch_space(env.action_space.gymnasium, env.num_envs)
     actions = tuple(Tensor(action, env.action_space.ms_dtype) for action in random_actions(space))

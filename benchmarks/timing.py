@@ -5,10 +5,12 @@ import statistics
 import time
 from collections.abc import Callable, Iterable
 
-ROUNDS = 9
-TURN_SECONDS = 0.3
+import numpy as np
+
+ROUNDS = 41
+TURN_SECONDS = 0.08
 # Lets the last contender's threads stop spinning.
-PAUSE_SECONDS = 0.05
+PAUSE_SECONDS = 0.01
 
 # Does some work, waits until it is done, and returns the number of environment steps in it.
 Contender = Callable[[], int]
@@ -28,7 +30,8 @@ class Row:
         return statistics.median(self.ratios)
 
     def __str__(self) -> str:
-        spread = f" ({min(self.ratios):.2f} to {max(self.ratios):.2f})" * (len(self.ratios) > 1)
+        low, high = np.quantile(self.ratios, [0.25, 0.75])
+        spread = f" ({low:.2f} to {high:.2f})" if len(self.ratios) > 1 else ""
         cells = [self.work, f"{self.ours:,.0f} {self.unit}", self.peer, f"{self.theirs:,.0f}"]
         return f"| {' | '.join(cells)} | **{self.ratio:.2f}**{spread} |"
 

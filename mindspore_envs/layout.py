@@ -149,6 +149,9 @@ class Layout:
         self.name = name
         self.fields: list[Field] = []
         self.nest = self._lay_out(space, name, narrow, depth=0)
+        # An array of this shape and dtype is a whole value, and needs no further check.
+        is_plain = isinstance(self.nest, Field)
+        self.plain_form = (self.nest.shape, self.nest.dtype) if is_plain else (None, None)
 
     def _lay_out(self, space: GymSpace, name: str, narrow: bool, depth: int) -> Nest:
         if depth > MAX_DEPTH or len(self.fields) == MAX_FIELDS:

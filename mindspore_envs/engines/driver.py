@@ -49,6 +49,7 @@ class Driver:
         self._results = engine.table.results
         if not self.batched:
             self._results = map_leaves(lambda column: column[0, ...], self._results)
+        self._step_results: Nest = self._results[:3]
         self._blank_row = map_leaves(
             lambda column: blank(column.shape[1:], column.dtype), engine.table.results
         )
@@ -62,7 +63,7 @@ class Driver:
         return self._engine
 
     def close(self) -> None:
-        self._engine = self._results = None
+        self._engine = self._results = self._step_results = None
         self._close_engine()
 
     def seed(self, seed: Any) -> None:
@@ -106,7 +107,7 @@ class Driver:
 
     def step(self, action: Nest, ids: Any = None) -> Nest:
         ids = self._step(action, ids)
-        return self._select(self._results[:3], ids)
+        return self._select(self._step_results, ids)
 
     def _step(self, action: Nest, ids: Any) -> Ids:
         engine = self.engine

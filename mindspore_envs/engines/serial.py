@@ -6,15 +6,16 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from numpy import ndarray
 
 from mindspore_envs.engines.base import Engine, Ids, rows_of
 from mindspore_envs.engines.options import Options, Seeds
 from mindspore_envs.engines.sources import Factory, factories_for, refuse_shared
 from mindspore_envs.engines.spec import Spec
-from mindspore_envs.engines.table import Table
+from mindspore_envs.engines.table import Table, copy_rows
 from mindspore_envs.engines.tally import Tally
 from mindspore_envs.errors import failure_from
-from mindspore_envs.nests import leaves
+from mindspore_envs.nests import Array, leaves
 
 Instance = gymnasium.Env[Any, Any]
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
@@ -35,8 +36,6 @@ class SerialEngine(Engine):
         self._instances: list[Instance] = []
         self._tallies: list[Tally] = []
         self._seeds: list[int | None] = [None] * self.size
-        self._returns: list[Any] = [0.0] * self.size
-        self._lengths = [0] * self.size
         # The instance being moved. A worker points this at shared memory, for crash reports.
         self.cursor: Any = [0]
         try:
@@ -64,6 +63,8 @@ class SerialEngine(Engine):
                 self.use_table(Table(spec, self.size))
             self.spec.check_same(spec, self._first_id + row)
         refuse_shared(sources)
+        self._returns = np.zeros((self.size, *self.spec.reward_shape))
+        self._lengths = np.zeros(self.size, np.int32)
 
     def _wrap(self, row: int, wrappers: Sequence[Callable[..., Any]]) -> None:
         self._tallies.append(Tally(self._instances[row]))
@@ -109,40 +110,19 @@ class SerialEngine(Engine):
         self._returns[row], self._lengths[row] = 0.0, 0
 
     def step(self, ids: Ids) -> None:
-        table, cursor, returns, lengths = self.table, self.cursor, self._returns, self._lengths
-        write_observation, observations = self.spec.observation.write, table.observation
-        rewards, plain_reward = table.reward, not self.spec.reward_shape
+        table, rows, listed = self.table, rows_of(ids), self.listed(ids)
+        rewards, ended = self._step_each(listed, self.spec.action.for_instances(table.action, rows))
         info = table.info
-        episode_return, episode_length = info["episode_return"], info["episode_length"]
-        rows = rows_of(ids)
-        ended = []
-        row = 0
-        try:
-            actions = self.spec.action.for_instances(table.action, rows)
-            for index, row in enumerate(range(self.size) if ids is None else ids.tolist()):
-                cursor[0] = row
-                result = self._instances[row].step(actions[index])
-                observation, reward, terminated, truncated, extra = result
-                write_observation(observations, row, observation)
-                if not (
-                    plain_reward and isinstance(reward, float) and abs(reward) < _LARGEST_REWARD
-                ):
-                    reward = self._checked_reward(reward)
-                rewards[row] = reward
-                if self._tallies:
-                    self._report_totals(row, self._tallies[row].paid, self._tallies[row].ran)
-                else:
-                    episode_return[row] = returns[row] = returns[row] + reward
-                    episode_length[row] = lengths[row] = lengths[row] + 1
-                if self._declared:
-                    self._write_declared(row, extra)
-                if terminated or truncated:
-                    ended.append((row, bool(terminated), bool(truncated)))
-        except Exception as error:
-            raise failure_from(error, self._first_id + row, "step") from error
-
-        for index, final in enumerate(table.next_observation):
-            final[rows] = observations[index][rows]
+        table.reward[rows] = rewards
+        if self._tallies:
+            for row in listed:
+                self._report_totals(row, self._tallies[row].paid, self._tallies[row].ran)
+        else:
+            self._returns[rows] += rewards
+            self._lengths[rows] += 1
+            info["episode_return"][rows] = self._returns[rows]
+            info["episode_length"][rows] = self._lengths[rows]
+        copy_rows(table.next_observation, table.observation, rows)
         if self._has_raised_flags:
             table.done[rows] = info["episode_over"][rows] = False
             info["terminated"][rows] = info["truncated"][rows] = False
@@ -150,10 +130,42 @@ class SerialEngine(Engine):
         for ending in ended:
             self._end_episode(*ending)
 
+    def _step_each(self, rows: list[int], actions: Any) -> tuple[Array, list[Any]]:
+        """The hot loop. Each observation is stored at once: instances may share a buffer."""
+        instances, cursor, declared = self._instances, self.cursor, self._declared
+        write, columns = self.spec.observation.write, self.table.observation
+        column, (shape, dtype) = columns[0], self.spec.observation.plain_form
+        largest = 0.0 if self.spec.reward_shape else _LARGEST_REWARD
+        rewards, ended = [], []
+        try:
+            for row, action in zip(rows, actions, strict=False):
+                cursor[0] = row
+                observed, reward, terminated, truncated, extra = instances[row].step(action)
+                if (
+                    type(observed) is ndarray
+                    and observed.dtype is dtype
+                    and observed.shape == shape
+                ):
+                    column[row] = observed
+                else:
+                    write(columns, row, observed)
+                if not (isinstance(reward, float) and -largest < reward < largest):
+                    reward = self._checked_reward(reward)
+                rewards.append(reward)
+                if declared:
+                    self._write_declared(row, extra)
+                if terminated or truncated:
+                    ended.append((row, bool(terminated), bool(truncated)))
+        except Exception as error:
+            raise failure_from(error, self._first_id + cursor[0], "step") from error
+        return np.array(rewards, np.float64), ended
+
     def _checked_reward(self, reward: Any) -> Any:
+        if not self.spec.reward_shape and type(reward) is int and abs(reward) < _LARGEST_REWARD:
+            return reward
         if not self.spec.reward_shape and np.shape(reward) == (1,):
             reward = reward[0]
-        return self.spec.reward.check_output(reward)[0].astype(np.float64)
+        return self.spec.reward.check_output(reward)[0].copy()
 
     def _report_totals(self, row: int, paid: Any, ran: int) -> None:
         column = self.table.info["episode_return"]

@@ -1,10 +1,12 @@
 """Calling Python from a graph. This is the one file that builds an `ops.PyFunc`."""
 
 import atexit
+import ctypes
 import itertools
 import threading
 import weakref
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import mindspore as ms
@@ -29,6 +31,21 @@ _ANY_TENSOR = Tensor.from_numpy(_PLACEHOLDER)
 _functions: "weakref.WeakValueDictionary[int, HostFunction]" = weakref.WeakValueDictionary()
 _handles = itertools.count()
 _threads_in_callback: set[int] = set()
+
+
+class _RuntimeThread(threading.local):
+    """MindSpore builds and destroys a Python thread state around every callback.
+
+    That is half the cost of an operator, and it would empty a simulator's thread-local data at
+    each step. One extra reference, taken at a thread's first callback, keeps the state alive.
+    """
+
+    def __init__(self) -> None:
+        ctypes.pythonapi.PyGILState_Ensure()
+        self.ident = threading.get_ident()
+
+
+_this_thread = _RuntimeThread()
 
 
 def wait_for_graphs() -> None:
@@ -155,20 +172,41 @@ def _blank_for(shape: Any, dtype: str) -> Array:
     return blank(shape, _NP_DTYPES[dtype])
 
 
+def _assembler(outline: Outline) -> Callable[[list[Array]], Nest]:
+    """`put_together` for one outline, with the walk over it done beforehand."""
+    stack: list[Callable[[list[Array]], Nest]] = []
+    positions = itertools.count()
+    for kind, *details in outline:
+        if kind == "tensor":
+            stack.append(itemgetter(next(positions)))
+        elif kind == "constant":
+            stack.append(lambda arrays, constant=details[0]: constant)  # type: ignore[misc]
+        else:
+            first = len(stack) - details[0]
+            stack[first:] = [_container_assembler(stack[first:], *details[1:])]
+    return stack[0]
+
+
+def _container_assembler(parts: list[Any], keys: Any = None) -> Callable[[list[Array]], Nest]:
+    if keys is None:
+        return lambda arrays: tuple([part(arrays) for part in parts])
+    return lambda arrays: {key: part(arrays) for key, part in zip(keys, parts, strict=True)}
+
+
 def _callback(
     handle: int, outline: Outline, dtypes: list[np.dtype[Any]], signature: list[Any]
 ) -> Callable[..., tuple[Array, ...]]:
+    assemble = _assembler(outline)
+
     # MindSpore keeps this closure for ever, so it reaches the function only by its handle.
     def callback(*inputs: Any) -> tuple[Array, ...]:
-        _threads_in_callback.add(threading.get_ident())
+        _threads_in_callback.add(_this_thread.ident)
         try:
             function = _functions.get(handle)
             if function is None:
-                raise ValueError(
-                    "This graph was compiled for an environment or operator that is gone."
-                )
+                raise ValueError("This graph's environment or operator no longer exists.")
             # A 0-d input arrives as a Python scalar.
-            result = function.run(*put_together(outline, list(map(np.asarray, inputs, dtypes))))
+            result = function.run(*assemble(list(map(np.asarray, inputs, dtypes))))
             if not signature:
                 return (_PLACEHOLDER,)
             outputs = [np.asarray(array, order="C") for array in leaves(result)]
@@ -181,6 +219,6 @@ def _callback(
                 error.args = (f"{error.args[0]}\n{_RECOMPILE}",)
             raise
         finally:
-            _threads_in_callback.discard(threading.get_ident())
+            _threads_in_callback.discard(_this_thread.ident)
 
     return callback

@@ -1,4 +1,5 @@
 import gc
+import threading
 import weakref
 
 import mindspore as ms
@@ -52,6 +53,21 @@ def test_using_tensors_inside_a_graphs_callback_is_an_error_not_a_hang():
     outer = HostOperator(lambda vector: inner(vector), VECTOR, VECTOR)
     with pytest.raises(RuntimeError, match="cannot use tensors"):
         in_mode("jit", outer)(Tensor([1.0, 2.0, 3.0]))
+
+
+def test_thread_local_data_lasts_from_one_callback_to_the_next():
+    local = threading.local()
+
+    def count():
+        local.calls = getattr(local, "calls", 0) + 1
+        return local.calls
+
+    operator = HostOperator(count, [], Discrete(9))
+
+    def twice():
+        return operator(), operator()
+
+    assert in_mode("jit", twice)() == (1, 2)
 
 
 def test_closing_lets_go_of_the_function():
