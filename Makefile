@@ -8,7 +8,7 @@ demo: $(VENV)/with-examples
 	$(BIN)/python examples/ppo.py
 
 test: $(VENV)/with-test
-	$(BIN)/python -m pytest -n 2 --dist worksteal
+	$(BIN)/python -m pytest -n 2 --dist loadgroup
 
 lint: $(VENV)/with-test $(VENV)/with-lint
 	$(BIN)/ruff check .

@@ -8,6 +8,7 @@ import gymnasium
 import mindspore as ms
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from gymnasium.vector.utils import batch_space
 from mindspore import Tensor
 
 from benchmarks.timing import Contender
@@ -16,15 +17,15 @@ from mindspore_envs import Environment
 ACTIONS_A_TURN = 8
 
 
-def random_actions(batch_space: gymnasium.Space) -> list[np.ndarray]:
+def random_actions(space: gymnasium.Space) -> list[np.ndarray]:
     """Drawn beforehand and used in rotation, so that nobody is timed on drawing them."""
-    batch_space.seed(0)
-    return [batch_space.sample() for _ in range(ACTIONS_A_TURN)]
+    space.seed(0)
+    return [space.sample() for _ in range(ACTIONS_A_TURN)]
 
 
 def compiled_loop(env: Environment, turns: int = 32) -> Contender:
     """A `while` loop with several steps to a turn."""
-    space = gymnasium.vector.utils.batch_space(env.action_space.gymnasium, env.num_envs)
+    space = batch_space(env.action_space.gymnasium, env.num_envs)
     actions = tuple(Tensor(action, env.action_space.ms_dtype) for action in random_actions(space))
     env.reset()
 
@@ -45,13 +46,14 @@ def compiled_loop(env: Environment, turns: int = 32) -> Contender:
 
 
 def python_loop(vector: Any, turns: int = 4) -> Contender:
-    actions = random_actions(vector.action_space)
-    vector.reset(seed=0)
+    size = len(vector) if hasattr(vector, "all_env_ids") else vector.num_envs
+    actions = random_actions(batch_space(vector.single_action_space, size))
+    vector.reset()
 
     def run() -> int:
         for action in actions * turns:
             vector.step(action)
-        return turns * len(actions) * vector.num_envs
+        return turns * len(actions) * size
 
     return run
 
@@ -67,3 +69,10 @@ def sync_vector(factory: Callable[[], gymnasium.Env], size: int) -> SyncVectorEn
 
 def async_vector(factory: Callable[[], gymnasium.Env], size: int) -> AsyncVectorEnv:
     return AsyncVectorEnv([factory] * size, copy=False, autoreset_mode="SameStep")
+
+
+def gymnasium_vectors(factory: Callable[[], gymnasium.Env], size: int) -> dict[str, Contender]:
+    return {
+        "SyncVectorEnv": python_loop(sync_vector(factory, size)),
+        "AsyncVectorEnv": python_loop(async_vector(factory, size)),
+    }

@@ -28,6 +28,10 @@ class EnvFailure(RuntimeError):
         self.signal = signal
 
 
+class WorkerLost(EnvFailure):
+    """The failure took a worker with it, and so the episodes of other instances too."""
+
+
 class Misfit(ValueError):
     """A value does not have the structure, shape or range of its space."""
 

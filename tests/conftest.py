@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests.backends import PYTHON_BACKENDS, WORKER_BACKENDS, local_ray, on_backend
+
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -39,3 +41,21 @@ def build():
     yield build
     for env in built:
         env.close()
+
+
+@pytest.fixture(scope="session")
+def ray_cluster(tmp_path_factory):
+    with local_ray(tmp_path_factory.mktemp("home")) as cluster:
+        yield cluster
+
+
+@pytest.fixture(params=PYTHON_BACKENDS)
+def python_env(request, build):
+    """`build` on each backend that runs Python environments."""
+    return on_backend(request, build)
+
+
+@pytest.fixture(params=WORKER_BACKENDS)
+def worker_env(request, build):
+    """`build` on each backend that has workers."""
+    return on_backend(request, build)

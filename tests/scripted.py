@@ -1,10 +1,16 @@
 """Small environments whose every output can be predicted. Workers import this: no MindSpore."""
 
+import ctypes
+import os
+import signal
+import time
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
 QUIT = 3
+FATAL = 4
 
 
 class Counter(gymnasium.Env):
@@ -93,3 +99,52 @@ class Gives(gymnasium.Env):
         if isinstance(self.output, Exception):
             raise self.output
         return *self.output, False, False, {}
+
+
+class Fragile(Counter):
+    """A counter that takes `delay` seconds a step, and meets its `fate` at the action FATAL.
+
+    With `log`, a folder, it leaves a line there for each close.
+    """
+
+    def __init__(self, fate="raise", delay=0.0, limit=1000, log=None):
+        super().__init__(limit)
+        self.action_space = spaces.Discrete(FATAL + 1)
+        self.fate, self.delay, self.log = fate, delay, log
+        self.pid = os.getpid()
+
+    def step(self, action):
+        time.sleep(self.delay)
+        if action == FATAL:
+            self.meet_fate()
+        return super().step(action)
+
+    def meet_fate(self):
+        if self.fate == "raise":
+            raise KeyError("fated")
+        if self.fate == "hang":
+            time.sleep(3600)
+        if self.fate == "native hang":  # Holds the interpreter, and hears no SIGTERM.
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            ctypes.PyDLL(None).sleep(3600)
+        if self.fate == "crash with a child" and not os.fork():
+            time.sleep(3600)
+        if self.fate == "exit":
+            os._exit(7)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def close(self):
+        if self.log:
+            with open(self.log / "closed", "a") as file:
+                file.write(f"{self.pid} {id(self)}\n")
+
+
+class Gated(Counter):
+    """Its reset waits until the file `reset_gate` exists."""
+
+    reset_gate = None
+
+    def reset(self, **arguments):
+        while self.reset_gate and not self.reset_gate.exists():
+            time.sleep(0.01)
+        return super().reset(**arguments)

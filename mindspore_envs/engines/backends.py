@@ -4,13 +4,26 @@ import dataclasses
 import importlib
 from typing import Any
 
+from gymnasium.vector import VectorEnv
+
 from mindspore_envs.engines.driver import Driver
 from mindspore_envs.engines.options import Options, seeds_for
 
 # Each module has `open_engine(source, options)`, and is imported only when it is chosen.
 BACKENDS = {
     "serial": "mindspore_envs.engines.serial",
+    "process": "mindspore_envs.engines.process",
+    "ray": "mindspore_envs.engines.ray",
+    "envpool": "mindspore_envs.engines.envpool",
+    "vector": "mindspore_envs.engines.vector",
 }
+
+
+def _own_backend(source: Any) -> str | None:
+    """The backend that a source brings with it."""
+    if hasattr(source, "all_env_ids"):
+        return "envpool"
+    return "vector" if isinstance(source, VectorEnv) else None
 
 
 def batch_size_of(source: Any) -> int | None:
@@ -19,7 +32,9 @@ def batch_size_of(source: Any) -> int | None:
         if not source:
             raise ValueError("source is an empty list. Give one factory for each instance.")
         return len(source)
-    return None
+    if hasattr(source, "all_env_ids"):
+        return len(source)
+    return source.num_envs if isinstance(source, VectorEnv) else None
 
 
 def open_driver(source: Any, options: Options) -> Driver:
@@ -30,9 +45,13 @@ def open_driver(source: Any, options: Options) -> Driver:
 
 def _settle(source: Any, options: Options) -> Options:
     """Fill in what the source decides, and refuse what contradicts it."""
-    backend = "serial" if options.backend is None else options.backend
-    if backend not in list(BACKENDS):
-        raise ValueError(f"Unknown backend {backend!r}. Choose one of {list(BACKENDS)}.")
+    own = _own_backend(source)
+    backend = (own or "serial") if options.backend is None else options.backend
+    choices = [name for name in BACKENDS if name != "vector"]
+    if own and backend != own:
+        raise ValueError(f"A {type(source).__name__} brings its own backend. Leave backend out.")
+    if not own and backend not in choices:
+        raise ValueError(f"Unknown backend {backend!r}. Choose one of {choices}.")
     size = batch_size_of(source) or options.num_envs
     if options.num_envs not in (None, size):
         raise ValueError(f"num_envs is {options.num_envs}, but source holds {size}. Leave it out.")

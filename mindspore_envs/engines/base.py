@@ -25,6 +25,8 @@ class Engine(abc.ABC):
 
     spec: Spec
     table: Table
+    # Whether the instances have their seeds from construction, and need no call to `seed`.
+    starts_seeded = False
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -47,6 +49,9 @@ class Engine(abc.ABC):
 
     def check_subset(self) -> None:  # noqa: B027
         """Raise `ValueError` if this engine can step only all its instances together."""
+
+    def check_reset(self, ids: Ids, options: dict[str, Any] | None) -> None:  # noqa: B027
+        """Raise `ValueError` if this engine cannot do such a reset."""
 
     def send(self, ids: Ids) -> None:
         """Start steps. An engine that cannot overlap work finishes them here."""
@@ -71,6 +76,11 @@ class Engine(abc.ABC):
 
     @abc.abstractmethod
     def set_attr(self, name: str, value: Any, ids: Ids) -> None: ...
+
+    def render(self) -> list[Any]:
+        if not any(self.get_attr("render_mode")):
+            raise ValueError('render needs make(..., env_kwargs={"render_mode": "rgb_array"}).')
+        return self.call("render", (), {})
 
     @abc.abstractmethod
     def close(self) -> None: ...

@@ -1,6 +1,7 @@
 """The checks and bookkeeping that stand between a caller and any engine."""
 
 import collections
+import os
 import threading
 import time
 import weakref
@@ -12,6 +13,7 @@ import numpy as np
 from mindspore_envs.engines.base import Engine, Ids, rows_of
 from mindspore_envs.engines.ids import check_ids, check_ids_form, check_mask
 from mindspore_envs.engines.options import Options, seeds_for
+from mindspore_envs.errors import EnvFailure, WorkerLost
 from mindspore_envs.nests import Array, Nest, blank, map_leaves
 
 READY, UNSTARTED, ENDED, BUSY, FAILED = range(5)
@@ -21,6 +23,7 @@ _WHY_NOT = {
     BUSY: "it is busy with an earlier send. Call recv first",
     FAILED: "an earlier call failed part-way. Call reset first",
 }
+_IN_USE = "This environment is in another call. Use it from one thread at a time."
 
 
 class Driver:
@@ -37,7 +40,7 @@ class Driver:
         self.batched = options.num_envs is not None
         self.autoreset = options.resets_itself
         self._engine: Engine | None = engine
-        self._close_engine = weakref.finalize(self, engine.close)
+        self._close_engine = weakref.finalize(self, _close_if_ours, engine, os.getpid())
         self._lead: tuple[int, ...] = (self.size,) if self.batched else ()
         self._wait_num = options.wait_num or self.size
         self._wait_timeout = options.wait_timeout
@@ -53,7 +56,7 @@ class Driver:
         self._blank_row = map_leaves(
             lambda column: blank(column.shape[1:], column.dtype), engine.table.results
         )
-        if self.batched or options.seed is not None:
+        if not engine.starts_seeded and (self.batched or options.seed is not None):
             self.seed(options.seed)
 
     @property
@@ -73,11 +76,12 @@ class Driver:
         engine, ids = self.engine, self.check_ids(ids)
         if not isinstance(options, (dict, type(None))):
             raise TypeError(f"options must be a dict, got {options!r}.")
+        engine.check_reset(ids, options)
         self._move(self._reset, engine, ids, options)
         return self._select(self._results[0], ids)
 
     def reset_where(self, mask: Any) -> Nest:
-        engine, mask = self.engine, check_mask(mask, self.size)
+        _, mask = self.engine, check_mask(mask, self.size)
         unusable = ~mask & np.isin(self._status, (UNSTARTED, FAILED))
         if unusable.any():
             row = int(unusable.argmax())
@@ -85,7 +89,7 @@ class Driver:
         # Every row is returned, so none may be half-written.
         self._move(self._wait_until, lambda: not self._in_flight)
         if mask.any():
-            self._move(self._reset, engine, None if mask.all() else np.flatnonzero(mask), None)
+            self.reset(None if mask.all() else np.flatnonzero(mask))
         return self._results[0]
 
     def _reset(self, engine: Engine, ids: Ids, options: dict[str, Any] | None) -> None:
@@ -184,9 +188,7 @@ class Driver:
     ) -> None:
         """Run something that moves instances. `actions` go to the rows that `args[0]` names."""
         if not self._in_use.acquire(False):
-            raise ValueError(
-                "This environment is in another call. Use it from one thread at a time."
-            )
+            raise ValueError(_IN_USE)
         try:
             if actions:
                 rows = rows_of(args[0])
@@ -194,14 +196,33 @@ class Driver:
                     column[rows] = actions[index]
             operation(*args)
         except BaseException:
-            # Some instances may have moved with their results lost, so none goes on as it is.
-            self._set_status(rows_of(None), FAILED)
-            self._in_flight = 0
-            self._arrived.clear()
-            self.engine.abandon()
+            self._give_up()
             raise
         finally:
             self._in_use.release()
+
+    def reach(self, method: str, *args: Any) -> Any:
+        """Call a method of the engine that moves no instance."""
+        operation = getattr(self.engine, method)
+        if not self._in_use.acquire(False):
+            raise ValueError(_IN_USE)
+        try:
+            return operation(*args)
+        except BaseException as error:
+            # The wait may have met the failure of an earlier `send`.
+            is_harmless = isinstance(error, Exception) and not isinstance(error, WorkerLost)
+            if not is_harmless or (self._in_flight and isinstance(error, EnvFailure)):
+                self._give_up()
+            raise
+        finally:
+            self._in_use.release()
+
+    def _give_up(self) -> None:
+        """Some instances may have moved with their results lost, so none goes on as it is."""
+        self._set_status(rows_of(None), FAILED)
+        self._in_flight = 0
+        self._arrived.clear()
+        self.engine.abandon()
 
     def _set_status(self, rows: Any, status: Any) -> None:
         self._status[rows] = status
@@ -247,3 +268,9 @@ class Driver:
         results = self._blank_results(lead)
         results[3].update(env_id=blank(lead, np.int32), valid=blank(lead, bool))
         return results
+
+
+def _close_if_ours(engine: Engine, owner: int) -> None:
+    """A forked child, such as a data loader, must not close its parent's workers when it ends."""
+    if os.getpid() == owner:
+        engine.close()

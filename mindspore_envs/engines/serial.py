@@ -27,17 +27,21 @@ def open_engine(source: Any, options: Options) -> Engine:
 
 
 class SerialEngine(Engine):
-    """In a worker, `first_id` is where these instances begin in the whole batch."""
+    """In a worker, `first_id` is where these instances begin in the whole batch.
 
-    def __init__(self, factories: Sequence[Factory], options: Options, first_id: int = 0) -> None:
+    `cursor[0]` is the instance being moved; in shared memory, it tells who crashed.
+    """
+
+    def __init__(
+        self, factories: Sequence[Factory], options: Options, first_id: int = 0, cursor: Any = None
+    ) -> None:
         super().__init__(len(factories))
         self._first_id = first_id
         self._autoreset = options.resets_itself
         self._instances: list[Instance] = []
         self._tallies: list[Tally] = []
-        self._seeds: list[int | None] = [None] * self.size
-        # The instance being moved. A worker points this at shared memory, for crash reports.
-        self.cursor: Any = [0]
+        self.seeds: dict[int, int] = {}
+        self._cursor: Any = cursor or [0]
         try:
             self._build(factories, options)
         except BaseException:
@@ -48,6 +52,7 @@ class SerialEngine(Engine):
     def _build(self, factories: Sequence[Factory], options: Options) -> None:
         sources = []
         for row, factory in enumerate(factories):
+            self._cursor[0] = row
             try:
                 sources.append(factory())
                 self._instances.append(_as_instance(sources[-1]))
@@ -87,12 +92,12 @@ class SerialEngine(Engine):
         ]
 
     def seed(self, seeds: Seeds) -> None:
-        self._seeds = list(seeds)
+        self.seeds = dict(enumerate(seeds))
 
     def reset(self, ids: Ids, options: dict[str, Any] | None) -> None:
         for row in self.listed(ids):
-            self.cursor[0] = row
-            instance, seed = self._instances[row], self._seeds[row]
+            self._cursor[0] = row
+            instance, seed = self._instances[row], self.seeds.get(row)
             try:
                 old_style_seed = getattr(instance.unwrapped, "seed", None)
                 if seed is not None and callable(old_style_seed):
@@ -100,7 +105,7 @@ class SerialEngine(Engine):
                 self._start_episode(row, seed=seed, options=options)
             except Exception as error:
                 raise failure_from(error, self._first_id + row, "reset") from error
-            self._seeds[row] = None
+            self.seeds.pop(row, None)
 
     def _start_episode(self, row: int, **arguments: Any) -> None:
         result = self._instances[row].reset(**arguments)
@@ -132,7 +137,7 @@ class SerialEngine(Engine):
 
     def _step_each(self, rows: list[int], actions: Any) -> tuple[Array, list[Any]]:
         """The hot loop. Each observation is stored at once: instances may share a buffer."""
-        instances, cursor, declared = self._instances, self.cursor, self._declared
+        instances, cursor, declared = self._instances, self._cursor, self._declared
         write, columns = self.spec.observation.write, self.table.observation
         column, (shape, dtype) = columns[0], self.spec.observation.plain_form
         largest = 0.0 if self.spec.reward_shape else _LARGEST_REWARD
@@ -189,7 +194,7 @@ class SerialEngine(Engine):
         info["terminated"][row], info["truncated"][row] = terminated, truncated
         if not self._autoreset:
             return
-        self.cursor[0] = row
+        self._cursor[0] = row
         tally = self._tallies[row] if self._tallies else None
         if tally:
             tally.closed = None
@@ -208,7 +213,7 @@ class SerialEngine(Engine):
             raise TypeError(f"{name!r} is not a method. Read it with get_attr.")
         results = []
         for row, method in enumerate(methods):
-            self.cursor[0] = row
+            self._cursor[0] = row
             try:
                 results.append(method(*args, **kwargs))
             except Exception as error:
@@ -216,15 +221,15 @@ class SerialEngine(Engine):
         return results
 
     def get_attr(self, name: str) -> list[Any]:
-        self._require_attr(name, None)
+        self.require_attr(name, None)
         return [instance.get_wrapper_attr(name) for instance in self._instances]
 
     def set_attr(self, name: str, value: Any, ids: Ids) -> None:
-        self._require_attr(name, ids)
+        self.require_attr(name, ids)
         for row in self.listed(ids):
             self._instances[row].set_wrapper_attr(name, value)
 
-    def _require_attr(self, name: str, ids: Ids) -> None:
+    def require_attr(self, name: str, ids: Ids) -> None:
         for row in self.listed(ids):
             if not self._instances[row].has_wrapper_attr(name):
                 raise AttributeError(f"Instance {self._first_id + row} has no attribute {name!r}.")

@@ -7,7 +7,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+from gymnasium.envs.registration import (
+    EnvSpec,
+    find_highest_version,
+    get_env_id,
+    load_env_creator,
+    parse_env_id,
+)
 
 from mindspore_envs.arguments import check_memory
 from mindspore_envs.engines.options import Options
@@ -72,12 +78,16 @@ def find_spec(env_id: str) -> EnvSpec:
             require(*_NAMESPACES[namespace])
         if version is None:
             version = find_highest_version(namespace, name)
-        return gymnasium.spec(get_env_id(namespace, name, version))
+        spec = gymnasium.spec(get_env_id(namespace, name, version))
     except (gymnasium.error.Error, ModuleNotFoundError) as error:
         raise ValueError(
             f"Unknown environment id {env_id!r}: {str(error).rstrip('.')}. If a package registers "
             'it, import that first or write "package:Id".'
         ) from None
+    if str(spec.entry_point).startswith("__main__:"):  # A worker has another `__main__`.
+        creator: Any = load_env_creator(str(spec.entry_point))
+        return dataclasses.replace(spec, entry_point=creator)
+    return spec
 
 
 def _make_registered(spec: EnvSpec, kwargs: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:

@@ -61,24 +61,22 @@ class EngineEnvironment(Environment):
     def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
         if name in ("reset", "step", "close"):
             raise ValueError(f"call({name!r}) would bypass the bookkeeping. Use env.{name}().")
-        wait_for_graphs()
-        return self._per_instance(self._driver.engine.call(name, args, kwargs))
+        return self._per_instance("call", name, args, kwargs)
 
     def get_attr(self, name: str) -> Any:
-        wait_for_graphs()
-        return self._per_instance(self._driver.engine.get_attr(name))
+        return self._per_instance("get_attr", name)
 
     def set_attr(self, name: str, value: Any, ids: Any = None) -> None:
         wait_for_graphs()
-        self._driver.engine.set_attr(name, value, self._driver.check_ids(map_leaves(to_numpy, ids)))
+        ids = self._driver.check_ids(map_leaves(to_numpy, ids))
+        self._driver.reach("set_attr", name, value, ids)
 
     def render(self) -> Any:
-        modes = self.get_attr("render_mode")
-        if not any(modes if self.batched else [modes]):
-            raise ValueError('render needs make(..., env_kwargs={"render_mode": "rgb_array"}).')
-        return self.call("render")
+        return self._per_instance("render")
 
-    def _per_instance(self, values: list[Any]) -> Any:
+    def _per_instance(self, method: str, *args: Any) -> Any:
+        wait_for_graphs()
+        values = self._driver.reach(method, *args)
         return values if self.batched else values[0]
 
     def close(self) -> None:

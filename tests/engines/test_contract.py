@@ -4,29 +4,43 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
 from mindspore import Tensor
 
 from mindspore_envs import EnvFailure, Rollout
+from tests.backends import PYTHON_BACKENDS, on_backend
 from tests.scripted import QUIT, Counter, Echo, Gives, nested_echo
 from tests.scripted_cells import count_up
 from tests.support import assert_same, in_mode, numpy
 
-PYTHON_BACKENDS = ["serial"]
-BATCHING_ENGINES = []
+
+def vector_of(kind, factory, mode):
+    return lambda size: kind([factory] * size, autoreset_mode=mode)
 
 
-@pytest.fixture(params=PYTHON_BACKENDS)
-def python_env(request, build):
-    """Builds Python environments on each backend that runs them."""
-    return lambda *args, **kwargs: build(*args, backend=request.param, **kwargs)
+def copying_counter():
+    return gymnasium.wrappers.TransformObservation(Counter(), np.copy, None)
 
 
-@pytest.fixture(params=PYTHON_BACKENDS + BATCHING_ENGINES)
+class OwnVector(SyncVectorEnv):
+    """A subclass keeps its own way of starting episodes."""
+
+
+BATCHING_ENGINES = {
+    "SyncVectorEnv": vector_of(SyncVectorEnv, Counter, "SameStep"),
+    "next-step vector": vector_of(OwnVector, Counter, "NextStep"),
+    "same-step vector": vector_of(OwnVector, copying_counter, "SameStep"),
+}
+
+
+@pytest.fixture(params=[*PYTHON_BACKENDS, *BATCHING_ENGINES])
 def counters(request, build):
     """Builds a batch of counters on each engine."""
 
     def counters(size, **kwargs):
-        return build(Counter, size, backend=request.param, **kwargs)
+        if request.param in BATCHING_ENGINES:
+            return build(BATCHING_ENGINES[request.param](size), **kwargs)
+        return on_backend(request, build)(Counter, size, **kwargs)
 
     return counters
 

@@ -1,0 +1,75 @@
+"""Workers and EnvPool"""
+
+import time
+from typing import Any
+
+import gymnasium
+import mindspore as ms
+import numpy as np
+from gymnasium import spaces
+from mindspore import Tensor, ops
+
+from benchmarks.contenders import compiled_loop, gymnasium_vectors, lean_factory, python_loop
+from benchmarks.timing import Row, compare
+from mindspore_envs import make
+
+
+def _against_gymnasium(work: str, env_id: str, size: int) -> list[Row]:
+    peers = gymnasium_vectors(lean_factory(env_id), size)
+    ours = compiled_loop(make(env_id, size, backend="process", num_workers=2, seed=0))
+    return compare(work, ours, peers)
+
+
+def halfcheetah() -> list[Row]:
+    return _against_gymnasium("16 HalfCheetah, process", "HalfCheetah-v5", 16)
+
+
+def cartpole() -> list[Row]:
+    return _against_gymnasium("64 CartPole, process", "CartPole-v1", 64)
+
+
+def uneven() -> list[Row]:
+    class Uneven(gymnasium.Env):
+        observation_space = spaces.Box(0, 255, (84, 84, 4), np.uint8)
+        action_space = spaces.Discrete(2)
+        frame = np.zeros((84, 84, 4), np.uint8)
+
+        def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, ...]:
+            super().reset(seed=seed)
+            return self.frame, {}
+
+        def step(self, action: Any) -> tuple[Any, ...]:
+            time.sleep(0.02 if self.np_random.random() < 0.05 else 0.001)
+            return self.frame, 0.0, False, False, {}
+
+    options = {"backend": "process", "num_workers": 16, "seed": 0}
+    env = make(Uneven, 16, wait_num=8, **options)
+    env.reset()
+    env.send([0] * 16)
+    action = ops.zeros(8, ms.int32)
+
+    @ms.jit
+    def exchange(left: Tensor) -> Tensor:
+        while left > 0:
+            for _ in range(8):
+                env.send(action, env.recv()[3]["env_id"])
+            left = left - 1
+        return left
+
+    def asynchronous() -> int:
+        exchange(Tensor(16)).asnumpy()
+        return 16 * 8 * 8
+
+    peers = {"ours, synchronous": compiled_loop(make(Uneven, 16, **options), turns=2)}
+    return compare("16 uneven instances, asynchronous", asynchronous, peers)
+
+
+def envpool_pong() -> list[Row]:
+    import envpool
+
+    peers = {"EnvPool directly": python_loop(envpool.make_gymnasium("Pong-v5", num_envs=16))}
+    ours = compiled_loop(make("Pong-v5", 16, backend="envpool", seed=0), turns=4)
+    return compare("16 Pong, envpool", ours, peers)
+
+
+CASES = [halfcheetah, cartpole, uneven, envpool_pong]

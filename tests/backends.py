@@ -1,0 +1,56 @@
+"""The backends that tests are run over, and a Ray cluster that talks to loopback only."""
+
+import contextlib
+import functools
+import os
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+# One pytest worker takes all of Ray's tests, so one cluster is started.
+WORKER_BACKENDS = ["process", pytest.param("ray", marks=pytest.mark.xdist_group("ray"))]
+PYTHON_BACKENDS = ["serial", *WORKER_BACKENDS]
+
+
+def on_backend(request, build):
+    if request.param == "ray":
+        request.getfixturevalue("ray_cluster")
+    builder = functools.partial(build, backend=request.param)
+    builder.backend = request.param
+    return builder
+
+
+@contextlib.contextmanager
+def local_ray(home):
+    """Two nodes of one core each."""
+    # Without this file a new head node asks the cloud metadata addresses where it runs.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    variables = {
+        "HOME": str(home),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Or it looks up an outward route.
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_health_check_period_ms": "500",
+        "RAY_health_check_initial_delay_ms": "0",
+        "PYTHONPATH": str(Path(__file__).parent.parent),
+    }
+    with mock.patch.dict(os.environ, variables):
+        import ray
+        from ray._private import ray_constants
+        from ray.cluster_utils import Cluster
+
+        assert not ray_constants.ENABLE_RAY_CLUSTER, "Ray was imported before it was confined."
+        cluster = Cluster()
+        cluster.add_small_node = functools.partial(
+            cluster.add_node, num_cpus=1, include_dashboard=False, object_store_memory=100 * 2**20
+        )
+        try:
+            # The dashboard's process starts even when it is turned off, and asks a name server.
+            with mock.patch("ray._private.node.Node.start_api_server"):
+                cluster.add_small_node()
+            cluster.add_small_node()
+            ray.init(cluster.address, log_to_driver=False)
+            yield cluster
+        finally:
+            ray.shutdown()
+            cluster.shutdown()

@@ -1,0 +1,152 @@
+"""Real simulators that batch themselves, against the same simulators used directly."""
+
+import collections
+
+import ale_py
+import envpool
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
+from mindspore import Tensor
+
+from mindspore_envs import EnvFailure, evaluate, make
+from tests.scripted import QUIT, Counter, nested_echo
+from tests.scripted_cells import always
+from tests.support import assert_same, in_mode, numpy
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*precision lowered")
+
+
+def numpy_cartpole(size):
+    return gymnasium.make_vec("CartPole-v1", size, "vector_entry_point")
+
+
+def check_follows_cartpole(before, action, after, terminated):
+    model = gymnasium.make("CartPole-v1").unwrapped
+    model.reset()
+    model.state = before.astype(float)
+    expected = model.step(action)
+    assert_same((after, terminated), (expected[0], expected[2]), 1e-5)
+
+
+CARTPOLES = {
+    "numpy": lambda: (numpy_cartpole(4), {"seed": 0}),
+    "async": lambda: (
+        AsyncVectorEnv([lambda: gymnasium.make("CartPole-v1")] * 4, context="spawn"),
+        {"seed": 0},
+    ),
+    "envpool id": lambda: ("CartPole-v1", {"num_envs": 4, "backend": "envpool", "seed": 0}),
+    "pool": lambda: (envpool.make_gymnasium("CartPole-v1", num_envs=4), {}),
+    "async pool": lambda: (envpool.make_gymnasium("CartPole-v1", num_envs=4, batch_size=1), {}),
+}
+
+
+@pytest.mark.parametrize("kind", CARTPOLES)
+def test_every_step_is_a_real_transition(build, kind, either_mode):
+    source, options = CARTPOLES[kind]()
+    env = build(source, **options)
+    step, observation = in_mode(either_mode, env.step_with_info), numpy(env.reset())
+    lengths, endings = np.zeros(4), 0
+    for action in np.random.default_rng(0).integers(2, size=(60, 4)):
+        following, reward, done, info = step(Tensor(action))
+        for row in zip(observation, action, info["next_observation"], done, strict=True):
+            check_follows_cartpole(*row)
+        lengths += 1
+        assert_same(
+            (reward, info["episode_length"], info["episode_return"]), ([1] * 4, *[lengths] * 2)
+        )
+        assert np.abs(following[done]).max(initial=0) <= 0.05
+        assert_same(following[~done], info["next_observation"][~done])
+        observation, lengths[done], endings = following, 0, endings + done.sum()
+    assert endings > 4
+    after = numpy(env.reset_where([False, True, False, False]))
+    assert (after != observation).any(-1).tolist() == [False, True, False, False]
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_ales_own_vector_keeps_its_final_frames(build, mode):
+    def pong(mode):
+        return ale_py.AtariVectorEnv("pong", 2, max_num_frames_per_episode=60, autoreset_mode=mode)
+
+    env, peer = build(pong(mode), seed=[5, 3], info={"lives": int}), pong("SameStep")
+    assert_same(env.reset(), peer.reset(seed=np.array([5, 3]))[0])
+    endings = 0
+    for action in np.random.default_rng(0).integers(6, size=(70, 2)):
+        observation, reward, done, info = numpy(env.step_with_info(action))
+        *expected, terminated, truncated, extra = peer.step(action)
+        assert_same((observation, reward, done), (*expected, terminated | truncated))
+        if done.any():
+            assert_same(info["next_observation"][done], extra["final_obs"][done])
+            endings += 1
+    assert endings > 2
+
+
+def test_a_vector_passes_nests_info_and_attributes(build):
+    env = build(SyncVectorEnv([nested_echo] * 2))
+    env.reset()
+    for _ in range(3):
+        action = env.action_space.sample()
+        assert_same(env.step_with_info(action)[3]["next_observation"], action)
+    source = VectorWrapper(SyncVectorEnv([Counter] * 2, autoreset_mode="SameStep"))
+    env = build(source, info={"half": float})
+    env.reset()
+    assert_same(env.step_with_info([QUIT, 2])[3]["half"], [1.5, 0])
+    env.set_attr("limit", [1, 2], ids=[1])
+    assert env.get_attr("limit") == [3, [1, 2]]
+    assert env.call("add", 1) == [2, 2]
+
+
+def test_what_a_source_cannot_do_is_an_error(build):
+    env = build(numpy_cartpole(2))
+    env.reset()
+    with pytest.raises(ValueError, match="steps all its instances together"):
+        env.step([0], [1])
+    with pytest.raises(ValueError, match="no Python instances"):
+        env.get_attr("gravity")
+    env = build(VectorWrapper(numpy_cartpole(2)))
+    env.reset()
+    with pytest.raises(EnvFailure, match=r"ignores options\[.reset_mask"):
+        env.reset([0])
+    pool = envpool.make_gymnasium("CartPole-v1", num_envs=4)
+    for source, options, message in [
+        (pool, {"seed": 1}, "fixed when it is built"),
+        (pool, {"backend": "process"}, "brings its own backend"),
+        (envpool.make_gymnasium("CartPole-v1", num_envs=4, batch_size=2), {}, "batch_size=1"),
+        (numpy_cartpole(2), {"wrappers": [gymnasium.Wrapper]}, "wrappers cannot be used"),
+        ("Nothing-v0", {"backend": "envpool"}, "EnvPool has no environment"),
+        ("CartPole-v1", {"backend": "envpool", "max_restarts": 1}, "max_restarts cannot"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            make(source, **options)
+
+
+@pytest.mark.parametrize("wait_num", [None, 2])
+def test_envpool_gives_the_same_episodes_in_subsets_and_asynchronously(build, wait_num):
+    whole = build("CartPole-v1", 4, backend="envpool", seed=3)
+    whole.reset()
+    expected = np.array([numpy(whole.step([1] * 4)[0]) for _ in range(90)])
+    env = build("CartPole-v1", 4, backend="envpool", wait_num=wait_num)
+    env.seed(3)
+    env.reset()
+    assert_same(env.step([1, 1], [3, 0])[0], expected[0, [3, 0]])
+    assert_same(env.step([1, 1], [1, 2])[0], expected[0, [1, 2]])
+    env.send([1], [2])
+    env.send([1, 1, 1], [0, 1, 3])
+    seen = collections.defaultdict(list)
+    for _ in range(80):
+        observation, _, _, info = numpy(env.recv())
+        env.send(np.ones_like(info["env_id"]), info["env_id"])
+        for row, env_id in zip(observation, info["env_id"], strict=True):
+            seen[env_id].append(row)
+    assert len(seen) == 4
+    for env_id, rows in seen.items():
+        assert_same(np.array(rows), expected[1 : 1 + len(rows), env_id])
+
+
+def test_envpool_atari_scores_whole_games(build):
+    kwargs = {"episodic_life": True, "reward_clip": True}
+    env = build("SpaceInvaders-v5", 1, backend="envpool", env_kwargs=kwargs, info={"lives": int})
+    result = evaluate(env, always(np.array([1])), episodes=1, seed=0)
+    assert result.returns[0] >= 100
+    assert result.returns[0] % 5 == 0
