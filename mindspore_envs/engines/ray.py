@@ -69,8 +69,9 @@ class RayPool(Pool):
         self._nodes[lane] = min(cores, key=lambda node: (load[node] + 0.5) / (cores[node] or 1e-9))
         place = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
         # Reserving no CPU lets every actor start at once, on a full or a shrunken cluster too.
+        # Ray places an actor that reserves nothing at random, hence the token of memory.
         placed = self._actor_class.options(
-            num_cpus=0, scheduling_strategy=place(self._nodes[lane], soft=True)
+            num_cpus=0, memory=2**20, scheduling_strategy=place(self._nodes[lane], soft=True)
         )
         return RayLink(placed.remote(lane.rows.start), lane, self)
 
