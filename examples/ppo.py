@@ -226,7 +226,7 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("--mode", choices=["graph", "pynative"], default="graph", help="compiled, or eager")
-    add("--backend", default="serial", help="where the instances run")
+    add("--backend", help="where the instances run; serial for a Python environment")
     add("--seed", type=int, default=0, help="for the environments, the weights and the sampling")
     add("--steps", type=int, default=250_000, help="environment steps to train for")
     add("--num-envs", type=int, default=32, help="instances in the batch")

@@ -4,6 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mindspore_envs.compiled.config import EnvConfig as EnvConfig
+    from mindspore_envs.compiled.env import CompiledEnv as CompiledEnv
+    from mindspore_envs.compiled.random import Random as Random
+    from mindspore_envs.compiled.state import EnvState as EnvState
     from mindspore_envs.errors import EnvFailure as EnvFailure
     from mindspore_envs.factory import make as make
     from mindspore_envs.graph.engine_cells import BatchedEnvironment as BatchedEnvironment
@@ -26,6 +30,10 @@ _MODULES = {
     "Rollout": "graph.rollout",
     "evaluate": "graph.evaluation",
     "HostOperator": "graph.operator",
+    "CompiledEnv": "compiled.env",
+    "EnvConfig": "compiled.config",
+    "EnvState": "compiled.state",
+    "Random": "compiled.random",
     "EnvFailure": "errors",
 }
 __all__ = list(_MODULES)

@@ -25,6 +25,7 @@ def score(output, who="Mean return"):
         ("replay_buffer", r"1600 transitions, [1-9]\d* of them final"),
         ("custom_gymnasium", r"arrivals in 200 steps: \d\d+\nmean return: -[23]\."),
         ("asynchronous", r"step: 600 steps.*\nsend and recv: 300 steps"),
+        ("ball", r"mean reward: 0\.4"),
         ("custom_ops", r"arrivals in 800 steps: \d\d+"),
     ],
 )
@@ -34,14 +35,25 @@ def test_short_example(name, expected, tmp_path):
     assert done.stderr == ""
 
 
-def test_ppo_learns_cartpole_and_its_checkpoint_scores_the_same(tmp_path):
-    trained = example("ppo", "--steps", 100_000, cwd=tmp_path)
+def test_ppo_learns_the_compiled_cartpole_and_scores_the_same_on_gymnasiums(tmp_path):
+    trained = example("ppo", "--steps", 100_000, "--backend", "compiled", cwd=tmp_path)
     assert score(trained.stdout) >= 475
     assert "WARNING" not in trained.stderr
     folder = tmp_path / "runs" / "CartPole-v1"
     assert (folder / "curve.png").read_bytes().startswith(b"\x89PNG")
     loaded = example("ppo", "--load", folder / "agent.ckpt", cwd=tmp_path)
+    assert score(loaded.stdout) == pytest.approx(score(trained.stdout), abs=10)
+
+
+def test_ppo_learns_cartpole_and_its_checkpoint_scores_the_same(tmp_path):
+    trained = example("ppo", "--steps", 100_000, cwd=tmp_path)
+    assert score(trained.stdout) >= 475
+    loaded = example("ppo", "--load", tmp_path / "runs/CartPole-v1/agent.ckpt", cwd=tmp_path)
     assert score(loaded.stdout) == score(trained.stdout)
+
+
+def test_ppo_learns_the_compiled_ball(tmp_path):
+    assert score(example("ppo", "--env", "ball:Ball", "--steps", 60_000, cwd=tmp_path).stdout) > 80
 
 
 def test_ppo_runs_eagerly_on_continuous_actions(tmp_path):

@@ -1,13 +1,15 @@
 """Choosing an engine for a source."""
 
 import dataclasses
-import importlib
 from typing import Any
 
 from gymnasium.vector import VectorEnv
 
+from mindspore_envs.compiled.env import CompiledEnv
 from mindspore_envs.engines.driver import Driver
 from mindspore_envs.engines.options import Options, seeds_for
+from mindspore_envs.engines.sources import named_object
+from mindspore_envs.errors import require
 
 # Each module has `open_engine(source, options)`, and is imported only when it is chosen.
 BACKENDS = {
@@ -15,6 +17,7 @@ BACKENDS = {
     "process": "mindspore_envs.engines.process",
     "ray": "mindspore_envs.engines.ray",
     "envpool": "mindspore_envs.engines.envpool",
+    "compiled": "mindspore_envs.engines.compiled",
     "vector": "mindspore_envs.engines.vector",
 }
 
@@ -23,6 +26,8 @@ def _own_backend(source: Any) -> str | None:
     """The backend that a source brings with it."""
     if hasattr(source, "all_env_ids"):
         return "envpool"
+    if issubclass(source if isinstance(source, type) else type(source), CompiledEnv):
+        return "compiled"
     return "vector" if isinstance(source, VectorEnv) else None
 
 
@@ -38,8 +43,10 @@ def batch_size_of(source: Any) -> int | None:
 
 
 def open_driver(source: Any, options: Options) -> Driver:
+    source = named_object(source)
     options = _settle(source, options)
-    module = importlib.import_module(BACKENDS[str(options.backend)])
+    # A backend's optional packages are the extra of the same name.
+    module = require(BACKENDS[str(options.backend)], str(options.backend))
     return Driver(module.open_engine(source, options), options)
 
 
@@ -49,7 +56,7 @@ def _settle(source: Any, options: Options) -> Options:
     backend = (own or "serial") if options.backend is None else options.backend
     choices = [name for name in BACKENDS if name != "vector"]
     if own and backend != own:
-        raise ValueError(f"A {type(source).__name__} brings its own backend. Leave backend out.")
+        raise ValueError("This source brings its own backend. Leave backend out.")
     if not own and backend not in choices:
         raise ValueError(f"Unknown backend {backend!r}. Choose one of {choices}.")
     size = batch_size_of(source) or options.num_envs

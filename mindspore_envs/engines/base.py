@@ -11,6 +11,11 @@ from mindspore_envs.nests import Array
 # The instances that a call is about; `None` is all of them.
 Ids = Array | None
 EVERY_ROW = slice(None)
+_NO_INSTANCES = (
+    "This simulator has no Python instances for call, get_attr or set_attr to reach. "
+    "Configure it when you build it."
+)
+_NO_STATE = 'Only backend="compiled" can take and restore its state.'
 
 
 def rows_of(ids: Ids) -> Any:
@@ -25,6 +30,7 @@ class Engine(abc.ABC):
 
     spec: Spec
     table: Table
+    config: Any = None
     # Whether the instances have their seeds from construction, and need no call to `seed`.
     starts_seeded = False
 
@@ -67,15 +73,26 @@ class Engine(abc.ABC):
         """After a failure, drop every step in flight, so that no stale result follows."""
         self._finished = []
 
-    @abc.abstractmethod
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         """Call a method of every instance."""
+        raise ValueError(_NO_INSTANCES)
 
-    @abc.abstractmethod
-    def get_attr(self, name: str) -> list[Any]: ...
+    def get_attr(self, name: str) -> list[Any]:
+        raise ValueError(_NO_INSTANCES)
 
-    @abc.abstractmethod
-    def set_attr(self, name: str, value: Any, ids: Ids) -> None: ...
+    def set_attr(self, name: str, value: Any, ids: Ids) -> None:
+        raise ValueError(_NO_INSTANCES)
+
+    def get_state(self, status: Array) -> dict[str, Array]:
+        """Everything about the batch. `status` is the driver's part of that."""
+        raise ValueError(_NO_STATE)
+
+    def check_state(self, state: Any, status: Array) -> dict[str, Array]:
+        raise ValueError(_NO_STATE)
+
+    def set_state(self, state: dict[str, Array], status: Array) -> None:
+        """Restore what `check_state` returned."""
+        raise ValueError(_NO_STATE)
 
     def render(self) -> list[Any]:
         if not any(self.get_attr("render_mode")):

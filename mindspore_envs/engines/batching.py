@@ -73,21 +73,6 @@ class BatchingEngine(Engine):
     def _clear_totals(self, rows: Any) -> None:
         self._returns[rows] = self._lengths[rows] = 0
 
-    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-        raise ValueError(_NO_INSTANCES)
-
-    def get_attr(self, name: str) -> list[Any]:
-        raise ValueError(_NO_INSTANCES)
-
-    def set_attr(self, name: str, value: Any, ids: Any) -> None:
-        raise ValueError(_NO_INSTANCES)
-
-
-_NO_INSTANCES = (
-    "This simulator has no Python instances for call, get_attr or set_attr to reach. "
-    "Configure it when you build it."
-)
-
 
 def _without_masks(value: Any) -> Any:
     """Gymnasium puts a mask named `_key` beside each key of a batched info dict."""

@@ -16,6 +16,7 @@ from mindspore_envs.engines.options import Options, seeds_for
 from mindspore_envs.errors import EnvFailure, WorkerLost
 from mindspore_envs.nests import Array, Nest, blank, map_leaves
 
+# The first three numbers are part of a saved state.
 READY, UNSTARTED, ENDED, BUSY, FAILED = range(5)
 _WHY_NOT = {
     UNSTARTED: "it has not been reset yet. Call reset first",
@@ -216,6 +217,23 @@ class Driver:
             raise
         finally:
             self._in_use.release()
+
+    def get_state(self) -> dict[str, Array]:
+        for status in (BUSY, FAILED):
+            if status in self._status:
+                raise ValueError(f"An instance has no state to save: {_WHY_NOT[status]}.")
+        return self.reach("get_state", self._status)
+
+    def set_state(self, state: Any) -> Nest:
+        checked = self.reach("check_state", state, self._status)
+        if not np.isin(checked["status"], (READY, UNSTARTED, ENDED)).all():
+            raise ValueError("The state's status must hold only 0, 1 and 2.")
+        if self.autoreset and ENDED in checked["status"]:
+            raise ValueError("The state has episodes that are over. Build with autoreset=False.")
+        self._give_up()
+        self._move(self.engine.set_state, checked, self._status)
+        self._set_status(rows_of(None), checked["status"])
+        return self._results[0]
 
     def _give_up(self) -> None:
         """Some instances may have moved with their results lost, so none goes on as it is."""

@@ -6,15 +6,14 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import envpool
 import numpy as np
 
 from mindspore_envs.engines.base import EVERY_ROW, Engine, Ids
 from mindspore_envs.engines.batching import BatchingEngine
 from mindspore_envs.engines.options import Options, Seeds, seeds_for
-from mindspore_envs.errors import require
 from mindspore_envs.nests import Array
 
-envpool = require("envpool", "envpool")
 _SET_BY_MAKE = ("num_envs", "batch_size", "num_threads", "seed", "env_seed")
 
 

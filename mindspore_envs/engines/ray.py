@@ -6,6 +6,7 @@ import pickle
 from typing import Any
 
 import numpy as np
+import ray
 
 from mindspore_envs.engines.base import Engine, Ids, rows_of
 from mindspore_envs.engines.lane import Lane
@@ -15,10 +16,8 @@ from mindspore_envs.engines.pool import Pool
 from mindspore_envs.engines.spec import Spec
 from mindspore_envs.engines.table import Table
 from mindspore_envs.engines.worker import Worker, pack
-from mindspore_envs.errors import require
 from mindspore_envs.nests import Array
 
-ray = require("ray", "ray")
 _CLOSING_SECONDS = 2.0
 
 

@@ -1,5 +1,6 @@
 """From what a user names as `source` to one factory an instance."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib
@@ -36,6 +37,16 @@ def factories_for(source: Any, options: Options) -> list[Factory]:
     instances = [item for item in sources if _is_instance(item)] * (size // len(sources))
     refuse_shared(instances)
     return factories * (size // len(sources))
+
+
+def named_object(source: Any) -> Any:
+    """The factory or class that `"module:name"` names. Any other source is left as it is."""
+    if isinstance(source, str) and ":" in source:
+        module, _, name = source.rpartition(":")
+        with contextlib.suppress(ModuleNotFoundError):  # `find_spec` words that error.
+            found = getattr(importlib.import_module(module), name, None)
+            return found if callable(found) and find_highest_version(None, name) is None else source
+    return source
 
 
 def refuse_shared(instances: list[Any]) -> None:

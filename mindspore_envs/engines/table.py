@@ -18,6 +18,21 @@ def _private_memory(size: int) -> Array:
     return memory[-memory.ctypes.data % _CACHE_LINE :]
 
 
+def allocate_columns(
+    row: Nest, size: int, allocate: Callable[[int], Any] = _private_memory
+) -> Nest:
+    """For each array in `row`, a column of `size` like it, all in one block of zeros."""
+    offsets = [0]
+    for cell in leaves(row):
+        # The spare line keeps columns whose lengths are powers of two from sharing cache sets.
+        offsets.append(offsets[-1] + (size * cell.nbytes // _CACHE_LINE + 1) * _CACHE_LINE)
+    check_memory(offsets[-1], f"A batch of {size:,} instances", "Lower num_envs.")
+    memory, starts = allocate(offsets[-1]), iter(offsets)
+    return map_leaves(
+        lambda cell: np.ndarray((size, *cell.shape), cell.dtype, memory, next(starts)), row
+    )
+
+
 class Table:
     """One row an instance, all in one block of memory that `allocate` provides.
 
@@ -34,16 +49,7 @@ class Table:
         info |= {key: layout.blank(()) for key, layout in spec.declared_layouts.items()}
         row = (spec.action.blank(()), (observation, reward, flag, info))
 
-        offsets = [0]
-        for cell in leaves(row):
-            offsets.append(offsets[-1] + -(-size * cell.nbytes // _CACHE_LINE) * _CACHE_LINE)
-        check_memory(offsets[-1], f"A batch of {size:,} instances", "Lower num_envs.")
-        memory, starts = allocate(offsets[-1]), iter(offsets)
-        self._name_columns(
-            *map_leaves(
-                lambda cell: np.ndarray((size, *cell.shape), cell.dtype, memory, next(starts)), row
-            )
-        )
+        self._name_columns(*allocate_columns(row, size, allocate))
 
     def _name_columns(self, action: Nest, results: Nest) -> None:
         self.results = results

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mindspore_envs.compiled.config import refuse_change
 from mindspore_envs.engines.backends import batch_size_of, open_driver
 from mindspore_envs.engines.options import Options, derived_seed, seeds_for
 from mindspore_envs.graph.environment import Environment, Step, StepWithInfo
@@ -9,11 +10,12 @@ from mindspore_envs.graph.host import (
     HostFunction,
     as_variable,
     to_numpy,
+    to_tensors,
     wait_at_exit,
     wait_for_graphs,
 )
 from mindspore_envs.graph.space import Space
-from mindspore_envs.nests import Nest, map_leaves
+from mindspore_envs.nests import Array, Nest, map_leaves
 
 
 class EngineEnvironment(Environment):
@@ -38,6 +40,12 @@ class EngineEnvironment(Environment):
         self._step = HostFunction(driver.step, driver.preview_step)
         self._step_with_info = HostFunction(driver.step_with_info, driver.preview_step_with_info)
         self._seed_actions(options.seed)
+        vars(self)["config"] = driver.engine.config
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "config":
+            refuse_change(self, name)
+        super().__setattr__(name, value)
 
     def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
         return as_variable(self._reset(ids, options))
@@ -70,6 +78,14 @@ class EngineEnvironment(Environment):
         wait_for_graphs()
         ids = self._driver.check_ids(map_leaves(to_numpy, ids))
         self._driver.reach("set_attr", name, value, ids)
+
+    def get_state(self) -> dict[str, Array]:
+        wait_for_graphs()
+        return self._driver.get_state()
+
+    def set_state(self, state: Any) -> Nest:
+        wait_for_graphs()
+        return as_variable(to_tensors(self._driver.set_state(state)))
 
     def render(self) -> Any:
         return self._per_instance("render")

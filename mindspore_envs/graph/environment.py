@@ -10,7 +10,7 @@ from mindspore_envs.engines.spec import standard_info
 from mindspore_envs.graph.episode_totals import EpisodeTotals
 from mindspore_envs.graph.space import Space
 from mindspore_envs.layout import unbounded
-from mindspore_envs.nests import Nest
+from mindspore_envs.nests import Array, Nest
 
 Step = tuple[Nest, Tensor, Tensor]
 StepWithInfo = tuple[Nest, Tensor, Tensor, dict[str, Nest]]
@@ -32,12 +32,14 @@ class Environment(nn.Cell):
         info_space: The `Space` of the dict that `step_with_info` returns.
         batched: Whether there is a batch axis.
         num_envs: The number of instances, 1 without a batch axis.
+        config: The `EnvConfig` of a compiled environment, which cannot be assigned; else `None`.
         autoreset: Whether the observation that comes with `done` starts the next episode.
     """
 
     observation_space: Space
     action_space: Space
     autoreset: bool = False
+    config: Any = None
 
     def __init__(self) -> None:
         super().__init__(auto_prefix=False)
@@ -140,6 +142,20 @@ class Environment(nn.Cell):
     def set_attr(self, name: str, value: Any, ids: Any = None) -> None:
         """Set an existing attribute to one value on every instance, or on those in `ids`."""
         raise NotImplementedError(f"{type(self).__name__} has no instances to set {name} on.")
+
+    def get_state(self) -> dict[str, Array]:
+        """A copy of all that a compiled environment holds, random streams included.
+
+        Save it with `numpy.savez(path, **state)`. The author's fields are under `"state.<name>"`.
+        """
+        raise NotImplementedError(f"{type(self).__name__} does not define get_state.")
+
+    def set_state(self, state: Any) -> Nest:
+        """Restore what `get_state` gave, or its `.npz` file, and return the observation.
+
+        A state of another environment, config or batch size is refused, and nothing changes.
+        """
+        raise NotImplementedError(f"{type(self).__name__} does not define set_state.")
 
     def close(self) -> None:
         """Free the instances and workers. Closing twice is harmless; `with` closes on leaving."""

@@ -11,6 +11,7 @@ from mindspore_envs import EnvFailure, Rollout
 from tests.backends import PYTHON_BACKENDS, on_backend
 from tests.scripted import QUIT, Counter, Echo, Gives, nested_echo
 from tests.scripted_cells import count_up
+from tests.scripted_compiled import CompiledCounter
 from tests.support import assert_same, in_mode, numpy
 
 
@@ -33,13 +34,15 @@ BATCHING_ENGINES = {
 }
 
 
-@pytest.fixture(params=[*PYTHON_BACKENDS, *BATCHING_ENGINES])
+@pytest.fixture(params=[*PYTHON_BACKENDS, *BATCHING_ENGINES, "compiled", "interpreted"])
 def counters(request, build):
     """Builds a batch of counters on each engine."""
 
     def counters(size, **kwargs):
         if request.param in BATCHING_ENGINES:
             return build(BATCHING_ENGINES[request.param](size), **kwargs)
+        if request.param in ("compiled", "interpreted"):
+            return build(CompiledCounter(jit=request.param == "compiled"), size, **kwargs)
         return on_backend(request, build)(Counter, size, **kwargs)
 
     return counters
@@ -167,6 +170,10 @@ def test_a_compiled_rollout_sees_whole_episodes(counters):
 
 def test_only_named_instances_step_and_rows_follow_ids(python_env, either_mode):
     check_subsets(python_env(Counter, 5), either_mode)
+
+
+def test_a_compiled_environment_steps_subsets_too(build, either_mode):
+    check_subsets(build(CompiledCounter, 5), either_mode)
 
 
 def check_subsets(env, mode):

@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 
 import mindspore as ms
 import numpy as np
@@ -187,8 +188,13 @@ def test_ray_spreads_actors_and_survives_the_loss_of_a_node(ray_cluster, build):
     ray_cluster.remove_node(doomed, allow_graceful=False)
     try:
         lost = np.array(nodes) == doomed.node_id
-        assert_same(step(Tensor([1] * 4))[3]["restarted"], lost)
-        assert_same(step(Tensor([1] * 4))[3]["episode_length"], np.where(lost, 1, 3))
+        steps = 2
+        # An actor outlives its node's daemon by a moment.
+        while not (restarted := step(Tensor([1] * 4))[3]["restarted"]).any():
+            steps += 1
+            time.sleep(0.1)
+        assert_same(restarted, lost)
+        assert_same(step(Tensor([1] * 4))[3]["episode_length"], np.where(lost, 1, steps + 1))
         assert set(env.call("node")) == {ray_cluster.head_node.node_id}
     finally:
         ray_cluster.add_small_node()

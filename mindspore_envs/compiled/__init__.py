@@ -1,0 +1,1 @@
+"""Environments written as scalar Python for one instance, and compiled into batched kernels."""

@@ -1,0 +1,71 @@
+"""What is fixed when a compiled environment is built."""
+
+import dataclasses
+import numbers
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from mindspore_envs.arguments import whole_number
+
+if TYPE_CHECKING:
+    from typing_extensions import dataclass_transform
+else:
+    dataclass_transform = lambda **_: lambda cls: cls  # noqa: E731
+
+_KINDS = {"float": (numbers.Real, float), "int": (numbers.Integral, int), "bool": (bool, bool)}
+
+
+def refuse_change(owner: Any, name: str, value: Any = None) -> NoReturn:
+    raise dataclasses.FrozenInstanceError(
+        f"{name} is fixed: compiled code holds its value. Build a new environment, with "
+        "dataclasses.replace(config, ...) for a changed config."
+    )
+
+
+@dataclass_transform(frozen_default=True)
+@dataclasses.dataclass(frozen=True)
+class EnvConfig:
+    """The constants of a compiled environment. A subclass is a frozen dataclass, undecorated.
+
+    Fields may be numbers, flags, strings, tuples and arrays. Lists become tuples, and arrays
+    read-only copies.
+
+    Attributes:
+        max_steps: An episode is truncated at this length.
+    """
+
+    max_steps: int = 1000
+
+    def __init_subclass__(cls) -> None:
+        # Without its annotation, a new default for an inherited field would be ignored.
+        inherited = {field.name: field.type for field in dataclasses.fields(cls)}
+        renewed = {name: kind for name, kind in inherited.items() if name in vars(cls)}
+        cls.__annotations__ = renewed | cls.__annotations__
+        dataclasses.dataclass(frozen=True)(cls)
+        del cls.__setattr__, cls.__delattr__  # So that a user's own decorator does no harm.
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        cls.__setattr__ = cls.__delattr__ = refuse_change  # type: ignore[method-assign,assignment]
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = _unchangeable(getattr(self, field.name))
+            kind = getattr(field.type, "__name__", field.type)
+            if kind in _KINDS:
+                if not isinstance(value, _KINDS[kind][0]):
+                    raise TypeError(f"{field.name} must be of type {kind}, got {value!r}.")
+                value = _KINDS[kind][1](value)
+            object.__setattr__(self, field.name, value)
+        if whole_number("max_steps", self.max_steps) >= 2**31:
+            raise ValueError(f"max_steps must be below 2**31, got {self.max_steps}.")
+
+
+def _unchangeable(value: Any) -> Any:
+    if isinstance(value, list) or type(value) is tuple:
+        return tuple(map(_unchangeable, value))
+    if isinstance(value, np.ndarray):
+        value = value.copy()
+        value.flags.writeable = False
+    return value.item() if isinstance(value, np.generic) else value

@@ -1,0 +1,74 @@
+"""The class that an author of a compiled environment fills in."""
+
+import abc
+import dataclasses
+import typing
+from typing import Any, ClassVar, Generic, TypeVar
+
+from mindspore_envs.compiled.config import EnvConfig, refuse_change
+from mindspore_envs.compiled.random import Random
+from mindspore_envs.compiled.state import EnvState
+from mindspore_envs.nests import Array
+
+Config = TypeVar("Config", bound=EnvConfig)
+State = TypeVar("State", bound=EnvState)
+
+
+class CompiledEnv(abc.ABC, Generic[Config, State]):
+    """One instance of an environment in scalar Python. `make` compiles it into a batch.
+
+    Subclass `CompiledEnv[MyConfig, MyState]`, give it `observation_space` and `action_space` as
+    attributes or properties, and write `reset`, `step` and `observe`. These may read `self.config`
+    and other attributes, and call other methods and plain functions: all that numba can compile.
+
+    Args:
+        config: The config class's defaults if left out.
+        jit: `False` runs the same code in the interpreter, for a debugger.
+        changes: Fields of the config to replace.
+    """
+
+    config: Config
+    observation_space: Any
+    action_space: Any
+    _config_class: ClassVar[Any] = EnvConfig
+    _state_class: ClassVar[Any] = EnvState
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for base in vars(cls).get("__orig_bases__", ()):
+            for argument in typing.get_args(base):
+                if isinstance(argument, type) and issubclass(argument, EnvConfig):
+                    cls._config_class = argument
+                elif isinstance(argument, type) and issubclass(argument, EnvState):
+                    cls._state_class = argument
+
+    def __init__(self, config: Config | None = None, *, jit: bool = True, **changes: Any) -> None:
+        if config is None:
+            config = self._config_class(**changes)
+        elif not isinstance(config, self._config_class):
+            raise TypeError(f"config must be a {self._config_class.__name__}, got {config!r}.")
+        vars(self).update(config=dataclasses.replace(config, **changes), _jit=jit)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "config" or vars(self).get("_is_in_use"):
+            refuse_change(self, name)
+        super().__setattr__(name, value)
+
+    @abc.abstractmethod
+    def reset(self, state: State, rng: Random) -> None:
+        """Set the fields of `state` for a new episode."""
+
+    @abc.abstractmethod
+    def step(self, state: State, action: Any, rng: Random) -> tuple[float, bool]:
+        """Change `state` in place, and return `(reward, terminated)`.
+
+        The action is a number for Discrete, and an array for Box; index a nested one by its keys.
+        """
+
+    @abc.abstractmethod
+    def observe(self, state: State) -> Any:
+        """A number, a tuple of numbers or an array. For a nested space, a tuple of its parts."""
+
+    def render(self, state: State) -> Array:
+        """An RGB image. This is optional, and never compiled."""
+        raise ValueError(f"{type(self).__name__} does not define render.")

@@ -1,0 +1,57 @@
+"""Things that a kernel needs and Python cannot say."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core.errors import TypingError
+from numba.extending import intrinsic, overload
+
+_OUTCOME_RULE = "step must return (reward, terminated), a number and a flag, got {}."
+
+
+def outcome(result: Any) -> Any:
+    """What the author's `step` returned, after a check that is made while compiling."""
+    if not isinstance(result, tuple) or len(result) != 2:
+        raise TypeError(_OUTCOME_RULE.format(result))
+    return result
+
+
+@overload(outcome, strict=False, jit_options={"forceinline": True})
+def _compiled_outcome(result: Any) -> Any:
+    is_pair = isinstance(result, types.BaseTuple) and len(result) == 2
+    if not is_pair or not all(isinstance(part, (types.Number, types.Boolean)) for part in result):
+        raise TypingError(_OUTCOME_RULE.format(result))
+    return lambda result: result
+
+
+def promise_no_overlap() -> None:
+    """Tell the compiler that the calling function's arguments share no memory.
+
+    It will not vectorise a loop over so many columns otherwise.
+    """
+
+
+@intrinsic
+def _mark_arguments(typing_context: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        for argument in builder.function.args:
+            if isinstance(argument.type, ir.PointerType):
+                argument.add_attribute("noalias")
+        return context.get_dummy_value()
+
+    return types.none(), generate
+
+
+overload(promise_no_overlap, inline="always", strict=False)(lambda: lambda: _mark_arguments())
+
+
+@intrinsic
+def take_ticket(typing_context: Any, counter: Any) -> Any:
+    """Add one to `counter[0]` atomically, and return what it held."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer = context.make_array(counter)(context, builder, values[0]).data
+        return builder.atomic_rmw("add", pointer, context.get_constant(types.int64, 1), "monotonic")
+
+    return types.int64(counter), generate

@@ -1,0 +1,39 @@
+"""What changes in an episode of a compiled environment."""
+
+import typing
+
+import numpy as np
+
+from mindspore_envs.nests import Array
+
+
+class EnvState:
+    """Declares the fields of one instance's state; the library stores them and builds no object.
+
+    A scalar is annotated `float`, `int`, `bool` or a NumPy type. An array takes its shape and dtype
+    from its default, as in `grid: np.ndarray = np.zeros((5, 5), np.int8)`. Each episode starts from
+    the defaults, or zero, before `reset` runs.
+    """
+
+
+def defaults_of(state_class: type[EnvState]) -> dict[str, Array]:
+    defaults = {}
+    annotations = typing.get_type_hints(state_class)
+    unannotated = [
+        name for name in dir(state_class) if isinstance(getattr(state_class, name), np.ndarray)
+    ]
+    for name in dict.fromkeys([*annotations, *unannotated]):
+        kind, default = annotations.get(name), getattr(state_class, name, 0)
+        if isinstance(default, np.ndarray):
+            value = default.copy()
+        elif kind in (float, int, bool) or kind in np.sctypeDict.values():
+            value = np.array(default, kind)
+        else:
+            value = np.array(None)
+        if value.dtype.kind not in "biuf" or value.dtype in (np.float16, np.longdouble):
+            raise TypeError(
+                f"{state_class.__name__}.{name} must be a float, int, bool or NumPy number, or have "
+                f"an array of numbers as its default, such as np.zeros(3). It is {kind}."
+            )
+        defaults[name] = value
+    return defaults

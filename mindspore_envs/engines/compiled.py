@@ -1,0 +1,140 @@
+"""A `CompiledEnv` as a batch: its state in columns beside the table, and one kernel over both."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from mindspore_envs.compiled import episodes, kernel, saved
+from mindspore_envs.compiled.classic import BUILT_IN
+from mindspore_envs.compiled.env import CompiledEnv
+from mindspore_envs.compiled.random import Random, scramble
+from mindspore_envs.compiled.rows import Group, group_of, row_at
+from mindspore_envs.compiled.state import defaults_of
+from mindspore_envs.engines.base import Engine, Ids, rows_of
+from mindspore_envs.engines.options import Options, Seeds, seeds_for
+from mindspore_envs.engines.spec import Spec
+from mindspore_envs.engines.table import Table, allocate_columns
+from mindspore_envs.nests import Array, blank
+
+
+def open_engine(source: Any, options: Options) -> Engine:
+    options.refuse(
+        "wrappers",
+        "wait_timeout",
+        "step_timeout",
+        "max_restarts",
+        why="a compiled environment is one kernel, with no Python instances or workers",
+    )
+    kwargs = dict(options.env_kwargs or {})
+    if isinstance(source, CompiledEnv):
+        options.refuse("env_kwargs", why="this environment is built; pass its class instead")
+        return CompiledEngine(source, options)
+    if isinstance(source, str):
+        if source not in BUILT_IN:
+            raise ValueError(
+                f"No compiled environment is called {source!r}. Choose one of {list(BUILT_IN)}, "
+                "or write a CompiledEnv."
+            )
+        source = BUILT_IN[source]
+        # Gymnasium's spellings, so that only `backend` need change.
+        if kwargs.pop("render_mode", None) not in (None, "rgb_array"):
+            raise ValueError('A compiled environment renders only in the mode "rgb_array".')
+        if "max_episode_steps" in kwargs:
+            kwargs["max_steps"] = kwargs.pop("max_episode_steps")
+    env = source(**kwargs) if callable(source) else source
+    if not isinstance(env, CompiledEnv):
+        raise TypeError(
+            f'backend="compiled" takes a CompiledEnv or a built-in id, got {env!r:.80}.'
+        )
+    return CompiledEngine(env, options)
+
+
+class CompiledEngine(Engine):
+    def __init__(self, env: CompiledEnv[Any, Any], options: Options) -> None:
+        super().__init__(options.size)
+        self._env, self.config = env, env.config
+        declared = options.info or {}
+        self.spec = Spec(env.observation_space, env.action_space, (), declared, options.narrow)
+        self.table = Table(self.spec, self.size)
+        self._step_task = episodes.STEP_AND_RESET if options.resets_itself else episodes.STEP
+        defaults = defaults_of(env._state_class)
+        for key, layout in self.spec.declared_layouts.items():
+            if key not in defaults or defaults[key].shape != layout.plain_form[0]:
+                raise ValueError(
+                    f"info declares {key!r}, and a compiled environment's info is the fields of "
+                    f"its state, in their own shapes: {list(defaults)}."
+                )
+        word = blank((), np.uint64)
+        own = {"stream": word, "steps": blank((), np.int32), "total": blank((), np.float64)}
+        own |= {"seed": word, "has_seed": blank((), bool)}
+        self._own, self._fields = allocate_columns((own, defaults), self.size)
+        self._batch = self._group(defaults)
+        threads = options.num_workers or len(os.sched_getaffinity(0))
+        self._run = (
+            kernel.Kernel(
+                self._batch, self.size, min(threads, self.size), bool(options.num_workers)
+            )
+            if env._jit
+            else kernel.Interpreter(self._batch, self.size)
+        )
+        vars(env)["_is_in_use"] = True
+        self.seed(seeds_for(None, self.size))
+
+    def _group(self, defaults: dict[str, Array]) -> Group:
+        env, table, own = self._env, self.table, self._own
+        columns = {key: table.info[key] for key in table.info if key not in self.spec.declared}
+        columns |= {"observation": table.results[0], "action": self.spec.action.join(table.action)}
+        columns |= {"reward": table.reward, "done": table.done}
+        columns |= {"steps": own["steps"], "total": own["total"]}
+        columns["declared"] = {key: table.info[key] for key in self.spec.declared}
+        columns["defaults"] = {key: value[None] for key, value in defaults.items()}
+        members = {key: group_of(key, nest) for key, nest in columns.items()}
+        members["state"] = Group(env._state_class.__name__, self._fields, env._state_class)
+        members["rng"] = Group("rng", {"stream": own["stream"]}, Random)
+        members["env"] = Group(type(env).__name__, {}, env)
+        return Group("batch", members)
+
+    def seed(self, seeds: Seeds) -> None:
+        if isinstance(seeds, range):
+            words = np.uint64(seeds[0] % 2**64) + np.arange(self.size, dtype=np.uint64)
+        else:
+            words = np.array([seed % 2**64 for seed in seeds], np.uint64)
+        self._own["seed"][:], self._own["has_seed"][:] = words, True
+
+    def check_reset(self, ids: Ids, options: dict[str, Any] | None) -> None:
+        if options:
+            raise ValueError("A compiled environment takes no reset options. Use set_state.")
+
+    def reset(self, ids: Ids, options: dict[str, Any] | None) -> None:
+        own, rows = self._own, rows_of(ids)
+        streams = scramble(own["seed"][rows])
+        own["stream"][rows] = np.where(own["has_seed"][rows], streams, own["stream"][rows])
+        own["has_seed"][rows] = False
+        self._run(episodes.RESET, ids)
+
+    def step(self, ids: Ids) -> None:
+        self._run(self._step_task, ids)
+
+    def _stored(self, status: Array) -> dict[str, Array]:
+        fields = {f"state.{key}": column for key, column in self._fields.items()}
+        return fields | self._own | {"status": status}
+
+    def get_state(self, status: Array) -> dict[str, Array]:
+        copies = {key: column.copy() for key, column in self._stored(status).items()}
+        return saved.header_for(self._env) | copies
+
+    def check_state(self, state: Any, status: Array) -> dict[str, Array]:
+        return saved.read(state, saved.header_for(self._env), self._stored(status))
+
+    def set_state(self, state: dict[str, Array], status: Array) -> None:
+        for key, column in self._stored(status).items():
+            column[:] = state[key]
+        self._run(episodes.OBSERVE, None)
+
+    def render(self) -> list[Any]:
+        states: Any = self._batch.members["state"]
+        return [self._env.render(row_at(states, index)) for index in range(self.size)]
+
+    def close(self) -> None:
+        self._run.close()
