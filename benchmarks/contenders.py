@@ -1,6 +1,9 @@
 """Our environments and the peers', each set up at its best and given the same actions."""
 
 import functools
+import itertools
+import subprocess
+from pathlib import Path
 from collections.abc import Callable
 from typing import Any
 
@@ -45,15 +48,15 @@ def compiled_loop(env: Environment, turns: int = 32) -> Contender:
     return run
 
 
-def python_loop(vector: Any, turns: int = 4) -> Contender:
+def python_loop(vector: Any, steps: int = 32) -> Contender:
     size = len(vector) if hasattr(vector, "all_env_ids") else vector.num_envs
-    actions = random_actions(batch_space(vector.single_action_space, size))
+    actions = itertools.cycle(random_actions(batch_space(vector.single_action_space, size)))
     vector.reset()
 
     def run() -> int:
-        for action in actions * turns:
+        for action in itertools.islice(actions, steps):
             vector.step(action)
-        return turns * len(actions) * size
+        return steps * size
 
     return run
 
@@ -76,3 +79,22 @@ def gymnasium_vectors(factory: Callable[[], gymnasium.Env], size: int) -> dict[s
         "SyncVectorEnv": python_loop(sync_vector(factory, size)),
         "AsyncVectorEnv": python_loop(async_vector(factory, size)),
     }
+
+
+def foreign(name: str, *arguments: object) -> Contender:
+    """A peer in a virtual environment of its own, which works only when it is asked to."""
+    root = Path(__file__).parent.parent
+    command = [root / f".venv-{name}" / "bin" / "python", "-m", f"benchmarks.foreign.{name}_peer"]
+    peer = subprocess.Popen(
+        [*command, *map(str, arguments)], stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=root
+    )
+
+    def run() -> int:
+        peer.stdin.write(b"\n")
+        peer.stdin.flush()
+        while not (line := peer.stdout.readline()).startswith(b"steps"):
+            if not line:
+                raise RuntimeError(f"The {name} peer ended.")
+        return int(line.split()[1])
+
+    return run

@@ -61,7 +61,7 @@ def _names_in(code: types.CodeType) -> set[str]:
 
 @rewrites.register_rewrite("before-inference")
 class _AssignmentsAsItems(rewrites.Rewrite):
-    """Turns `row.x = value` into `row["x"] = value`, for which numba lets us see the value's type."""
+    """Turns `row.x = value` into `row["x"] = value`, where the value's type can be seen."""
 
     def match(self, function_ir: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
         self.block = block

@@ -50,7 +50,7 @@ class Interpreter:
 class Kernel:
     """Threads take chunks as they come free, so a slow core holds nobody up.
 
-    Unless `always_threaded`, they are used only if the first steps were slow enough for that to pay.
+    Unless `always_threaded`, they are used only if the first steps were slow enough to need it.
     """
 
     def __init__(self, batch: Group, size: int, threads: int, always_threaded: bool) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core.errors import TypingError
-from numba.extending import intrinsic, overload
+from numba.extending import intrinsic, lower_builtin, overload, type_callable
 
 _OUTCOME_RULE = "step must return (reward, terminated), a number and a flag, got {}."
 
@@ -32,18 +32,15 @@ def promise_no_overlap() -> None:
     """
 
 
-@intrinsic
-def _mark_arguments(typing_context: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        for argument in builder.function.args:
-            if isinstance(argument.type, ir.PointerType):
-                argument.add_attribute("noalias")
-        return context.get_dummy_value()
-
-    return types.none(), generate
+type_callable(promise_no_overlap)(lambda context: lambda: types.none)
 
 
-overload(promise_no_overlap, inline="always", strict=False)(lambda: lambda: _mark_arguments())
+@lower_builtin(promise_no_overlap)
+def _mark_arguments(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    for argument in builder.function.args:
+        if isinstance(argument.type, ir.PointerType):
+            argument.add_attribute("noalias")
+    return context.get_dummy_value()
 
 
 @intrinsic

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mindspore_envs.compiled.env import CompiledEnv
 from mindspore_envs.errors import Misfit
 from mindspore_envs.nests import Array
 
@@ -48,7 +49,9 @@ class Row:
     def __getitem__(self, key: Any) -> Any:
         member = self._group.members[key]
         if isinstance(member, Group):
-            return Row(member, self._index)
+            return (
+                member.owner if isinstance(member.owner, CompiledEnv) else Row(member, self._index)
+            )
         value = member[self._index]
         return value if member.ndim > 1 or member.dtype == np.uint64 else value.item()
 

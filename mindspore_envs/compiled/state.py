@@ -32,8 +32,8 @@ def defaults_of(state_class: type[EnvState]) -> dict[str, Array]:
             value = np.array(None)
         if value.dtype.kind not in "biuf" or value.dtype in (np.float16, np.longdouble):
             raise TypeError(
-                f"{state_class.__name__}.{name} must be a float, int, bool or NumPy number, or have "
-                f"an array of numbers as its default, such as np.zeros(3). It is {kind}."
+                f"{state_class.__name__}.{name} must be a float, int, bool or NumPy number, or "
+                f"have an array of numbers as its default, such as np.zeros(3). It is {kind}."
             )
         defaults[name] = value
     return defaults
