@@ -63,6 +63,8 @@ class Field:
 
     def check_form(self, value: Any, lead: Shape, exact_kind: bool = True) -> Array:
         """`value` as an array, after the checks that need only its shape and dtype."""
+        if type(value) is np.ndarray and (value.shape, value.dtype) == (lead + self.shape, self.dtype):
+            return value
         try:
             array = np.asarray(value)
         except ValueError as error:
@@ -102,7 +104,8 @@ class Field:
         """An action that is safe to hand to a simulator, fit to be assigned to this dtype."""
         array = self.check_form(value, lead)
         if self.is_discrete:
-            least, most = (array.item(),) * 2 if array.size == 1 else (array.min(), array.max())
+            # `min` and `max` take several times as long to start.
+            least, most = array.item(array.argmin()), array.item(array.argmax())
             if least < self._common_range[0] or most > self._common_range[1]:
                 self._refuse_any(
                     array, (array < self.low) | (array > self.high), f"lie in {self.space}"

@@ -2,9 +2,10 @@
 
 import functools
 import hashlib
+import queue
+import threading
 import time
 import uuid
-from concurrent import futures
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +15,24 @@ from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
 from mindspore_envs.compiled import episodes
 from mindspore_envs.compiled.functions import compilable, refusal
-from mindspore_envs.compiled.machine import take_ticket
+from mindspore_envs.compiled.machine import add_atomically
 from mindspore_envs.compiled.row_types import BATCH_TYPES, first_row, row_type
 from mindspore_envs.compiled.rows import Group
 from mindspore_envs.errors import failure_from
 from mindspore_envs.nests import Array
 
 # Few enough rows to be still in the cache when those that ended are reset.
-_CHUNK = 512
+_CHUNK = 1024
 # Waking a thread costs a good part of this.
 _WORTH_THREADS_SECONDS = 250e-6
 _TRIAL_STEPS = 3
 _NO_IDS = np.zeros(0, np.int64)
-_SIGNATURE = "void(i8[::1], i8, i8, i8[::1], i8[::1], i8[::1])"
+_SIGNATURE = "b1(i8[::1], i8, i8, i8[::1], i8[::1], i8[::1], i8, i8)"
+_SCRATCH = 1 + _CHUNK
+_PATIENCE = 20_000
+_TAKEN, _FINISHED = range(2)
+# The task, the ids, the two counters of chunks, and the failures.
+_Job = tuple[int, Array, Array, list[Exception]]
 _run = compilable(episodes.run)
 
 
@@ -48,7 +54,7 @@ class Interpreter:
 
 
 class Kernel:
-    """Threads take chunks as they come free, so a slow core holds nobody up.
+    """Threads take chunks as they come free, so one that wakes late or runs slow holds nobody up.
 
     Unless `always_threaded`, they are used only if the first steps were slow enough to need it.
     """
@@ -57,47 +63,59 @@ class Kernel:
         self._batch, self._size = batch, size
         self.function = _compile(batch)
         self._addresses = np.array([column.ctypes.data for column in batch.columns()], np.int64)
-        # The ticket counter, and then each thread's cursor and list, on cache lines of their own.
-        self._tickets, *self._scratch = np.zeros((1 + threads, 16 + _CHUNK), np.int64)
-        self._helpers = futures.ThreadPoolExecutor(threads, "mindspore_envs")
-        self._is_threaded = always_threaded and threads > 1
-        self._trials: list[float] | None = None if always_threaded or threads == 1 else []
+        self._scratch = np.zeros(_SCRATCH, np.int64)
+        self._helpers: list[queue.SimpleQueue[Any]] = []
+        self._spare_threads = min(threads, -(-size // _CHUNK)) - 1
+        self._trials: list[float] = []
+        if always_threaded:
+            self._start_helpers()
 
     def __call__(self, task: int, ids: Array | None) -> None:
-        self._tickets[0] = 0
-        if ids is not None:
-            self._work(task, ids, 0)
-        elif self._is_threaded:
-            self._share(task)
-        elif self._trials is None or task > episodes.STEP_AND_RESET:
-            self._work(task, _NO_IDS, 0)
-        else:
-            started = time.perf_counter()
-            self._work(task, _NO_IDS, 0)
+        # Each call has its own counters, which a helper that comes too late finds used up.
+        job: _Job = (task, _NO_IDS if ids is None else ids, np.zeros(2, np.int64), [])
+        if ids is None:
+            for helper in self._helpers:
+                helper.put(job)
+        started = time.perf_counter()
+        while not self._work(job, self._scratch, _PATIENCE):
+            time.sleep(1e-4)
+        if job[3]:
+            raise job[3][0]
+        if self._spare_threads and ids is None and task < episodes.RESET:
             self._trials.append(time.perf_counter() - started)
-            if len(self._trials) == _TRIAL_STEPS:
-                is_slow = min(self._trials) > _WORTH_THREADS_SECONDS
-                self._is_threaded, self._trials = is_slow and self._size > _CHUNK, None
+            if self._trials[-1] < _WORTH_THREADS_SECONDS:
+                self._spare_threads = 0
+            elif len(self._trials) == _TRIAL_STEPS:
+                self._start_helpers()
 
-    def _share(self, task: int) -> None:
-        threads = range(1, len(self._scratch))
-        jobs = [self._helpers.submit(self._work, task, _NO_IDS, thread) for thread in threads]
-        try:
-            self._work(task, _NO_IDS, 0)
-        finally:
-            errors = [job.exception() for job in jobs if not job.cancel()]
-        for error in filter(None, errors):
-            raise error
+    def _work(self, job: "_Job", scratch: Array, patience: int) -> bool:
+        """Do chunks until none is left. Returns whether all threads have finished theirs."""
+        task, ids, counters, failures = job
+        failed = 0
+        while True:
+            try:
+                return self.function(
+                    self._addresses, task, self._size, ids, counters, scratch, failed, patience
+                )
+            except Exception as error:
+                failed = 1
+                if not failures:
+                    failures.append(_failure(error, scratch, task))
 
-    def _work(self, task: int, ids: Array, thread: int) -> None:
-        scratch = self._scratch[thread]
-        try:
-            self.function(self._addresses, task, self._size, ids, self._tickets, scratch)
-        except Exception as error:
-            raise _failure(error, scratch, task) from error
+    def _start_helpers(self) -> None:
+        self._helpers = [queue.SimpleQueue() for _ in range(self._spare_threads)]
+        self._spare_threads = 0
+        for jobs in self._helpers:
+            threading.Thread(target=self._help, args=(jobs,), daemon=True).start()
+
+    def _help(self, jobs: "queue.SimpleQueue[_Job | None]") -> None:
+        scratch = np.zeros(_SCRATCH, np.int64)
+        while job := jobs.get():
+            self._work(job, scratch, 0)
 
     def close(self) -> None:
-        self._helpers.shutdown()
+        for helper in self._helpers:
+            helper.put(None)
 
 
 def _failure(error: Exception, cursor: Array, task: int) -> Exception:
@@ -128,20 +146,31 @@ def _digest(env: Any, batch: Group) -> str:
 @functools.cache
 def _kernel_for(tag: str, is_cached: bool) -> Any:
     def kernel(
-        addresses: Array, task: int, size: int, ids: Array, tickets: Array, scratch: Array
-    ) -> None:
-        batch = first_row(tag, addresses)  # type: ignore[call-arg]
+        addresses: Array,
+        task: int,
+        size: int,
+        ids: Array,
+        counters: Array,
+        scratch: Array,
+        failed: int,
+        patience: int,
+    ) -> bool:
+        batch = first_row(tag, addresses)
+        chunks = len(ids) or -(-size // _CHUNK)
+        add_atomically(counters, _FINISHED, failed)
         while True:
-            ticket = take_ticket(tickets)  # type: ignore[call-arg]
-            if len(ids):
-                if ticket >= len(ids):
-                    return
-                start, stop = ids[ticket], ids[ticket] + 1
-            else:
-                start, stop = ticket * _CHUNK, min(size, (ticket + 1) * _CHUNK)
-                if start >= size:
-                    return
-            _run(batch, task, start, stop, scratch[:1], scratch[8:])
+            chunk = add_atomically(counters, _TAKEN, 1)
+            if chunk >= chunks:
+                break
+            start = ids[chunk] if len(ids) else chunk * _CHUNK
+            stop = start + 1 if len(ids) else min(size, start + _CHUNK)
+            _run(batch, task, start, stop, scratch[:1], scratch[1:])
+            add_atomically(counters, _FINISHED, 1)
+        # The last chunk is a few microseconds from done: far less than sleeping and waking.
+        for _ in range(patience):  # noqa: SIM110
+            if add_atomically(counters, _FINISHED, 0) == chunks:
+                return True
+        return False
 
     # numba names cache files and symbols after this, and two kernels must not share either.
     kernel.__qualname__ = f"kernel_{tag}"

@@ -44,11 +44,11 @@ def _mark_arguments(context: Any, builder: Any, signature: Any, values: Any) -> 
 
 
 @intrinsic
-def take_ticket(typing_context: Any, counter: Any) -> Any:
-    """Add one to `counter[0]` atomically, and return what it held."""
+def add_atomically(typing_context: Any, counters: Any, index: Any, amount: Any) -> Any:
+    """Add to `counters[index]`, and return what it held."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer = context.make_array(counter)(context, builder, values[0]).data
-        return builder.atomic_rmw("add", pointer, context.get_constant(types.int64, 1), "monotonic")
+        data = context.make_array(counters)(context, builder, values[0]).data
+        return builder.atomic_rmw("add", builder.gep(data, [values[1]]), values[2], "acq_rel")
 
-    return types.int64(counter), generate
+    return types.int64(counters, types.intp, types.int64), generate

@@ -1,6 +1,6 @@
 """Sine and cosine with no branch and no call, so that a loop over them can be vectorised.
 
-They agree with the C library's within 1e-15 for angles up to 1e12. Every rounding is spelled
+They agree with the C library's within 2e-15 for angles up to 1e12. Every rounding is spelled
 out, so an instance gets the same bits in a vector lane as alone.
 """
 
@@ -15,8 +15,8 @@ from numba.extending import intrinsic, overload
 _QUARTER_TURN = math.pi / 2
 _QUARTER_TURN_ERROR = math.cos(_QUARTER_TURN)
 # Taylor coefficients, the highest power first. An eighth of a turn needs no more.
-_SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(7, 0, -1))
-_COSINE = tuple((-1) ** n / math.factorial(2 * n) for n in range(8, -1, -1))
+_SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(7, -1, -1))
+_COSINE = tuple((-1) ** n / math.factorial(2 * n) for n in range(7, -1, -1))
 # Adding this rounds to an integer, and leaves that integer in the low bits.
 _ROUNDER = 1.5 * 2.0**52
 
@@ -29,10 +29,12 @@ def _fma(typing_context: Any, factor: Any, other: Any, term: Any) -> Any:
 
 @numba.njit(forceinline=True)
 def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
-    total = coefficients[0]
-    for index in range(1, len(coefficients)):
-        total = _fma(total, x, coefficients[index])
-    return total
+    """Odd and even powers are summed apart, which halves the chain of dependent steps."""
+    odd, even, square = coefficients[0], coefficients[1], x * x
+    for index in range(2, len(coefficients), 2):
+        odd = _fma(odd, square, coefficients[index])
+        even = _fma(even, square, coefficients[index + 1])
+    return _fma(odd, x, even)
 
 
 @numba.njit(forceinline=True)
@@ -42,7 +44,7 @@ def _sine_after(quarter_turns: int, angle: float) -> float:
     turns = _ROUNDER - rounded
     rest = _fma(turns, _QUARTER_TURN_ERROR, _fma(turns, _QUARTER_TURN, angle))
     square = rest * rest
-    sine = _fma(_polynomial(_SINE, square) * square, rest, rest)
+    sine = _polynomial(_SINE, square) * rest
     cosine = _polynomial(_COSINE, square)
     value = cosine if quadrant & 1 else sine
     return -value if quadrant & 2 else value

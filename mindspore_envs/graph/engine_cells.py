@@ -99,6 +99,9 @@ class EngineEnvironment(Environment):
         try:
             wait_for_graphs()
         finally:
+            for function in vars(self).values():
+                if isinstance(function, HostFunction):
+                    function.forget()
             self._driver.close()
 
 

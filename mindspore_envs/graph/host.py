@@ -6,7 +6,7 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable
-from operator import itemgetter
+from operator import is_, itemgetter
 from typing import Any
 
 import mindspore as ms
@@ -110,6 +110,11 @@ class HostFunction:
         self.preview = preview
         self.handle = next(_handles)
         _functions[self.handle] = self
+        self.forget()
+
+    def forget(self) -> None:
+        """Let go of the last result."""
+        self.last_checked: tuple[Any, Any, Any] = (None, None, None)
 
     def __call__(self, *arguments: Nest) -> Nest:
         if compiling():
@@ -172,9 +177,9 @@ def _blank_for(shape: Any, dtype: str) -> Array:
     return blank(shape, _NP_DTYPES[dtype])
 
 
-def _assembler(outline: Outline) -> Callable[[list[Array]], Nest]:
+def _assembler(outline: Outline) -> Callable[[Any], Nest]:
     """`put_together` for one outline, with the walk over it done beforehand."""
-    stack: list[Callable[[list[Array]], Nest]] = []
+    stack: list[Callable[[Any], Nest]] = []
     positions = itertools.count()
     for kind, *details in outline:
         if kind == "tensor":
@@ -187,7 +192,7 @@ def _assembler(outline: Outline) -> Callable[[list[Array]], Nest]:
     return stack[0]
 
 
-def _container_assembler(parts: list[Any], keys: Any = None) -> Callable[[list[Array]], Nest]:
+def _container_assembler(parts: list[Any], keys: Any = None) -> Callable[[Any], Nest]:
     if keys is None:
         return lambda arrays: tuple([part(arrays) for part in parts])
     return lambda arrays: {key: part(arrays) for key, part in zip(keys, parts, strict=True)}
@@ -196,29 +201,39 @@ def _container_assembler(parts: list[Any], keys: Any = None) -> Callable[[list[A
 def _callback(
     handle: int, outline: Outline, dtypes: list[np.dtype[Any]], signature: list[Any]
 ) -> Callable[..., tuple[Array, ...]]:
-    assemble = _assembler(outline)
+    assemble, reference = _assembler(outline), weakref.ref(_functions[handle])
+    has_scalars = any(node[:2] == ("tensor", ()) for node in outline)
 
-    # MindSpore keeps this closure for ever, so it reaches the function only by its handle.
+    # MindSpore keeps this closure for ever, so it holds the function only weakly.
     def callback(*inputs: Any) -> tuple[Array, ...]:
-        _threads_in_callback.add(_this_thread.ident)
+        thread = _this_thread.ident
+        _threads_in_callback.add(thread)
         try:
-            function = _functions.get(handle)
+            function = reference()
             if function is None:
                 raise ValueError("This graph's environment or operator no longer exists.")
-            # A 0-d input arrives as a Python scalar.
-            result = function.run(*assemble(list(map(np.asarray, inputs, dtypes))))
+            if has_scalars:  # A 0-d input arrives as a Python scalar.
+                inputs = tuple(map(np.asarray, inputs, dtypes))
+            result = function.run(*assemble(inputs))
             if not signature:
                 return (_PLACEHOLDER,)
-            outputs = [np.asarray(array, order="C") for array in leaves(result)]
+            # An engine returns the same views at every step, and they need checking only once.
+            known = function.last_checked
+            if result is known[0] and signature is known[1]:
+                return known[2]
+            arrays = leaves(result)
+            outputs = tuple([np.asarray(array, order="C") for array in arrays])
             came = [(array.shape, array.dtype) for array in outputs]
             if came != signature:
                 raise ValueError(f"A host call was compiled to give {signature}, and gave {came}.")
-            return tuple(outputs)
+            if all(map(is_, arrays, outputs)):
+                function.last_checked = result, signature, outputs
+            return outputs
         except Exception as error:
             if len(error.args) == 1 and isinstance(error.args[0], str):
                 error.args = (f"{error.args[0]}\n{_RECOMPILE}",)
             raise
         finally:
-            _threads_in_callback.discard(_this_thread.ident)
+            _threads_in_callback.discard(thread)
 
     return callback

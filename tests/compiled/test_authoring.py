@@ -235,4 +235,4 @@ compiled_sine_and_cosine = compilable(sine_and_cosine)
 
 @given(st.floats(-1e12, 1e12) | st.floats(-7, 7))
 def test_sine_and_cosine_are_exact_enough(angle):
-    assert compiled_sine_and_cosine(angle) == pytest.approx(sine_and_cosine(angle), abs=1e-15)
+    assert compiled_sine_and_cosine(angle) == pytest.approx(sine_and_cosine(angle), abs=2e-15)
