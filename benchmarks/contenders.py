@@ -3,8 +3,8 @@
 import functools
 import itertools
 import subprocess
-from pathlib import Path
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import gymnasium

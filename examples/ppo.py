@@ -14,7 +14,7 @@ from mindspore import Tensor, nn, ops
 from mindspore.common.initializer import Orthogonal
 from tqdm import tqdm
 
-from mindspore_envs import Environment, Rollout, Space, evaluate, make
+from mindspore_envs import Environment, ObsNormEnv, RewardNormEnv, Rollout, Space, evaluate, make
 
 
 def mlp(inputs: int, outputs: int, last_gain: float) -> nn.Cell:
@@ -106,6 +106,14 @@ class Agent(nn.Cell):
 
     def greedy(self, observation: Any) -> Tensor:
         return self.head.action(self.head.best(self.actor(self.actor_input(observation))))
+
+
+class Model(nn.Cell):
+    """What a checkpoint holds: the weights, and the statistics of any normalisers."""
+
+    def __init__(self, agent: Agent, env: Environment) -> None:
+        super().__init__(auto_prefix=False)
+        self.agent, self.env = agent, env
 
 
 def discounted_sums(terms: Tensor, decay: Tensor) -> Tensor:
@@ -247,19 +255,24 @@ def main() -> None:
     started = time.monotonic()
     parser = argument_parser(__doc__)
     parser.add_argument("--env", default="CartPole-v1", help="a Gymnasium id, or module:Id")
+    parser.add_argument("--normalize", action="store_true", help="observations and rewards")
     parser.add_argument("--load", help="evaluate this checkpoint instead of training")
     args = parser.parse_args()
     ms.set_seed(args.seed)
 
     env = make(args.env, args.num_envs, backend=args.backend, seed=args.seed)
     test_env = make(args.env, args.num_envs, backend=args.backend)
+    if args.normalize:
+        observed = ObsNormEnv(env)
+        env, test_env = RewardNormEnv(observed, args.gamma), ObsNormEnv(test_env, share=observed)
     agent = Agent(env)
+    model = Model(agent, env)
     with env:
         if args.load:
-            ms.load_param_into_net(agent, ms.load_checkpoint(args.load))
+            ms.load_param_into_net(model, ms.load_checkpoint(args.load))
         else:
             curve = train(env, agent, args)
-            save(agent, curve, args.env, args.out / args.env.replace("/", "-").replace(":", "-"))
+            save(model, curve, args.env, args.out / args.env.replace("/", "-").replace(":", "-"))
     report(test_env, in_mode(agent.greedy, args), args, "Mean return")
     print(f"Finished in {time.monotonic() - started:.0f} s")
 

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mindspore_envs.atari import make_atari as make_atari
     from mindspore_envs.compiled.config import EnvConfig as EnvConfig
     from mindspore_envs.compiled.env import CompiledEnv as CompiledEnv
     from mindspore_envs.compiled.random import Random as Random
@@ -14,9 +15,14 @@ if TYPE_CHECKING:
     from mindspore_envs.graph.engine_cells import GymEnvironment as GymEnvironment
     from mindspore_envs.graph.environment import Environment as Environment
     from mindspore_envs.graph.evaluation import evaluate as evaluate
+    from mindspore_envs.graph.normalization import ObsNormEnv as ObsNormEnv
+    from mindspore_envs.graph.normalization import RewardNormEnv as RewardNormEnv
     from mindspore_envs.graph.operator import HostOperator as HostOperator
     from mindspore_envs.graph.rollout import Rollout as Rollout
     from mindspore_envs.graph.space import Space as Space
+    from mindspore_envs.graph.statistics import RunningMeanStd as RunningMeanStd
+    from mindspore_envs.graph.wrapper import RescaleAction as RescaleAction
+    from mindspore_envs.graph.wrapper import Wrapper as Wrapper
 
 __version__ = "0.1.0"
 
@@ -30,6 +36,12 @@ _MODULES = {
     "Rollout": "graph.rollout",
     "evaluate": "graph.evaluation",
     "HostOperator": "graph.operator",
+    "make_atari": "atari",
+    "Wrapper": "graph.wrapper",
+    "RescaleAction": "graph.wrapper",
+    "RunningMeanStd": "graph.statistics",
+    "ObsNormEnv": "graph.normalization",
+    "RewardNormEnv": "graph.normalization",
     "CompiledEnv": "compiled.env",
     "EnvConfig": "compiled.config",
     "EnvState": "compiled.state",

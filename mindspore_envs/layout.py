@@ -63,7 +63,10 @@ class Field:
 
     def check_form(self, value: Any, lead: Shape, exact_kind: bool = True) -> Array:
         """`value` as an array, after the checks that need only its shape and dtype."""
-        if type(value) is np.ndarray and (value.shape, value.dtype) == (lead + self.shape, self.dtype):
+        if type(value) is np.ndarray and (value.shape, value.dtype) == (
+            lead + self.shape,
+            self.dtype,
+        ):
             return value
         try:
             array = np.asarray(value)

@@ -102,6 +102,8 @@ class SerialEngine(Engine):
                 old_style_seed = getattr(instance.unwrapped, "seed", None)
                 if seed is not None and callable(old_style_seed):
                     old_style_seed(seed)
+                if self._tallies and instance.has_wrapper_attr("game_goes_on"):
+                    instance.set_wrapper_attr("game_goes_on", False)
                 self._start_episode(row, seed=seed, options=options)
             except Exception as error:
                 raise failure_from(error, self._first_id + row, "reset") from error
@@ -193,6 +195,10 @@ class SerialEngine(Engine):
         self.table.done[row] = info["episode_over"][row] = True
         info["terminated"][row], info["truncated"][row] = terminated, truncated
         if not self._autoreset:
+            if self._tallies and self._instances[row].has_wrapper_attr("game_goes_on"):
+                info["episode_over"][row] = not self._instances[row].get_wrapper_attr(
+                    "game_goes_on"
+                )
             return
         self._cursor[0] = row
         tally = self._tallies[row] if self._tallies else None

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from mindspore_envs.compiled.config import refuse_change
 from mindspore_envs.engines.backends import batch_size_of, open_driver
-from mindspore_envs.engines.options import Options, derived_seed, seeds_for
+from mindspore_envs.engines.options import Options
 from mindspore_envs.graph.environment import Environment, Step, StepWithInfo
 from mindspore_envs.graph.host import (
     HostFunction,
@@ -31,21 +30,19 @@ class EngineEnvironment(Environment):
         self.observation_space = Space(spec.observation_space, batch_shape, narrow=spec.narrow)
         self.action_space = Space(spec.action_space, batch_shape, narrow=spec.narrow)
         self.reward_space = Space(spec.reward.space, batch_shape)
-        declared = {
-            key: Space(space, batch_shape, narrow=spec.narrow)
-            for key, space in spec.declared.items()
-        }
-        self.info_space = Space._of_parts(self._standard_info_spaces() | declared, batch_shape)
         self._reset = HostFunction(driver.reset, driver.preview_reset)
         self._step = HostFunction(driver.step, driver.preview_step)
         self._step_with_info = HostFunction(driver.step_with_info, driver.preview_step_with_info)
         self._seed_actions(options.seed)
-        vars(self)["config"] = driver.engine.config
+        self.config = driver.engine.config
+        self._offer_host(driver)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "config":
-            refuse_change(self, name)
-        super().__setattr__(name, value)
+    def _own_info_spaces(self) -> dict[str, Space]:
+        spec, batch_shape = self._driver.spec, self.done_space.batch_shape
+        return {
+            key: Space(space, batch_shape, narrow=spec.narrow)
+            for key, space in spec.declared.items()
+        }
 
     def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
         return as_variable(self._reset(ids, options))
@@ -61,10 +58,6 @@ class EngineEnvironment(Environment):
         seed = map_leaves(to_numpy, seed)
         self._driver.seed(seed)
         self._seed_actions(seed)
-
-    def _seed_actions(self, seed: Any) -> None:
-        if seed is not None:
-            self.action_space.seed(derived_seed(seeds_for(seed, self.num_envs)[0], 0))
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
         if name in ("reset", "step", "close"):

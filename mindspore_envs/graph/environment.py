@@ -6,11 +6,14 @@ from typing import Any, TypeVar
 import numpy as np
 from mindspore import Tensor, nn, ops
 
+from mindspore_envs.compiled.config import EnvConfig, refuse_change
+from mindspore_envs.engines.options import derived_seed, seeds_for
 from mindspore_envs.engines.spec import standard_info
 from mindspore_envs.graph.episode_totals import EpisodeTotals
+from mindspore_envs.graph.host import to_numpy
 from mindspore_envs.graph.space import Space
 from mindspore_envs.layout import unbounded
-from mindspore_envs.nests import Array, Nest
+from mindspore_envs.nests import Array, Nest, map_leaves
 
 Step = tuple[Nest, Tensor, Tensor]
 StepWithInfo = tuple[Nest, Tensor, Tensor, dict[str, Nest]]
@@ -32,6 +35,7 @@ class Environment(nn.Cell):
         info_space: The `Space` of the dict that `step_with_info` returns.
         batched: Whether there is a batch axis.
         num_envs: The number of instances, 1 without a batch axis.
+        agents: The names of the agents along the agent axis; empty for a single agent.
         config: The `EnvConfig` of a compiled environment, which cannot be assigned; else `None`.
         autoreset: Whether the observation that comes with `done` starts the next episode.
     """
@@ -39,11 +43,16 @@ class Environment(nn.Cell):
     observation_space: Space
     action_space: Space
     autoreset: bool = False
+    agents: tuple[Any, ...] = ()
     config: Any = None
+    # The same methods on NumPy arrays, if nothing between it and the graph changes them.
+    _host: Any = None
+    _first_seed: Any = None
 
     def __init__(self) -> None:
         super().__init__(auto_prefix=False)
-        if self._defined_at("step") < self._defined_at("step_with_info"):
+        self._derives_info = self._defined_at("step") < self._defined_at("step_with_info")
+        if self._derives_info:
             self._count_episodes()
 
     def _defined_at(self, method: str) -> int:
@@ -51,6 +60,8 @@ class Environment(nn.Cell):
         return next(at for at, base in enumerate(type(self).__mro__) if method in vars(base))
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "config" and isinstance(self.config, EnvConfig):
+            refuse_change(self, name)
         if name in ("observation_space", "action_space") and not isinstance(value, Space):
             value = Space(value)
         super().__setattr__(name, value)
@@ -73,11 +84,28 @@ class Environment(nn.Cell):
 
     @functools.cached_property
     def info_space(self) -> Space:
-        return Space._of_parts(self._standard_info_spaces(), self.done_space.batch_shape)
-
-    def _standard_info_spaces(self) -> dict[str, Space]:
         count = Space(unbounded(np.int32), self.done_space.batch_shape)
-        return standard_info(self.observation_space, self.reward_space, self.done_space, count)
+        parts = standard_info(self.observation_space, self.reward_space, self.done_space, count)
+        parts |= self._own_info_spaces() | {"next_observation": self.observation_space}
+        return Space._of_parts(parts, self.done_space.batch_shape)
+
+    def _own_info_spaces(self) -> dict[str, Space]:
+        return {}
+
+    @property
+    def _has_final_observations(self) -> bool:
+        """Whether `next_observation` differs from `observation` when an episode ends."""
+        return self.autoreset and not self._derives_info
+
+    def _offer_host(self, host: Any) -> None:
+        # A user's subclass may have changed what a step does.
+        if type(self).__module__.startswith(f"{__package__}."):
+            self._host = host
+
+    def _seed_actions(self, seed: Any) -> None:
+        if seed is not None:
+            self._first_seed = seeds_for(map_leaves(to_numpy, seed), self.num_envs)[0]
+            self.action_space.seed(derived_seed(self._first_seed, 0))
 
     def construct(self, action: Nest, ids: Any = None) -> Step:
         if ids is None:
@@ -99,6 +127,9 @@ class Environment(nn.Cell):
 
         With `ids`, only those instances move, and the rows of `action` and the results follow it.
         """
+        return self._step_without_info(action, ids)
+
+    def _step_without_info(self, action: Nest, ids: Any = None) -> Step:
         if ids is None:
             return self.step_with_info(action)[:3]
         return self.step_with_info(action, ids)[:3]
@@ -172,6 +203,9 @@ class Environment(nn.Cell):
         In a graph that returns a dict, a dict that leaves a function which assigns to a Parameter
         loses its static type. This lets `Rollout` do without one.
         """
+        return self._picking_from_info(action, keys)
+
+    def _picking_from_info(self, action: Nest, keys: tuple[str, ...]) -> tuple[Nest, ...]:
         observation, reward, done, info = self.step_with_info(action)
         return observation, reward, done, _picked(info, keys)
 

@@ -9,6 +9,7 @@ import numpy as np
 from mindspore_envs.arguments import whole_number
 from mindspore_envs.graph.environment import Environment
 from mindspore_envs.graph.host import as_variable, to_tensors
+from mindspore_envs.graph.normalizer import frozen_normalizers
 from mindspore_envs.graph.policy import act, forget_where, tuple_depth
 from mindspore_envs.nests import Array, Nest
 
@@ -50,7 +51,8 @@ def evaluate(
     limit = np.inf if max_steps is None else whole_number("max_steps", max_steps)
     if seed is not None:
         env.seed(seed)
-    return _play(env, policy, episodes, state, limit)
+    with frozen_normalizers(env):
+        return _play(env, policy, episodes, state, limit)
 
 
 def _play(env: Environment, policy: Any, episodes: int, state: Nest, limit: float) -> Evaluation:

@@ -5,6 +5,7 @@ import numpy as np
 from mindspore_envs.arguments import check_memory
 from mindspore_envs.engines.driver import Driver
 from mindspore_envs.nests import Array, Nest, blank, leaves, map_leaves
+from mindspore_envs.stages.stage import Staged
 
 
 class Track:
@@ -96,7 +97,7 @@ class SteppingRecorder(Recorder):
     It is handed `(observation, action, extras)`, the observation only in the first step.
     """
 
-    def __init__(self, num_steps: int, keep: tuple[str, ...], driver: Driver) -> None:
+    def __init__(self, num_steps: int, keep: tuple[str, ...], driver: Driver | Staged) -> None:
         super().__init__(num_steps, keep)
         self._driver = driver
 

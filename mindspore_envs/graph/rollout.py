@@ -7,7 +7,6 @@ import mindspore as ms
 from mindspore import Tensor, nn, ops
 
 from mindspore_envs.arguments import whole_number
-from mindspore_envs.graph.engine_cells import BatchedEnvironment, GymEnvironment
 from mindspore_envs.graph.environment import Environment
 from mindspore_envs.graph.host import HostFunction, as_variable
 from mindspore_envs.graph.outline import Outline, Tensors, detach, put_together, take_apart
@@ -59,10 +58,9 @@ class Rollout(nn.Cell):
         self._keep = _checked_keys(keep, env.info_space._keys)
         self._action_depth = tuple_depth(env.action_space)
         self._loop_turns, self._steps_before_loop = divmod(self.num_steps - 1, _STEPS_PER_TURN)
-        # A subclass may have changed what a step does, so only these two are stepped directly.
-        self._is_fused = type(env) in (GymEnvironment, BatchedEnvironment)
+        self._is_fused = env._host is not None
         if self._is_fused:
-            recorder: Recorder = SteppingRecorder(self.num_steps, self._keep, env._driver)
+            recorder: Recorder = SteppingRecorder(self.num_steps, self._keep, env._host)
         else:
             recorder = Recorder(self.num_steps, self._keep)
         self._store = HostFunction(recorder.store, recorder.preview_store)

@@ -110,6 +110,22 @@ class Space:
         """The layout of one row under this name, and the axes that stand before it."""
         return Layout(self.gymnasium, name, self._narrow), self.batch_shape
 
+    def _leaves(self) -> dict[tuple[Any, ...], "Space"]:
+        """The parts that have no parts, in order, by the keys that lead to them."""
+        if not self._parts:
+            return {(): self}
+        parts = zip(self._keys, self._parts, strict=True)
+        return {(key, *path): leaf for key, part in parts for path, leaf in part._leaves().items()}
+
+    def _with_leaves(self, replacements: Iterable[GymSpace | None]) -> "Space":
+        """A copy with a new space for each leaf, or the old one for `None`."""
+        remaining = iter(replacements)
+        if self._parts:
+            parts = tuple([part._with_leaves(remaining) for part in self._parts])
+            return Space._of_parts(self._joined(parts), self.batch_shape)
+        new = next(remaining)
+        return Space(self.gymnasium if new is None else new, self.batch_shape, narrow=self._narrow)
+
     def _joined(self, values: tuple[Nest, ...]) -> Nest:
         if self._is_dict:
             return {self._keys[index]: values[index] for index in range(len(values))}

@@ -1,0 +1,112 @@
+"""Wrappers that reshape images."""
+
+import collections
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
+
+from mindspore_envs.arguments import whole_number
+from mindspore_envs.errors import require
+from mindspore_envs.layout import Layout
+from mindspore_envs.nests import Array
+from mindspore_envs.wrappers.atari import Env, Start
+
+
+class _BoxWrapper(gymnasium.ObservationWrapper[Any, Any, Any]):
+    def __init__(self, env: Env, needs: str = "a Box", ranks: Any = range(33)) -> None:
+        super().__init__(env)
+        box = env.observation_space
+        if not isinstance(box, spaces.Box) or len(box.shape) not in ranks:
+            raise ValueError(f"{type(self).__name__} needs {needs} as its observation, got {box}.")
+        self._box = box
+
+
+class WarpFrame(_BoxWrapper):
+    """A grey `(size, size)` image, resized by area, from an RGB or grey one. Needs OpenCV."""
+
+    def __init__(self, env: Env, size: int = 84) -> None:
+        super().__init__(env, "an image of shape (height, width) or (height, width, 3)", (2, 3))
+        box = self._box
+        if box.shape[2:] not in ((), (1,), (3,)):
+            raise ValueError(f"WarpFrame needs one or three channels, last; got {box.shape}.")
+        require("cv2", "atari")
+        self._shape = (whole_number("size", size),) * 2
+        self._dtype: Any = np.uint8 if box.dtype == np.uint8 else np.float32
+        self._bounds = box.low.min(), box.high.max()
+        self.observation_space = spaces.Box(*self._bounds, self._shape, self._dtype)
+
+    def observation(self, observation: Any) -> Array:
+        import cv2
+
+        image: Any = np.asarray(observation, self._dtype)
+        if image.shape[2:] == (3,):
+            image = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+        image = cv2.resize(image, self._shape, interpolation=cv2.INTER_AREA)
+        # Rounding can take an average of floats just past the bounds.
+        return image if self._dtype is np.uint8 else image.clip(*self._bounds)
+
+
+class ScaledFloatFrame(_BoxWrapper):
+    """float32 in [0, 1], from the bounds of the space."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self._low, high = self._box.low.astype(float), self._box.high.astype(float)
+        if max(-self._low.min(), high.max()) >= np.finfo(np.float32).max:
+            raise ValueError(
+                f"ScaledFloatFrame needs finite bounds, got {self._box}. Use ObsNormEnv instead."
+            )
+        self._span = np.where(high > self._low, high - self._low, 1)
+        self.observation_space = spaces.Box(0, 1, self._box.shape, np.float32)
+
+    def observation(self, observation: Any) -> Array:
+        return np.asarray(((observation - self._low) / self._span).clip(0, 1), np.float32)
+
+
+class ObsTransposeWrapper(_BoxWrapper):
+    """Channels first: `(..., height, width, channels)` becomes `(..., channels, height, width)`."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env, "an image with a channel axis", range(3, 33))
+        low, high = self.observation(self._box.low), self.observation(self._box.high)
+        self.observation_space = spaces.Box(low, high, dtype=low.dtype.type)
+
+    def observation(self, observation: Any) -> Array:
+        return np.moveaxis(np.asarray(observation, self._box.dtype), -1, -3)
+
+
+class RamWrapper(_BoxWrapper):
+    """A RAM vector as an image-like `(n, 1, 1)` float32."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env, 'a vector, such as obs_type="ram" gives,', (1,))
+        self.observation_space = spaces.Box(*map(self.observation, (self._box.low, self._box.high)))
+
+    def observation(self, observation: Any) -> Array:
+        return np.array(observation, np.float32).reshape(-1, 1, 1)
+
+
+class FrameStack(gymnasium.ObservationWrapper[Any, Any, Any]):
+    """The last `n_frames` observations on a new leading axis, oldest first.
+
+    A reset repeats the first frame. Unlike Gymnasium's own, it copies each frame as it comes.
+    """
+
+    def __init__(self, env: Env, n_frames: int = 4) -> None:
+        super().__init__(env)
+        self.n_frames = whole_number("n_frames", n_frames)
+        self._layout = Layout(env.observation_space, "observation", narrow=False)
+        self._frames: collections.deque[list[Array]] = collections.deque(maxlen=self.n_frames)
+        self.observation_space = batch_space(env.observation_space, self.n_frames)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Start:
+        self._frames.clear()
+        return super().reset(seed=seed, options=options)
+
+    def observation(self, observation: Any) -> Any:
+        frame = [part.copy() for part in self._layout.check_output(observation)]
+        self._frames.extend([frame] * (1 if self._frames else self.n_frames))
+        return self._layout.join(map(np.array, zip(*self._frames, strict=True)))

@@ -1,0 +1,88 @@
+"""Users' own cell wrappers, and `RescaleAction`."""
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from mindspore import Tensor
+
+from mindspore_envs import RescaleAction, Rollout, Space, Wrapper
+from tests.scripted import Counter, Echo
+from tests.scripted_cells import OpsCounter, always
+from tests.support import assert_same, in_mode, numpy
+
+
+class Shifted(Wrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.observation_space = Space(spaces.Box(10, np.inf, (1,)), (env.num_envs,))
+
+    def observation(self, observation):
+        return observation[:, :1] + 10
+
+    def action(self, action):
+        return action + 1
+
+    def reward(self, reward):
+        return reward + 100
+
+
+def test_hooks_apply_everywhere(build, mode):
+    env = Shifted(build(Counter, 2, info={"odd": bool}))
+
+    def everything(action):
+        first = env.reset()
+        some = env.step(action[:1], [1])
+        env.send(action[:1], [1])
+        received = env.recv()
+        return first, some, received, env.step_with_info(action), env.reset_where(action > 0)
+
+    first, some, received, last, again = in_mode(mode, everything)(Tensor([0, 1]))
+    assert_same((first, some, again), ([[10], [10]], ([[11]], [101], [False]), [[11], [10]]))
+    assert_same(
+        (*received[:2], received[3]["next_observation"]), ([[12], [0]], [101, 0], [[12], [0]])
+    )
+    assert_same((last[0], last[3]["next_observation"]), ([[11], [10]], [[11], [13]]))
+    assert_same((last[3]["episode_return"], last[3]["truncated"]), ([1, 4], [0, 1]))
+    assert env.info_space.contains(last[3])
+    assert env.get_attr("steps") == [1, 3]
+
+
+class OwnStep(Wrapper):
+    def step(self, action, ids=None):
+        observation, reward, done = super().step(action, ids)
+        return observation, reward + 100, done
+
+
+class OwnStepWithInfo(Wrapper):
+    def step_with_info(self, action, ids=None):
+        observation, reward, done, info = self.env.step_with_info(action, ids)
+        return observation, reward + 100, done, info
+
+
+@pytest.mark.parametrize("wrapper", [OwnStep, OwnStepWithInfo])
+def test_an_overridden_step_is_never_gone_round(build, wrapper, either_mode):
+    env, ones = wrapper(build(Counter, 2)), Tensor([1, 1])
+    trajectory = in_mode(either_mode, Rollout(env, always(ones), 6))(env.reset())[1]
+    assert (trajectory["reward"] == 101).all()
+    assert_same((env.step(ones)[1], env.step_with_info(ones)[1]), ([101] * 2,) * 2)
+    with pytest.raises(NotImplementedError, match="send would go round"):
+        env.send(ones)
+
+
+def test_an_environment_in_operators_can_be_wrapped(either_mode):
+    env = Shifted(OpsCounter(2))
+    trajectory = in_mode(either_mode, Rollout(env, always(Tensor([0, 1])), 6))(env.reset())[1]
+    assert trajectory["observation"][..., 0].T.tolist() == [[10, 11, 12] * 2, [10, 12] * 3]
+
+
+def test_rescale_action(build, either_mode):
+    space = spaces.Dict(gear=spaces.Discrete(3), push=spaces.Box(2, 6, (2,)))
+    env, twin = (RescaleAction(build(lambda: Echo(space), 1, seed=0)) for _ in range(2))
+    assert env.action_space["push"].gymnasium == spaces.Box(-1, 1, (2,))
+    assert_same(env.action_space.sample(), numpy(twin.action_space.sample()))
+    env.reset()
+    seen = in_mode(either_mode, env.step)({"gear": Tensor([2]), "push": Tensor([[-1.0, 0.5]])})[0]
+    assert_same(seen, {"gear": [2], "push": [[2, 5]]})
+    for space in (spaces.Discrete(2), spaces.Box(-np.inf, 1)):
+        with pytest.raises(ValueError, match="float Box with finite bounds"):
+            RescaleAction(build(lambda space=space: Echo(space)))
