@@ -11,6 +11,7 @@ from mindspore_envs.engines.options import derived_seed, seeds_for
 from mindspore_envs.engines.spec import standard_info
 from mindspore_envs.graph.episode_totals import EpisodeTotals
 from mindspore_envs.graph.host import to_numpy
+from mindspore_envs.graph.outline import joined
 from mindspore_envs.graph.space import Space
 from mindspore_envs.layout import unbounded
 from mindspore_envs.nests import Array, Nest, map_leaves
@@ -235,11 +236,11 @@ class Environment(nn.Cell):
 
     def _counted_step_with_info(self, action: Nest, ids: Any = None) -> StepWithInfo:
         results = self._step_with_totals(action, ids)
-        return results[:3] + (_derived_info(results),)
+        return joined(results[:3], (_derived_info(results),))
 
     def _counted_step_keeping(self, action: Nest, keys: tuple[str, ...]) -> tuple[Nest, ...]:
         results = self._step_with_totals(action, None)
-        return results[:3] + (_picked(_derived_info(results), keys),)
+        return joined(results[:3], (_picked(_derived_info(results), keys),))
 
     def _step_with_totals(self, action: Nest, ids: Any) -> Any:
         # Read first: a step that resets itself may call `reset`, which clears the totals.
@@ -247,7 +248,7 @@ class Environment(nn.Cell):
         observation, reward, done = (
             self._own_step(action) if ids is None else self._own_step(action, ids)
         )
-        return (observation, reward, done) + self._totals.add(before, reward, done, ids)
+        return joined((observation, reward, done), self._totals.add(before, reward, done, ids))
 
 
 def _derived_info(results: tuple[Nest, ...]) -> dict[str, Nest]:
@@ -265,5 +266,5 @@ def _derived_info(results: tuple[Nest, ...]) -> dict[str, Nest]:
 def _picked(info: dict[str, Nest], keys: tuple[str, ...]) -> tuple[Nest, ...]:
     values: tuple[Nest, ...] = ()
     for key in keys:
-        values = values + (info[key],)
+        values = joined(values, (info[key],))
     return values

@@ -12,6 +12,7 @@ from mindspore_envs.arguments import positive_number, whole_number
 from mindspore_envs.graph.environment import Environment
 from mindspore_envs.graph.host import as_variable
 from mindspore_envs.graph.normalizer import Normalizer
+from mindspore_envs.graph.outline import joined
 from mindspore_envs.graph.space import Space, _as_tensor, _leading_shape
 from mindspore_envs.graph.statistics import RunningMeanStd
 from mindspore_envs.nests import Nest
@@ -107,8 +108,8 @@ class ObsNormEnv(Normalizer):
             parts: tuple[Nest, ...] = ()
             for index in range(len(space._parts)):
                 key = space._keys[index]
-                parts = parts + (
-                    self._normalized(space._parts[index], x[key], path + (key,), whole),
+                parts = joined(
+                    parts, (self._normalized(space._parts[index], x[key], path + (key,), whole),)
                 )
             return space._joined(parts)
         index = _place_of(path, self._taken)

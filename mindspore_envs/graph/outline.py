@@ -37,6 +37,21 @@ def _name_of(dtype: Any) -> str:
     return str(dtype)
 
 
+@ops.constexpr(check=False)
+def _is_in_use(values: Any) -> bool:
+    return True
+
+
+def joined(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
+    """`first + second`, for tuples of tensors.
+
+    The compiler shares one `+` among all tuples of the same types, loses track of which elements
+    are used, and silently puts 0 in place of live ones. What a constexpr sees counts as used.
+    """
+    both = first + second
+    return both if _is_in_use((first, second, both)) else ()
+
+
 def take_apart(nest: Nest) -> tuple[Outline, Tensors]:
     """Split a nest into an outline of its structure and its tensors."""
     if isinstance(nest, Tensor):
@@ -57,7 +72,7 @@ def _take_each_apart(parts: Nest, parent: tuple[Any, ...]) -> tuple[Outline, Ten
     for part in parts:
         nodes, found = take_apart(part)
         outline = outline + nodes
-        tensors = tensors + found
+        tensors = joined(tensors, found)
     return outline + (parent,), tensors
 
 
@@ -67,13 +82,13 @@ def put_together(outline: Outline, tensors: Any) -> Nest:
     used = 0
     for node in outline:
         if node[0] == "tensor":
-            stack = stack + (tensors[used],)
+            stack = joined(stack, (tensors[used],))
             used = used + 1
         elif node[0] == "constant":
-            stack = stack + (node[1],)
+            stack = joined(stack, (node[1],))
         else:
             first = len(stack) - node[1]
-            stack = stack[:first] + (_container(node, stack[first:]),)
+            stack = joined(stack[:first], (_container(node, stack[first:]),))
     return stack[0]
 
 
@@ -86,5 +101,5 @@ def _container(node: tuple[Any, ...], parts: tuple[Nest, ...]) -> Nest:
 def detach(tensors: Tensors) -> Tensors:
     detached: Tensors = ()
     for tensor in tensors:
-        detached = detached + (ops.stop_gradient(tensor),)
+        detached = joined(detached, (ops.stop_gradient(tensor),))
     return detached

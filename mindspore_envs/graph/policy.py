@@ -4,7 +4,7 @@ from typing import Any
 
 from mindspore import Tensor, ops
 
-from mindspore_envs.graph.outline import put_together, take_apart
+from mindspore_envs.graph.outline import joined, put_together, take_apart
 from mindspore_envs.graph.space import Space
 from mindspore_envs.nests import Nest
 
@@ -43,7 +43,7 @@ def forget_where(done: Tensor, state: Nest) -> Nest:
     kept: tuple[Tensor, ...] = ()
     for tensor in tensors:
         ended = done.reshape(_row_shape(done.shape, tensor.shape))
-        kept = kept + (ops.masked_fill(tensor, ended, ops.zeros((), tensor.dtype)),)
+        kept = joined(kept, (ops.masked_fill(tensor, ended, ops.zeros((), tensor.dtype)),))
     return put_together(outline, kept)
 
 

@@ -18,6 +18,7 @@ from mindspore_envs.graph.host import (
     to_numpy,
     wait_for_graphs,
 )
+from mindspore_envs.graph.outline import joined
 from mindspore_envs.layout import GymSpace, Layout, Shape, parts_of, space_of
 from mindspore_envs.nests import Nest, map_leaves
 from mindspore_envs.sampler import Sampler
@@ -139,7 +140,7 @@ class Space:
             return x.astype(self.ms_dtype)
         ordered: tuple[Nest, ...] = ()
         for index in range(len(self._parts)):
-            ordered = ordered + (self._parts[index]._in_order(x[self._keys[index]]),)
+            ordered = joined(ordered, (self._parts[index]._in_order(x[self._keys[index]]),))
         return self._joined(ordered)
 
     def __getitem__(self, key: str | int) -> "Space":
@@ -178,7 +179,7 @@ class Space:
         samples: tuple[Nest, ...] = ()
         for index in range(len(self._parts)):
             part_mask = None if mask is None else mask[self._keys[index]]
-            samples = samples + (self._parts[index].sample(part_mask),)
+            samples = joined(samples, (self._parts[index].sample(part_mask),))
         return as_variable(self._joined(samples))
 
     def contains(self, x: Nest) -> bool:
@@ -203,7 +204,7 @@ class Space:
         if self._parts:
             vectors: tuple[Tensor, ...] = ()
             for index in range(len(self._parts)):
-                vectors = vectors + (self._parts[index].flatten(x[self._keys[index]]),)
+                vectors = joined(vectors, (self._parts[index].flatten(x[self._keys[index]]),))
             return ops.cat(vectors, -1)
         x = _as_tensor(x)
         lead = _leading_shape(x.shape, self.feature_shape)
@@ -221,7 +222,7 @@ class Space:
         if self._parts:
             scaled: tuple[Nest, ...] = ()
             for index in range(len(self._parts)):
-                scaled = scaled + (self._parts[index].scale(x[self._keys[index]]),)
+                scaled = joined(scaled, (self._parts[index].scale(x[self._keys[index]]),))
             return self._joined(scaled)
         _check_bounded(self._is_bounded)
         half_low, half_high = self._half_bounds
@@ -236,7 +237,7 @@ class Space:
         if self._parts:
             clipped: tuple[Nest, ...] = ()
             for index in range(len(self._parts)):
-                clipped = clipped + (self._parts[index].clip(x[self._keys[index]]),)
+                clipped = joined(clipped, (self._parts[index].clip(x[self._keys[index]]),))
             return self._joined(clipped)
         low, high = self._bounds
         x = _as_tensor(x)

@@ -46,7 +46,7 @@ def _pinned(value: Array, name: str) -> Parameter:
 
 
 class RunningMeanStd(nn.Cell):
-    """The mean and variance of each feature over all that `update` has seen.
+    """The mean and variance of each feature over all that `add` has seen.
 
     Calling it gives `(x - mean) / sqrt(var + 1e-8)` as float32.
 
@@ -76,12 +76,13 @@ class RunningMeanStd(nn.Cell):
         self._update = HostFunction(updater.update, updater.check)
         self._read = HostFunction(self._moments.read, self._moments.read)
 
-    def update(self, x: Any) -> None:
+    # Not `update`: the compiler turns `name.update(x)` into `name = name.update(x)`.
+    def add(self, x: Any) -> None:
         """Count the rows of `x`, which has any leading axes, except those that are not finite."""
         self._update(x)
 
     def freeze(self) -> None:
-        """Make `update` do nothing, in graphs already compiled too. It then exports to MindIR."""
+        """Make `add` do nothing, in graphs already compiled too. It then exports to MindIR."""
         wait_for_graphs()
         self._is_frozen = self._updater.frozen = True
 

@@ -8,6 +8,7 @@ from mindspore import Tensor, ops
 
 from mindspore_envs.graph.environment import Environment, Step, StepWithInfo
 from mindspore_envs.graph.host import as_variable
+from mindspore_envs.graph.outline import joined
 from mindspore_envs.graph.policy import forget_where
 from mindspore_envs.graph.space import Space
 from mindspore_envs.nests import Array, Nest
@@ -108,9 +109,9 @@ class Wrapper(Environment):
         changed: tuple[Nest, ...] = ()
         for index in range(len(keys)):
             if keys[index] == "next_observation":
-                changed = changed + (self.observation(values[index]),)
+                changed = joined(changed, (self.observation(values[index]),))
             else:
-                changed = changed + (values[index],)
+                changed = joined(changed, (values[index],))
         return changed
 
     def send(self, action: Nest, ids: Any = None) -> None:
@@ -194,5 +195,5 @@ def _scaled(space: Space, action: Nest) -> Nest:
         return space.scale(action) if space._is_float else action
     parts: tuple[Nest, ...] = ()
     for index in range(len(space._parts)):
-        parts = parts + (_scaled(space._parts[index], action[space._keys[index]]),)
+        parts = joined(parts, (_scaled(space._parts[index], action[space._keys[index]]),))
     return space._joined(parts)

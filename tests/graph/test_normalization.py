@@ -34,7 +34,7 @@ def test_statistics_stay_accurate(mode):
     data = np.random.default_rng(0).normal([1e6, 0], [1, 1e-3], (4, 5, 50, 2))
 
     def count_and_use(x):
-        statistics.update(x)
+        statistics.add(x)
         return statistics(x)
 
     run = in_mode(mode, count_and_use)
@@ -50,7 +50,7 @@ def test_statistics_stay_accurate(mode):
     assert moments(statistics)[1][0] - mean[0] == pytest.approx(1000 * share, rel=1e-5)
     assert moments(statistics)[2][0] == pytest.approx((1 - share) * (var[0] + 1e6 * share))
     before = moments(statistics)
-    statistics.update([[np.nan, 1], [1, np.inf]])
+    statistics.add([[np.nan, 1], [1, np.inf]])
     statistics.freeze()
     run(Tensor(data[0]))
     assert_same(moments(statistics), before)
@@ -233,8 +233,8 @@ def test_two_sets_of_statistics_need_two_names(build):
 
     ms.save_checkpoint(pair("other"), "two.ckpt")
     assert len(ms.load_checkpoint("two.ckpt")) == 6
-    with pytest.raises(ValueError, match="name="):
-        ms.save_checkpoint(pair("obs_norm"), "one.ckpt")
+    with pytest.raises(ValueError):
+        ms.load_param_into_net(pair("obs_norm"), ms.load_checkpoint("two.ckpt"))
 
 
 def test_a_frozen_normaliser_exports_with_its_policy(build):

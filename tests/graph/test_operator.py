@@ -5,7 +5,7 @@ import weakref
 import mindspore as ms
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from mindspore import Tensor
 
 from mindspore_envs import HostOperator, Space
@@ -84,3 +84,28 @@ def test_closing_lets_go_of_the_function():
     assert reference() is None
     with pytest.raises(ValueError, match="closed"):
         operator()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_tangle_of_operators_of_few_types_keeps_every_value(seed):
+    box, rng = Box(-9999, 9999, (2,)), np.random.default_rng(seed)
+    one = HostOperator(lambda x: x + 1, box, box)
+    two = HostOperator(lambda x, y: (x + y, x - y), [box, box], [box, box])
+    pair = Dict(a=box, b=Tuple([box]))
+    nested = HostOperator(lambda x: {"a": x["b"][0] + 2, "b": (x["a"],)}, pair, pair)
+    plan = tuple(rng.integers(4, size=10).tolist())
+
+    def tangle(x, y):
+        for choice in plan:
+            if choice == 0:
+                x = one(y)
+            elif choice == 1:
+                x, y = two(x, y)
+            elif choice == 2:
+                y = two(y, x)[1]
+            else:
+                y = nested({"a": x, "b": (y,)})["a"]
+        return x, y
+
+    start = Tensor([1.0, 2.0]), Tensor([30.0, 70.0])
+    assert_same(in_mode("jit", tangle)(*start), in_mode("eager", tangle)(*start))

@@ -178,3 +178,18 @@ def test_evaluate_repeats_with_a_seed_and_needs_no_autoreset(build, num_envs):
     returns = evaluate(manual, policy, 4, seed=2).returns
     assert_same(evaluate(automatic, policy, 4, seed=2).returns, returns)
     assert len(set(returns)) > 1
+
+
+@pytest.mark.parametrize("size", [1, 2, 8])
+def test_one_host_calls_result_reaches_the_next(build, size):
+    """The compiler is apt to put 0 in place of a tensor that passes through tuples of one type."""
+
+    def trajectory(mode):
+        env = build(Counter, size, seed=0)
+
+        def policy(observation):
+            return env.action_space.sample()
+
+        return in_mode(mode, Rollout(env, policy, 11))(env.reset())[1]
+
+    assert_same(trajectory("jit"), trajectory("eager"))
