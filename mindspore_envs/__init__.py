@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from mindspore_envs.compiled.state import EnvState as EnvState
     from mindspore_envs.errors import EnvFailure as EnvFailure
     from mindspore_envs.factory import make as make
+    from mindspore_envs.graph.checking import check_env as check_env
     from mindspore_envs.graph.engine_cells import BatchedEnvironment as BatchedEnvironment
     from mindspore_envs.graph.engine_cells import GymEnvironment as GymEnvironment
     from mindspore_envs.graph.environment import Environment as Environment
@@ -42,6 +43,7 @@ _MODULES = {
     "RunningMeanStd": "graph.statistics",
     "ObsNormEnv": "graph.normalization",
     "RewardNormEnv": "graph.normalization",
+    "check_env": "graph.checking",
     "CompiledEnv": "compiled.env",
     "EnvConfig": "compiled.config",
     "EnvState": "compiled.state",

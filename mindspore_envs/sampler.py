@@ -19,6 +19,9 @@ class Sampler:
         self._field = field
         self._lead = lead
         self._seed: int | None = None
+        self.space = field.space
+        # Where the last leading axis is of agents: the sampler of all their spaces together.
+        self.whole: Sampler | None = None
 
     # Built at the first draw: a batched Box holds its bounds once for every row.
     @functools.cached_property
@@ -35,6 +38,8 @@ class Sampler:
 
     def seed(self, seed: int | None) -> None:
         self._seed = seed
+        if self.whole:
+            self.whole.seed(seed)
         vars(self).pop("_row_space", None)
         vars(self).pop("_batch_space", None)
 
@@ -50,7 +55,9 @@ class Sampler:
 
     def sample(self, mask: Any = None) -> Array:
         field = self._field
-        if mask is None:
+        if mask is None and self.whole:
+            drawn: Any = self.whole.sample()
+        elif mask is None:
             drawn = (self._batch_space if self._lead else self._row_space).sample()
         else:
             self.preview(mask)

@@ -56,6 +56,11 @@ def test_ppo_learns_the_compiled_ball(tmp_path):
     assert score(example("ppo", "--env", "ball:Ball", "--steps", 60_000, cwd=tmp_path).stdout) > 80
 
 
+def test_mappo_beats_a_random_policy(tmp_path):
+    output = example("mappo", "--steps", 60_000, cwd=tmp_path).stdout
+    assert score(output, "Mean return of an agent") > score(output, "A random policy's") + 4
+
+
 def test_ppo_runs_eagerly_on_continuous_actions(tmp_path):
     flags = "--env Pendulum-v1 --mode pynative --steps 512 --num-envs 4 --epochs 1 --episodes 4"
     assert -2000 < score(example("ppo", *flags.split(), cwd=tmp_path).stdout) < 0

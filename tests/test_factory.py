@@ -49,6 +49,7 @@ shared = Counter()
         (Counter, {"wrappers": [lambda env: None]}, TypeError, "must return a gymnasium.Env"),
         ([Counter] * 2, {"num_envs": 3}, ValueError, "source holds 2"),
         ([], {}, ValueError, "empty list"),
+        (lambda: 7, {}, TypeError, "A factory must return"),
         (7, {}, TypeError, "source must be"),
         (shared, {"num_envs": 2}, ValueError, "One environment object"),
         (lambda: shared, {"num_envs": 2}, ValueError, "One environment object"),

@@ -94,8 +94,11 @@ class Engine(abc.ABC):
         """Restore what `check_state` returned."""
         raise ValueError(_NO_STATE)
 
+    def render_mode(self) -> str | None:
+        return next(filter(None, self.get_attr("render_mode")), None)
+
     def render(self) -> list[Any]:
-        if not any(self.get_attr("render_mode")):
+        if not self.render_mode():
             raise ValueError('render needs make(..., env_kwargs={"render_mode": "rgb_array"}).')
         return self.call("render", (), {})
 

@@ -132,6 +132,9 @@ class CompiledEngine(Engine):
             column[:] = state[key]
         self._run(episodes.OBSERVE, None)
 
+    def render_mode(self) -> str | None:
+        return None if type(self._env).render is CompiledEnv.render else "rgb_array"
+
     def render(self) -> list[Any]:
         states: Any = self._batch.members["state"]
         return [self._env.render(row_at(states, index)) for index in range(self.size)]

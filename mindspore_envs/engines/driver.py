@@ -182,6 +182,10 @@ class Driver:
         if not self._all_ready and self._status[rows_of(ids)].any():
             row = next(row for row in self.engine.listed(ids) if self._status[row])
             raise ValueError(f"Instance {row} cannot step: {_WHY_NOT[self._status[row]]}.")
+        if self.spec.team.obeys_mask:
+            env_ids = np.arange(self.size)[rows_of(ids)]
+            seen = self._select(self.engine.table.results[0], ids)
+            self.spec.check_available(actions[0].reshape(len(env_ids), -1), seen, env_ids)
         return actions
 
     def _move(

@@ -164,6 +164,9 @@ class EnvPoolEngine(BatchingEngine):
         else:
             self._write_step(rows, results)
 
+    def render_mode(self) -> str | None:
+        return self._pool.render_mode
+
     def render(self) -> list[Any]:
         self._drain()
         try:

@@ -8,10 +8,12 @@ import gymnasium
 import numpy as np
 from numpy import ndarray
 
+from mindspore_envs.adapters import as_gymnasium
+from mindspore_envs.adapters.base import Adapter
 from mindspore_envs.engines.base import Engine, Ids, rows_of
 from mindspore_envs.engines.options import Options, Seeds
 from mindspore_envs.engines.sources import Factory, factories_for, refuse_shared
-from mindspore_envs.engines.spec import Spec
+from mindspore_envs.engines.spec import Spec, Team
 from mindspore_envs.engines.table import Table, copy_rows
 from mindspore_envs.engines.tally import Tally
 from mindspore_envs.errors import failure_from
@@ -55,7 +57,7 @@ class SerialEngine(Engine):
             self._cursor[0] = row
             try:
                 sources.append(factory())
-                self._instances.append(_as_instance(sources[-1]))
+                self._instances.append(as_gymnasium(sources[-1]))
                 if options.wrappers:
                     self._wrap(row, options.wrappers)
             except (ValueError, TypeError, ImportError):
@@ -252,12 +254,6 @@ class SerialEngine(Engine):
             raise failures[0]
 
 
-def _as_instance(source: Any) -> Instance:
-    if not isinstance(source, gymnasium.Env):
-        raise TypeError(f"A factory must return an environment, got {source!r:.80}.")
-    return source
-
-
 def _spec_of(instance: Instance, options: Options) -> Spec:
     for name in ("observation_space", "action_space"):
         if not hasattr(instance, name):
@@ -265,10 +261,12 @@ def _spec_of(instance: Instance, options: Options) -> Spec:
                 f"{type(instance.unwrapped).__name__} must set {name} when it is built."
             )
     has_rewards = instance.has_wrapper_attr("reward_space")
+    team = instance.unwrapped.team if isinstance(instance.unwrapped, Adapter) else Team()
     return Spec(
         instance.observation_space,
         instance.action_space,
         instance.get_wrapper_attr("reward_space").shape if has_rewards else (),
-        options.info or {},
+        {**team.info, **(options.info or {})},
         options.narrow,
+        team,
     )

@@ -25,7 +25,7 @@ Factory = Callable[[], Any]
 # No Python environment is smaller than this, its random generator included.
 _LEAST_INSTANCE_BYTES = 2048
 # Namespaces whose ids exist once a package is imported: the package, and the extra that brings it.
-_NAMESPACES = {"ALE": ("ale_py", "atari")}
+_NAMESPACES = {"ALE": ("ale_py", "atari"), "dm_control": ("shimmy", "dm-control")}
 
 
 def factories_for(source: Any, options: Options) -> list[Factory]:

@@ -132,8 +132,11 @@ class VectorEngine(BatchingEngine):
             values[row] = value
         self._source.unwrapped.set_attr(name, values)
 
+    def render_mode(self) -> str | None:
+        return self._source.render_mode
+
     def render(self) -> list[Any]:
-        if not self._source.render_mode:
+        if not self.render_mode():
             raise ValueError('render needs a VectorEnv built with render_mode="rgb_array".')
         return list(self._source.render())
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from mindspore_envs.engines.backends import batch_size_of, open_driver
 from mindspore_envs.engines.options import Options
+from mindspore_envs.graph.agent_spaces import per_agent
 from mindspore_envs.graph.environment import Environment, Step, StepWithInfo
 from mindspore_envs.graph.host import (
     HostFunction,
@@ -14,6 +15,7 @@ from mindspore_envs.graph.host import (
     wait_for_graphs,
 )
 from mindspore_envs.graph.space import Space
+from mindspore_envs.layout import GymSpace
 from mindspore_envs.nests import Array, Nest, map_leaves
 
 
@@ -23,13 +25,13 @@ class EngineEnvironment(Environment):
         self._driver = driver = open_driver(source, options)
         wait_at_exit()
         spec = driver.spec
-        batch_shape = (driver.size,) if driver.batched else ()
         self.batched = driver.batched
         self.num_envs = driver.size
         self.autoreset = driver.autoreset
-        self.observation_space = Space(spec.observation_space, batch_shape, narrow=spec.narrow)
-        self.action_space = Space(spec.action_space, batch_shape, narrow=spec.narrow)
-        self.reward_space = Space(spec.reward.space, batch_shape)
+        self.agents = spec.team.agents
+        self.observation_space = self._space(spec.observation_space, shared=("state",))
+        self.action_space = self._space(spec.action_space)
+        self.reward_space = self._space(spec.reward.space)
         self._reset = HostFunction(driver.reset, driver.preview_reset)
         self._step = HostFunction(driver.step, driver.preview_step)
         self._step_with_info = HostFunction(driver.step_with_info, driver.preview_step_with_info)
@@ -37,12 +39,17 @@ class EngineEnvironment(Environment):
         self.config = driver.engine.config
         self._offer_host(driver)
 
+    def _space(self, space: GymSpace, shared: tuple[str, ...] = ()) -> Space:
+        batch_shape = (self.num_envs,) if self.batched else ()
+        whole = Space(space, batch_shape, narrow=self._driver.spec.narrow)
+        return per_agent(whole, len(self.agents), shared)
+
     def _own_info_spaces(self) -> dict[str, Space]:
-        spec, batch_shape = self._driver.spec, self.done_space.batch_shape
-        return {
-            key: Space(space, batch_shape, narrow=spec.narrow)
-            for key, space in spec.declared.items()
-        }
+        return {key: self._space(space) for key, space in self._driver.spec.declared.items()}
+
+    def _renders_arrays(self) -> bool:
+        wait_for_graphs()
+        return self._driver.reach("render_mode") == "rgb_array"
 
     def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
         return as_variable(self._reset(ids, options))

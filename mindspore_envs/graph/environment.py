@@ -10,6 +10,7 @@ from mindspore_envs.compiled.config import EnvConfig, refuse_change
 from mindspore_envs.engines.options import derived_seed, seeds_for
 from mindspore_envs.engines.spec import standard_info
 from mindspore_envs.graph.episode_totals import EpisodeTotals
+from mindspore_envs.graph.gymnasium_views import EnvView, VectorView
 from mindspore_envs.graph.host import to_numpy
 from mindspore_envs.graph.outline import joined
 from mindspore_envs.graph.space import Space
@@ -188,6 +189,17 @@ class Environment(nn.Cell):
         A state of another environment, config or batch size is refused, and nothing changes.
         """
         raise NotImplementedError(f"{type(self).__name__} does not define set_state.")
+
+    def to_gymnasium(self) -> Any:
+        """This environment as a `gymnasium.Env`, or a batch as a `gymnasium.vector.VectorEnv`.
+
+        The view closes it. Several agents' or objectives' rewards are summed, and kept in
+        `info["rewards"]`.
+        """
+        return (VectorView if self.batched else EnvView)(self)
+
+    def _renders_arrays(self) -> bool:
+        return False
 
     def close(self) -> None:
         """Free the instances and workers. Closing twice is harmless; `with` closes on leaving."""

@@ -121,7 +121,10 @@ class ObsNormEnv(Normalizer):
         count, standard = statistics._standardized(x, self._is_frozen)
         standard = ops.minimum(ops.maximum(standard, -self._limit), self._limit)
         if _place_of(path, self._per_agent) >= 0:
-            standard = standard * whole["alive"].astype(ms.float64).expand_dims(-1)
+            alive = whole["alive"]
+            is_real = ops.logical_or(alive, (x != 0).reshape(alive.shape + (-1,)).any(-1))
+            row_shape = alive.shape + (1,) * len(space.feature_shape)
+            standard = standard * is_real.astype(ms.float64).reshape(row_shape)
         is_warm = ops.broadcast_to(count > self.warmup, x.shape)
         return ops.select(is_warm, standard.astype(space.ms_dtype), x.astype(space.ms_dtype))
 

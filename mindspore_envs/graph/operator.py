@@ -9,7 +9,7 @@ import numpy as np
 from mindspore_envs.graph.host import HostFunction, wait_for_graphs
 from mindspore_envs.graph.space import Space
 from mindspore_envs.layout import GymSpace
-from mindspore_envs.nests import Nest
+from mindspore_envs.nests import Nest, blank
 
 Signature = Space | GymSpace | Sequence[Space | GymSpace]
 
@@ -55,9 +55,12 @@ class _CheckedFunction:
         if len(arguments) != len(self._inputs):
             raise TypeError(f"The operator takes {len(self._inputs)} inputs, got {len(arguments)}.")
         checked = []
-        for (layout, lead), argument in zip(self._inputs, arguments, strict=True):
-            parts = zip(layout.fields, layout.check_form(argument, lead), strict=True)
-            checked.append(layout.join(field.cast(part).copy() for field, part in parts))
+        for (layout, leads), argument in zip(self._inputs, arguments, strict=True):
+            parts = zip(layout.fields, layout.split(argument), leads, strict=True)
+            arrays = [
+                field.cast(field.check_form(part, lead)).copy() for field, part, lead in parts
+            ]
+            checked.append(layout.join(arrays))
         return checked
 
     def _returned(self, results: list[Nest]) -> Nest:
@@ -65,7 +68,15 @@ class _CheckedFunction:
 
     def preview(self, *arguments: Nest) -> Nest:
         self._check_inputs(arguments)
-        return self._returned([layout.blank(lead) for layout, lead in self._outputs])
+        return self._returned(
+            [
+                layout.join(
+                    blank(lead + field.shape, field.dtype)
+                    for field, lead in zip(layout.fields, leads, strict=True)
+                )
+                for layout, leads in self._outputs
+            ]
+        )
 
     def run(self, *arguments: Nest) -> Nest:
         if self.fn is None:
@@ -80,9 +91,13 @@ class _CheckedFunction:
                 f"The function must return a tuple of {len(self._outputs)}, got {results!r:.80}."
             )
         checked = []
-        for (layout, lead), result in zip(self._outputs, results, strict=True):
-            parts = zip(layout.fields, layout.check_output(result, lead), strict=True)
-            checked.append(layout.join(np.asarray(part, field.dtype) for field, part in parts))
+        for (layout, leads), result in zip(self._outputs, results, strict=True):
+            parts = zip(layout.fields, layout.split(result), leads, strict=True)
+            arrays = [
+                np.asarray(field.check_output(part, lead), field.dtype)
+                for field, part, lead in parts
+            ]
+            checked.append(layout.join(arrays))
         return self._returned(checked)
 
 

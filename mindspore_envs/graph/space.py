@@ -106,10 +106,14 @@ class Space:
         self.boundary = (self._joined(lows), self._joined(highs))
         self.is_discrete = all(part.is_discrete for part in self._parts)
         self.size = self.num_values = sum(part.size for part in self._parts)
+        # Where only some parts have an agent axis, its length: `flatten` gives each agent the rest.
+        longest = max((part.batch_shape for part in self._parts), key=len)
+        self._agents = longest[-1] if len(longest) > len(self.batch_shape) else 0
 
-    def _whole(self, name: str) -> tuple[Layout, Shape]:
-        """The layout of one row under this name, and the axes that stand before it."""
-        return Layout(self.gymnasium, name, self._narrow), self.batch_shape
+    def _whole(self, name: str) -> tuple[Layout, list[Shape]]:
+        """The layout of one row under this name, and the axes that stand before each field."""
+        leads = [leaf.batch_shape for leaf in self._leaves().values()]
+        return Layout(self.gymnasium, name, self._narrow), leads
 
     def _leaves(self) -> dict[tuple[Any, ...], "Space"]:
         """The parts that have no parts, in order, by the keys that lead to them."""
@@ -125,7 +129,7 @@ class Space:
             parts = tuple([part._with_leaves(remaining) for part in self._parts])
             return Space._of_parts(self._joined(parts), self.batch_shape)
         new = next(remaining)
-        return Space(self.gymnasium if new is None else new, self.batch_shape, narrow=self._narrow)
+        return self if new is None else Space(new, self.batch_shape, narrow=self._narrow)
 
     def _joined(self, values: tuple[Nest, ...]) -> Nest:
         if self._is_dict:
@@ -184,10 +188,10 @@ class Space:
 
     def contains(self, x: Nest) -> bool:
         """Whether `x` has this space's shape and every row lies in it. From Python only."""
-        layout, lead = self._whole("x")
+        layout, leads = self._whole("x")
         try:
-            arrays = layout.check_form(map_leaves(to_numpy, x), lead)
-            arrays = [field.cast(array) for field, array in zip(layout.fields, arrays, strict=True)]
+            parts = zip(layout.fields, layout.split(map_leaves(to_numpy, x)), leads, strict=True)
+            arrays = [field.cast(field.check_form(part, lead)) for field, part, lead in parts]
         except (ValueError, TypeError):
             return False
         # The bounds are narrowed as the values are, so a value on a float64 bound stays inside.
@@ -204,7 +208,11 @@ class Space:
         if self._parts:
             vectors: tuple[Tensor, ...] = ()
             for index in range(len(self._parts)):
-                vectors = joined(vectors, (self._parts[index].flatten(x[self._keys[index]]),))
+                vector = self._parts[index].flatten(x[self._keys[index]])
+                if self._agents and self._parts[index].batch_shape == self.batch_shape:
+                    shape = vector.shape[:-1] + (self._agents, vector.shape[-1])
+                    vector = vector.expand_dims(-2).broadcast_to(shape)
+                vectors = joined(vectors, (vector,))
             return ops.cat(vectors, -1)
         x = _as_tensor(x)
         lead = _leading_shape(x.shape, self.feature_shape)

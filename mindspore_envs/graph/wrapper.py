@@ -134,6 +134,9 @@ class Wrapper(Environment):
     def render(self) -> Any:
         return self.env.render()
 
+    def _renders_arrays(self) -> bool:
+        return self.env._renders_arrays()
+
     def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
         return self.env.call(name, *args, **kwargs)
 

@@ -22,6 +22,11 @@ class Part:
     is_per_agent: bool
 
 
+def _is_real(values: Array, alive: Array) -> Array:
+    """An agent's last observation comes when it is no longer alive; after that, zeros."""
+    return alive | values.any(tuple(range(alive.ndim, values.ndim)))
+
+
 class ObservationStage(Stage):
     def __init__(
         self, layout: Layout, parts: list[Part], clip: float, warmup: int, has_finals: bool
@@ -36,8 +41,8 @@ class ObservationStage(Stage):
         for part in self._parts:
             if self._learns(part.moments):
                 values = fields[part.index][rows]
-                is_alive = observation["alive"][rows] != 0 if part.is_per_agent else ...
-                part.moments.add(values[is_alive])
+                is_real = _is_real(values, observation["alive"][rows]) if part.is_per_agent else ...
+                part.moments.add(values[is_real])
 
     def show(self, observation: Nest, valid: Array | None = None) -> Nest:
         fields = self._layout.split(observation)
@@ -49,7 +54,7 @@ class ObservationStage(Stage):
                 if valid is not None:
                     values[~valid] = 0
                 if part.is_per_agent:
-                    values[observation["alive"] == 0] = 0
+                    values[~_is_real(fields[part.index], observation["alive"])] = 0
             fields[part.index] = np.asarray(values, part.dtype)
         return self._layout.join(fields)
 

@@ -1,0 +1,44 @@
+"""What all adapters share."""
+
+from typing import Any
+
+import gymnasium
+
+from mindspore_envs.engines.spec import Team
+
+Start = tuple[Any, dict[str, Any]]
+Step = tuple[Any, Any, bool, bool, dict[str, Any]]
+
+
+class Adapter(gymnasium.Env[Any, Any]):
+    """`call`, `get_attr` and `set_attr` reach through it to the simulator."""
+
+    def __init__(self, source: Any) -> None:
+        self.team = Team()
+        self.source = source
+        self.render_mode = getattr(source, "render_mode", None)
+
+    def _holder(self, name: str) -> Any:
+        innermost = getattr(self.source, "unwrapped", self.source)
+        return next((each for each in (self, innermost, self.source) if hasattr(each, name)), None)
+
+    def has_wrapper_attr(self, name: str) -> bool:
+        return self._holder(name) is not None
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        return getattr(self._holder(name), name)
+
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        holder = self._holder(name)
+        if holder is not None or force:
+            setattr(self if holder is None else holder, name, value)
+        return holder is not None or force
+
+    def render(self) -> Any:
+        if getattr(self.source, "render_mode", None):
+            return self.source.render()
+        return self.source.render(mode=self.render_mode)  # From before it was fixed in advance.
+
+    def close(self) -> None:
+        if hasattr(self.source, "close"):
+            self.source.close()

@@ -1,0 +1,75 @@
+"""The StarCraft Multi-Agent Challenge, and SMACv2."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from mindspore_envs.adapters.base import Adapter, Start, Step
+from mindspore_envs.engines.spec import Team
+from mindspore_envs.layout import space_of, unbounded
+
+# Only a dead unit may take this action, and it may take no other.
+_NO_OP = 0
+
+
+class Smac(Adapter):
+    def __init__(self, source: Any) -> None:
+        super().__init__(source)
+        sizes = source.get_env_info()
+        count, actions = sizes["n_agents"], sizes["n_actions"]
+        self.render_mode = "rgb_array"
+        self._limit = sizes["episode_limit"]
+        names = tuple(f"agent_{index}" for index in range(count))
+        self.team = Team(names, obeys_mask=True, flags=("battle_won",))
+        self.action_space = spaces.MultiDiscrete([actions] * count)
+        self.observation_space = space_of(
+            {
+                "observation": unbounded(np.float32, (count, sizes["obs_shape"])),
+                "alive": unbounded(bool, (count,)),
+                "action_mask": unbounded(bool, (count, actions)),
+                "state": unbounded(np.float32, (sizes["state_shape"],)),
+            }
+        )
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Start:
+        super().reset(seed=seed)
+        # Its `seed()` only reads. The game takes this attribute when it launches, at the first
+        # reset; SMACv2's wrapper holds the game as `env`.
+        game = getattr(self.source, "env", self.source)
+        if seed is not None:
+            game._seed = seed
+        self.source.reset()
+        self._steps = 0
+        return self._observe(), {}
+
+    def step(self, action: Any) -> Step:
+        reward, done, info = self.source.step(np.where(self._alive, action, _NO_OP).tolist())
+        self._steps += 1
+        was_alive, observation = self._alive, self._observe()
+        is_decided = info.get("battle_won") or not self._alive.any()
+        # `episode_limit` is reported only with `continuing_episode`. An empty info means that the
+        # game lost its connection and restarted.
+        is_stopped = info.get("episode_limit") or self._steps >= self._limit or not info
+        terminated, truncated = (
+            bool(done and (is_decided or not is_stopped)),
+            bool(done and is_stopped),
+        )
+        flags = {
+            "agent_terminated": was_alive & (~self._alive | terminated),
+            "agent_truncated": self._alive & truncated,
+        }
+        return observation, float(reward), terminated, truncated, info | flags
+
+    def _observe(self) -> dict[str, Any]:
+        mask = np.array(self.source.get_avail_actions(), bool)
+        self._alive = mask[:, _NO_OP + 1 :].any(1)
+        return {
+            "observation": np.array(self.source.get_obs(), np.float32),
+            "alive": self._alive,
+            "action_mask": mask,
+            "state": self.source.get_state(),
+        }
+
+
+adapt = Smac

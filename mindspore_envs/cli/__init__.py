@@ -1,0 +1,58 @@
+"""The `mindspore-envs` command."""
+
+import argparse
+import json
+import os
+import sys
+from typing import Any
+
+from mindspore_envs.errors import EnvFailure
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, dict):
+        raise argparse.ArgumentTypeError("must be a JSON object, such as '{\"g\": 9.8}'")
+    return value
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("mindspore-envs", description="Try out an environment.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        sub.add_argument("id", metavar="ID", help="a Gymnasium id, module:Id, or module:factory")
+        sub.add_argument("--env-kwargs", type=_json_object, metavar="JSON", help="its arguments")
+        return sub
+
+    check = command("check", "print its spaces, and find its faults")
+    check.add_argument("--steps", type=int, default=200, help="in each trial (default: 200)")
+    check.add_argument("--backend", help="where the instances run (default: serial)")
+    bench = command("bench", "time the backends that apply, and print the make line to use")
+    bench.add_argument("--num-envs", type=int, default=16, help="the batch size (default: 16)")
+    bench.add_argument("--seconds", type=float, default=2.0, help="for each backend (default: 2)")
+    return parser
+
+
+def main(arguments: list[str] | None = None) -> int:
+    args = _parser().parse_args(arguments)
+    sys.path.insert(
+        0, os.getcwd()
+    )  # As `python -m` does, so that `module:factory` finds a file here.
+    # These load MindSpore, which `--help` need not wait for.
+    from mindspore_envs.cli.bench import bench
+    from mindspore_envs.graph.checking import check_env
+
+    try:
+        if args.command == "check":
+            options = {"backend": args.backend, "env_kwargs": args.env_kwargs}
+            return 1 if check_env(args.id, args.steps, **options) else 0
+        bench(args.id, args.num_envs, args.seconds, args.env_kwargs)
+    except (ValueError, TypeError, ImportError, EnvFailure) as error:
+        print(f"mindspore-envs: {error}", file=sys.stderr)
+        return 1
+    return 0

@@ -1,0 +1,69 @@
+"""`to_gymnasium`."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics
+
+from mindspore_envs import RescaleAction
+from tests.scripted import nested_echo
+from tests.scripted_teams import Relay
+from tests.support import assert_same
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(infinity|symmetric|not having a spec)")
+
+
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [
+        ("CartPole-v1", {"backend": "compiled"}),
+        ("Acrobot-v1", {"backend": "envpool"}),
+        ("Pendulum-v1", {"backend": "process", "env_kwargs": {"render_mode": "rgb_array"}}),
+        ("Blackjack-v1", {"autoreset": True}),
+        (nested_echo, {}),
+        (Relay, {}),
+    ],
+)
+def test_one_instance_passes_gymnasiums_checker(build, source, options):
+    check_env(build(source, **options).to_gymnasium())
+
+
+def test_a_cell_wrapper_is_seen_through_the_view(build):
+    view = RescaleAction(build("Pendulum-v1")).to_gymnasium()
+    peer = gymnasium.make("Pendulum-v1")
+    assert_same(view.reset(seed=1)[0], peer.reset(seed=1)[0])
+    assert_same(view.step(np.float32([1]))[:4], peer.step(np.float32([2]))[:4], 1e-6)
+
+
+@pytest.mark.parametrize("mode", ["SameStep", "Disabled"])
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "Blackjack-v1"])
+def test_a_batch_behaves_as_gymnasiums_own_vector(build, env_id, mode):
+    view = build(env_id, 3, backend="process", autoreset=mode == "SameStep").to_gymnasium()
+    peer = gymnasium.make_vec(env_id, 3, "sync", {"autoreset_mode": mode})
+    assert view.metadata["autoreset_mode"] == peer.metadata["autoreset_mode"]
+    assert (view.observation_space, view.action_space) == (
+        peer.observation_space,
+        peer.action_space,
+    )
+    assert_same(view.reset(seed=0)[0], peer.reset(seed=0)[0])
+    endings = 0
+    for action in np.random.default_rng(0).integers(2, size=(50, 3)):
+        ours, theirs = view.step(action), peer.step(action)
+        assert_same(ours[:4], theirs[:4])
+        assert view.observation_space.contains(ours[0])
+        done = ours[2] | ours[3]
+        endings += done.sum()
+        if done.any() and mode == "Disabled":
+            assert_same(*[env.reset(options={"reset_mask": done})[0] for env in (view, peer)])
+        elif done.any():
+            assert_same(*[tuple(step[4]["final_obs"][done]) for step in (ours, theirs)])
+    assert endings > 3
+
+
+def test_gymnasiums_vector_wrappers_take_it(build):
+    view = build("MountainCar-v0", 2, backend="compiled").to_gymnasium()
+    env = DictInfoToList(RecordEpisodeStatistics(view))
+    env.reset(seed=0)
+    infos = [env.step(np.ones(2, int))[4] for _ in range(200)]
+    assert infos[-1][1]["episode"]["r"] == -200
