@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.timing import Row, rows_of
 
-GROUPS = ["serial", "parallel", "compiled", "wrappers"]
+GROUPS = ["serial", "parallel", "compiled", "wrappers", "rollout"]
 HEADER = "| Work | Ours | Peer | Peer's | Ratio (quartiles) |\n|---|---:|---|---:|---|"
 
 

@@ -9,23 +9,34 @@ import numpy as np
 from gymnasium import spaces
 from mindspore import Tensor, ops
 
-from benchmarks.contenders import compiled_loop, gymnasium_vectors, lean_factory, python_loop
-from benchmarks.timing import Row, compare
+from benchmarks.contenders import (
+    compiled_loop,
+    foreign,
+    gymnasium_vectors,
+    lean_factory,
+    python_loop,
+)
+from benchmarks.timing import Contender, Row, compare
 from mindspore_envs import make
 
 
-def _against_gymnasium(work: str, env_id: str, size: int) -> list[Row]:
-    peers = gymnasium_vectors(lean_factory(env_id), size)
-    ours = compiled_loop(make(env_id, size, backend="process", num_workers=2, seed=0))
+def _against_peers(work: str, env_id: str, size: int, others: dict[str, Contender]) -> list[Row]:
+    peers = gymnasium_vectors(lean_factory(env_id), size) | others
+    for kind in ("Dummy", "Subproc", "Shmem"):
+        peers[f"Tianshou {kind}"] = foreign("tianshou", env_id, size, kind)
+    ours = compiled_loop(make(env_id, size, backend="process", num_workers=2, seed=0), turns=16)
     return compare(work, ours, peers)
 
 
 def halfcheetah() -> list[Row]:
-    return _against_gymnasium("16 HalfCheetah, process", "HalfCheetah-v5", 16)
+    import envpool
+
+    pool = python_loop(envpool.make_gymnasium("HalfCheetah-v5", num_envs=16))
+    return _against_peers("16 HalfCheetah, process", "HalfCheetah-v5", 16, {"EnvPool": pool})
 
 
 def cartpole() -> list[Row]:
-    return _against_gymnasium("64 CartPole, process", "CartPole-v1", 64)
+    return _against_peers("64 CartPole, process", "CartPole-v1", 64, {})
 
 
 def uneven() -> list[Row]:

@@ -29,7 +29,7 @@ def make_atari(
         clip_rewards: Give the sign of each reward.
         options: The other arguments of `make`. Any `wrappers` go outside these.
     """
-    stack = [
+    stack: list[Any] = [
         wrap.NoopResetEnv,
         wrap.MaxAndSkipEnv,
         *[wrap.EpisodicLifeEnv] * episodic_life,

@@ -29,9 +29,9 @@ def make(
     An option that the backend cannot honour is an error.
 
     Args:
-        source: A Gymnasium id (`"module:Id"` too), a factory, a list of factories, or one
-            instance; a factory may give any simulator that has an adapter. Also a
-            `gymnasium.vector.VectorEnv`, an EnvPool pool or a `CompiledEnv`.
+        source: A Gymnasium id (`"module:Id"` too), a factory (or `"module:factory"`), a list
+            of factories, or one instance; a factory may give any simulator that has an adapter.
+            Also a `gymnasium.vector.VectorEnv`, an EnvPool pool or a `CompiledEnv`.
         num_envs: The batch size. `None` gives one instance with no batch axis. A list or a pool
             sets it.
         backend: `"serial"` (the default), `"process"`, `"ray"`, `"envpool"` or `"compiled"`.

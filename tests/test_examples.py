@@ -1,6 +1,7 @@
 """The examples and the manual's code blocks run as they stand."""
 
 import re
+import runpy
 
 import pytest
 
@@ -71,3 +72,17 @@ def test_ppo_runs_eagerly_on_continuous_actions(tmp_path):
 )
 def test_the_code_on_a_page_runs_from_top_to_bottom(page, tmp_path):
     assert "[WARNING]" not in script("\n".join(BLOCK.findall(page.read_text())), tmp_path).stderr
+
+
+def test_the_api_reference_is_the_docstrings():
+    page = runpy.run_path(str(ROOT / "docs" / "make_api.py"))["page"]()
+    assert (ROOT / "docs" / "api.md").read_text() == page, "Run python docs/make_api.py"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", page.read_text()):
+        assert (page.parent / target).exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]

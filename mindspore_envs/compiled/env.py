@@ -30,6 +30,7 @@ class CompiledEnv(abc.ABC, Generic[Config, State]):
     config: Config
     observation_space: Any
     action_space: Any
+    _jit: bool
     _config_class: ClassVar[Any] = EnvConfig
     _state_class: ClassVar[Any] = EnvState
 

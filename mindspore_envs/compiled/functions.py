@@ -14,7 +14,7 @@ from numba.core.registry import cpu_target
 from mindspore_envs.compiled.trigonometry import STAND_INS
 
 # Inlining, and dividing without a check for zero, are what let a loop be vectorised.
-JIT_OPTIONS = {"forceinline": True, "error_model": "numpy", "boundscheck": True}
+JIT_OPTIONS: dict[str, Any] = {"forceinline": True, "error_model": "numpy", "boundscheck": True}
 _KNOWN_TO_NUMBA = ("numpy", "numba", "random")
 _PLACE = re.compile(r'(?:File "|\bat )([^"\n]+\.py)"?(?:, line | \()(\d+)')
 

@@ -46,7 +46,7 @@ def check_env(source: Any, steps: int = 200, **options: Any) -> list[Finding]:
     def build() -> Environment:
         return make(source, _INSTANCES, seed=0, **options)
 
-    findings = []
+    findings: list[Finding] = []
     try:
         findings.extend(_findings(build, steps))
     except EnvFailure as failure:
@@ -73,7 +73,7 @@ def _findings(build: Callable[[], Environment], steps: int) -> Iterator[Finding]
     with build() as env:
         print(_table(env))
         policy, actions = random_policy(env), []
-        results = [(env.reset(),)]
+        results: list[Nest] = [(env.reset(),)]
         for _ in range(steps):
             actions.append(policy(results[-1][0]))
             results.append(env.step_with_info(actions[-1]))
@@ -130,7 +130,7 @@ def _strays(env: Environment, results: list[Nest]) -> Iterator[Finding]:
     seen = [result[0] for result in results] + [step[3]["next_observation"] for step in results[1:]]
     parts = env.observation_space._leaves().items()
     columns = zip(*map(leaves, seen), strict=True)
-    outputs = [(_name("observation", path), *rest) for (path, *rest) in parts]
+    outputs = [(_name("observation", path), space) for path, space in parts]
     outputs.append(("reward", env.reward_space))
     for (name, space), column in zip(
         outputs, [*columns, [step[1] for step in results[1:]]], strict=True
@@ -159,7 +159,8 @@ def _instances_agree(env: Environment, steps: int) -> bool:
     def like_the_first(nest: Nest) -> Nest:
         return map_leaves(lambda leaf: to_numpy(leaf)[[0] * _INSTANCES], nest)
 
-    policy, result = random_policy(env), (env.reset(),)
+    policy = random_policy(env)
+    result: Nest = (env.reset(),)
     for _ in range(steps):
         if not _same(result, like_the_first(result)):
             return False

@@ -68,7 +68,7 @@ class ObsNormEnv(Normalizer):
         for index, cell in enumerate(cells):
             setattr(self, f"_statistics_{index}", cell)
         by_key = {".".join(map(str, path)): cell for path, cell in zip(taken, cells, strict=True)}
-        vars(self)["statistics"] = by_key.get("", by_key)
+        object.__setattr__(self, "statistics", by_key.get("", by_key))
         self.observation_space = env.observation_space._with_leaves(
             self._widened(leaf) if path in taken else None for path, leaf in leaves.items()
         )

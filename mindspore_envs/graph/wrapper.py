@@ -37,9 +37,8 @@ class Wrapper(Environment):
             )
         super().__init__()
         self.env = env
-        for name in (*_FORWARDED, "batched", "num_envs", "agents"):
+        for name in (*_FORWARDED, "batched", "num_envs", "agents", "config"):
             setattr(self, name, getattr(env, name))
-        vars(self)["config"] = env.config
         at = self._defined_at
         self._skips_own_step = min(at("step"), at("step_with_info")) < min(at("recv"), at("send"))
         self._skips_own_reset = at("reset") < at("reset_where")
