@@ -14,8 +14,8 @@ from mindspore_envs.graph.evaluation import Evaluation
 
 INTRO = """# API reference
 
-These are all the public names; every other module is internal. `python docs/make_api.py` writes this
-page from the docstrings.
+These are all the public names; every other module is internal. `python docs/make_api.py` writes
+this page from the docstrings.
 """
 
 

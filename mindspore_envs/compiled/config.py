@@ -46,7 +46,7 @@ class EnvConfig:
         del cls.__setattr__, cls.__delattr__  # So that a user's own decorator does no harm.
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        cls.__setattr__ = cls.__delattr__ = refuse_change  # type: ignore[method-assign,assignment]
+        cls.__setattr__ = cls.__delattr__ = refuse_change  # type: ignore[method-assign]
         return super().__new__(cls)
 
     def __post_init__(self) -> None:

@@ -42,7 +42,7 @@ def read(source: Any, header: dict[str, Array], columns: dict[str, Array]) -> di
     if "format_version" not in source:
         raise ValueError("This is not a saved state: it has no format_version.")
     for key, expected in header.items():
-        if not np.array_equal(source.get(key), expected):
+        if not np.array_equal(source.get(key, ()), expected):
             raise ValueError(
                 f"The state's {key} is {source.get(key)}, and this environment needs {expected}. "
                 + ("Upgrade mindspore_envs." if key == "format_version" else "Build one to match.")

@@ -210,25 +210,13 @@ class Environment(nn.Cell):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _step_keeping(self, action: Nest, keys: tuple[str, ...]) -> tuple[Nest, ...]:
-        """A step with some values of `info` in a tuple.
-
-        In a graph that returns a dict, a dict that leaves a function which assigns to a Parameter
-        loses its static type. This lets `Rollout` do without one.
-        """
-        return self._picking_from_info(action, keys)
-
-    def _picking_from_info(self, action: Nest, keys: tuple[str, ...]) -> tuple[Nest, ...]:
-        observation, reward, done, info = self.step_with_info(action)
-        return observation, reward, done, _picked(info, keys)
-
     def _count_episodes(self) -> None:
         # Only this object's entry points are replaced, so a `super().step` inside counts once.
         self._totals = EpisodeTotals(self)
         for name in ("reset", "reset_where", "step"):
             setattr(self, f"_own_{name}", getattr(self, name))
-        for name in ("reset", "reset_where", "step", "step_with_info", "_step_keeping"):
-            setattr(self, name, getattr(self, f"_counted_{name.lstrip('_')}"))
+        for name in ("reset", "reset_where", "step", "step_with_info"):
+            setattr(self, name, getattr(self, f"_counted_{name}"))
 
     def _counted_reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
         if options is not None:
@@ -250,10 +238,6 @@ class Environment(nn.Cell):
         results = self._step_with_totals(action, ids)
         return joined(results[:3], (_derived_info(results),))
 
-    def _counted_step_keeping(self, action: Nest, keys: tuple[str, ...]) -> tuple[Nest, ...]:
-        results = self._step_with_totals(action, None)
-        return joined(results[:3], (_picked(_derived_info(results), keys),))
-
     def _step_with_totals(self, action: Nest, ids: Any) -> Any:
         # Read first: a step that resets itself may call `reset`, which clears the totals.
         before = self._totals.read(ids)
@@ -273,10 +257,3 @@ def _derived_info(results: tuple[Nest, ...]) -> dict[str, Nest]:
         "episode_length": results[4],
         "episode_over": done,
     }
-
-
-def _picked(info: dict[str, Nest], keys: tuple[str, ...]) -> tuple[Nest, ...]:
-    values: tuple[Nest, ...] = ()
-    for key in keys:
-        values = joined(values, (info[key],))
-    return values

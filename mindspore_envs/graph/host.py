@@ -159,7 +159,11 @@ def _build_operator(handle: int, outline: Outline) -> tuple[_Operator, Outline]:
         [array.shape for array in inputs],
         [MS_DTYPES[array.dtype] for array in outputs or [_PLACEHOLDER]],
         [array.shape for array in outputs or [_PLACEHOLDER]],
+        stateful=False,
     )
+    # Its order is kept as a memory effect, like a Parameter's, and not as I/O. A dict that leaves
+    # a function with both kinds goes through Python, and comes back with the first call's values.
+    primitive.add_prim_attr("side_effect_mem", True)
     nodes = take_apart(result if outputs else _PLACEHOLDER)[0]
     return _Operator(primitive), tuple(
         ("tensor",) if node[0] == "constant" else node for node in nodes

@@ -31,23 +31,9 @@ class Normalizer(Wrapper):
                 setattr(self, f"_joined_{name}", function)
             self._offer_host(host)
         else:
-            self._inner_keys = keys = self.env.info_space._keys
-
-            def keeping(apply: Any) -> Any:
-                def run(results: Nest, kept: tuple[str, ...]) -> Nest:
-                    *rest, info = apply(
-                        (*results[:3], dict(zip(keys, results[3], strict=True))), None
-                    )
-                    return *rest, tuple(info[key] for key in kept)
-
-                return run
-
             self._on_reset = HostFunction(stage.on_reset, stage.preview_reset)
             self._on_reset_where = HostFunction(stage.on_reset_where, stage.preview_reset)
             self._on_step = HostFunction(stage.on_step, stage.preview_step)
-            self._on_step_keeping = HostFunction(
-                keeping(stage.on_step), keeping(stage.preview_step)
-            )
 
     def _shared_from(self, share: Any) -> Any:
         if share is not None and type(share) is not type(self):
@@ -83,19 +69,12 @@ class Normalizer(Wrapper):
     def step(self, action: Nest, ids: Any = None) -> Step:
         if self._is_joined:
             return self._joined_step(action, ids)
-        if ids is None:
-            return self._on_step_keeping(self.env._step_keeping(action, self._inner_keys), ())[:3]
         return self._on_step(self._step_inner(action, ids), ids)[:3]
 
     def step_with_info(self, action: Nest, ids: Any = None) -> StepWithInfo:
         if self._is_joined:
             return self._joined_step_with_info(action, ids)
         return self._on_step(self._step_inner(action, ids), ids)
-
-    def _step_keeping(self, action: Nest, keys: tuple[str, ...]) -> tuple[Nest, ...]:
-        if self._is_joined:
-            return self._picking_from_info(action, keys)
-        return self._on_step_keeping(self.env._step_keeping(action, self._inner_keys), keys)
 
     def recv(self) -> StepWithInfo:
         if self._is_joined and self.batched:

@@ -116,7 +116,8 @@ class Rollout(nn.Cell):
             )
             step = (observation, action, extras, done)
         else:
-            following, reward, done, kept = self.env._step_keeping(action, self._keep)
+            following, reward, done, info = self.env.step_with_info(action)
+            kept = tuple([info[key] for key in self._keep])
             step = (observation, action, extras, (reward, done, kept))
             self._store(is_first, step)
             following = self.env.observation_space._in_order(following)

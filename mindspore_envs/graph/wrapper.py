@@ -44,7 +44,6 @@ class Wrapper(Environment):
         self._skips_own_reset = at("reset") < at("reset_where")
         if at("step_with_info") < at("step"):
             self.step = self._step_without_info  # type: ignore[method-assign]
-            self._step_keeping = self._picking_from_info  # type: ignore[method-assign]
 
     def _own_info_spaces(self) -> dict[str, Space]:
         inner = self.env.info_space
@@ -92,26 +91,9 @@ class Wrapper(Environment):
             return self.env.step_with_info(action)
         return self.env.step_with_info(action, ids)
 
-    def _step_keeping(self, action: Nest, keys: tuple[str, ...]) -> tuple[Nest, ...]:
-        results = self.env._step_keeping(self.action(action), keys)
-        kept = self._changed_info(keys, results[3])
-        return self.observation(results[0]), self.reward(results[1]), results[2], kept
-
     def _changed(self, results: StepWithInfo) -> StepWithInfo:
-        keys = tuple(results[3].keys())
-        values = self._changed_info(keys, tuple(results[3].values()))
-        info = {keys[index]: values[index] for index in range(len(keys))}
-        observation = as_variable(self.observation(results[0]))
-        return observation, self.reward(results[1]), results[2], as_variable(info)
-
-    def _changed_info(self, keys: tuple[str, ...], values: tuple[Nest, ...]) -> tuple[Nest, ...]:
-        changed: tuple[Nest, ...] = ()
-        for index in range(len(keys)):
-            if keys[index] == "next_observation":
-                changed = joined(changed, (self.observation(values[index]),))
-            else:
-                changed = joined(changed, (values[index],))
-        return changed
+        info = _with_next(results[3], self.observation(results[3]["next_observation"]))
+        return as_variable(self.observation(results[0])), self.reward(results[1]), results[2], info
 
     def send(self, action: Nest, ids: Any = None) -> None:
         _refuse_if(self._skips_own_step, "send", "step")
@@ -122,8 +104,7 @@ class Wrapper(Environment):
         observation, reward, done, info = self._changed(self.env.recv())
         padding = ops.logical_not(info["valid"])
         blanked = forget_where(padding, (observation, reward, info["next_observation"]))
-        info = {key: blanked[2] if key == "next_observation" else info[key] for key in info.keys()}  # noqa: SIM118
-        return as_variable(blanked[0]), blanked[1], done, as_variable(info)
+        return as_variable(blanked[0]), blanked[1], done, _with_next(info, blanked[2])
 
     def seed(self, seed: Any = None) -> None:
         self.env.seed(seed)
@@ -153,6 +134,13 @@ class Wrapper(Environment):
 
     def close(self) -> None:
         self.env.close()
+
+
+def _with_next(info: dict[str, Nest], observation: Nest) -> dict[str, Nest]:
+    keys = tuple(info.keys())
+    return as_variable(
+        {key: observation if key == "next_observation" else info[key] for key in keys}
+    )
 
 
 @ops.constexpr

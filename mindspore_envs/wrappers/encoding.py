@@ -147,5 +147,6 @@ class _Padder:
                 "Raise that limit."
             )
         filled = [*items, *[self._filler] * (self.limit - len(items))]
-        values = concatenate(self._space, filled, create_empty_array(self._space, self.limit))
+        empty: Any = create_empty_array(self._space, self.limit)
+        values = concatenate(self._space, filled, empty)
         return values, (np.arange(self.limit) < len(items)).astype(np.int8)

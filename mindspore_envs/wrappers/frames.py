@@ -83,7 +83,8 @@ class RamWrapper(_BoxWrapper):
 
     def __init__(self, env: Env) -> None:
         super().__init__(env, 'a vector, such as obs_type="ram" gives,', (1,))
-        self.observation_space = spaces.Box(*map(self.observation, (self._box.low, self._box.high)))
+        low, high = self.observation(self._box.low), self.observation(self._box.high)
+        self.observation_space = spaces.Box(low, high)
 
     def observation(self, observation: Any) -> Array:
         return np.array(observation, np.float32).reshape(-1, 1, 1)

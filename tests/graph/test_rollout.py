@@ -193,3 +193,26 @@ def test_one_host_calls_result_reaches_the_next(build, size):
         return in_mode(mode, Rollout(env, policy, 11))(env.reset())[1]
 
     assert_same(trajectory("jit"), trajectory("eager"))
+
+
+def test_each_call_of_a_training_step_that_returns_a_dict_is_fresh(build):
+    box = spaces.Box(0, 1, (2,))
+    layer = nn.Dense(2, 2)
+
+    def policy(observation):
+        return {"a": ops.sigmoid(layer(observation["b"])), "b": observation["a"]}
+
+    def results(mode):
+        env = build(lambda: Echo(spaces.Dict(a=box, b=box)), 2, seed=0)
+        rollout = Rollout(env, policy, 7)
+
+        def collect(observation):
+            observation, trajectory = rollout(observation)
+            return observation, trajectory["observation"]["a"] * 2
+
+        run, kept = in_mode(mode, collect), [(numpy(env.reset()),)]
+        for _ in range(3):
+            kept.append(run(map_leaves(Tensor, kept[-1][0])))
+        return tuple(kept)
+
+    assert_same(results("jit"), results("eager"), 1e-6)
