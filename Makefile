@@ -15,8 +15,13 @@ lint: $(VENV)/with-test $(VENV)/with-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/with-test
+bench: $(VENV)/with-test .venv-gymnax/ready .venv-tianshou/ready
 	$(BIN)/python -m benchmarks
+
+.venv-%/ready: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-$*
+	$(BIN)/uv pip install --quiet --python .venv-$*/bin/python $* "gymnasium[mujoco]"
+	touch $@
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

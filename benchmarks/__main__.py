@@ -1,4 +1,4 @@
-"""Measure every case, or those whose names hold one of the given words."""
+"""Measure every case and rewrite the page of figures, or print the cases that some words name."""
 
 import argparse
 import importlib
@@ -7,28 +7,35 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 
-from benchmarks.timing import Row, rows_of
+from benchmarks.page import HEADER, publish
+from benchmarks.timing import ROUNDS, Row, rows_of
 
-GROUPS = ["serial", "parallel", "compiled", "wrappers", "rollout"]
-HEADER = "| Work | Ours | Peer | Peer's | Ratio (quartiles) |\n|---|---:|---|---:|---|"
+GROUPS = ["compiled", "rollout", "parallel", "wrappers", "serial"]
 
 
-def measure(case: Callable[[], Iterable[Row]]) -> list[Row]:
+def measure(case: Callable[[], Iterable[Row]], rounds: int) -> list[Row]:
     """Each case has a fresh process, so none inherits another's threads or workers."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(rows_of, case).result()
+        return pool.submit(rows_of, case, rounds).result()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("words", nargs="*", help="such as serial, or serial.memory")
-    words = parser.parse_args().words
+    parser.add_argument("--rounds", type=int, default=ROUNDS, help="turns for each contender")
+    args = parser.parse_args()
     os.environ.setdefault("GLOG_v", "3")
     print(HEADER)
+    tables: dict[str, list[Row]] = {}
     for group in GROUPS:
-        for case in importlib.import_module(f"benchmarks.{group}").CASES:
-            if not words or any(word in f"{group}.{case.__name__}" for word in words):
-                print(*measure(case), sep="\n", flush=True)
+        module = importlib.import_module(f"benchmarks.{group}")
+        for case in module.CASES:
+            if not args.words or any(word in f"{group}.{case.__name__}" for word in args.words):
+                rows = measure(case, args.rounds)
+                tables.setdefault(module.__doc__, []).extend(rows)
+                print(*rows, sep="\n", flush=True)
+    if not args.words:
+        publish(tables, args.rounds)
 
 
 if __name__ == "__main__":

@@ -76,8 +76,8 @@ def async_vector(factory: Callable[[], gymnasium.Env], size: int) -> AsyncVector
 
 def gymnasium_vectors(factory: Callable[[], gymnasium.Env], size: int) -> dict[str, Contender]:
     return {
-        "SyncVectorEnv": python_loop(sync_vector(factory, size)),
-        "AsyncVectorEnv": python_loop(async_vector(factory, size)),
+        "SyncVectorEnv": python_loop(sync_vector(factory, size), 8),
+        "AsyncVectorEnv": python_loop(async_vector(factory, size), 8),
     }
 
 

@@ -24,7 +24,7 @@ def _against_peers(work: str, env_id: str, size: int, others: dict[str, Contende
     peers = gymnasium_vectors(lean_factory(env_id), size) | others
     for kind in ("Dummy", "Subproc", "Shmem"):
         peers[f"Tianshou {kind}"] = foreign("tianshou", env_id, size, kind)
-    ours = compiled_loop(make(env_id, size, backend="process", num_workers=2, seed=0), turns=16)
+    ours = compiled_loop(make(env_id, size, backend="process", num_workers=2, seed=0))
     return compare(work, ours, peers)
 
 

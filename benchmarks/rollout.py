@@ -7,7 +7,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn
 
-from benchmarks.contenders import async_vector, lean_factory, sync_vector
+from benchmarks.contenders import lean_factory, sync_vector
 from benchmarks.timing import Contender, Row, compare
 from mindspore_envs import Environment, Rollout, make
 
@@ -65,11 +65,7 @@ def _compare(work: str, env: Environment, vectors: dict[str, Any]) -> list[Row]:
 
 
 def _python(env_id: str, size: int) -> list[Row]:
-    factory = lean_factory(env_id)
-    vectors = {
-        "SyncVectorEnv": sync_vector(factory, size),
-        "AsyncVectorEnv": async_vector(factory, size),
-    }
+    vectors = {"SyncVectorEnv": sync_vector(lean_factory(env_id), size)}
     env = make(env_id, size, backend="process", num_workers=2, seed=0)
     return _compare(f"{size} {env_id[:-3]}, process", env, vectors)
 

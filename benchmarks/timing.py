@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-ROUNDS = 41
+ROUNDS = 31
 TURN_SECONDS = 0.08
 # Lets the last contender's threads stop spinning.
 PAUSE_SECONDS = 0.01
@@ -29,8 +29,12 @@ class Row:
     def ratio(self) -> float:
         return statistics.median(self.ratios)
 
+    @property
+    def quartiles(self) -> list[float]:
+        return np.quantile(self.ratios, [0.25, 0.75]).tolist()
+
     def __str__(self) -> str:
-        low, high = np.quantile(self.ratios, [0.25, 0.75])
+        low, high = self.quartiles
         spread = f" ({low:.2f} to {high:.2f})" if len(self.ratios) > 1 else ""
         cells = [self.work, f"{self.ours:,.0f} {self.unit}", self.peer, f"{self.theirs:,.0f}"]
         return f"| {' | '.join(cells)} | **{self.ratio:.2f}**{spread} |"
@@ -62,5 +66,7 @@ def compare(work: str, ours: Contender, peers: dict[str, Contender]) -> list[Row
     ]
 
 
-def rows_of(case: Callable[[], Iterable[Row]]) -> list[Row]:
+def rows_of(case: Callable[[], Iterable[Row]], rounds: int) -> list[Row]:
+    global ROUNDS
+    ROUNDS = rounds
     return list(case())

@@ -9,9 +9,8 @@ from mindspore_envs import ObsNormEnv, RewardNormEnv, make, make_atari
 
 
 def _preprocessed_pong() -> gymnasium.Env:
-    # The wrapper reads the screen itself, so the cheapest observation will do.
     game = gymnasium.make(
-        "ale_py:ALE/Pong-v5", frameskip=1, obs_type="ram", disable_env_checker=True
+        "ale_py:ALE/Pong-v5", frameskip=1, obs_type="grayscale", disable_env_checker=True
     )
     return FrameStackObservation(AtariPreprocessing(game), 4)
 

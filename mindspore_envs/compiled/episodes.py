@@ -9,20 +9,26 @@ from mindspore_envs.compiled.machine import outcome, promise_no_overlap
 from mindspore_envs.compiled.rows import row_at
 from mindspore_envs.nests import Array
 
-STEP, STEP_AND_RESET, RESET, OBSERVE = range(4)
+# The bits of a task. With none of them, it only observes.
+STEP, WITH_INFO, RESET_ENDED, RESET = 1, 2, 4, 8
+OBSERVE = 0
 
 
 def run(batch: Any, task: int, start: int, stop: int, cursor: Array, chosen: Array) -> None:
     """`cursor[0]` is left at the row that raised; `chosen` is scratch space for `stop - start`."""
-    if task <= STEP_AND_RESET:
-        _step(batch, start, stop, cursor)
-    if task == STEP:
-        return
+    if task & STEP:
+        # Two calls make two loops, and the one without info has fewer columns to write.
+        if task & WITH_INFO:
+            _step(batch, start, stop, cursor, True)
+        else:
+            _step(batch, start, stop, cursor, False)
+        if not task & RESET_ENDED:
+            return
     # Listing the rows first spares a mispredicted branch for each one that ended.
     count = 0
     for index in range(start, stop):
         chosen[count] = index
-        count += row_at(batch, index).done or task >= RESET
+        count += row_at(batch, index).done or not task & STEP
     for index in chosen[:count]:
         cursor[0] = index
         row = row_at(batch, index)
@@ -33,7 +39,7 @@ def run(batch: Any, task: int, start: int, stop: int, cursor: Array, chosen: Arr
         row.observation = row.env.observe(row.state)
 
 
-def _step(batch: Any, start: int, stop: int, cursor: Array) -> None:
+def _step(batch: Any, start: int, stop: int, cursor: Array, with_info: bool) -> None:
     """The loop that is vectorised. Resets are rare and irregular, so they stay out of it."""
     promise_no_overlap()
     for index in range(start, stop):
@@ -43,11 +49,10 @@ def _step(batch: Any, start: int, stop: int, cursor: Array) -> None:
         observation = row.env.observe(row.state)
         steps, total = row.steps + 1, row.total + reward
         truncated = steps >= row.env.config.max_steps
-        done = bool(terminated) | truncated
-        row.observation = row.next_observation = observation
-        row.reward = reward
-        row.steps = row.episode_length = steps
-        row.total = row.episode_return = total
-        row.terminated, row.truncated = bool(terminated), truncated
-        row.done = row.episode_over = done
-        row.declared = row.state
+        row.observation, row.reward, row.done = observation, reward, bool(terminated) | truncated
+        row.steps, row.total = steps, total
+        if with_info:
+            row.next_observation, row.episode_over = observation, row.done
+            row.episode_length, row.episode_return = steps, total
+            row.terminated, row.truncated = bool(terminated), truncated
+            row.declared = row.state

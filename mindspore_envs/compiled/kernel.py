@@ -81,7 +81,7 @@ class Kernel:
             time.sleep(1e-4)
         if job[3]:
             raise job[3][0]
-        if self._spare_threads and ids is None and task < episodes.RESET:
+        if self._spare_threads and ids is None and task & episodes.STEP:
             self._trials.append(time.perf_counter() - started)
             if self._trials[-1] < _WORTH_THREADS_SECONDS:
                 self._spare_threads = 0
@@ -119,7 +119,7 @@ class Kernel:
 
 
 def _failure(error: Exception, cursor: Array, task: int) -> Exception:
-    return failure_from(error, int(cursor[0]), "step" if task < episodes.RESET else "reset")
+    return failure_from(error, int(cursor[0]), "step" if task & episodes.STEP else "reset")
 
 
 def _compile(batch: Group) -> Any:

@@ -53,6 +53,10 @@ class Engine(abc.ABC):
     def step(self, ids: Ids) -> None:
         """Step, reset what ended if autoreset is on, and write every result column."""
 
+    def step_without_info(self, ids: Ids) -> None:
+        """The same, but the columns of info may be left as they are."""
+        self.step(ids)
+
     def check_subset(self) -> None:  # noqa: B027
         """Raise `ValueError` if this engine can step only all its instances together."""
 

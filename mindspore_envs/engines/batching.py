@@ -28,6 +28,7 @@ class BatchingEngine(Engine):
         self._every_id = np.arange(self.size, dtype=np.int32)
         self._returns = np.zeros(self.size)
         self._lengths = np.zeros(self.size, np.int32)
+        self._writes_info = True
 
     @contextlib.contextmanager
     def _reporting(self, activity: str) -> Iterator[None]:
@@ -49,17 +50,20 @@ class BatchingEngine(Engine):
         observation, reward, terminated, truncated, extra = results
         table, info = self.table, self.table.info
         self._write_observation(rows, observation)
-        copy_rows(table.next_observation, table.observation, rows)
         self._write(self.spec.reward, [table.reward], rows, reward)
-        info["terminated"][rows], info["truncated"][rows] = terminated, truncated
-        table.done[rows] = np.logical_or(terminated, truncated)
-        info["episode_over"][rows] = table.done[rows] if over is None else over
+        table.done[rows] = done = np.logical_or(terminated, truncated)
+        over = done if over is None else over
         self._returns[rows] += reward if paid is None else paid
         self._lengths[rows] += 1
-        info["episode_return"][rows] = self._returns[rows]
-        info["episode_length"][rows] = self._lengths[rows]
-        self._clear_totals(self._every_id[rows][info["episode_over"][rows]])
-        self._write_declared(rows, extra)
+        if self._writes_info:
+            copy_rows(table.next_observation, table.observation, rows)
+            info["terminated"][rows], info["truncated"][rows] = terminated, truncated
+            info["episode_over"][rows] = over
+            info["episode_return"][rows] = self._returns[rows]
+            info["episode_length"][rows] = self._lengths[rows]
+            self._write_declared(rows, extra)
+        if np.count_nonzero(over):
+            self._clear_totals(self._every_id[rows][over != 0])
 
     def _write_declared(self, rows: Any, extra: Mapping[str, Any]) -> None:
         for key, layout in self.spec.declared_layouts.items():

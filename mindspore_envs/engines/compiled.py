@@ -57,7 +57,7 @@ class CompiledEngine(Engine):
         declared = options.info or {}
         self.spec = Spec(env.observation_space, env.action_space, (), declared, options.narrow)
         self.table = Table(self.spec, self.size)
-        self._step_task = episodes.STEP_AND_RESET if options.resets_itself else episodes.STEP
+        self._step_task = episodes.STEP | episodes.RESET_ENDED * options.resets_itself
         defaults = defaults_of(env._state_class)
         for key, layout in self.spec.declared_layouts.items():
             if key not in defaults or defaults[key].shape != layout.plain_form[0]:
@@ -114,6 +114,9 @@ class CompiledEngine(Engine):
         self._run(episodes.RESET, ids)
 
     def step(self, ids: Ids) -> None:
+        self._run(self._step_task | episodes.WITH_INFO, ids)
+
+    def step_without_info(self, ids: Ids) -> None:
         self._run(self._step_task, ids)
 
     def _stored(self, status: Array) -> dict[str, Array]:

@@ -107,22 +107,19 @@ class Driver:
         self._set_status(rows, READY)
 
     def step_with_info(self, action: Nest, ids: Any = None) -> Nest:
-        ids = self._step(action, ids)
-        return self._select(self._results, ids)
+        return self._step(self.engine.step, self._results, action, ids)
 
     def step(self, action: Nest, ids: Any = None) -> Nest:
-        ids = self._step(action, ids)
-        return self._select(self._step_results, ids)
+        return self._step(self.engine.step_without_info, self._step_results, action, ids)
 
-    def _step(self, action: Nest, ids: Any) -> Ids:
-        engine = self.engine
+    def _step(self, step: Callable[[Ids], None], results: Nest, action: Nest, ids: Any) -> Nest:
         if ids is not None:
             ids = self.check_ids(ids)
-        self._move(engine.step, ids, actions=self._checked_actions(action, ids))
-        if not self.autoreset and np.count_nonzero(engine.table.done):
+        self._move(step, ids, actions=self._checked_actions(action, ids))
+        if not self.autoreset and np.count_nonzero(done := self.engine.table.done):
             rows = rows_of(ids)
-            self._set_status(rows, engine.table.done[rows] * ENDED)
-        return ids
+            self._set_status(rows, done[rows] * ENDED)
+        return results if ids is None else self._select(results, ids)
 
     def send(self, action: Nest, ids: Any = None) -> None:
         engine = self.engine

@@ -84,7 +84,7 @@ class EnvPoolEngine(BatchingEngine):
         self._new_seeds: Seeds | None = None
         self._in_flight = 0
         self._is_resetting = np.zeros(self.size, bool)
-        self._is_sent = np.zeros(self.size, bool)
+        self._sent: set[int] = set()
 
     def seed(self, seeds: Seeds) -> None:
         if self._build is None:
@@ -113,10 +113,17 @@ class EnvPoolEngine(BatchingEngine):
         self._start(self._every_id if ids is None else ids)
         self._drain()
 
+    def step_without_info(self, ids: Ids) -> None:
+        self._writes_info = bool(self._in_flight)  # Those are for `recv`.
+        try:
+            self.step(ids)
+        finally:
+            self._writes_info = True
+
     def send(self, ids: Ids) -> None:
         rows = self._every_id if ids is None else ids
         self._start(rows)
-        self._is_sent[rows] = True
+        self._sent.update(rows.tolist())
 
     def _start(self, rows: Array) -> None:
         if not self._is_async:
@@ -131,7 +138,7 @@ class EnvPoolEngine(BatchingEngine):
 
     def abandon(self) -> None:
         super().abandon()
-        self._is_sent[:] = False
+        self._sent.clear()
 
     def _drain(self) -> None:
         while self._in_flight:
@@ -142,7 +149,7 @@ class EnvPoolEngine(BatchingEngine):
         results = self._pool.recv()
         ids = results[4]["env_id"]
         self._in_flight -= len(ids)
-        rows = EVERY_ROW if np.array_equal(ids, self._every_id) else ids
+        rows = EVERY_ROW if ids.tobytes() == self._every_id.tobytes() else ids
         with self._reporting("step"):
             if self._is_resetting[ids[0]]:
                 self._is_resetting[rows] = False
@@ -150,12 +157,14 @@ class EnvPoolEngine(BatchingEngine):
             else:
                 self._write_pool_step(rows, results)
                 ended = self.table.done[rows]
-                if self._autoreset and ended.any():
+                if self._autoreset and np.count_nonzero(ended):
                     self._start(ids[ended])
                     self._is_resetting[ids[ended]] = True
                     ids = ids[~ended]
-        self._finished += ids[self._is_sent[ids]].tolist()
-        self._is_sent[ids] = False
+        if self._sent:
+            arrived = [row for row in ids.tolist() if row in self._sent]
+            self._sent.difference_update(arrived)
+            self._finished += arrived
 
     def _write_pool_step(self, rows: Any, results: Any) -> None:
         if self._is_atari:  # Its rewards may be clipped, and its episodes single lives.

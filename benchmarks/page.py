@@ -1,0 +1,68 @@
+"""Writing the figures into the manual, and drawing the README's chart."""
+
+import os
+import platform
+import re
+from importlib.metadata import version
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from benchmarks.timing import Row
+
+DOCS = Path(__file__).parent.parent / "docs"
+HEADER = "| Work | Ours | Peer | Peer's | Ratio (quartiles) |\n|---|---:|---|---:|---|"
+MARK = "<!-- make bench rewrites all that follows. -->\n"
+PACKAGES = ["mindspore", "gymnasium", "numpy", "numba", "envpool", "ale-py", "mujoco"]
+
+
+def publish(tables: dict[str, list[Row]], rounds: int) -> None:
+    page = DOCS / "benchmarks.md"
+    sections = [
+        f"## {title}\n\n{HEADER}\n" + "".join(f"{row}\n" for row in rows)
+        for title, rows in tables.items()
+    ]
+    written = page.read_text().partition(MARK)[0]
+    page.write_text("\n".join([written + MARK, _machine(rounds), *sections]))
+    draw([row for rows in tables.values() for row in rows], DOCS / "images" / "benchmarks.png")
+
+
+def _machine(rounds: int) -> str:
+    cpu = Path("/proc/cpuinfo").read_text()
+    model = re.search(r"model name\s*: (.*)", cpu)
+    vectors = [name for name in ("avx2", "avx512f") if f" {name} " in cpu]
+    versions = [f"{name} {version(name)}" for name in PACKAGES]
+    for name in ("gymnax", "tianshou"):
+        found = next(DOCS.parent.glob(f".venv-{name}/lib/*/site-packages/{name}-*.dist-info"))
+        versions.append(found.stem.replace("-", " "))
+    return (
+        f"## Machine\n\n{len(os.sched_getaffinity(0))} cores of {model[1] if model else 'a CPU'} "
+        f"({', '.join(vectors) or platform.machine()}), Python {platform.python_version()}, "
+        f"{rounds} rounds.\n{', '.join(versions)}.\n"
+    )
+
+
+def draw(rows: list[Row], path: Path) -> None:
+    """Each work against its fastest peer in Python, and apart from that its fastest in C++."""
+    hardest: dict[tuple[str, bool], Row] = {}
+    for row in sorted(rows, key=lambda row: row.ratio):
+        if row.unit == "steps/s" and not row.peer.startswith("ours") and "eager" not in row.work:
+            is_native = "compiled" not in row.work and row.peer.startswith(("EnvPool", "ALE"))
+            hardest.setdefault((row.work, is_native), row)
+    shown = list(hardest.values())
+    figure = Figure(figsize=(9, 1.1 + 0.33 * len(shown)), layout="constrained")
+    axes = figure.subplots()
+    for place, row in enumerate(shown):
+        low, high = row.quartiles
+        axes.barh(place, row.ratio - 1, 0.7, 1, color="#2d6ebe" if row.ratio >= 1 else "#eb8c32")
+        axes.plot([low, high], [place, place], color="#323741", linewidth=1)
+        axes.text(max(high, 1) * 1.04, place, f"{row.ratio:.2f}  {row.peer}", va="center", size=9)
+    axes.set_yticks(range(len(shown)), [row.work for row in shown], size=9)
+    axes.set_xscale("log")
+    axes.set_xticks([0.5, 1, 2, 4, 8], ["0.5", "1", "2", "4", "8"])
+    axes.minorticks_off()
+    axes.set_xlim(min(0.5, 0.9 * shown[0].quartiles[0]), 4 * shown[-1].ratio)
+    axes.axvline(1, color="#323741", linewidth=0.8)
+    axes.set_xlabel("our speed over the fastest peer's (median and quartiles)")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)
