@@ -50,6 +50,7 @@ shared = Counter()
         ([Counter] * 2, {"num_envs": 3}, ValueError, "source holds 2"),
         ([], {}, ValueError, "empty list"),
         (lambda: 7, {}, TypeError, "A factory must return"),
+        (lambda: gymnasium.make_vec("CartPole-v1", 2), {}, TypeError, "is a batch"),
         (7, {}, TypeError, "source must be"),
         (shared, {"num_envs": 2}, ValueError, "One environment object"),
         (lambda: shared, {"num_envs": 2}, ValueError, "One environment object"),

@@ -162,10 +162,8 @@ class RescaleAction(Wrapper):
     def __init__(self, env: Environment) -> None:
         super().__init__(env)
         parts = env.action_space._leaves()
-        self._is_scaled = tuple(part._is_float for part in parts.values())
-        if not any(self._is_scaled) or not all(
-            part._is_bounded for part in parts.values() if part._is_float
-        ):
+        floats = [part for part in parts.values() if part._is_float]
+        if not floats or not all(part._is_bounded for part in floats):
             raise ValueError(
                 f"RescaleAction needs a float Box with finite bounds, got "
                 f"{env.action_space.gymnasium}."
