@@ -40,9 +40,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: list[str] | None = None) -> int:
     args = _parser().parse_args(arguments)
-    sys.path.insert(
-        0, os.getcwd()
-    )  # As `python -m` does, so that `module:factory` finds a file here.
+    # As `python -m` does, so that `module:factory` finds a file here.
+    sys.path.insert(0, os.getcwd())
     # These load MindSpore, which `--help` need not wait for.
     from mindspore_envs.cli.bench import bench
     from mindspore_envs.graph.checking import check_env
