@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +16,9 @@ from mindspore.common.initializer import Orthogonal
 from tqdm import tqdm
 
 from mindspore_envs import Environment, ObsNormEnv, RewardNormEnv, Rollout, Space, evaluate, make
+
+# Otherwise this thread spins while an update runs, and on few cores starves those that run it.
+os.environ.setdefault("MS_DEV_JIT_PIPELINE", "0")
 
 
 def mlp(inputs: int, outputs: int, last_gain: float) -> nn.Cell:
