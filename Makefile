@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# Without bytecode on disk, each worker would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench
 
@@ -27,8 +29,7 @@ $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
 
-# Where Python may not write bytecode, each worker would otherwise compile all that it imports.
 .PRECIOUS: $(VENV)/with-%
 $(VENV)/with-%: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable ".[$*]"
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[$*]"
 	touch $@
