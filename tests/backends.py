@@ -42,7 +42,11 @@ def local_ray(home):
         assert not ray_constants.ENABLE_RAY_CLUSTER, "Ray was imported before it was confined."
         cluster = Cluster()
         cluster.add_small_node = functools.partial(
-            cluster.add_node, num_cpus=1, include_dashboard=False, object_store_memory=100 * 2**20
+            cluster.add_node,
+            num_cpus=1,
+            include_dashboard=False,
+            include_log_monitor=False,  # It would poll every past actor's log until the tests end.
+            object_store_memory=100 * 2**20,
         )
         try:
             # The dashboard's process starts even when it is turned off, and asks a name server.
