@@ -9,8 +9,8 @@ from typing import Any
 
 import mindspore_envs
 from mindspore_envs import wrappers
-from mindspore_envs.graph.checking import Finding
-from mindspore_envs.graph.evaluation import Evaluation
+from mindspore_envs.checking import Finding
+from mindspore_envs.evaluation import Evaluation
 
 INTRO = """# API reference
 

@@ -5,25 +5,25 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mindspore_envs.atari import make_atari as make_atari
+    from mindspore_envs.cells.engine_cells import BatchedEnvironment as BatchedEnvironment
+    from mindspore_envs.cells.engine_cells import GymEnvironment as GymEnvironment
+    from mindspore_envs.cells.environment import Environment as Environment
+    from mindspore_envs.cells.host_operator import HostOperator as HostOperator
+    from mindspore_envs.cells.obs_norm import ObsNormEnv as ObsNormEnv
+    from mindspore_envs.cells.obs_norm import RewardNormEnv as RewardNormEnv
+    from mindspore_envs.cells.rollout import Rollout as Rollout
+    from mindspore_envs.cells.running_mean_std import RunningMeanStd as RunningMeanStd
+    from mindspore_envs.cells.space import Space as Space
+    from mindspore_envs.cells.wrapper import RescaleAction as RescaleAction
+    from mindspore_envs.cells.wrapper import Wrapper as Wrapper
+    from mindspore_envs.checking import check_env as check_env
     from mindspore_envs.compiled.config import EnvConfig as EnvConfig
     from mindspore_envs.compiled.env import CompiledEnv as CompiledEnv
     from mindspore_envs.compiled.random import Random as Random
     from mindspore_envs.compiled.state import EnvState as EnvState
-    from mindspore_envs.errors import EnvFailure as EnvFailure
+    from mindspore_envs.core.errors import EnvFailure as EnvFailure
+    from mindspore_envs.evaluation import evaluate as evaluate
     from mindspore_envs.factory import make as make
-    from mindspore_envs.graph.checking import check_env as check_env
-    from mindspore_envs.graph.engine_cells import BatchedEnvironment as BatchedEnvironment
-    from mindspore_envs.graph.engine_cells import GymEnvironment as GymEnvironment
-    from mindspore_envs.graph.environment import Environment as Environment
-    from mindspore_envs.graph.evaluation import evaluate as evaluate
-    from mindspore_envs.graph.normalization import ObsNormEnv as ObsNormEnv
-    from mindspore_envs.graph.normalization import RewardNormEnv as RewardNormEnv
-    from mindspore_envs.graph.operator import HostOperator as HostOperator
-    from mindspore_envs.graph.rollout import Rollout as Rollout
-    from mindspore_envs.graph.space import Space as Space
-    from mindspore_envs.graph.statistics import RunningMeanStd as RunningMeanStd
-    from mindspore_envs.graph.wrapper import RescaleAction as RescaleAction
-    from mindspore_envs.graph.wrapper import Wrapper as Wrapper
 
 __version__ = "0.1.0"
 
@@ -31,24 +31,24 @@ __version__ = "0.1.0"
 _MODULES = {
     "make": "factory",
     "make_atari": "atari",
-    "Environment": "graph.environment",
-    "GymEnvironment": "graph.engine_cells",
-    "BatchedEnvironment": "graph.engine_cells",
-    "Space": "graph.space",
-    "Rollout": "graph.rollout",
-    "evaluate": "graph.evaluation",
-    "Wrapper": "graph.wrapper",
-    "ObsNormEnv": "graph.normalization",
-    "RewardNormEnv": "graph.normalization",
-    "RescaleAction": "graph.wrapper",
-    "RunningMeanStd": "graph.statistics",
+    "Environment": "cells.environment",
+    "GymEnvironment": "cells.engine_cells",
+    "BatchedEnvironment": "cells.engine_cells",
+    "Space": "cells.space",
+    "Rollout": "cells.rollout",
+    "evaluate": "evaluation",
+    "Wrapper": "cells.wrapper",
+    "ObsNormEnv": "cells.obs_norm",
+    "RewardNormEnv": "cells.obs_norm",
+    "RescaleAction": "cells.wrapper",
+    "RunningMeanStd": "cells.running_mean_std",
     "CompiledEnv": "compiled.env",
     "EnvConfig": "compiled.config",
     "EnvState": "compiled.state",
     "Random": "compiled.random",
-    "HostOperator": "graph.operator",
-    "check_env": "graph.checking",
-    "EnvFailure": "errors",
+    "HostOperator": "cells.host_operator",
+    "check_env": "checking",
+    "EnvFailure": "core.errors",
 }
 __all__ = list(_MODULES)
 

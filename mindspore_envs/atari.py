@@ -3,9 +3,9 @@
 from typing import Any
 
 from mindspore_envs import wrappers as wrap
-from mindspore_envs.errors import require
+from mindspore_envs.cells.engine_cells import BatchedEnvironment, GymEnvironment
+from mindspore_envs.core.errors import require
 from mindspore_envs.factory import make
-from mindspore_envs.graph.engine_cells import BatchedEnvironment, GymEnvironment
 from mindspore_envs.wrappers.atari import fire_if_possible
 
 

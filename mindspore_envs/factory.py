@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from mindspore_envs.engines.backends import batch_size_of
-from mindspore_envs.graph.engine_cells import BatchedEnvironment, GymEnvironment
+from mindspore_envs.cells.engine_cells import BatchedEnvironment, GymEnvironment
+from mindspore_envs.engines.registry import batch_size_of
 
 
 def make(

@@ -10,7 +10,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import nn
 
-from mindspore_envs.nests import map_leaves
+from mindspore_envs.core.nests import map_leaves
 
 ROOT = Path(__file__).parent.parent
 

@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium
 
 from mindspore_envs.adapters.base import Adapter, Start, Step
-from mindspore_envs.errors import require
+from mindspore_envs.core.errors import require
 
 
 def adapt(source: Any) -> gymnasium.Env[Any, Any]:

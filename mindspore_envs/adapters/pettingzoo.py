@@ -7,10 +7,10 @@ import numpy as np
 from gymnasium import spaces
 
 from mindspore_envs.adapters.base import Adapter, Start, Step
-from mindspore_envs.agent_axis import corner, one_agents, stacked
-from mindspore_envs.engines.spec import Team
-from mindspore_envs.layout import Field, GymSpace, Layout, parts_of, space_of, unbounded
-from mindspore_envs.nests import Array, Nest, map_leaves
+from mindspore_envs.batch.spec import Team
+from mindspore_envs.core.nests import Array, Nest, map_leaves
+from mindspore_envs.spaces.agents import corner, one_agents, stacked
+from mindspore_envs.spaces.layout import Field, GymSpace, Layout, parts_of, space_of, unbounded
 
 
 class _Stack:

@@ -6,8 +6,8 @@ import numpy as np
 from gymnasium import spaces
 
 from mindspore_envs.adapters.base import Adapter, Start, Step
-from mindspore_envs.engines.spec import Team
-from mindspore_envs.layout import space_of, unbounded
+from mindspore_envs.batch.spec import Team
+from mindspore_envs.spaces.layout import space_of, unbounded
 
 # Only a dead unit may take this action, and it may take no other.
 _NO_OP = 0

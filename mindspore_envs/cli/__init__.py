@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from mindspore_envs.errors import EnvFailure
+from mindspore_envs.core.errors import EnvFailure
 
 
 def _json_object(text: str) -> dict[str, Any]:
@@ -43,8 +43,8 @@ def main(arguments: list[str] | None = None) -> int:
     # As `python -m` does, so that `module:factory` finds a file here.
     sys.path.insert(0, os.getcwd())
     # These load MindSpore, which `--help` need not wait for.
+    from mindspore_envs.checking import check_env
     from mindspore_envs.cli.bench import bench
-    from mindspore_envs.graph.checking import check_env
 
     try:
         if args.command == "check":

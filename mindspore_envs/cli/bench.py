@@ -9,13 +9,13 @@ from typing import Any
 
 import mindspore as ms
 
-from mindspore_envs.arguments import positive_number
-from mindspore_envs.errors import EnvFailure
+from mindspore_envs.cells.environment import Environment
+from mindspore_envs.cells.rollout import Rollout
+from mindspore_envs.checking import random_policy
+from mindspore_envs.core.arguments import positive_number
+from mindspore_envs.core.errors import EnvFailure
+from mindspore_envs.core.nests import Nest, leaves
 from mindspore_envs.factory import make
-from mindspore_envs.graph.checking import random_policy
-from mindspore_envs.graph.environment import Environment
-from mindspore_envs.graph.rollout import Rollout
-from mindspore_envs.nests import Nest, leaves
 
 _BACKENDS = ("serial", "process", "compiled", "envpool")
 _STEPS, _ROUNDS = 17, 5

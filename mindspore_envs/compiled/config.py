@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from mindspore_envs.arguments import whole_number
+from mindspore_envs.core.arguments import whole_number
 
 if TYPE_CHECKING:
     from typing_extensions import dataclass_transform

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from mindspore_envs.compiled.config import EnvConfig, refuse_change
 from mindspore_envs.compiled.random import Random
 from mindspore_envs.compiled.state import EnvState
-from mindspore_envs.nests import Array
+from mindspore_envs.core.nests import Array
 
 Config = TypeVar("Config", bound=EnvConfig)
 State = TypeVar("State", bound=EnvState)

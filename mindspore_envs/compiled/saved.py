@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mindspore_envs.nests import Array
+from mindspore_envs.core.nests import Array
 
 FORMAT_VERSION = 1
 

@@ -4,7 +4,7 @@ import typing
 
 import numpy as np
 
-from mindspore_envs.nests import Array
+from mindspore_envs.core.nests import Array
 
 
 class EnvState:

@@ -1,1 +1,1 @@
-"""What steps the instances. NumPy only: nothing here imports MindSpore."""
+"""Each engine moves a batch of instances. `registry` picks one for a source."""

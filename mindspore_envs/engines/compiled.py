@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from mindspore_envs.compiled import episodes, kernel, saved
-from mindspore_envs.compiled.classic import BUILT_IN
+from mindspore_envs.batch.engine import Engine, Ids, rows_of
+from mindspore_envs.batch.options import Options, Seeds, seeds_for
+from mindspore_envs.batch.spec import Spec
+from mindspore_envs.batch.table import Table, allocate_columns
+from mindspore_envs.compiled import saved
+from mindspore_envs.compiled.compiler import episodes, kernel
+from mindspore_envs.compiled.compiler.rows import Group, group_of, row_at
 from mindspore_envs.compiled.env import CompiledEnv
 from mindspore_envs.compiled.random import Random, scramble
-from mindspore_envs.compiled.rows import Group, group_of, row_at
 from mindspore_envs.compiled.state import defaults_of
-from mindspore_envs.engines.base import Engine, Ids, rows_of
-from mindspore_envs.engines.options import Options, Seeds, seeds_for
-from mindspore_envs.engines.spec import Spec
-from mindspore_envs.engines.table import Table, allocate_columns
-from mindspore_envs.nests import Array, blank
+from mindspore_envs.core.nests import Array, blank
+from mindspore_envs.envs import BUILT_IN
 
 
 def open_engine(source: Any, options: Options) -> Engine:

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 from gymnasium.wrappers import TransformReward
 
-from mindspore_envs.arguments import whole_number
+from mindspore_envs.core.arguments import whole_number
 
 Env = gymnasium.Env[Any, Any]
 Wrapper = gymnasium.Wrapper[Any, Any, Any, Any]

@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
-from mindspore_envs.arguments import whole_number
-from mindspore_envs.engines.spec import declared_info
-from mindspore_envs.layout import GymSpace, Layout, parts_of, space_of
-from mindspore_envs.nests import Nest
+from mindspore_envs.batch.spec import declared_info
+from mindspore_envs.core.arguments import whole_number
+from mindspore_envs.core.nests import Nest
+from mindspore_envs.spaces.layout import GymSpace, Layout, parts_of, space_of
 from mindspore_envs.wrappers.atari import Env, Start, Step, Wrapper
 
 Encoder = Callable[[Any], Nest]

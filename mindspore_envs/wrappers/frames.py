@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
-from mindspore_envs.arguments import whole_number
-from mindspore_envs.errors import require
-from mindspore_envs.layout import Layout
-from mindspore_envs.nests import Array
+from mindspore_envs.core.arguments import whole_number
+from mindspore_envs.core.errors import require
+from mindspore_envs.core.nests import Array
+from mindspore_envs.spaces.layout import Layout
 from mindspore_envs.wrappers.atari import Env, Start
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from mindspore import Tensor
 
 from mindspore_envs import CompiledEnv, EnvConfig, EnvFailure, EnvState, make
-from mindspore_envs.compiled.functions import compilable
+from mindspore_envs.compiled.compiler.functions import compilable
 from tests.scripted_compiled import CompiledCounter, CounterConfig
 from tests.support import assert_same, in_mode, numpy
 

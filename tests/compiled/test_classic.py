@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mindspore_envs import evaluate, make
-from mindspore_envs.compiled.classic import BUILT_IN
+from mindspore_envs.envs import BUILT_IN
 from tests.support import assert_same, numpy, script
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*out of date")
@@ -121,7 +121,8 @@ def test_a_policy_scores_the_same_on_gymnasiums(build):
 def test_kernels_are_vectorised_and_cached(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
     text = """
-        from mindspore_envs.engines.backends import Options, open_driver
+        from mindspore_envs.batch.options import Options
+        from mindspore_envs.engines.registry import open_driver
 
         for env_id in {ids}:
             kernel = open_driver(env_id, Options(8, "compiled")).engine._run.function
@@ -140,7 +141,8 @@ def test_kernels_are_vectorised_and_cached(tmp_path, monkeypatch):
 def test_an_instance_takes_under_200_bytes(tmp_path):
     text = """
         import numpy as np, psutil
-        from mindspore_envs.engines.backends import Options, open_driver
+        from mindspore_envs.batch.options import Options
+        from mindspore_envs.engines.registry import open_driver
 
         def resident_with(size):
             driver = open_driver("CartPole-v1", Options(size, "compiled"))

@@ -122,7 +122,7 @@ def test_nothing_is_pickled_on_the_step_path_and_nobody_spins(build, monkeypatch
     workers = [psutil.Process(pid) for pid in set(env.get_attr("pid"))]
     env.reset()
     with monkeypatch.context() as patch:
-        patch.setattr("mindspore_envs.engines.process.pickle", None)
+        patch.setattr("mindspore_envs.engines.workers.process.pickle", None)
         env.step([1] * 4)
         env.send([1], [2])
         env.recv()

@@ -1,0 +1,1 @@
+"""What all engines share: their interface, their table, the episode rules and the driver."""

@@ -1,0 +1,110 @@
+"""The interface that every backend implements."""
+
+import abc
+from typing import Any
+
+from mindspore_envs.batch.options import Seeds
+from mindspore_envs.batch.spec import Spec
+from mindspore_envs.batch.table import Table
+from mindspore_envs.core.nests import Array
+
+# The instances that a call is about; `None` is all of them.
+Ids = Array | None
+EVERY_ROW = slice(None)
+_NO_INSTANCES = (
+    "This simulator has no Python instances for call, get_attr or set_attr to reach. "
+    "Configure it when you build it."
+)
+_NO_STATE = 'Only backend="compiled" can take and restore its state.'
+
+
+def rows_of(ids: Ids) -> Any:
+    return EVERY_ROW if ids is None else ids
+
+
+class Engine(abc.ABC):
+    """Moves instances: takes their actions from `table`, and leaves their results in it.
+
+    The driver has checked every argument, and names an instance only when it may be moved.
+    """
+
+    spec: Spec
+    table: Table
+    config: Any = None
+    # Whether the instances have their seeds from construction, and need no call to `seed`.
+    starts_seeded = False
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._finished: list[int] = []
+
+    def listed(self, ids: Ids) -> list[int]:
+        return list(range(self.size)) if ids is None else ids.tolist()
+
+    @abc.abstractmethod
+    def seed(self, seeds: Seeds) -> None:
+        """Keep a seed for each instance's next explicit reset."""
+
+    @abc.abstractmethod
+    def reset(self, ids: Ids, options: dict[str, Any] | None) -> None:
+        """Start new episodes, and write their first observations."""
+
+    @abc.abstractmethod
+    def step(self, ids: Ids) -> None:
+        """Step, reset what ended if autoreset is on, and write every result column."""
+
+    def step_without_info(self, ids: Ids) -> None:
+        """The same, but the columns of info may be left as they are."""
+        self.step(ids)
+
+    def check_subset(self) -> None:  # noqa: B027
+        """Raise `ValueError` if this engine can step only all its instances together."""
+
+    def check_reset(self, ids: Ids, options: dict[str, Any] | None) -> None:  # noqa: B027
+        """Raise `ValueError` if this engine cannot do such a reset."""
+
+    def send(self, ids: Ids) -> None:
+        """Start steps. An engine that cannot overlap work finishes them here."""
+        self.step(ids)
+        self._finished += self.listed(ids)
+
+    def collect(self, timeout: float | None) -> list[int]:
+        """The sent instances that finished since the last call, waiting up to `timeout` for one."""
+        finished, self._finished = self._finished, []
+        return finished
+
+    def abandon(self) -> None:
+        """After a failure, drop every step in flight, so that no stale result follows."""
+        self._finished = []
+
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        """Call a method of every instance."""
+        raise ValueError(_NO_INSTANCES)
+
+    def get_attr(self, name: str) -> list[Any]:
+        raise ValueError(_NO_INSTANCES)
+
+    def set_attr(self, name: str, value: Any, ids: Ids) -> None:
+        raise ValueError(_NO_INSTANCES)
+
+    def get_state(self, status: Array) -> dict[str, Array]:
+        """Everything about the batch. `status` is the driver's part of that."""
+        raise ValueError(_NO_STATE)
+
+    def check_state(self, state: Any, status: Array) -> dict[str, Array]:
+        raise ValueError(_NO_STATE)
+
+    def set_state(self, state: dict[str, Array], status: Array) -> None:
+        """Restore what `check_state` returned."""
+        raise ValueError(_NO_STATE)
+
+    def render_mode(self) -> str | None:
+        return next(filter(None, self.get_attr("render_mode")), None)
+
+    def render(self) -> list[Any]:
+        if not self.render_mode():
+            raise ValueError('render needs make(..., env_kwargs={"render_mode": "rgb_array"}).')
+        return self.call("render", (), {})
+
+    @abc.abstractmethod
+    def close(self) -> None: ...

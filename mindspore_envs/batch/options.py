@@ -1,0 +1,115 @@
+"""The arguments of `make`, checked once and handed to an engine."""
+
+import dataclasses
+import functools
+import secrets
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mindspore_envs.batch.spec import declared_info
+from mindspore_envs.core.arguments import positive_number, whole_number
+
+Seeds = Sequence[int]
+
+
+@dataclasses.dataclass
+class Options:
+    num_envs: int | None = None
+    backend: str | None = None
+    seed: Any = None
+    wrappers: Sequence[Callable[..., Any]] = ()
+    env_kwargs: Mapping[str, Any] | None = None
+    info: Mapping[str, Any] | None = None
+    autoreset: bool | None = None
+    narrow: bool = True
+    num_workers: int | None = None
+    wait_num: int | None = None
+    wait_timeout: float | None = None
+    step_timeout: float | None = None
+    max_restarts: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("num_envs", "num_workers", "wait_num"):
+            if getattr(self, name) is not None:
+                setattr(self, name, whole_number(name, getattr(self, name)))
+        for name in ("wait_timeout", "step_timeout"):
+            if getattr(self, name) is not None:
+                setattr(self, name, positive_number(name, getattr(self, name)))
+        for name in ("autoreset", "narrow"):
+            if getattr(self, name) not in (None, True, False):
+                raise TypeError(f"{name} must be True or False, got {getattr(self, name)!r}.")
+        if not isinstance(self.env_kwargs, (Mapping, type(None))):
+            raise TypeError(f"env_kwargs must be a dict, got {self.env_kwargs!r}.")
+        self.max_restarts = whole_number("max_restarts", self.max_restarts, least=0)
+        self.wrappers = _checked_wrappers(self.wrappers)
+        self.info = declared_info(self.info or {})
+
+    @property
+    def size(self) -> int:
+        """The number of instances, also where there is no batch axis."""
+        return self.num_envs or 1
+
+    @property
+    def resets_itself(self) -> bool:
+        return self.num_envs is not None if self.autoreset is None else bool(self.autoreset)
+
+    def refuse(self, *names: str, why: str) -> None:
+        """Raise if any of these options was given."""
+        for name in names:
+            if getattr(self, name):
+                raise ValueError(f"{name} cannot be used here: {why}.")
+
+    def refuse_worker_options(self) -> None:
+        self.refuse(
+            "num_workers",
+            "wait_timeout",
+            "step_timeout",
+            "max_restarts",
+            why=f'the {self.backend} backend has no workers; use backend="process" or "ray"',
+        )
+
+
+def seeds_for(seed: Any, size: int) -> Seeds:
+    """One seed an instance: `seed + i`, the items of a list, or fresh ones for `None`."""
+    if seed is None:
+        # Instances copied from one template would otherwise play the same episodes.
+        seed = secrets.randbelow(2**30)
+    if isinstance(seed, np.ndarray):
+        seed = seed.tolist()
+    if isinstance(seed, (list, tuple, range)):
+        if len(seed) != size:
+            raise ValueError(
+                f"seed must have one item for each of {size} instances, got {len(seed)}."
+            )
+        return [whole_number("seed", item, least=0) for item in seed]
+    first = whole_number("seed", seed, least=0)
+    return range(first, first + size)
+
+
+def derived_seed(seed: int, purpose: int) -> int:
+    """A seed whose stream has nothing to do with that of `seed` or its neighbours."""
+    return int(np.random.SeedSequence(seed, spawn_key=(purpose,)).generate_state(1)[0] >> 1)
+
+
+def _checked_wrappers(wrappers: Any) -> tuple[Callable[..., Any], ...]:
+    if not isinstance(wrappers, Iterable):
+        raise TypeError(
+            f"wrappers must be a list, such as wrappers=[FrameStack], got {wrappers!r}."
+        )
+    wrappers = tuple(wrappers)
+    for wrapper in wrappers:
+        target = wrapper.func if isinstance(wrapper, functools.partial) else wrapper
+        kind = target if isinstance(target, type) else type(target)
+        if any(base.__module__ == "mindspore.nn.cell" for base in kind.__mro__):
+            raise TypeError(
+                f"{kind.__name__} is a cell, which wraps the whole batch. Write "
+                f"{kind.__name__}(make(...)) instead of passing it in wrappers."
+            )
+        if not callable(wrapper):
+            raise TypeError(
+                f"Each of wrappers must be a wrapper class or a functools.partial of one, "
+                f"got {wrapper!r}."
+            )
+    return wrappers

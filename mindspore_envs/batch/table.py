@@ -1,0 +1,73 @@
+"""The arrays through which actions reach an engine and results leave it."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mindspore_envs.batch.spec import Spec, standard_info
+from mindspore_envs.core.arguments import check_memory
+from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
+
+_CACHE_LINE = 64
+
+
+def _private_memory(size: int) -> Array:
+    memory = np.zeros(size + _CACHE_LINE, np.uint8)
+    return memory[-memory.ctypes.data % _CACHE_LINE :]
+
+
+def allocate_columns(
+    row: Nest, size: int, allocate: Callable[[int], Any] = _private_memory
+) -> Nest:
+    """For each array in `row`, a column of `size` like it, all in one block of zeros."""
+    offsets = [0]
+    for cell in leaves(row):
+        # The spare line keeps columns whose lengths are powers of two from sharing cache sets.
+        offsets.append(offsets[-1] + (size * cell.nbytes // _CACHE_LINE + 1) * _CACHE_LINE)
+    check_memory(offsets[-1], f"A batch of {size:,} instances", "Lower num_envs.")
+    memory, starts = allocate(offsets[-1]), iter(offsets)
+    return map_leaves(
+        lambda cell: np.ndarray((size, *cell.shape), cell.dtype, memory, next(starts)), row
+    )
+
+
+class Table:
+    """One row an instance, all in one block of memory that `allocate` provides.
+
+    `results` is the nest `(observation, reward, done, info)`; the other attributes are flat views
+    of it for the engines to write to.
+    """
+
+    def __init__(
+        self, spec: Spec, size: int, allocate: Callable[[int], Any] = _private_memory
+    ) -> None:
+        observation, reward = spec.observation.blank(()), spec.reward.blank(())
+        flag = blank((), bool)
+        info = standard_info(observation, reward, flag, blank((), np.int32))
+        info |= {key: layout.blank(()) for key, layout in spec.declared_layouts.items()}
+        row = (spec.action.blank(()), (observation, reward, flag, info))
+
+        self._name_columns(*allocate_columns(row, size, allocate))
+
+    def _name_columns(self, action: Nest, results: Nest) -> None:
+        self.results = results
+        self.result_columns: list[Array] = leaves(results)
+        self.action: list[Array] = leaves(action)
+        self.observation: list[Array] = leaves(results[0])
+        self.reward: Array = results[1]
+        self.done: Array = results[2]
+        self.info: dict[str, Nest] = results[3]
+        self.next_observation: list[Array] = leaves(self.info["next_observation"])
+
+    def part(self, rows: slice) -> "Table":
+        """A table that is a view of some rows of this one."""
+        part = copy.copy(self)
+        part._name_columns(*map_leaves(lambda column: column[rows], (self.action, self.results)))
+        return part
+
+
+def copy_rows(targets: list[Array], sources: list[Array], rows: Any) -> None:
+    for target, source in zip(targets, sources, strict=True):
+        target[rows] = source[rows]

@@ -1,0 +1,1 @@
+"""Crossing between MindSpore and NumPy, with every workaround that this needs."""

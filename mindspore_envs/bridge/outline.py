@@ -1,0 +1,105 @@
+"""Nests of tensors as the graph compiler can handle them: a static outline and a flat tuple.
+
+These functions are compiled. They keep to loops, tuples and dict displays, since anything that
+falls back to Python loses its static type, and `ops.PyFunc` then refuses it.
+"""
+
+from typing import Any
+
+import mindspore as ms
+from mindspore import Tensor, ops
+
+from mindspore_envs.core.nests import Nest
+
+# One node for each leaf and container, children first. It is flat because the compiler refuses
+# constants nested more than six deep.
+Outline = tuple[Any, ...]
+Tensors = tuple[Tensor, ...]
+
+
+@ops.constexpr(check=False)
+def _is_withheld(function: Any) -> bool:
+    return function is None
+
+
+def _probe() -> None:
+    """The compiler hands a constexpr `None` in place of a function such as this one."""
+
+
+def compiling() -> bool:
+    """Whether the caller is being compiled into a graph rather than run by Python."""
+    return _is_withheld(_probe)
+
+
+@ops.constexpr
+def _name_of(dtype: Any) -> str:
+    """A dtype object left in a graph falls back to Python; a string does not."""
+    return str(dtype)
+
+
+@ops.constexpr(check=False)
+def _is_in_use(values: Any) -> bool:
+    return True
+
+
+def joined(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
+    """`first + second`, for tuples of tensors.
+
+    The compiler shares one `+` among all tuples of the same types, loses track of which elements
+    are used, and silently puts 0 in place of live ones. What a constexpr sees counts as used.
+    """
+    both = first + second
+    return both if _is_in_use((first, second, both)) else ()
+
+
+def take_apart(nest: Nest) -> tuple[Outline, Tensors]:
+    """Split a nest into an outline of its structure and its tensors."""
+    if isinstance(nest, Tensor):
+        return (("tensor", nest.shape, _name_of(nest.dtype)),), (nest,)
+    if isinstance(nest, dict):
+        return _take_each_apart(tuple(nest.values()), ("dict", len(nest), tuple(nest.keys())))
+    if isinstance(nest, (tuple, list)):
+        return _take_each_apart(nest, ("tuple", len(nest)))
+    if isinstance(nest, (int, float)) and not ops.isconstant(nest):
+        dtype = ms.float32 if isinstance(nest, float) else ms.int64
+        return (("tensor", (), _name_of(dtype)),), (ops.scalar_to_tensor(nest, dtype),)
+    return (("constant", nest),), ()
+
+
+def _take_each_apart(parts: Nest, parent: tuple[Any, ...]) -> tuple[Outline, Tensors]:
+    outline: Outline = ()
+    tensors: Tensors = ()
+    for part in parts:
+        nodes, found = take_apart(part)
+        outline = outline + nodes
+        tensors = joined(tensors, found)
+    return outline + (parent,), tensors
+
+
+def put_together(outline: Outline, tensors: Any) -> Nest:
+    """The nest that `take_apart` split, with `tensors` at its leaves."""
+    stack: tuple[Nest, ...] = ()
+    used = 0
+    for node in outline:
+        if node[0] == "tensor":
+            stack = joined(stack, (tensors[used],))
+            used = used + 1
+        elif node[0] == "constant":
+            stack = joined(stack, (node[1],))
+        else:
+            first = len(stack) - node[1]
+            stack = joined(stack[:first], (_container(node, stack[first:]),))
+    return stack[0]
+
+
+def _container(node: tuple[Any, ...], parts: tuple[Nest, ...]) -> Nest:
+    if node[0] == "tuple":
+        return parts
+    return {node[2][index]: parts[index] for index in range(node[1])}
+
+
+def detach(tensors: Tensors) -> Tensors:
+    detached: Tensors = ()
+    for tensor in tensors:
+        detached = joined(detached, (ops.stop_gradient(tensor),))
+    return detached

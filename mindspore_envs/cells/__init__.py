@@ -1,0 +1,1 @@
+"""The objects that users put into their graphs."""

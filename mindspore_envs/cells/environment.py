@@ -1,0 +1,259 @@
+"""The base class of every environment."""
+
+import functools
+from typing import Any, TypeVar
+
+import numpy as np
+from mindspore import Tensor, nn, ops
+
+from mindspore_envs.batch.options import derived_seed, seeds_for
+from mindspore_envs.batch.spec import standard_info
+from mindspore_envs.bridge.function import to_numpy
+from mindspore_envs.bridge.outline import joined
+from mindspore_envs.cells.derived_info import EpisodeTotals
+from mindspore_envs.cells.gymnasium_views import EnvView, VectorView
+from mindspore_envs.cells.space import Space
+from mindspore_envs.compiled.config import EnvConfig, refuse_change
+from mindspore_envs.core.nests import Array, Nest, map_leaves
+from mindspore_envs.spaces.layout import unbounded
+
+Step = tuple[Nest, Tensor, Tensor]
+StepWithInfo = tuple[Nest, Tensor, Tensor, dict[str, Nest]]
+_Self = TypeVar("_Self", bound="Environment")
+
+
+class Environment(nn.Cell):
+    """An environment as a cell: its methods give the same numbers in a graph and eagerly.
+
+    A subclass calls `super().__init__()`, sets `observation_space` and `action_space`, and writes
+    `reset` and one of `step` and `step_with_info`. The other is derived; from `step` alone, every
+    `done` counts as terminated. One that starts a new episode when `done` sets `autoreset = True`.
+
+    Attributes:
+        observation_space: The `Space` of observations. Its batch shape is `(num_envs,)` or `()`.
+        action_space: The `Space` of actions.
+        reward_space: The `Space` of rewards, float32.
+        done_space: The `Space` of `done`, bool.
+        info_space: The `Space` of the dict that `step_with_info` returns.
+        batched: Whether there is a batch axis.
+        num_envs: The number of instances, 1 without a batch axis.
+        agents: The names of the agents along the agent axis; empty for a single agent.
+        config: The `EnvConfig` of a compiled environment, which cannot be assigned; else `None`.
+        autoreset: Whether the observation that comes with `done` starts the next episode.
+    """
+
+    observation_space: Space
+    action_space: Space
+    autoreset: bool = False
+    agents: tuple[Any, ...] = ()
+    config: Any = None
+    # The same methods on NumPy arrays, if nothing between it and the graph changes them.
+    _host: Any = None
+    _first_seed: Any = None
+
+    def __init__(self) -> None:
+        super().__init__(auto_prefix=False)
+        self._derives_info = self._defined_at("step") < self._defined_at("step_with_info")
+        if self._derives_info:
+            self._count_episodes()
+
+    def _defined_at(self, method: str) -> int:
+        """How far up the class hierarchy a method was last written."""
+        return next(at for at, base in enumerate(type(self).__mro__) if method in vars(base))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "config" and isinstance(self.config, EnvConfig):
+            refuse_change(self, name)
+        if name in ("observation_space", "action_space") and not isinstance(value, Space):
+            value = Space(value)
+        super().__setattr__(name, value)
+
+    @functools.cached_property
+    def batched(self) -> bool:
+        return bool(self.observation_space.batch_shape)
+
+    @functools.cached_property
+    def num_envs(self) -> int:
+        return self.observation_space.batch_shape[0] if self.batched else 1
+
+    @functools.cached_property
+    def done_space(self) -> Space:
+        return Space(unbounded(bool), (self.num_envs,) if self.batched else ())
+
+    @functools.cached_property
+    def reward_space(self) -> Space:
+        return Space(unbounded(np.float32), self.done_space.batch_shape)
+
+    @functools.cached_property
+    def info_space(self) -> Space:
+        count = Space(unbounded(np.int32), self.done_space.batch_shape)
+        parts = standard_info(self.observation_space, self.reward_space, self.done_space, count)
+        parts |= self._own_info_spaces() | {"next_observation": self.observation_space}
+        return Space._of_parts(parts, self.done_space.batch_shape)
+
+    def _own_info_spaces(self) -> dict[str, Space]:
+        return {}
+
+    @property
+    def _has_final_observations(self) -> bool:
+        """Whether `next_observation` differs from `observation` when an episode ends."""
+        return self.autoreset and not self._derives_info
+
+    def _offer_host(self, host: Any) -> None:
+        # A user's subclass may have changed what a step does.
+        if type(self).__module__.startswith(f"{__package__}."):
+            self._host = host
+
+    def _seed_actions(self, seed: Any) -> None:
+        if seed is not None:
+            self._first_seed = seeds_for(map_leaves(to_numpy, seed), self.num_envs)[0]
+            self.action_space.seed(derived_seed(self._first_seed, 0))
+
+    def construct(self, action: Nest, ids: Any = None) -> Step:
+        if ids is None:
+            return self.step(action)
+        return self.step(action, ids)
+
+    def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
+        """Start new episodes and return their first observations.
+
+        Args:
+            ids: A list or integer tensor of instances, without repeats. Only those are reset, and
+                the rows follow `ids`.
+            options: Gymnasium's reset options.
+        """
+        raise NotImplementedError("A subclass of Environment must define reset.")
+
+    def step(self, action: Nest, ids: Any = None) -> Step:
+        """Take one step and return `(observation, reward, done)`; `env(action)` does the same.
+
+        With `ids`, only those instances move, and the rows of `action` and the results follow it.
+        """
+        return self._step_without_info(action, ids)
+
+    def _step_without_info(self, action: Nest, ids: Any = None) -> Step:
+        if ids is None:
+            return self.step_with_info(action)[:3]
+        return self.step_with_info(action, ids)[:3]
+
+    def step_with_info(self, action: Nest, ids: Any = None) -> StepWithInfo:
+        """Like `step`, and also return the dict of tensors that `info_space` describes."""
+        raise NotImplementedError("A subclass of Environment must define step or step_with_info.")
+
+    def reset_where(self, mask: Any) -> Nest:
+        """Reset the instances of a batch whose flag is set, and return the observations of all."""
+        raise NotImplementedError("reset_where needs a batch that defines it.")
+
+    def send(self, action: Nest, ids: Any = None) -> None:
+        """Start steps of a batch without waiting. Rows whose id is `num_envs` are skipped."""
+        raise NotImplementedError("send needs a batch that defines it.")
+
+    def recv(self) -> StepWithInfo:
+        """The first `wait_num` sent steps to finish, with `info["env_id"]` and `info["valid"]`.
+
+        If `wait_timeout` passes first, or fewer are pending, the remaining rows are zeros with
+        `valid` false and `env_id == num_envs`. At least one row is valid.
+        """
+        raise NotImplementedError("recv needs a batch that defines it.")
+
+    def seed(self, seed: Any = None) -> None:
+        """Give instance `i` the seed `seed + i`, or `seed[i]`, at its next explicit reset."""
+        raise NotImplementedError(f"{type(self).__name__} does not define seed.")
+
+    def render(self) -> Any:
+        """The instance's frame, or a list of them for a batch. Needs a `render_mode`."""
+        return self.call("render")
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        """Call a method of the instance, or of each in a batch, which gives a list."""
+        raise NotImplementedError(f"{type(self).__name__} has no instances to call {name} on.")
+
+    def get_attr(self, name: str) -> Any:
+        """An attribute of the instance or its wrappers, or a list of them for a batch."""
+        raise NotImplementedError(f"{type(self).__name__} has no instances to read {name} from.")
+
+    def set_attr(self, name: str, value: Any, ids: Any = None) -> None:
+        """Set an existing attribute to one value on every instance, or on those in `ids`."""
+        raise NotImplementedError(f"{type(self).__name__} has no instances to set {name} on.")
+
+    def get_state(self) -> dict[str, Array]:
+        """A copy of all that a compiled environment holds, random streams included.
+
+        Save it with `numpy.savez(path, **state)`. The author's fields are under `"state.<name>"`.
+        """
+        raise NotImplementedError(f"{type(self).__name__} does not define get_state.")
+
+    def set_state(self, state: Any) -> Nest:
+        """Restore what `get_state` gave, or its `.npz` file, and return the observation.
+
+        A state of another environment, config or batch size is refused, and nothing changes.
+        """
+        raise NotImplementedError(f"{type(self).__name__} does not define set_state.")
+
+    def to_gymnasium(self) -> Any:
+        """This environment as a `gymnasium.Env`, or a batch as a `gymnasium.vector.VectorEnv`.
+
+        The view closes it. Several agents' or objectives' rewards are summed, and kept in
+        `info["rewards"]`.
+        """
+        return (VectorView if self.batched else EnvView)(self)
+
+    def _renders_arrays(self) -> bool:
+        return False
+
+    def close(self) -> None:
+        """Free the instances and workers. Closing twice is harmless; `with` closes on leaving."""
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _count_episodes(self) -> None:
+        # Only this object's entry points are replaced, so a `super().step` inside counts once.
+        self._totals = EpisodeTotals(self)
+        for name in ("reset", "reset_where", "step"):
+            setattr(self, f"_own_{name}", getattr(self, name))
+        for name in ("reset", "reset_where", "step", "step_with_info"):
+            setattr(self, name, getattr(self, f"_counted_{name}"))
+
+    def _counted_reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
+        if options is not None:
+            observation = self._own_reset(ids, options)
+        else:
+            observation = self._own_reset() if ids is None else self._own_reset(ids)
+        self._totals.clear(ids)
+        return observation
+
+    def _counted_reset_where(self, mask: Any) -> Nest:
+        observation = self._own_reset_where(mask)
+        self._totals.clear(mask)
+        return observation
+
+    def _counted_step(self, action: Nest, ids: Any = None) -> Step:
+        return self._step_with_totals(action, ids)[:3]
+
+    def _counted_step_with_info(self, action: Nest, ids: Any = None) -> StepWithInfo:
+        results = self._step_with_totals(action, ids)
+        return joined(results[:3], (_derived_info(results),))
+
+    def _step_with_totals(self, action: Nest, ids: Any) -> Any:
+        # Read first: a step that resets itself may call `reset`, which clears the totals.
+        before = self._totals.read(ids)
+        observation, reward, done = (
+            self._own_step(action) if ids is None else self._own_step(action, ids)
+        )
+        return joined((observation, reward, done), self._totals.add(before, reward, done, ids))
+
+
+def _derived_info(results: tuple[Nest, ...]) -> dict[str, Nest]:
+    done = results[2]
+    return {
+        "terminated": done,
+        "truncated": ops.zeros_like(done),
+        "next_observation": results[0],
+        "episode_return": results[3],
+        "episode_length": results[4],
+        "episode_over": done,
+    }

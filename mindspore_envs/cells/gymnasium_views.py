@@ -1,0 +1,130 @@
+"""Our environments behind Gymnasium's two interfaces."""
+
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space, iterate
+
+from mindspore_envs.bridge.function import to_numpy
+from mindspore_envs.cells.space import Space
+from mindspore_envs.core.nests import Nest, map_leaves
+from mindspore_envs.spaces.layout import GymSpace, Layout, space_of
+
+if TYPE_CHECKING:
+    from mindspore_envs.cells.environment import Environment
+
+
+def _instance_space(space: Space, lead: int) -> GymSpace:
+    if space._parts:
+        return space_of(space._joined(tuple(_instance_space(part, lead) for part in space._parts)))
+    if space._sampler.whole:
+        return space._sampler.whole.space
+    has_agents = len(space.batch_shape) > lead
+    return batch_space(space.gymnasium, space.batch_shape[-1]) if has_agents else space.gymnasium
+
+
+class _View:
+    def __init__(self, env: "Environment") -> None:
+        self._env = env
+        self._spaces = [
+            _instance_space(space, env.batched)
+            for space in (env.observation_space, env.action_space)
+        ]
+        self._layout = Layout(self._spaces[0], "observation")
+        self.render_mode: str | None = "rgb_array" if env._renders_arrays() else None
+        modes = [self.render_mode] if self.render_mode else []
+        self.metadata: dict[str, Any] = {"render_modes": modes, "render_fps": 30}
+
+    def _observed(self, observation: Nest) -> Nest:
+        """NumPy values of the space's own dtypes."""
+        columns = self._layout.split(map_leaves(to_numpy, observation))
+        return map_leaves(_unwrapped, self._layout.for_source(columns, ...), self._layout.nest)
+
+    def _step(self, action: Nest) -> tuple[Any, ...]:
+        observation, reward, _, info = map_leaves(to_numpy, self._env.step_with_info(action))
+        info, reward = dict(info), reward.astype(float)
+        if reward.ndim > self._env.batched:  # Gymnasium's reward is one number.
+            info["rewards"] = reward
+            reward = reward.reshape(*self._env.done_space.shape, -1).sum(-1)
+        final, *flags = map(info.pop, ("next_observation", "terminated", "truncated"))
+        return observation, final, reward, *flags, info
+
+    def render(self) -> Any:
+        return self._env.render() if self.render_mode else None
+
+
+def _unwrapped(array: Any, field: Any) -> Any:
+    return array[()] if field.is_discrete else array
+
+
+class EnvView(_View, gymnasium.Env[Any, Any]):
+    def __init__(self, env: "Environment") -> None:
+        super().__init__(env)
+        self.observation_space, self.action_space = self._spaces
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        if seed is not None:
+            self._env.seed(seed)
+        return self._observed(self._env.reset(options=options or None)), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        _, final, reward, terminated, truncated, info = self._step(action)
+        return self._observed(final), float(reward), bool(terminated), bool(truncated), info
+
+    def close(self) -> None:
+        self._env.close()
+
+
+class VectorView(_View, VectorEnv[Any, Any, Any]):
+    def __init__(self, env: "Environment") -> None:
+        super().__init__(env)
+        self.num_envs = env.num_envs
+        self.single_observation_space, self.single_action_space = self._spaces
+        self.observation_space, self.action_space = (
+            batch_space(space, self.num_envs) for space in self._spaces
+        )
+        mode = AutoresetMode.SAME_STEP if env.autoreset else AutoresetMode.DISABLED
+        self.metadata["autoreset_mode"] = mode
+
+    def reset(
+        self, *, seed: Any = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:
+            self._env.seed(seed)
+        options = dict(options or {})
+        mask = options.pop("reset_mask", None)
+        if mask is None:
+            return self._observed(self._env.reset(options=options or None)), {}
+        if options:
+            raise ValueError("reset_mask cannot be given with other options.")
+        return self._observed(self._env.reset_where(mask)), {}
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        observation, final, reward, terminated, truncated, info = self._step(actions)
+        extra = _with_masks(info, np.ones(self.num_envs, bool))
+        done = terminated | truncated
+        if self._env.autoreset and done.any():
+            finals = np.full(self.num_envs, None, object)
+            rows = np.flatnonzero(done)
+            ended = map_leaves(lambda column: column[rows], self._observed(final))
+            for row, value in zip(rows, iterate(self.observation_space, ended), strict=True):
+                finals[row] = value
+            extra |= {"final_obs": finals, "_final_obs": done}
+            extra |= {"final_info": _with_masks(info, done), "_final_info": done}
+        return self._observed(observation), reward, terminated, truncated, extra
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self._env.close()
+
+
+def _with_masks(info: dict[str, Any], mask: Any) -> dict[str, Any]:
+    values = {
+        key: _with_masks(value, mask) if isinstance(value, dict) else value
+        for key, value in info.items()
+    }
+    return values | {f"_{key}": mask for key in info}

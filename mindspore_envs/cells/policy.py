@@ -1,0 +1,57 @@
+"""Calling a user's policy the same way in `Rollout` and `evaluate`."""
+
+from typing import Any
+
+from mindspore import Tensor, ops
+
+from mindspore_envs.bridge.outline import joined, put_together, take_apart
+from mindspore_envs.cells.space import Space
+from mindspore_envs.core.nests import Nest
+
+
+def tuple_depth(space: Space) -> int:
+    """How many tuples an action begins with; one more means that extras came with it."""
+    return 1 + tuple_depth(space[0]) if space._parts and not space._is_dict else 0
+
+
+def _depth(value: Nest) -> int:
+    return 1 + _depth(value[0]) if isinstance(value, tuple) else 0
+
+
+def act(policy: Any, action_depth: int, observation: Nest, state: Nest) -> tuple[Nest, Nest, Nest]:
+    """`(action, state, extras)` from a policy of any of the three forms."""
+    if state is not None:
+        result = policy(observation, state)
+        if not isinstance(result, tuple) or len(result) != 3:
+            raise TypeError("A recurrent policy must return (action, state, extras).")
+        action, state, extras = result
+    else:
+        result = policy(observation)
+        if _depth(result) <= action_depth:
+            return result, None, {}
+        if len(result) != 2:
+            raise TypeError("A policy must return action or (action, extras).")
+        action, extras = result
+    if not isinstance(extras, dict):
+        raise TypeError("A policy's extras must be a dict of tensors.")
+    return action, state, extras
+
+
+def forget_where(done: Tensor, state: Nest) -> Nest:
+    """Zero the rows of a recurrent state whose episodes ended."""
+    outline, tensors = take_apart(state)
+    kept: tuple[Tensor, ...] = ()
+    for tensor in tensors:
+        ended = done.reshape(_row_shape(done.shape, tensor.shape))
+        kept = joined(kept, (ops.masked_fill(tensor, ended, ops.zeros((), tensor.dtype)),))
+    return put_together(outline, kept)
+
+
+@ops.constexpr
+def _row_shape(batch_shape: tuple[int, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
+    if shape[: len(batch_shape)] != batch_shape:
+        raise ValueError(
+            f"Each tensor of a policy's state must begin with the batch axis {batch_shape}, "
+            f"got {shape}. Transpose it inside the policy."
+        )
+    return batch_shape + (1,) * (len(shape) - len(batch_shape))

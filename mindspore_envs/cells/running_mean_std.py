@@ -1,0 +1,116 @@
+"""Running statistics that are Parameters, and are updated on the host."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import mindspore as ms
+import numpy as np
+from mindspore import Parameter, Tensor, nn, ops
+
+from mindspore_envs.bridge.function import HostFunction, to_numpy, wait_for_graphs
+from mindspore_envs.core.arguments import whole_number
+from mindspore_envs.core.nests import Array
+from mindspore_envs.host.moments import EPSILON, Moments
+
+
+class _Pinned:
+    """A Parameter that keeps its name and its memory, of which the host holds a view.
+
+    A parent Cell would rename it, and a checkpoint then miss it. Loading would give it new memory,
+    which neither the host nor a compiled graph would see.
+    """
+
+    param_info: Any
+    asnumpy: Any
+
+    @property
+    def name(self) -> str:
+        return self.param_info.name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        pass
+
+    def set_data(self, data: Any, slice_shape: bool = False) -> "_Pinned":
+        self.asnumpy()[...] = to_numpy(data)
+        return self
+
+    assign_value = set_data
+
+
+def _pinned(value: Array, name: str) -> Parameter:
+    parameter = Parameter(Tensor(value), name, requires_grad=False)
+    # Parameter's constructor ignores subclasses, and builds a class of its own.
+    parameter.__class__ = type("Parameter", (_Pinned, type(parameter)), {})
+    return parameter
+
+
+class RunningMeanStd(nn.Cell):
+    """The mean and variance of each feature over all that `add` has seen.
+
+    Calling it gives `(x - mean) / sqrt(var + 1e-8)` as float32.
+
+    Args:
+        shape: The shape of the features.
+        name: Its Parameters are `<name>.count`, `<name>.mean` and `<name>.var`, whatever Cell holds
+            it. Two in one Cell need different names.
+
+    Attributes:
+        count: The number of samples. Like the other two, a float64 Parameter that is not trained.
+        mean: Their mean.
+        var: Their variance, 1 before the first.
+    """
+
+    def __init__(self, shape: int | Iterable[int] = (), name: str = "running_mean_std") -> None:
+        super().__init__(auto_prefix=False)
+        lengths = shape if isinstance(shape, Iterable) else (shape,)
+        self.shape = tuple(whole_number("shape", length) for length in lengths)
+        if not isinstance(name, str) or not name:
+            raise TypeError(f"name must be a string, got {name!r}.")
+        self.count = _pinned(np.zeros(()), f"{name}.count")
+        self.mean = _pinned(np.zeros(self.shape), f"{name}.mean")
+        self.var = _pinned(np.ones(self.shape), f"{name}.var")
+        self._moments = Moments(self.count.asnumpy(), self.mean.asnumpy(), self.var.asnumpy())
+        self._is_frozen = False
+        self._updater = updater = _Updater(self._moments)
+        self._update = HostFunction(updater.update, updater.check)
+        self._read = HostFunction(self._moments.read, self._moments.read)
+
+    # Not `update`: the compiler turns `name.update(x)` into `name = name.update(x)`.
+    def add(self, x: Any) -> None:
+        """Count the rows of `x`, which has any leading axes, except those that are not finite."""
+        self._update(x)
+
+    def freeze(self) -> None:
+        """Make `add` do nothing, in graphs already compiled too. It then exports to MindIR."""
+        wait_for_graphs()
+        self._is_frozen = self._updater.frozen = True
+
+    def unfreeze(self) -> None:
+        """Undo `freeze`."""
+        wait_for_graphs()
+        self._is_frozen = self._updater.frozen = False
+
+    def construct(self, x: Tensor) -> Tensor:
+        return self._standardized(x, self._is_frozen)[1].astype(ms.float32)
+
+    def _standardized(self, x: Tensor, is_frozen: bool) -> tuple[Tensor, Tensor]:
+        # A graph may read a Parameter before an earlier host call has run; host calls keep order.
+        count, mean, var = (self.count, self.mean, self.var) if is_frozen else self._read()
+        return count, (x.astype(ms.float64) - mean) / ops.sqrt(var + EPSILON)
+
+
+class _Updater:
+    def __init__(self, moments: Moments) -> None:
+        self._moments = moments
+        self.frozen = False
+
+    def check(self, x: Any) -> None:
+        shape, came = self._moments.mean.shape, np.shape(x)
+        if len(came) < len(shape) or came[len(came) - len(shape) :] != shape:
+            raise ValueError(f"x must end in the feature shape {shape}, got {came}.")
+
+    def update(self, x: Any) -> None:
+        self.check(x)
+        if not self.frozen:
+            self._moments.add(np.asarray(x))

@@ -1,0 +1,1 @@
+"""Turning a `CompiledEnv` into one kernel over a batch, with numba."""

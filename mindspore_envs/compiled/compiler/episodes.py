@@ -1,0 +1,58 @@
+"""The episode logic of compiled environments, on a range of rows. It also runs uncompiled.
+
+A row has the table's columns, the author's `state`, its `defaults`, `rng`, and `env`.
+"""
+
+from typing import Any
+
+from mindspore_envs.compiled.compiler.intrinsics import outcome, promise_no_overlap
+from mindspore_envs.compiled.compiler.rows import row_at
+from mindspore_envs.core.nests import Array
+
+# The bits of a task. With none of them, it only observes.
+STEP, WITH_INFO, RESET_ENDED, RESET = 1, 2, 4, 8
+OBSERVE = 0
+
+
+def run(batch: Any, task: int, start: int, stop: int, cursor: Array, chosen: Array) -> None:
+    """`cursor[0]` is left at the row that raised; `chosen` is scratch space for `stop - start`."""
+    if task & STEP:
+        # Two calls make two loops, and the one without info has fewer columns to write.
+        if task & WITH_INFO:
+            _step(batch, start, stop, cursor, True)
+        else:
+            _step(batch, start, stop, cursor, False)
+        if not task & RESET_ENDED:
+            return
+    # Listing the rows first spares a mispredicted branch for each one that ended.
+    count = 0
+    for index in range(start, stop):
+        chosen[count] = index
+        count += row_at(batch, index).done or not task & STEP
+    for index in chosen[:count]:
+        cursor[0] = index
+        row = row_at(batch, index)
+        if task != OBSERVE:
+            row.state = row_at(batch, 0).defaults
+            row.steps, row.total = 0, 0.0
+            row.env.reset(row.state, row.rng)
+        row.observation = row.env.observe(row.state)
+
+
+def _step(batch: Any, start: int, stop: int, cursor: Array, with_info: bool) -> None:
+    """The loop that is vectorised. Resets are rare and irregular, so they stay out of it."""
+    promise_no_overlap()
+    for index in range(start, stop):
+        cursor[0] = index
+        row = row_at(batch, index)
+        reward, terminated = outcome(row.env.step(row.state, row.action, row.rng))
+        observation = row.env.observe(row.state)
+        steps, total = row.steps + 1, row.total + reward
+        truncated = steps >= row.env.config.max_steps
+        row.observation, row.reward, row.done = observation, reward, bool(terminated) | truncated
+        row.steps, row.total = steps, total
+        if with_info:
+            row.next_observation, row.episode_over = observation, row.done
+            row.episode_length, row.episode_return = steps, total
+            row.terminated, row.truncated = bool(terminated), truncated
+            row.declared = row.state

@@ -1,0 +1,195 @@
+"""EnvPool's C++ simulators, from an id or from a pool that is built."""
+
+import functools
+import os
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import envpool
+import numpy as np
+
+from mindspore_envs.batch.engine import EVERY_ROW, Engine, Ids
+from mindspore_envs.batch.options import Options, Seeds, seeds_for
+from mindspore_envs.core.nests import Array
+from mindspore_envs.engines.native.base import BatchingEngine
+
+_SET_BY_MAKE = ("num_envs", "batch_size", "num_threads", "seed", "env_seed")
+
+
+def open_engine(source: Any, options: Options) -> Engine:
+    options.refuse(
+        "wrappers",
+        "wait_timeout",
+        "step_timeout",
+        "max_restarts",
+        why='EnvPool runs its instances in C++ threads; use backend="process"',
+    )
+    if not isinstance(source, str):
+        if not hasattr(source, "all_env_ids"):
+            raise TypeError(f'backend="envpool" takes an EnvPool id or pool, got {source!r:.80}.')
+        options.refuse("env_kwargs", "num_workers", why="this pool is built; configure it first")
+        return EnvPoolEngine(source, None, options)
+    if source not in envpool.list_all_envs():
+        raise ValueError(
+            f"EnvPool has no environment {source!r}. envpool.list_all_envs() gives its ids, such "
+            'as "CartPole-v1" and "Pong-v5".'
+        )
+    for name in set(_SET_BY_MAKE).intersection(options.env_kwargs or {}):
+        raise ValueError(f"Leave {name} out of env_kwargs: make sets it from its own arguments.")
+    build = functools.partial(_build_pool, source, options)
+    return EnvPoolEngine(build(seeds_for(options.seed, options.size)), build, options)
+
+
+def _build_pool(env_id: str, options: Options, seeds: Seeds) -> Any:
+    if max(seeds) >= 2**31:
+        raise ValueError(f"EnvPool's seeds must be below 2**31, got {max(seeds)}.")
+    overlaps = options.wait_num not in (None, options.size)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*precision lowered")  # From its float64 bounds.
+        pool = envpool.make_gymnasium(
+            env_id,
+            num_envs=options.size,
+            batch_size=1 if overlaps else options.size,
+            num_threads=min(options.num_workers or len(os.sched_getaffinity(0)), options.size),
+            env_seed=list(seeds),
+            **options.env_kwargs or {},
+        )
+        pool.observation_space, pool.action_space  # noqa: B018
+    return pool
+
+
+class EnvPoolEngine(BatchingEngine):
+    """An ended instance is given one more action at once, which EnvPool answers with a reset."""
+
+    starts_seeded = True
+
+    def __init__(self, pool: Any, build: Callable[[Seeds], Any] | None, options: Options) -> None:
+        config = pool.config
+        if not hasattr(pool, "single_observation_space") or config["max_num_players"] > 1:
+            raise ValueError(
+                'The pool must be for one player, and built with env_type="gymnasium".'
+            )
+        if pool.is_async and config["batch_size"] != 1:
+            raise ValueError(
+                f"A pool with batch_size={config['batch_size']} cannot hand over fewer results "
+                "than that. Build it with batch_size=1, and pass wait_num to make."
+            )
+        if build is None and options.seed is not None:
+            raise ValueError(_FIXED_SEEDS)
+        super().__init__(pool.single_observation_space, pool.single_action_space, options)
+        self._pool, self._build = pool, build
+        self._is_async = pool.is_async
+        self._is_atari = "episodic_life" in config
+        self._new_seeds: Seeds | None = None
+        self._in_flight = 0
+        self._is_resetting = np.zeros(self.size, bool)
+        self._sent: set[int] = set()
+
+    def seed(self, seeds: Seeds) -> None:
+        if self._build is None:
+            raise ValueError(_FIXED_SEEDS)
+        self._new_seeds = seeds
+
+    def check_reset(self, ids: Ids, options: dict[str, Any] | None) -> None:
+        if options:
+            raise ValueError("EnvPool takes no reset options. Configure it with env_kwargs.")
+        if self._new_seeds and len(self.listed(ids)) < self.size:
+            raise ValueError("EnvPool takes new seeds only in a reset of all its instances.")
+
+    def reset(self, ids: Ids, options: dict[str, Any] | None) -> None:
+        self._drain()
+        if self._new_seeds and self._build:
+            self._pool, self._new_seeds = self._build(self._new_seeds), None
+        rows = self._every_id if ids is None else ids.astype(np.int32)
+        # The public `reset` also receives, which in an asynchronous pool takes only one row.
+        self._pool._reset(rows)
+        self._in_flight += len(rows)
+        self._is_resetting[rows] = True
+        self._clear_totals(rows)
+        self._drain()
+
+    def step(self, ids: Ids) -> None:
+        self._start(self._every_id if ids is None else ids)
+        self._drain()
+
+    def step_without_info(self, ids: Ids) -> None:
+        self._writes_info = bool(self._in_flight)  # Those are for `recv`.
+        try:
+            self.step(ids)
+        finally:
+            self._writes_info = True
+
+    def send(self, ids: Ids) -> None:
+        rows = self._every_id if ids is None else ids
+        self._start(rows)
+        self._sent.update(rows.tolist())
+
+    def _start(self, rows: Array) -> None:
+        if not self._is_async:
+            self._drain()  # Such a pool holds one batch at a time.
+        self._pool.send(self.spec.action.for_source(self.table.action, rows), rows)
+        self._in_flight += len(rows)
+
+    def collect(self, timeout: float | None) -> list[int]:
+        if not self._finished:
+            self._receive()
+        return super().collect(timeout)
+
+    def abandon(self) -> None:
+        super().abandon()
+        self._sent.clear()
+
+    def _drain(self) -> None:
+        while self._in_flight:
+            self._receive()
+
+    def _receive(self) -> None:
+        """One batch: all of it first observations, or all of it steps."""
+        results = self._pool.recv()
+        ids = results[4]["env_id"]
+        self._in_flight -= len(ids)
+        rows = EVERY_ROW if ids.tobytes() == self._every_id.tobytes() else ids
+        with self._reporting("step"):
+            if self._is_resetting[ids[0]]:
+                self._is_resetting[rows] = False
+                self._write_observation(rows, results[0])
+            else:
+                self._write_pool_step(rows, results)
+                ended = self.table.done[rows]
+                if self._autoreset and np.count_nonzero(ended):
+                    self._start(ids[ended])
+                    self._is_resetting[ids[ended]] = True
+                    ids = ids[~ended]
+        if self._sent:
+            arrived = [row for row in ids.tolist() if row in self._sent]
+            self._sent.difference_update(arrived)
+            self._finished += arrived
+
+    def _write_pool_step(self, rows: Any, results: Any) -> None:
+        if self._is_atari:  # Its rewards may be clipped, and its episodes single lives.
+            game = results[4]
+            self._write_step(rows, results, game["reward"], game["terminated"] | results[3])
+        else:
+            self._write_step(rows, results)
+
+    def render_mode(self) -> str | None:
+        return self._pool.render_mode
+
+    def render(self) -> list[Any]:
+        self._drain()
+        try:
+            return list(self._pool.render(self._every_id))
+        except RuntimeError as error:
+            raise ValueError(f"EnvPool cannot render: {error}.") from error
+
+    def close(self) -> None:
+        self._drain()
+        self._pool.close()
+        self._pool = None
+
+
+_FIXED_SEEDS = (
+    "A pool's seeds are fixed when it is built. Pass seed to envpool.make, or give make the id "
+    'and backend="envpool".'
+)

@@ -1,0 +1,1 @@
+"""Python instances, stepped one after another."""

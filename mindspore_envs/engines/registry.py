@@ -1,0 +1,71 @@
+"""Choosing an engine for a source."""
+
+import dataclasses
+from typing import Any
+
+from gymnasium.vector import VectorEnv
+
+from mindspore_envs.batch.driver import Driver
+from mindspore_envs.batch.options import Options, seeds_for
+from mindspore_envs.compiled.env import CompiledEnv
+from mindspore_envs.core.errors import require
+from mindspore_envs.engines.python.sources import named_object
+
+# Each module has `open_engine(source, options)`, and is imported only when it is chosen.
+BACKENDS = {
+    "serial": "mindspore_envs.engines.python.serial",
+    "process": "mindspore_envs.engines.workers.process",
+    "ray": "mindspore_envs.engines.workers.ray",
+    "envpool": "mindspore_envs.engines.native.envpool",
+    "compiled": "mindspore_envs.engines.compiled",
+    "vector": "mindspore_envs.engines.native.vector",
+}
+
+
+def _own_backend(source: Any) -> str | None:
+    """The backend that a source brings with it."""
+    if hasattr(source, "all_env_ids"):
+        return "envpool"
+    if issubclass(source if isinstance(source, type) else type(source), CompiledEnv):
+        return "compiled"
+    return "vector" if isinstance(source, VectorEnv) else None
+
+
+def batch_size_of(source: Any) -> int | None:
+    """The number of instances in a source that sets it."""
+    if isinstance(source, (list, tuple)):
+        if not source:
+            raise ValueError("source is an empty list. Give one factory for each instance.")
+        return len(source)
+    if hasattr(source, "all_env_ids"):
+        return len(source)
+    return source.num_envs if isinstance(source, VectorEnv) else None
+
+
+def open_driver(source: Any, options: Options) -> Driver:
+    source = named_object(source)
+    options = _settle(source, options)
+    # A backend's optional packages are the extra of the same name.
+    module = require(BACKENDS[str(options.backend)], str(options.backend))
+    return Driver(module.open_engine(source, options), options)
+
+
+def _settle(source: Any, options: Options) -> Options:
+    """Fill in what the source decides, and refuse what contradicts it."""
+    own = _own_backend(source)
+    backend = (own or "serial") if options.backend is None else options.backend
+    choices = [name for name in BACKENDS if name != "vector"]
+    if own and backend != own:
+        raise ValueError("This source brings its own backend. Leave backend out.")
+    if not own and backend not in choices:
+        raise ValueError(f"Unknown backend {backend!r}. Choose one of {choices}.")
+    size = batch_size_of(source) or options.num_envs
+    if options.num_envs not in (None, size):
+        raise ValueError(f"num_envs is {options.num_envs}, but source holds {size}. Leave it out.")
+    options = dataclasses.replace(options, backend=backend, num_envs=size)
+    if size is None:
+        options.refuse("wait_num", "wait_timeout", why="one instance has no recv; pass num_envs")
+    elif (options.wait_num or 0) > size:
+        raise ValueError(f"wait_num must be at most num_envs, {size}, got {options.wait_num}.")
+    seeds_for(options.seed, options.size)  # A bad seed is refused before anything is built.
+    return options

@@ -1,0 +1,65 @@
+"""A pool's end of its connection to one worker, and the jobs that pass over it."""
+
+import abc
+import dataclasses
+from typing import Any
+
+from mindspore_envs.batch.engine import Ids
+from mindspore_envs.engines.workers.worker import pack
+
+
+@dataclasses.dataclass(slots=True, eq=False)
+class Job:
+    """One command, and its one reply.
+
+    `name` is `"step"` or a method of `Worker`; `ids` count from the worker's first instance.
+    """
+
+    name: str
+    ids: Ids = None
+    arguments: tuple[Any, ...] = ()
+    # It came from `send`, so `collect` reports it.
+    is_sent: bool = False
+    is_abandoned: bool = False
+    seeds: dict[int, int] | None = None
+    reply: Any = None
+    error: Exception | None = None
+
+    @property
+    def moves_instances(self) -> bool:
+        return self.name in ("step", "reset", "restart")
+
+    def packed_arguments(self) -> bytes:
+        leading = () if self.seeds is None else (self.ids, self.seeds)
+        return pack(leading + self.arguments, "The arguments")
+
+
+class Gone(Exception):
+    """The worker will answer no more. The message completes "Its worker ..."."""
+
+    def __init__(self, how: str, signal: int | None = None) -> None:
+        super().__init__(how)
+        self.signal = signal
+
+
+class Link(abc.ABC):
+    """Jobs are answered in the order in which they were posted."""
+
+    @abc.abstractmethod
+    def post(self, job: Job) -> None:
+        """Hand over a job without waiting. A dead worker shows only in `receive`."""
+
+    @abc.abstractmethod
+    def receive(self, job: Job) -> Any:
+        """The reply to the oldest job, its rows now in the pool's `inbox`.
+
+        Raises what the command raised, or `Gone`.
+        """
+
+    def cursor(self) -> int | None:
+        """The instance that the worker was last moving, if that can be known."""
+        return None
+
+    @abc.abstractmethod
+    def stop(self) -> None:
+        """End the worker in bounded time, whatever it is doing."""

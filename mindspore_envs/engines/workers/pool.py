@@ -1,0 +1,238 @@
+"""A batch split over workers, whatever carries their jobs."""
+
+import abc
+import collections
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from mindspore_envs.batch.engine import Engine, Ids
+from mindspore_envs.batch.options import Options, Seeds
+from mindspore_envs.batch.spec import Spec
+from mindspore_envs.batch.table import Table
+from mindspore_envs.core.errors import EnvFailure, WorkerLost
+from mindspore_envs.engines.python.sources import factories_for
+from mindspore_envs.engines.workers.lane import Lane
+from mindspore_envs.engines.workers.link import Gone, Job, Link
+from mindspore_envs.engines.workers.restarts import LastGood
+from mindspore_envs.engines.workers.worker import Plan, pack
+
+_log = logging.getLogger("mindspore_envs")
+# When a pool closes: the time for steps in flight to end, and for the instances to close.
+_FINISHING_SECONDS = 2.0
+_CLOSING_SECONDS = 30.0
+
+
+class Pool(Engine):
+    """Workers read actions from `inbox` and leave results there. Without restarts it is `table`."""
+
+    inbox: Table
+
+    def __init__(self, source: Any, options: Options, usable_cores: int) -> None:
+        super().__init__(options.size)
+        count = min(options.num_workers or usable_cores, self.size)
+        factories = factories_for(source, options)
+        bounds = [-(-self.size * index // count) for index in range(count + 1)]
+        self._lanes = []
+        for rows in map(range, bounds, bounds[1:]):
+            plan = Plan(factories[rows.start : rows.stop], options, rows.start)
+            self._lanes.append(Lane(rows, pack(plan, "source and wrappers"), options.step_timeout))
+        self._owners = [lane for lane in self._lanes for _ in lane.env_ids]
+        self._restarts_left = 0
+        self._last_good: LastGood | None = None
+        try:
+            self._start(options)
+        except BaseException:
+            with contextlib.suppress(Exception):
+                self.close()
+            raise
+
+    @abc.abstractmethod
+    def _connect(self, lane: Lane) -> Link:
+        """Start a worker, without waiting for it."""
+
+    @abc.abstractmethod
+    def _open_inbox(self, spec: Spec) -> Table: ...
+
+    @abc.abstractmethod
+    def _ready(self, lanes: list[Lane], timeout: float) -> list[Lane]:
+        """Those whose oldest job has a reply, or whose worker is gone. It may return early."""
+
+    def _start(self, options: Options) -> None:
+        for lane in self._lanes:
+            lane.link = self._connect(lane)
+        builds = [(lane, Job("build", arguments=(lane.packed_plan,))) for lane in self._lanes]
+        self.spec = self._worker_spec = self._run(builds)[0]
+        self.table = self.inbox = self._open_inbox(self.spec)
+        self._run([(lane, Job("join", arguments=(self.spec,))) for lane in self._lanes])
+        if options.max_restarts:
+            self._restarts_left = options.max_restarts
+            self._last_good = LastGood(self.inbox, self.spec, self.size, options.resets_itself)
+            self.spec, self.table = self._last_good.spec, self._last_good.table
+
+    def _split(self, ids: Ids) -> list[tuple[Lane, Ids]]:
+        if ids is None:
+            return [(lane, None) for lane in self._lanes]
+        groups = collections.defaultdict(list)
+        for row in ids.tolist():
+            lane = self._owners[row]
+            groups[lane].append(row - lane.rows.start)
+        return [
+            (lane, None if len(rows) == len(lane.env_ids) else np.array(rows))
+            for lane, rows in groups.items()
+        ]
+
+    def seed(self, seeds: Seeds) -> None:
+        for lane in self._lanes:
+            lane.seed(seeds[lane.rows])
+
+    def check_reset(self, ids: Ids, options: dict[str, Any] | None) -> None:
+        pack(options, "options")
+
+    def reset(self, ids: Ids, options: dict[str, Any] | None) -> None:
+        self._run([(lane, Job("reset", rows, (options,))) for lane, rows in self._split(ids)])
+
+    def step(self, ids: Ids) -> None:
+        self._wait_for(self._start_steps(ids, is_sent=False))
+
+    def send(self, ids: Ids) -> None:
+        self._start_steps(ids, is_sent=True)
+
+    def _start_steps(self, ids: Ids, is_sent: bool) -> list[Lane]:
+        parts = self._split(ids)
+        for lane, rows in parts:
+            if self._last_good:
+                self._last_good.lend_actions(lane.in_batch(rows))
+            lane.post(Job("step", rows, is_sent=is_sent))
+        return [lane for lane, _ in parts]
+
+    def collect(self, timeout: float | None) -> list[int]:
+        if not self._finished:
+            self._pump(self._lanes, math.inf if timeout is None else timeout)
+        return super().collect(timeout)
+
+    def abandon(self) -> None:
+        super().abandon()
+        for lane in self._lanes:
+            for job in lane.jobs:
+                job.is_abandoned = job.name != "rebuild"
+
+    def _run(self, jobs: list[tuple[Lane, Job]]) -> list[Any]:
+        for lane, job in jobs:
+            self._post(lane, [job])
+        self._wait_for([lane for lane, _ in jobs])
+        for _, job in jobs:
+            if job.error:
+                raise job.error
+        return [job.reply for _, job in jobs]
+
+    def _post(self, lane: Lane, jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            if not lane.link:
+                lane.revive(self._connect(lane), self._worker_spec)
+            lane.post(job)
+
+    def _wait_for(self, lanes: list[Lane]) -> None:
+        while lanes:
+            self._pump(lanes, math.inf)
+            lanes = [lane for lane in lanes if lane.jobs]
+
+    def _pump(self, lanes: list[Lane], timeout: float) -> None:
+        """Take the replies that have come, waiting up to `timeout` for the first."""
+        lanes = [lane for lane in lanes if lane.jobs]
+        now = time.monotonic()
+        timeout = max(0.0, min(timeout, *[lane.deadline - now for lane in lanes]))
+        ready = self._ready(lanes, timeout)
+        for lane in ready:
+            self._receive(lane)
+        for lane in lanes:
+            # `now` is from before the wait, so this worker was asked after its time was up.
+            if lane.deadline <= now and lane not in ready:
+                self._recover(lane, lane.describe(Gone("gave no answer within step_timeout")))
+
+    def _receive(self, lane: Lane) -> None:
+        job = lane.jobs[0]
+        try:
+            job.reply = lane.receive()
+        except Gone as gone:
+            self._recover(lane, lane.describe(gone))
+        except Exception as error:
+            if job.name == "rebuild":
+                problem = f"A worker could not be rebuilt. {error}"
+                self._recover(lane, WorkerLost(problem, **vars(error)))
+            elif job.moves_instances and self._restarts_left and not job.is_abandoned:
+                self._recover(lane, error)
+            else:
+                lane.drop_oldest()
+                job.error = error
+                if job.moves_instances and not job.is_abandoned:
+                    raise
+        else:
+            if job.moves_instances and not job.is_abandoned:
+                if self._last_good:
+                    self._last_good.take(job.name, lane.in_batch(job.ids))
+                if job.is_sent:
+                    self._finished += lane.in_batch(job.ids).tolist()
+
+    def _recover(self, lane: Lane, failure: Exception) -> None:
+        """Replace a worker and repeat its jobs, or raise if that is not allowed."""
+        matters = not lane.jobs[0].is_abandoned
+        undone = lane.stop()
+        if matters:
+            if not self._restarts_left:
+                if self._last_good and isinstance(failure, EnvFailure):
+                    failure.args = (f"max_restarts is used up. {failure}",)
+                raise failure
+            self._restarts_left -= 1
+            _log.warning("Restarting a worker (%d restarts left). %s", self._restarts_left, failure)
+        self._post(lane, undone)
+
+    def _ask_all(self, *arguments: Any) -> list[Any]:
+        jobs = [(lane, Job("ask", arguments=arguments)) for lane in self._lanes]
+        return [value for values in self._run(jobs) for value in values]
+
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        pack((args, kwargs), "The arguments")
+        return self._ask_all("call", name, args, kwargs)
+
+    def get_attr(self, name: str) -> list[Any]:
+        return self._ask_all("get_attr", name)
+
+    def set_attr(self, name: str, value: Any, ids: Ids) -> None:
+        packed_value, parts = pack(value, "value"), self._split(ids)
+        self._run([(lane, Job("ask", None, ("require_attr", name, rows))) for lane, rows in parts])
+        changes = {
+            lane: {(name, row): packed_value for row in lane.listed(rows)} for lane, rows in parts
+        }
+        self._run([(lane, Job("apply", arguments=(changes[lane],))) for lane in changes])
+        for lane, settings in changes.items():
+            lane.settings |= settings
+
+    def close(self) -> None:
+        self.abandon()
+        self._restarts_left = 0
+        closing = {lane: Job("close") for lane in self._lanes if lane.link}
+        started = time.monotonic()
+        try:
+            for lane, job in closing.items():
+                lane.post(job)
+            while waiting := [lane for lane in closing if lane.jobs]:
+                for lane in waiting:
+                    is_closing = lane.jobs[0] is closing[lane]
+                    lane.deadline = started + (
+                        _CLOSING_SECONDS if is_closing else _FINISHING_SECONDS
+                    )
+                    lane.jobs[-1].is_abandoned = True
+                with contextlib.suppress(WorkerLost):
+                    self._pump(waiting, math.inf)
+        finally:
+            for lane in self._lanes:
+                lane.stop()
+        for job in closing.values():
+            if job.error:
+                raise job.error

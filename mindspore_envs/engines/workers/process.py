@@ -1,0 +1,148 @@
+"""Workers in processes of this machine, with the table in shared memory."""
+
+import contextlib
+import mmap
+import os
+import pickle
+import select
+import signal
+import subprocess
+import sys
+from multiprocessing import Pipe
+from typing import Any
+
+import numpy as np
+
+from mindspore_envs.batch.engine import Engine
+from mindspore_envs.batch.options import Options
+from mindspore_envs.batch.spec import Spec
+from mindspore_envs.batch.table import Table
+from mindspore_envs.engines.workers.lane import Lane
+from mindspore_envs.engines.workers.link import Gone, Job, Link
+from mindspore_envs.engines.workers.pool import Pool
+from mindspore_envs.engines.workers.process_worker import STEP
+
+# A fresh interpreter: a fork would inherit MindSpore's threads, and `multiprocessing`'s spawn
+# would run the user's script again.
+_BOOT = (
+    "import sys; sys.path[:] = sys.argv[2:];"
+    "from mindspore_envs.engines.workers.process_worker import serve;"
+    "serve(*map(int, sys.argv[1].split()))"
+)
+# A simulator's own child can hold a dead worker's pipe open, so silence is checked this often.
+_PULSE_SECONDS = 1.0
+_EXIT_SECONDS = 2.0
+_THREAD_COUNTS = [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL")]
+
+
+def _worker_environment() -> dict[str, str]:
+    """One maths thread a worker, unless the user has chosen a number."""
+    threads = os.environ.get("OMP_NUM_THREADS", "1")
+    return dict.fromkeys(_THREAD_COUNTS, threads) | dict(os.environ)
+
+
+def open_engine(source: Any, options: Options) -> Engine:
+    return ProcessPool(source, options)
+
+
+class ProcessPool(Pool):
+    def __init__(self, source: Any, options: Options) -> None:
+        # Anonymous memory: the kernel frees it with its last user, however that one ends.
+        self._memory = open(os.memfd_create("mindspore_envs table"), "r+b", 0)  # noqa: SIM115
+        super().__init__(source, options, len(os.sched_getaffinity(0)))
+
+    def _connect(self, lane: Lane) -> Link:
+        return ProcessLink(self._memory.fileno(), lane.rows.start, self.size)
+
+    def _open_inbox(self, spec: Spec) -> Table:
+        def allocate(size: int) -> mmap.mmap:
+            self._memory.truncate(size)
+            return mmap.mmap(self._memory.fileno(), size)
+
+        return Table(spec, self.size, allocate)
+
+    def _ready(self, lanes: list[Lane], timeout: float) -> list[Lane]:
+        poller, by_pipe = select.poll(), {}
+        for lane in lanes:
+            link: Any = lane.link
+            by_pipe[link.reply_pipe] = lane
+            poller.register(link.reply_pipe, select.POLLIN)
+        if events := poller.poll(1000 * min(timeout, _PULSE_SECONDS)):
+            return [by_pipe[pipe] for pipe, _ in events]
+        links: dict[Lane, Any] = {lane: lane.link for lane in lanes}
+        return [lane for lane, link in links.items() if link.has_died()]
+
+    def close(self) -> None:
+        with self._memory:
+            super().close()
+
+
+class ProcessLink(Link):
+    def __init__(self, memory: int, first_id: int, batch_size: int) -> None:
+        commands, self._commands = Pipe(duplex=False)
+        self._replies, replies = Pipe(duplex=False)
+        lifeline, self._lifeline = Pipe(duplex=False)
+        self.reply_pipe = self._replies.fileno()
+        self._is_dead = False
+        with commands, replies, lifeline, open(os.memfd_create("cursor"), "r+b", 0) as cursor:
+            cursor.truncate(8)
+            self._cursor = memoryview(mmap.mmap(cursor.fileno(), 8)).cast("q")
+            files = [end.fileno() for end in (commands, replies, lifeline, cursor)] + [memory]
+            numbers = " ".join(map(str, [*files, first_id, batch_size]))
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _BOOT, numbers, *map(str, sys.path)],
+                stdin=subprocess.DEVNULL,
+                env=_worker_environment(),
+                pass_fds=files,
+                start_new_session=True,
+            )
+
+    def post(self, job: Job) -> None:
+        if job.name != "step":
+            message = pickle.dumps((job.name, job.packed_arguments()))
+        else:
+            message = b"" if job.ids is None else STEP + job.ids.astype(np.int32).tobytes()
+        try:  # noqa: SIM105
+            self._commands.send_bytes(message)
+        except BrokenPipeError:
+            pass
+
+    def has_died(self) -> bool:
+        self._is_dead = self._process.poll() is not None
+        return self._is_dead
+
+    def receive(self, job: Job) -> Any:
+        try:
+            if self._is_dead and not self._replies.poll():
+                raise EOFError
+            message = self._replies.recv_bytes()
+        except (EOFError, OSError):
+            raise self._epitaph() from None
+        if not message:
+            return None
+        reply, error = pickle.loads(message)
+        if error:
+            raise error
+        return reply
+
+    def _epitaph(self) -> Gone:
+        try:
+            code = self._process.wait(2 * _EXIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            return Gone("closed its pipe")
+        if code < 0:
+            return Gone(f"was ended by signal {-code} ({signal.strsignal(-code)})", -code)
+        return Gone(f"exited with code {code}")
+
+    def cursor(self) -> int | None:
+        return self._cursor[0]
+
+    def stop(self) -> None:
+        self._process.terminate()  # It closes its instances on the way out, if it still can.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXIT_SECONDS)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        for pipe in (self._commands, self._replies, self._lifeline):
+            pipe.close()

@@ -1,0 +1,75 @@
+"""The main loop of a worker process."""
+
+import contextlib
+import fcntl
+import mmap
+import os
+import pickle
+import signal
+import sys
+from multiprocessing.connection import Connection
+
+import numpy as np
+
+from mindspore_envs.batch.spec import Spec
+from mindspore_envs.batch.table import Table
+from mindspore_envs.engines.workers.worker import Worker, pack
+
+# A command is empty (step all), this byte and int32 ids (step those), or a pickle.
+STEP = b"s"
+
+
+class _SharedMemoryWorker(Worker):
+    def __init__(self, memory: int, cursor: int, first_id: int, batch_size: int) -> None:
+        super().__init__(first_id, memoryview(mmap.mmap(cursor, 8)).cast("q"))
+        self._memory = memory
+        self._batch_size = batch_size
+
+    def join(self, spec: Spec) -> None:
+        super().join(spec)
+        whole = Table(spec, self._batch_size, lambda size: mmap.mmap(self._memory, size))
+        self.engine.use_table(whole.part(slice(self.first_id, self.first_id + self.engine.size)))
+
+    def close(self) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        super().close()
+
+    def answer(self, message: bytes) -> bytes:
+        try:
+            if not message:
+                self.engine.step(None)
+            elif message.startswith(STEP):
+                self.engine.step(np.frombuffer(message[1:], np.int32))
+            elif (reply := self.obey(*pickle.loads(message))) is not None:
+                return pack((reply, None), "The result")
+        except Exception as error:
+            return pickle.dumps((None, error))
+        return b""
+
+
+def _die_with_parent(lifeline: int) -> None:
+    """Have the kernel kill this process group when the parent's end of the pipe closes.
+
+    That needs no thread and no Python, so it also ends a simulator that hangs in native code.
+    """
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def serve(
+    commands: int, replies: int, lifeline: int, cursor: int, memory: int, first_id: int, size: int
+) -> None:
+    _die_with_parent(lifeline)
+    del sys.argv[1:]
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    inbound, outbound = Connection(commands, writable=False), Connection(replies, readable=False)
+    worker = _SharedMemoryWorker(memory, cursor, first_id, size)
+    try:
+        with contextlib.suppress(EOFError, BrokenPipeError):
+            while True:
+                outbound.send_bytes(worker.answer(inbound.recv_bytes()))
+                if worker.is_closed:
+                    return
+    finally:
+        worker.close()

@@ -1,0 +1,50 @@
+"""The rows that a pool reports for episodes that were lost with their worker."""
+
+import dataclasses
+from typing import Any
+
+from mindspore_envs.batch.spec import Spec
+from mindspore_envs.batch.table import Table, copy_rows
+from mindspore_envs.core.nests import leaves
+from mindspore_envs.spaces.layout import unbounded
+
+
+class LastGood:
+    """A table that takes rows only from jobs that succeeded: a dying worker half-writes its own."""
+
+    def __init__(self, inbox: Table, spec: Spec, size: int, autoreset: bool) -> None:
+        self.spec = dataclasses.replace(
+            spec, declared={**spec.declared, "restarted": unbounded(bool)}
+        )
+        self.table = Table(self.spec, size)
+        self._inbox = inbox
+        self._autoreset = autoreset
+
+    def lend_actions(self, rows: Any) -> None:
+        copy_rows(self._inbox.action, self.table.action, rows)
+
+    def take(self, job_name: str, rows: Any) -> None:
+        if job_name == "step":
+            copy_rows(self.table.result_columns[:-1], self._inbox.result_columns, rows)
+            self.table.info["restarted"][rows] = False
+        elif job_name == "reset":
+            copy_rows(self.table.observation, self._inbox.observation, rows)
+            self.table.info["episode_over"][rows] = True
+        else:
+            self._take_restart(rows)
+
+    def _take_restart(self, rows: Any) -> None:
+        """End the lost episodes as truncated, where they were last seen."""
+        table, info = self.table, self.table.info
+        copy_rows(table.next_observation, table.observation, rows)
+        if self._autoreset:
+            copy_rows(table.observation, self._inbox.observation, rows)
+        # The totals belong to the lost episode only if that had taken a step.
+        had_ended = rows[info["episode_over"][rows]]
+        info["episode_return"][had_ended] = info["episode_length"][had_ended] = 0
+        for column in leaves(
+            [table.reward, info["terminated"], *map(info.get, self.spec.declared)]
+        ):
+            column[rows] = 0
+        for column in (table.done, info["truncated"], info["episode_over"], info["restarted"]):
+            column[rows] = True

@@ -1,0 +1,96 @@
+"""What runs in a worker process or an actor: the serial engine on a slice of the batch."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from mindspore_envs.batch.engine import Ids
+from mindspore_envs.batch.options import Options, derived_seed
+from mindspore_envs.batch.spec import Spec
+from mindspore_envs.core.errors import EnvFailure, failure_from
+from mindspore_envs.engines.python.serial import SerialEngine
+from mindspore_envs.engines.python.sources import Factory
+
+_CALLERS_ERRORS = (ValueError, TypeError, ImportError, AttributeError)
+# The packed value that `set_attr` gave each attribute of each instance.
+Settings = dict[tuple[str, int], bytes]
+
+
+@dataclasses.dataclass
+class Plan:
+    """All that it takes to build a worker's instances."""
+
+    factories: Sequence[Factory]
+    options: Options
+    first_id: int
+
+
+class Worker:
+    """Each public method is a command that a pool can post."""
+
+    engine: SerialEngine
+
+    def __init__(self, first_id: int, cursor: Any = None) -> None:
+        self.first_id = first_id
+        self.is_closed = False
+        self._cursor = cursor
+
+    def obey(self, name: str, packed_arguments: bytes) -> Any:
+        """Run a command. What it raises is of a class that the other side can unpickle."""
+        try:
+            return getattr(self, name)(*cloudpickle.loads(packed_arguments))
+        except EnvFailure:
+            raise
+        except _CALLERS_ERRORS as error:
+            kind = next(kind for kind in _CALLERS_ERRORS if isinstance(error, kind))
+            raise kind(str(error)) from None
+        except Exception as error:
+            raise failure_from(error, self.first_id, name) from error
+
+    def build(self, packed_plan: bytes) -> Spec:
+        plan = cloudpickle.loads(packed_plan)
+        self.engine = SerialEngine(plan.factories, plan.options, plan.first_id, self._cursor)
+        return self.engine.spec
+
+    def join(self, spec: Spec) -> None:
+        """Become part of a batch whose first instance has `spec`."""
+        spec.check_same(self.engine.spec, self.first_id)
+
+    def rebuild(self, packed_plan: bytes, spec: Spec, settings: Settings) -> None:
+        self.build(packed_plan)
+        self.join(spec)
+        self.apply(settings)
+
+    def reset(self, ids: Ids, seeds: dict[int, int], options: dict[str, Any] | None = None) -> None:
+        if 0 in seeds:
+            np.random.seed(derived_seed(seeds[0], 1))  # noqa: NPY002
+        self.engine.seeds = seeds
+        self.engine.reset(ids, options)
+
+    # A reset in place of a step, for instances whose episodes were lost with an earlier worker.
+    restart = reset
+
+    def apply(self, settings: Settings) -> None:
+        for (name, row), packed_value in settings.items():
+            self.engine.set_attr(name, cloudpickle.loads(packed_value), np.array([row]))
+
+    def ask(self, method: str, *arguments: Any) -> Any:
+        return getattr(self.engine, method)(*arguments)
+
+    def close(self) -> None:
+        self.is_closed = True
+        if hasattr(self, "engine"):
+            self.engine.close()
+
+
+def pack(value: Any, what: str) -> bytes:
+    try:
+        return cloudpickle.dumps(value)
+    except Exception as error:
+        raise TypeError(
+            f"{what} must pass between processes, and cannot be pickled: {error}. Keep locks, "
+            "files and connections inside the instance, opened by its factory."
+        ) from error

@@ -1,0 +1,1 @@
+"""NumPy work beside a batch, which graph operators would do far more slowly."""

@@ -1,0 +1,66 @@
+"""Drawing batches from a Gymnasium space."""
+
+import copy
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium.vector.utils import batch_space
+
+from mindspore_envs.core.nests import Array, blank
+from mindspore_envs.spaces.layout import Field, GymSpace, Shape
+
+
+class Sampler:
+    """Samples of one field with the leading axes `lead`, from a stream of its own."""
+
+    def __init__(self, field: Field, lead: Shape) -> None:
+        self._field = field
+        self._lead = lead
+        self._seed: int | None = None
+        self.space = field.space
+        # Where the last leading axis is of agents: the sampler of all their spaces together.
+        self.whole: Sampler | None = None
+
+    # Built at the first draw: a batched Box holds its bounds once for every row.
+    @functools.cached_property
+    def _row_space(self) -> GymSpace:
+        space = copy.deepcopy(self._field.space)
+        space.seed(self._seed)
+        return space
+
+    @functools.cached_property
+    def _batch_space(self) -> GymSpace:
+        space = batch_space(self._row_space, math.prod(self._lead))
+        space.seed(int(self._row_space.np_random.integers(2**62)))
+        return space
+
+    def seed(self, seed: int | None) -> None:
+        self._seed = seed
+        if self.whole:
+            self.whole.seed(seed)
+        vars(self).pop("_row_space", None)
+        vars(self).pop("_batch_space", None)
+
+    def preview(self, mask: Any = None) -> Array:
+        field = self._field
+        if mask is not None:
+            if not field.is_discrete:
+                raise ValueError(f"A mask needs a discrete space, and this is {field.space}.")
+            expected = (*self._lead, field.width)
+            if np.shape(mask) != expected:
+                raise ValueError(f"mask must have shape {expected}, got {np.shape(mask)}.")
+        return blank(self._lead + field.shape, field.dtype)
+
+    def sample(self, mask: Any = None) -> Array:
+        field = self._field
+        if mask is None and self.whole:
+            drawn: Any = self.whole.sample()
+        elif mask is None:
+            drawn = (self._batch_space if self._lead else self._row_space).sample()
+        else:
+            self.preview(mask)
+            rows = np.reshape(mask, (-1, field.width))
+            drawn = [self._row_space.sample(mask=field.split_mask(row)) for row in rows]
+        return np.asarray(drawn, field.dtype).reshape(self._lead + field.shape)
