@@ -77,3 +77,16 @@ def script(text, folder, check=True):
     """MindSpore compiles only what has a source file."""
     (folder / "script.py").write_text(textwrap.dedent(text))
     return python("script.py", cwd=folder, check=check)
+
+
+def counts(observation):
+    return numpy(observation)[..., :2].tolist()
+
+
+def moments(statistics):
+    return tuple(numpy(part).copy() for part in (statistics.count, statistics.mean, statistics.var))
+
+
+def moments_of(rows):
+    rows = np.array(rows, float)
+    return len(rows), rows.mean(0), rows.var(0)

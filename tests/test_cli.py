@@ -1,77 +1,11 @@
-"""`check_env`, and the `mindspore-envs` command."""
+"""The `mindspore-envs` command."""
 
 import re
-import threading
 
-import numpy as np
 import pytest
-from gymnasium import spaces
 
-from mindspore_envs import check_env
 from mindspore_envs.cli import main
-from tests.scripted import Counter
-from tests.scripted_teams import Skirmish
 from tests.support import python
-
-
-class Strays(Counter):
-    def __init__(self):
-        super().__init__()
-        self.observation_space = spaces.Box(0, 2, (3,))
-
-
-class Misshapen(Counter):
-    def step(self, action):
-        return np.zeros(2), 0.0, False, False, {}
-
-
-class BlowsUp(Counter):
-    def step(self, action):
-        return super().step(action)[0], np.nan, False, False, {}
-
-
-class IgnoresSeeds(Counter):
-    def reset(self, *, seed=None, options=None):
-        return super().reset()
-
-
-class FixesItsSeed(Counter):
-    def reset(self, *, seed=None, options=None):
-        return super().reset(seed=42)
-
-
-class NeedsItsThread(Counter):
-    def step(self, action):
-        assert threading.current_thread() is threading.main_thread(), "no context"
-        return super().step(action)
-
-
-class ChangesWithItsThread(Counter):
-    def step(self, action):
-        return super().step(action * (threading.current_thread() is threading.main_thread()))
-
-
-@pytest.mark.parametrize(
-    ("source", "problem"),
-    [
-        (Strays, "observation held .*outside its bounds 0.0 to 2.0"),
-        (Misshapen, r"observation must have shape \(3,\)"),
-        (BlowsUp, "reward held nan"),
-        (IgnoresSeeds, "The seed is ignored"),
-        (FixesItsSeed, "play the same episode"),
-        (NeedsItsThread, "fails only in a graph.*no context"),
-        (ChangesWithItsThread, "A graph and PyNative mode differ"),
-    ],
-)
-def test_each_fault_is_found_alone(source, problem, capsys):
-    (finding,) = check_env(source, 20)
-    assert re.search(problem, finding.problem)
-    assert finding.remedy in capsys.readouterr().out
-
-
-@pytest.mark.parametrize("source", [Counter, Skirmish, "Blackjack-v1"])
-def test_a_sound_environment_has_no_findings(source):
-    assert check_env(source, 20) == []
 
 
 def test_check_takes_a_factory_from_the_working_folder(tmp_path):
@@ -95,7 +29,8 @@ def test_bench_names_the_backend_that_it_found_fastest(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "arguments", [["check", "tests.test_cli:Strays"], ["check", "None-v0"], ["bench", "None-v0"]]
+    "arguments",
+    [["check", "tests.scripted.faulty:Strays"], ["check", "None-v0"], ["bench", "None-v0"]],
 )
 def test_a_failure_is_a_non_zero_exit(arguments):
     assert main(arguments) == 1

@@ -8,7 +8,7 @@ from dm_control import suite
 from mindspore import Tensor
 
 from mindspore_envs import Rollout
-from tests.scripted_cells import always
+from tests.scripted.cells import always
 from tests.support import assert_same, in_mode, numpy
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -8,8 +8,8 @@ from mpe2 import simple_adversary_v3, simple_speaker_listener_v4, simple_spread_
 
 from mindspore_envs import ObsNormEnv, RewardNormEnv, Rollout, evaluate, make
 from mindspore_envs.wrappers import FrameStack
-from tests.scripted_cells import always
-from tests.scripted_teams import CHARGE, SHOOT, STOP, Relay, Skirmish, WrappedSkirmish
+from tests.scripted.cells import always
+from tests.scripted.teams import CHARGE, SHOOT, STOP, Relay, Skirmish, WrappedSkirmish
 from tests.support import assert_same, in_mode, numpy
 
 

@@ -2,7 +2,7 @@ import pytest
 from mindspore import Tensor, nn
 
 from mindspore_envs import Environment, Rollout, evaluate
-from tests.scripted_cells import OpsCounter, always
+from tests.scripted.cells import OpsCounter, always
 from tests.support import assert_same, in_mode
 
 

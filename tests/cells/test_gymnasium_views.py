@@ -8,7 +8,7 @@ from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics
 
 from mindspore_envs import RescaleAction
 from tests.scripted import nested_echo
-from tests.scripted_teams import Relay
+from tests.scripted.teams import Relay
 from tests.support import assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(infinity|symmetric|not having a spec)")

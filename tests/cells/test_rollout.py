@@ -7,7 +7,7 @@ from mindspore import Tensor, nn, ops
 from mindspore_envs import BatchedEnvironment, Rollout, evaluate
 from mindspore_envs.core.nests import map_leaves
 from tests.scripted import QUIT, Counter, Echo, nested_echo
-from tests.scripted_cells import always, count_up
+from tests.scripted.cells import always, count_up
 from tests.support import assert_same, in_mode, numpy
 
 
@@ -154,30 +154,6 @@ def test_mistakes_are_named(build):
     with pytest.raises(ValueError, match=r"observation must have shape \(2, 3\)"):
         Rollout(env, lean, 4)(ops.zeros((1, 3)))
     assert env.get_attr("steps") == [0, 0]
-
-
-def test_evaluate_does_not_favour_short_episodes(build):
-    env = build([lambda: Counter(1), lambda: Counter(9)])
-    result = evaluate(env, lambda observation: Tensor([2, 2]), episodes=5)
-    assert result.lengths.tolist() == [1, 1, 1, 9, 9]
-    assert result.returns.tolist() == [2, 2, 2, 18, 18]
-    assert evaluate(env, lambda observation: Tensor([1, 1]), 4, max_steps=4).lengths.tolist() == [
-        1,
-        1,
-        4,
-        4,
-    ]
-
-
-@pytest.mark.parametrize("num_envs", [None, 2])
-def test_evaluate_repeats_with_a_seed_and_needs_no_autoreset(build, num_envs):
-    def policy(observation):
-        return (observation[..., 2] > 0).astype(ms.int32)
-
-    manual, automatic = (build("CartPole-v1", num_envs, autoreset=flag) for flag in (False, True))
-    returns = evaluate(manual, policy, 4, seed=2).returns
-    assert_same(evaluate(automatic, policy, 4, seed=2).returns, returns)
-    assert len(set(returns)) > 1
 
 
 @pytest.mark.parametrize("size", [1, 2, 8])

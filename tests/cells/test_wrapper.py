@@ -7,7 +7,7 @@ from mindspore import Tensor
 
 from mindspore_envs import RescaleAction, Rollout, Space, Wrapper
 from tests.scripted import Counter, Echo
-from tests.scripted_cells import OpsCounter, always
+from tests.scripted.cells import OpsCounter, always
 from tests.support import assert_same, in_mode, numpy
 
 

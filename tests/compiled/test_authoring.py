@@ -13,7 +13,7 @@ from mindspore import Tensor
 
 from mindspore_envs import CompiledEnv, EnvConfig, EnvFailure, EnvState, make
 from mindspore_envs.compiled.compiler.functions import compilable
-from tests.scripted_compiled import CompiledCounter, CounterConfig
+from tests.scripted.compiled import CompiledCounter, CounterConfig
 from tests.support import assert_same, in_mode, numpy
 
 

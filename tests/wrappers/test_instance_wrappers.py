@@ -8,48 +8,16 @@ import mindspore as ms
 import numpy as np
 import pytest
 from gymnasium import spaces
-from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation, RecordVideo
+from gymnasium.wrappers import RecordVideo
 from moviepy import VideoFileClip
 
-from mindspore_envs import EnvFailure, Rollout, evaluate, make_atari
+from mindspore_envs import EnvFailure, Rollout, evaluate
 from mindspore_envs import wrappers as wrap
-from tests.scripted import Counter, Echo, nested_space
-from tests.scripted_cells import always
+from tests.scripted import Counter, Echo, Game, nested_space
+from tests.scripted.cells import always
 from tests.support import assert_same, in_mode, numpy
 
 gymnasium.register_envs(ale_py)
-
-
-class Game(gymnasium.Env):
-    """Frame t is one-hot at t, in one reused array. It pays 5 a frame, and has three lives."""
-
-    observation_space = spaces.Box(0, 1, (40,), np.uint8)
-    action_space = spaces.Discrete(2)
-
-    def __init__(self, life=100, lengths=()):
-        self.life, self.lengths, self.frame = life, list(lengths), np.zeros(40, np.uint8)
-        self.actions = []
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.time, self.length = 0, self.lengths.pop(0) if self.lengths else 3 * self.life
-        return self._drawn(), {"lives": 3}
-
-    def _drawn(self):
-        self.frame[:] = np.arange(40) == self.time
-        return self.frame
-
-    def step(self, action):
-        assert self.time < self.length, "stepped after the end"
-        self.time += 1
-        self.actions.append(action)
-        return (
-            self._drawn(),
-            5,
-            self.time == self.length,
-            False,
-            {"lives": 3 - self.time // self.life},
-        )
 
 
 def sampling(space):
@@ -207,48 +175,6 @@ def test_padding_keeps_values_and_refuses_overflow():
     assert not env.observation(graph._replace(edges=None, edge_links=None))["edge_mask"].any()
     with pytest.raises(ValueError, match="4 items, and max_nodes is 3"):
         env.observation(graph._replace(nodes=np.ones((4, 2))))
-
-
-def test_pong_gives_gymnasiums_frames():
-    fixed = {"repeat_action_probability": 0.0}
-    game = gymnasium.make("ALE/Pong-v5", frameskip=1, **fixed)
-    peer = FrameStackObservation(AtariPreprocessing(game), 4)
-    with make_atari("ALE/Pong-v5", 2, seed=0, backend="process", env_kwargs=fixed) as env:
-        assert (env.observation_space.shape, env.observation_space.np_dtype) == (
-            (2, 4, 84, 84),
-            "u1",
-        )
-        env.reset()
-        peer.reset(seed=0)
-        peer.step(1)
-        step = in_mode("jit", env.step)
-        for action in np.random.default_rng(0).integers(6, size=100):
-            ours, theirs = step(ms.Tensor([action] * 2)), peer.step(action)
-            assert_same((ours[0][0, -1], ours[1][0]), (theirs[0][-1], theirs[1]))
-        assert_same(ours[0][0], theirs[0])
-
-
-def test_breakout_has_five_lives_to_a_game():
-    with make_atari("BreakoutNoFrameskip-v4", 1, seed=0, info={"lives": int}) as env:
-
-        def policy(observation):
-            return env.action_space.sample()
-
-        trajectory = in_mode("jit", Rollout(env, policy, 600, ["lives", "episode_over"]))(
-            env.reset()
-        )[1]
-        done, info = trajectory["done"], trajectory["info"]
-        assert info["lives"][done][:6].tolist() == [4, 3, 2, 1, 0, 4]
-        assert info["episode_over"][done][:6].tolist() == [0, 0, 0, 0, 1, 0]
-
-
-def test_the_true_score_survives_lives_and_clipping():
-    scores = []
-    for switch in (True, False):
-        options = {"episodic_life": switch, "clip_rewards": switch, "autoreset": True}
-        with make_atari("SpaceInvadersNoFrameskip-v4", **options) as env:
-            scores.append(evaluate(env, always(1), 1, seed=0))
-    assert scores[0].returns[0] == scores[1].returns[0] >= 100
 
 
 @pytest.mark.parametrize("backend", ["serial", "process"])

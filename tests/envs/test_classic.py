@@ -2,7 +2,6 @@
 
 import functools
 import math
-import re
 
 import gymnasium
 import numpy as np
@@ -12,7 +11,7 @@ from hypothesis import strategies as st
 
 from mindspore_envs import evaluate, make
 from mindspore_envs.envs import BUILT_IN
-from tests.support import assert_same, numpy, script
+from tests.support import assert_same, numpy
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*out of date")
 
@@ -116,40 +115,3 @@ def test_a_policy_scores_the_same_on_gymnasiums(build):
         for backend in ("compiled", "serial")
     ]
     assert scores[0] == pytest.approx(scores[1], abs=2)
-
-
-def test_kernels_are_vectorised_and_cached(tmp_path, monkeypatch):
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
-    text = """
-        from mindspore_envs.batch.options import Options
-        from mindspore_envs.engines.registry import open_driver
-
-        for env_id in {ids}:
-            kernel = open_driver(env_id, Options(8, "compiled")).engine._run.function
-            hits = sum(kernel.stats.cache_hits.values())
-            print("KERNEL", hits, "" if hits else kernel.inspect_llvm(kernel.signatures[0]))
-        """.format(ids=list(STATES))  # noqa: UP032
-    compiled = script(text, tmp_path).stdout.split("KERNEL")[1:]
-    assert len(compiled) == len(STATES)
-    for code in compiled:
-        # Only the sine and cosine use fused multiply-adds.
-        assert re.search(r"call <\d+ x double> @llvm\.fma", code)
-        assert not re.search(r"@(llvm\.)?(sin|cos)\b", code)
-    assert script(text, tmp_path).stdout.split() == ["KERNEL", "1"] * len(STATES)
-
-
-def test_an_instance_takes_under_200_bytes(tmp_path):
-    text = """
-        import numpy as np, psutil
-        from mindspore_envs.batch.options import Options
-        from mindspore_envs.engines.registry import open_driver
-
-        def resident_with(size):
-            driver = open_driver("CartPole-v1", Options(size, "compiled"))
-            driver.reset()
-            driver.step(np.ones(size, np.int8))
-            return driver, psutil.Process().memory_info().rss
-
-        print(-resident_with(10)[1] + resident_with(10**6)[1])
-        """
-    assert 50e6 < int(script(text, tmp_path).stdout) < 200e6

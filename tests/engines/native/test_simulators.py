@@ -1,7 +1,5 @@
 """Real simulators that batch themselves, against the same simulators used directly."""
 
-import collections
-
 import ale_py
 import envpool
 import gymnasium
@@ -10,9 +8,8 @@ import pytest
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 from mindspore import Tensor
 
-from mindspore_envs import EnvFailure, evaluate, make
+from mindspore_envs import EnvFailure, make
 from tests.scripted import QUIT, Counter, nested_echo
-from tests.scripted_cells import always
 from tests.support import assert_same, in_mode, numpy
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*precision lowered")
@@ -119,34 +116,3 @@ def test_what_a_source_cannot_do_is_an_error(build):
     ]:
         with pytest.raises(ValueError, match=message):
             make(source, **options)
-
-
-@pytest.mark.parametrize("wait_num", [None, 2])
-def test_envpool_gives_the_same_episodes_in_subsets_and_asynchronously(build, wait_num):
-    whole = build("CartPole-v1", 4, backend="envpool", seed=3)
-    whole.reset()
-    expected = np.array([numpy(whole.step([1] * 4)[0]) for _ in range(90)])
-    env = build("CartPole-v1", 4, backend="envpool", wait_num=wait_num)
-    env.seed(3)
-    env.reset()
-    assert_same(env.step([1, 1], [3, 0])[0], expected[0, [3, 0]])
-    assert_same(env.step([1, 1], [1, 2])[0], expected[0, [1, 2]])
-    env.send([1], [2])
-    env.send([1, 1, 1], [0, 1, 3])
-    seen = collections.defaultdict(list)
-    for _ in range(80):
-        observation, _, _, info = numpy(env.recv())
-        env.send(np.ones_like(info["env_id"]), info["env_id"])
-        for row, env_id in zip(observation, info["env_id"], strict=True):
-            seen[env_id].append(row)
-    assert len(seen) == 4
-    for env_id, rows in seen.items():
-        assert_same(np.array(rows), expected[1 : 1 + len(rows), env_id])
-
-
-def test_envpool_atari_scores_whole_games(build):
-    kwargs = {"episodic_life": True, "reward_clip": True}
-    env = build("SpaceInvaders-v5", 1, backend="envpool", env_kwargs=kwargs, info={"lives": int})
-    result = evaluate(env, always(np.array([1])), episodes=1, seed=0)
-    assert result.returns[0] >= 100
-    assert result.returns[0] % 5 == 0

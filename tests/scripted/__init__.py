@@ -1,4 +1,7 @@
-"""Small environments whose every output can be predicted. Workers import this: no MindSpore."""
+"""Small environments whose every output can be predicted.
+
+Workers import this module and `teams`, so neither may import MindSpore.
+"""
 
 import ctypes
 import os
@@ -148,3 +151,35 @@ class Gated(Counter):
         while self.reset_gate and not self.reset_gate.exists():
             time.sleep(0.01)
         return super().reset(**arguments)
+
+
+class Game(gymnasium.Env):
+    """Frame t is one-hot at t, in one reused array. It pays 5 a frame, and has three lives."""
+
+    observation_space = spaces.Box(0, 1, (40,), np.uint8)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, life=100, lengths=()):
+        self.life, self.lengths, self.frame = life, list(lengths), np.zeros(40, np.uint8)
+        self.actions = []
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.length = 0, self.lengths.pop(0) if self.lengths else 3 * self.life
+        return self._drawn(), {"lives": 3}
+
+    def _drawn(self):
+        self.frame[:] = np.arange(40) == self.time
+        return self.frame
+
+    def step(self, action):
+        assert self.time < self.length, "stepped after the end"
+        self.time += 1
+        self.actions.append(action)
+        return (
+            self._drawn(),
+            5,
+            self.time == self.length,
+            False,
+            {"lives": 3 - self.time // self.life},
+        )

@@ -1,0 +1,55 @@
+"""`make_atari`, on real games."""
+
+import ale_py
+import gymnasium
+import mindspore as ms
+import numpy as np
+from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
+
+from mindspore_envs import Rollout, evaluate, make_atari
+from tests.scripted.cells import always
+from tests.support import assert_same, in_mode
+
+gymnasium.register_envs(ale_py)
+
+
+def test_pong_gives_gymnasiums_frames():
+    fixed = {"repeat_action_probability": 0.0}
+    game = gymnasium.make("ALE/Pong-v5", frameskip=1, **fixed)
+    peer = FrameStackObservation(AtariPreprocessing(game), 4)
+    with make_atari("ALE/Pong-v5", 2, seed=0, backend="process", env_kwargs=fixed) as env:
+        assert (env.observation_space.shape, env.observation_space.np_dtype) == (
+            (2, 4, 84, 84),
+            "u1",
+        )
+        env.reset()
+        peer.reset(seed=0)
+        peer.step(1)
+        step = in_mode("jit", env.step)
+        for action in np.random.default_rng(0).integers(6, size=100):
+            ours, theirs = step(ms.Tensor([action] * 2)), peer.step(action)
+            assert_same((ours[0][0, -1], ours[1][0]), (theirs[0][-1], theirs[1]))
+        assert_same(ours[0][0], theirs[0])
+
+
+def test_breakout_has_five_lives_to_a_game():
+    with make_atari("BreakoutNoFrameskip-v4", 1, seed=0, info={"lives": int}) as env:
+
+        def policy(observation):
+            return env.action_space.sample()
+
+        trajectory = in_mode("jit", Rollout(env, policy, 600, ["lives", "episode_over"]))(
+            env.reset()
+        )[1]
+        done, info = trajectory["done"], trajectory["info"]
+        assert info["lives"][done][:6].tolist() == [4, 3, 2, 1, 0, 4]
+        assert info["episode_over"][done][:6].tolist() == [0, 0, 0, 0, 1, 0]
+
+
+def test_the_true_score_survives_lives_and_clipping():
+    scores = []
+    for switch in (True, False):
+        options = {"episodic_life": switch, "clip_rewards": switch, "autoreset": True}
+        with make_atari("SpaceInvadersNoFrameskip-v4", **options) as env:
+            scores.append(evaluate(env, always(1), 1, seed=0))
+    assert scores[0].returns[0] == scores[1].returns[0] >= 100
