@@ -16,6 +16,7 @@ lint: $(VENV)/with-test $(VENV)/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 bench: $(VENV)/with-test .venv-gymnax/ready .venv-tianshou/ready
 	$(BIN)/python -m benchmarks

@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from mindspore_envs.cells.environment import Environment as Environment
     from mindspore_envs.cells.host_operator import HostOperator as HostOperator
     from mindspore_envs.cells.obs_norm import ObsNormEnv as ObsNormEnv
-    from mindspore_envs.cells.obs_norm import RewardNormEnv as RewardNormEnv
+    from mindspore_envs.cells.rescale_action import RescaleAction as RescaleAction
+    from mindspore_envs.cells.reward_norm import RewardNormEnv as RewardNormEnv
     from mindspore_envs.cells.rollout import Rollout as Rollout
     from mindspore_envs.cells.running_mean_std import RunningMeanStd as RunningMeanStd
     from mindspore_envs.cells.space import Space as Space
-    from mindspore_envs.cells.wrapper import RescaleAction as RescaleAction
     from mindspore_envs.cells.wrapper import Wrapper as Wrapper
     from mindspore_envs.checking import check_env as check_env
     from mindspore_envs.compiled.config import EnvConfig as EnvConfig
@@ -39,8 +39,8 @@ _MODULES = {
     "evaluate": "evaluation",
     "Wrapper": "cells.wrapper",
     "ObsNormEnv": "cells.obs_norm",
-    "RewardNormEnv": "cells.obs_norm",
-    "RescaleAction": "cells.wrapper",
+    "RewardNormEnv": "cells.reward_norm",
+    "RescaleAction": "cells.rescale_action",
     "RunningMeanStd": "cells.running_mean_std",
     "CompiledEnv": "compiled.env",
     "EnvConfig": "compiled.config",

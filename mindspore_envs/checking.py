@@ -2,17 +2,20 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import mindspore as ms
 import numpy as np
 
-from mindspore_envs.bridge.function import to_numpy
+from mindspore_envs.batch.host import Transition
+from mindspore_envs.bridge.tensors import to_numpy
 from mindspore_envs.cells.environment import Environment
+from mindspore_envs.cells.space import leaves_of
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.errors import EnvFailure
 from mindspore_envs.core.nests import Nest, leaves, map_leaves
 from mindspore_envs.factory import make
+from mindspore_envs.spaces.agents import ACTION_MASK
 
 _INSTANCES = 4
 
@@ -28,6 +31,12 @@ class Finding:
 
     problem: str
     remedy: str
+
+
+class _Trial(NamedTuple):
+    start: Nest
+    actions: list[Nest]
+    steps: list[Transition]
 
 
 def check_env(source: Any, steps: int = 200, **options: Any) -> list[Finding]:
@@ -59,12 +68,12 @@ def check_env(source: Any, steps: int = 200, **options: Any) -> list[Finding]:
 
 def random_policy(env: Environment) -> Callable[[Nest], Nest]:
     """Draws legal actions, in a graph too."""
-    space, parts = env.action_space, env.observation_space._leaves()
+    space, parts = env.action_space, leaves_of(env.observation_space)
     mask_shape = (*space.batch_shape, space.num_values)
-    is_masked = ("action_mask",) in parts and parts["action_mask",].shape == mask_shape
+    is_masked = (ACTION_MASK,) in parts and parts[ACTION_MASK,].shape == mask_shape
 
     def policy(observation: Nest) -> Nest:
-        return space.sample(observation["action_mask"] if is_masked else None)
+        return space.sample(observation[ACTION_MASK] if is_masked else None)
 
     return policy
 
@@ -72,13 +81,15 @@ def random_policy(env: Environment) -> Callable[[Nest], Nest]:
 def _findings(build: Callable[[], Environment], steps: int) -> Iterator[Finding]:
     with build() as env:
         print(_table(env))
-        policy, actions = random_policy(env), []
-        results: list[Nest] = [(env.reset(),)]
+        policy = random_policy(env)
+        trial = _Trial(observation := env.reset(), [], [])
         for _ in range(steps):
-            actions.append(policy(results[-1][0]))
-            results.append(env.step_with_info(actions[-1]))
-        results = map_leaves(to_numpy, results)
-        yield from _strays(env, results)
+            trial.actions.append(policy(observation))
+            trial.steps.append(
+                Transition(*map_leaves(to_numpy, env.step_with_info(trial.actions[-1])))
+            )
+            observation = trial.steps[-1].observation
+        yield from _strays(env, trial)
     with build() as env:
         if _instances_agree(env, steps):
             yield Finding(
@@ -87,7 +98,7 @@ def _findings(build: Callable[[], Environment], steps: int) -> Iterator[Finding]
                 "own. If the task has no randomness, this is expected.",
             )
     with build() as env:
-        difference = _first_difference(env, env.step_with_info, actions, results)
+        difference = _first_difference(env, env.step_with_info, trial)
     if difference is not None:
         yield Finding(
             f"The seed is ignored: two runs with one seed and the same actions differ at step "
@@ -103,7 +114,7 @@ def _findings(build: Callable[[], Environment], steps: int) -> Iterator[Finding]
             return env.step_with_info(action)
 
         try:
-            difference = _first_difference(env, ms.jit(step), actions, results)
+            difference = _first_difference(env, ms.jit(step), trial)
         except EnvFailure as failure:
             yield Finding(f"It fails only in a graph. {str(failure).splitlines()[0]}", remedy)
         if difference is not None:
@@ -117,7 +128,7 @@ def _name(root: str, path: tuple[Any, ...]) -> str:
 def _table(env: Environment) -> str:
     rows = [("Field", "Shape of an instance", "Dtype", "Space")]
     for root in ("observation", "action", "reward"):
-        for path, leaf in getattr(env, f"{root}_space")._leaves().items():
+        for path, leaf in leaves_of(getattr(env, f"{root}_space")).items():
             space = " ".join(str(leaf.gymnasium).split())
             rows.append(
                 (_name(root, path), str(leaf.shape[1:]), str(leaf.np_dtype), f"{space:.70}")
@@ -126,14 +137,15 @@ def _table(env: Environment) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _strays(env: Environment, results: list[Nest]) -> Iterator[Finding]:
-    seen = [result[0] for result in results] + [step[3]["next_observation"] for step in results[1:]]
-    parts = env.observation_space._leaves().items()
+def _strays(env: Environment, trial: _Trial) -> Iterator[Finding]:
+    seen = [map_leaves(to_numpy, trial.start), *(step.observation for step in trial.steps)]
+    seen += [step.info["next_observation"] for step in trial.steps]
+    parts = leaves_of(env.observation_space).items()
     columns = zip(*map(leaves, seen), strict=True)
     outputs = [(_name("observation", path), space) for path, space in parts]
     outputs.append(("reward", env.reward_space))
     for (name, space), column in zip(
-        outputs, [*columns, [step[1] for step in results[1:]]], strict=True
+        outputs, [*columns, [step.reward for step in trial.steps]], strict=True
     ):
         values = np.array(column)
         low, high = (np.broadcast_to(bound, values.shape) for bound in space.boundary)
@@ -160,20 +172,18 @@ def _instances_agree(env: Environment, steps: int) -> bool:
         return map_leaves(lambda leaf: to_numpy(leaf)[[0] * _INSTANCES], nest)
 
     policy = random_policy(env)
-    result: Nest = (env.reset(),)
+    seen = observation = env.reset()
     for _ in range(steps):
-        if not _same(result, like_the_first(result)):
+        if not _same(seen, like_the_first(seen)):
             return False
-        result = env.step(like_the_first(policy(result[0])))
-    return _same(result, like_the_first(result))
+        observation, _, _ = seen = env.step(like_the_first(policy(observation)))
+    return _same(seen, like_the_first(seen))
 
 
-def _first_difference(
-    env: Environment, step: Any, actions: list[Nest], results: Nest
-) -> int | None:
-    if not _same(env.reset(), results[0]):
+def _first_difference(env: Environment, step: Any, trial: _Trial) -> int | None:
+    if not _same(env.reset(), trial.start):
         return 0
-    for time, action in enumerate(actions, 1):
-        if not _same(step(action), results[time]):
+    for time, (action, expected) in enumerate(zip(trial.actions, trial.steps, strict=True), 1):
+        if not _same(step(action), expected):
             return time
     return None

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mindspore_envs.bridge.function import as_variable, to_tensors
+from mindspore_envs.bridge.tensors import as_variable, to_tensors
 from mindspore_envs.cells.environment import Environment
 from mindspore_envs.cells.policy import act, forget_where, tuple_depth
 from mindspore_envs.cells.stage_wrapper import frozen_normalizers

@@ -4,7 +4,7 @@ from typing import Any
 
 import gymnasium
 
-from mindspore_envs.batch.spec import Team
+from mindspore_envs.spaces.agents import Team
 
 Start = tuple[Any, dict[str, Any]]
 Step = tuple[Any, Any, bool, bool, dict[str, Any]]

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from gymnasium.utils.step_api_compatibility import convert_to_terminated_truncated_step_api
 
 from mindspore_envs.adapters.base import Adapter, Start, Step
-from mindspore_envs.spaces.layout import GymSpace
+from mindspore_envs.spaces.field import GymSpace
 
 
 class OldGym(Adapter):

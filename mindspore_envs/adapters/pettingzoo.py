@@ -7,10 +7,14 @@ import numpy as np
 from gymnasium import spaces
 
 from mindspore_envs.adapters.base import Adapter, Start, Step
-from mindspore_envs.batch.spec import Team
 from mindspore_envs.core.nests import Array, Nest, map_leaves
-from mindspore_envs.spaces.agents import corner, one_agents, stacked
-from mindspore_envs.spaces.layout import Field, GymSpace, Layout, parts_of, space_of, unbounded
+from mindspore_envs.spaces.agent_axis import corner, one_agents, stacked
+from mindspore_envs.spaces.agents import Team
+from mindspore_envs.spaces.field import Field, GymSpace
+from mindspore_envs.spaces.layout import Layout, parts_of, space_of, unbounded
+
+# Where PettingZoo puts an agent's legal actions, in its observation or its info.
+_THEIR_MASK = "action_mask"
 
 
 class _Stack:
@@ -35,11 +39,11 @@ class _Stack:
                 column[(row, *corner(part.shape))] = part
         return self.whole.join(columns)
 
-    def part(self, joined: Nest, row: int) -> Nest:
+    def part(self, whole: Nest, row: int) -> Nest:
         layout = self.layouts[row]
         return layout.join(
             column[(row, *corner(field.shape))].astype(field.dtype)
-            for field, column in zip(layout.fields, self.whole.split(joined), strict=True)
+            for field, column in zip(layout.fields, self.whole.split(whole), strict=True)
         )
 
 
@@ -60,14 +64,13 @@ class Parallel(Adapter):
         self._actions = _Stack([source.action_space(name) for name in names], "action")
         self.action_space = self._actions.space
         self.reward_space = unbounded(np.float32, (len(names),))
-        parts = {"observation": self._observations.space, "alive": unbounded(bool, (len(names),))}
         self._legal, self._idle = _masks(self._actions.whole.nest)
-        if self._legal is not None:
-            parts["action_mask"] = unbounded(bool, self._legal.shape)
         self._has_state = hasattr(source, "state_space")
-        if self._has_state:
-            parts["state"] = source.state_space
-        self.observation_space = space_of(parts)
+        self.observation_space = self.team.observation_space(
+            self._observations.space,
+            None if self._legal is None else self._legal.shape[1],
+            source.state_space if self._has_state else None,
+        )
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Start:
         super().reset(seed=seed)
@@ -89,7 +92,7 @@ class Parallel(Adapter):
             self._by_row(rewards, 0.0),
             is_over and not is_cut,
             is_over and bool(truncated.any()),
-            self._gathered(infos) | {"agent_terminated": terminated, "agent_truncated": truncated},
+            self._gathered(infos) | self.team.endings(terminated, truncated),
         )
 
     def _by_row(self, values: Mapping[Any, Any], absent: Any) -> Array:
@@ -107,35 +110,35 @@ class Parallel(Adapter):
 
     def _observe(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> Nest:
         seen = {row: observations[name] for name, row in self._rows.items() if name in observations}
-        joined = {
-            "observation": self._observations.join(
-                {row: _without_mask(self._own_spaces[row], value) for row, value in seen.items()}
-            ),
-            "alive": self._by_row(dict.fromkeys(self._living, True), False),
-        }
-        if self._legal is not None:
-            joined["action_mask"] = mask = np.where(
-                joined["alive"][:, None], self._legal, self._idle
-            )
-            for name in self._living:
-                row, observed = self._rows[name], observations[name]
-                holder = observed if _has_mask(self._own_spaces[row]) else infos.get(name) or {}
-                if "action_mask" in holder and np.any(own := np.hstack(holder["action_mask"])):
-                    mask[row, self._legal[row]] = own
-        if self._has_state:
-            joined["state"] = self.source.state()
-        return joined
+        own = self._observations.join(
+            {row: _without_mask(self._own_spaces[row], value) for row, value in seen.items()}
+        )
+        alive = self._by_row(dict.fromkeys(self._living, True), False)
+        mask = None if self._legal is None else self._mask(alive, observations, infos)
+        state = self.source.state() if self._has_state else None
+        return self.team.observation(own, alive, mask, state)
+
+    def _mask(
+        self, alive: Array, observations: Mapping[Any, Any], infos: Mapping[Any, Any]
+    ) -> Array:
+        mask = np.where(alive[:, None], self._legal, self._idle)
+        for name in self._living:
+            row = self._rows[name]
+            holder = observations[name] if _has_mask(self._own_spaces[row]) else infos.get(name)
+            if holder and _THEIR_MASK in holder and np.any(own := np.hstack(holder[_THEIR_MASK])):
+                mask[row, self._legal[row]] = own
+        return mask
 
 
 def _has_mask(space: GymSpace) -> bool:
-    return isinstance(space, spaces.Dict) and "action_mask" in space.spaces
+    return isinstance(space, spaces.Dict) and _THEIR_MASK in space.spaces
 
 
 def _without_mask(space: GymSpace, value: Any) -> Any:
     """An agent's observation, or its space, with the mask taken out."""
     if not _has_mask(space):
         return value
-    rest = {key: value[key] for key in parts_of(space) or () if key != "action_mask"}
+    rest = {key: value[key] for key in parts_of(space) or () if key != _THEIR_MASK}
     if list(rest) == ["observation"]:
         return rest["observation"]
     return space_of(rest) if value is space else rest

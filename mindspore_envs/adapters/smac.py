@@ -6,8 +6,8 @@ import numpy as np
 from gymnasium import spaces
 
 from mindspore_envs.adapters.base import Adapter, Start, Step
-from mindspore_envs.batch.spec import Team
-from mindspore_envs.spaces.layout import space_of, unbounded
+from mindspore_envs.spaces.agents import Team
+from mindspore_envs.spaces.layout import unbounded
 
 # Only a dead unit may take this action, and it may take no other.
 _NO_OP = 0
@@ -23,13 +23,10 @@ class Smac(Adapter):
         names = tuple(f"agent_{index}" for index in range(count))
         self.team = Team(names, obeys_mask=True, flags=("battle_won",))
         self.action_space = spaces.MultiDiscrete([actions] * count)
-        self.observation_space = space_of(
-            {
-                "observation": unbounded(np.float32, (count, sizes["obs_shape"])),
-                "alive": unbounded(bool, (count,)),
-                "action_mask": unbounded(bool, (count, actions)),
-                "state": unbounded(np.float32, (sizes["state_shape"],)),
-            }
+        self.observation_space = self.team.observation_space(
+            unbounded(np.float32, (count, sizes["obs_shape"])),
+            actions,
+            unbounded(np.float32, (sizes["state_shape"],)),
         )
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Start:
@@ -55,21 +52,14 @@ class Smac(Adapter):
             bool(done and (is_decided or not is_stopped)),
             bool(done and is_stopped),
         )
-        flags = {
-            "agent_terminated": was_alive & (~self._alive | terminated),
-            "agent_truncated": self._alive & truncated,
-        }
+        flags = self.team.endings(was_alive & (~self._alive | terminated), self._alive & truncated)
         return observation, float(reward), terminated, truncated, info | flags
 
     def _observe(self) -> dict[str, Any]:
         mask = np.array(self.source.get_avail_actions(), bool)
         self._alive = mask[:, _NO_OP + 1 :].any(1)
-        return {
-            "observation": np.array(self.source.get_obs(), np.float32),
-            "alive": self._alive,
-            "action_mask": mask,
-            "state": self.source.get_state(),
-        }
+        own = np.array(self.source.get_obs(), np.float32)
+        return self.team.observation(own, self._alive, mask, self.source.get_state())
 
 
 adapt = Smac

@@ -11,10 +11,13 @@ from typing import Any
 import numpy as np
 
 from mindspore_envs.batch.engine import Engine, Ids, rows_of
-from mindspore_envs.batch.ids import check_ids, check_ids_form, check_mask
-from mindspore_envs.batch.options import Options, seeds_for
+from mindspore_envs.batch.host import Step, Transition
+from mindspore_envs.batch.ids import check_ids, check_mask, lead_of
+from mindspore_envs.batch.options import Options
+from mindspore_envs.batch.preview import Preview
 from mindspore_envs.core.errors import EnvFailure, WorkerLost
-from mindspore_envs.core.nests import Array, Nest, blank, map_leaves
+from mindspore_envs.core.nests import Array, Nest, map_leaves
+from mindspore_envs.core.seeds import seeds_for
 
 # The first three numbers are part of a saved state.
 READY, UNSTARTED, ENDED, BUSY, FAILED = range(5)
@@ -28,11 +31,9 @@ _IN_USE = "This environment is in another call. Use it from one thread at a time
 
 
 class Driver:
-    """An environment's methods on NumPy arrays.
+    """The `Host` of an engine.
 
-    A caller's mistake is refused here, before the engine hears of the call. Results are views of
-    the engine's table, good until the next call. Each `preview_` method makes the checks that need
-    only shapes and dtypes, and returns blanks shaped like the result.
+    A caller's mistake is refused here, before the engine hears of the call.
     """
 
     def __init__(self, engine: Engine, options: Options) -> None:
@@ -50,13 +51,11 @@ class Driver:
         self._in_flight = 0
         self._arrived: collections.deque[int] = collections.deque()
         self._in_use = threading.Lock()
-        self._results = engine.table.results
+        self._results: Any = engine.table.results
         if not self.batched:
             self._results = map_leaves(lambda column: column[0, ...], self._results)
-        self._step_results: Nest = self._results[:3]
-        self._blank_row = map_leaves(
-            lambda column: blank(column.shape[1:], column.dtype), engine.table.results
-        )
+        self._step_results: Any = self._results.without_info()
+        self.preview = Preview(self.spec, self._lead, self._wait_num)
         if not engine.starts_seeded and (self.batched or options.seed is not None):
             self.seed(options.seed)
 
@@ -74,12 +73,12 @@ class Driver:
         self.engine.seed(seeds_for(seed, self.size))
 
     def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
-        engine, ids = self.engine, self.check_ids(ids)
+        engine, ids = self.engine, self._check_ids(ids)
         if not isinstance(options, (dict, type(None))):
             raise TypeError(f"options must be a dict, got {options!r}.")
         engine.check_reset(ids, options)
         self._move(self._reset, engine, ids, options)
-        return self._select(self._results[0], ids)
+        return self._select(self._results.observation, ids)
 
     def reset_where(self, mask: Any) -> Nest:
         _, mask = self.engine, check_mask(mask, self.size)
@@ -91,7 +90,7 @@ class Driver:
         self._move(self._wait_until, lambda: not self._in_flight)
         if mask.any():
             self.reset(None if mask.all() else np.flatnonzero(mask))
-        return self._results[0]
+        return self._results.observation
 
     def _reset(self, engine: Engine, ids: Ids, options: dict[str, Any] | None) -> None:
         rows = rows_of(ids)
@@ -106,15 +105,15 @@ class Driver:
         engine.reset(ids, options)
         self._set_status(rows, READY)
 
-    def step_with_info(self, action: Nest, ids: Any = None) -> Nest:
+    def step_with_info(self, action: Nest, ids: Any = None) -> Transition:
         return self._step(self.engine.step, self._results, action, ids)
 
-    def step(self, action: Nest, ids: Any = None) -> Nest:
+    def step(self, action: Nest, ids: Any = None) -> Step:
         return self._step(self.engine.step_without_info, self._step_results, action, ids)
 
     def _step(self, step: Callable[[Ids], None], results: Nest, action: Nest, ids: Any) -> Nest:
         if ids is not None:
-            ids = self.check_ids(ids)
+            ids = self._check_ids(ids)
         self._move(step, ids, actions=self._checked_actions(action, ids))
         if not self.autoreset and np.count_nonzero(done := self.engine.table.done):
             rows = rows_of(ids)
@@ -123,7 +122,7 @@ class Driver:
 
     def send(self, action: Nest, ids: Any = None) -> None:
         engine = self.engine
-        ids = self.check_ids(ids, padded=True)
+        ids = self._check_ids(ids, padded=True)
         if ids is not None and (real := ids < self.size).sum() < len(ids):
             parts = self.spec.action.check_form(action, ids.shape)
             action, ids = self.spec.action.join(part[real] for part in parts), ids[real]
@@ -133,7 +132,7 @@ class Driver:
         self._in_flight += self.size if ids is None else len(ids)
         self._set_status(rows_of(ids), BUSY)
 
-    def recv(self) -> Nest:
+    def recv(self) -> Transition:
         engine = self.engine
         if not self._in_flight and not self._arrived:
             raise ValueError("recv has nothing to wait for. Call send first.")
@@ -151,7 +150,7 @@ class Driver:
             )
 
         results = map_leaves(lambda column: padded(column[ids]), self._results)
-        results[3].update(env_id=padded(ids, self.size), valid=padded(np.ones(count, bool)))
+        results.info.update(env_id=padded(ids, self.size), valid=padded(np.ones(count, bool)))
         return results
 
     def _wait_for_batch(self) -> None:
@@ -181,8 +180,8 @@ class Driver:
             raise ValueError(f"Instance {row} cannot step: {_WHY_NOT[self._status[row]]}.")
         if self.spec.team.obeys_mask:
             env_ids = np.arange(self.size)[rows_of(ids)]
-            seen = self._select(self.engine.table.results[0], ids)
-            self.spec.check_available(actions[0].reshape(len(env_ids), -1), seen, env_ids)
+            seen = self._select(self.engine.table.results.observation, ids)
+            self.spec.team.check_available(actions[0].reshape(len(env_ids), -1), seen, env_ids)
         return actions
 
     def _move(
@@ -203,9 +202,22 @@ class Driver:
         finally:
             self._in_use.release()
 
-    def reach(self, method: str, *args: Any) -> Any:
-        """Call a method of the engine that moves no instance."""
-        operation = getattr(self.engine, method)
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        return self._without_moving(self.engine.call, name, args, kwargs)
+
+    def get_attr(self, name: str) -> list[Any]:
+        return self._without_moving(self.engine.get_attr, name)
+
+    def set_attr(self, name: str, value: Any, ids: Any) -> None:
+        self._without_moving(self.engine.set_attr, name, value, self._check_ids(ids))
+
+    def render(self) -> list[Any]:
+        return self._without_moving(self.engine.render)
+
+    def render_mode(self) -> str | None:
+        return self._without_moving(self.engine.render_mode)
+
+    def _without_moving(self, operation: Callable[..., Any], *args: Any) -> Any:
         if not self._in_use.acquire(False):
             raise ValueError(_IN_USE)
         try:
@@ -223,10 +235,10 @@ class Driver:
         for status in (BUSY, FAILED):
             if status in self._status:
                 raise ValueError(f"An instance has no state to save: {_WHY_NOT[status]}.")
-        return self.reach("get_state", self._status)
+        return self._without_moving(self.engine.get_state, self._status)
 
     def set_state(self, state: Any) -> Nest:
-        checked = self.reach("check_state", state, self._status)
+        checked = self._without_moving(self.engine.check_state, state, self._status)
         if not np.isin(checked["status"], (READY, UNSTARTED, ENDED)).all():
             raise ValueError("The state's status must hold only 0, 1 and 2.")
         if self.autoreset and ENDED in checked["status"]:
@@ -234,7 +246,7 @@ class Driver:
         self._give_up()
         self._move(self.engine.set_state, checked, self._status)
         self._set_status(rows_of(None), checked["status"])
-        return self._results[0]
+        return self._results.observation
 
     def _give_up(self) -> None:
         """Some instances may have moved with their results lost, so none goes on as it is."""
@@ -250,43 +262,9 @@ class Driver:
     def _select(self, results: Nest, ids: Ids) -> Nest:
         return results if ids is None else map_leaves(lambda column: column[ids], results)
 
-    def check_ids(self, ids: Any, padded: bool = False) -> Ids:
-        self._lead_of(ids)
+    def _check_ids(self, ids: Any, padded: bool = False) -> Ids:
+        lead_of(ids, self._lead)
         return None if ids is None else check_ids(ids, self.size, padded)
-
-    def _lead_of(self, ids: Any) -> tuple[int, ...]:
-        if ids is None:
-            return self._lead
-        if not self.batched:
-            raise ValueError("ids needs a batch, and this is one instance. Pass num_envs to make.")
-        return check_ids_form(ids).shape
-
-    def _blank_results(self, lead: tuple[int, ...]) -> Nest:
-        return map_leaves(lambda cell: blank(lead + cell.shape, cell.dtype), self._blank_row)
-
-    def preview_reset(self, ids: Any = None, options: Any = None) -> Nest:
-        return self._blank_results(self._lead_of(ids))[0]
-
-    def preview_reset_where(self, mask: Any) -> Nest:
-        check_mask(mask, self.size)
-        return self.preview_reset()
-
-    def preview_step_with_info(self, action: Nest, ids: Any = None) -> Nest:
-        lead = self._lead_of(ids)
-        self.spec.action.check_form(action, lead)
-        return self._blank_results(lead)
-
-    def preview_step(self, action: Nest, ids: Any = None) -> Nest:
-        return self.preview_step_with_info(action, ids)[:3]
-
-    def preview_send(self, action: Nest, ids: Any = None) -> None:
-        self.preview_step_with_info(action, ids)
-
-    def preview_recv(self) -> Nest:
-        lead = (self._wait_num,)
-        results = self._blank_results(lead)
-        results[3].update(env_id=blank(lead, np.int32), valid=blank(lead, bool))
-        return results
 
 
 def _close_if_ours(engine: Engine, owner: int) -> None:

@@ -3,10 +3,10 @@
 import abc
 from typing import Any
 
-from mindspore_envs.batch.options import Seeds
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
 from mindspore_envs.core.nests import Array
+from mindspore_envs.core.seeds import Seeds
 
 # The instances that a call is about; `None` is all of them.
 Ids = Array | None
@@ -36,7 +36,8 @@ class Engine(abc.ABC):
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._finished: list[int] = []
+        # Instances whose sent steps are complete, until `collect` reports them.
+        self.finished: list[int] = []
 
     def listed(self, ids: Ids) -> list[int]:
         return list(range(self.size)) if ids is None else ids.tolist()
@@ -66,16 +67,16 @@ class Engine(abc.ABC):
     def send(self, ids: Ids) -> None:
         """Start steps. An engine that cannot overlap work finishes them here."""
         self.step(ids)
-        self._finished += self.listed(ids)
+        self.finished += self.listed(ids)
 
     def collect(self, timeout: float | None) -> list[int]:
         """The sent instances that finished since the last call, waiting up to `timeout` for one."""
-        finished, self._finished = self._finished, []
+        finished, self.finished = self.finished, []
         return finished
 
     def abandon(self) -> None:
         """After a failure, drop every step in flight, so that no stale result follows."""
-        self._finished = []
+        self.finished = []
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         """Call a method of every instance."""

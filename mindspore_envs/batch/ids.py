@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from mindspore_envs.core.nests import Array
+from mindspore_envs.spaces.field import Shape
 
 
-def check_ids_form(ids: Any) -> Array:
+def _check_ids_form(ids: Any) -> Array:
     array = np.asarray(ids)
     if array.ndim != 1 or not array.size:
         raise ValueError(
@@ -20,9 +21,18 @@ def check_ids_form(ids: Any) -> Array:
     return array
 
 
+def lead_of(ids: Any, batch_shape: Shape) -> Shape:
+    """The axes that stand before each argument and result of a call about these instances."""
+    if ids is None:
+        return batch_shape
+    if not batch_shape:
+        raise ValueError("ids needs a batch, and this is one instance. Pass num_envs to make.")
+    return _check_ids_form(ids).shape
+
+
 def check_ids(ids: Any, size: int, padded: bool = False) -> Array:
     """With `padded`, the id `size` may stand for the rows that `recv` left empty."""
-    array = check_ids_form(ids)
+    array = _check_ids_form(ids)
     listed = array.tolist()
     real = [row for row in listed if row != size] if padded else listed
     if real and (min(real) < 0 or max(real) >= size):

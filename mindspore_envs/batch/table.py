@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from mindspore_envs.batch.spec import Spec, standard_info
+from mindspore_envs.batch.host import Transition
+from mindspore_envs.batch.spec import Spec
 from mindspore_envs.core.arguments import check_memory
 from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
+from mindspore_envs.spaces.field import Shape
+from mindspore_envs.spaces.info import standard_info
 
 _CACHE_LINE = 64
 
@@ -33,32 +36,38 @@ def allocate_columns(
     )
 
 
+def blank_results(spec: Spec, lead: Shape) -> Transition:
+    observation, reward = spec.observation.blank(lead), spec.reward.blank(lead)
+    flag = blank(lead, bool)
+    info = standard_info(observation, reward, flag, blank(lead, np.int32))
+    info |= {key: layout.blank(lead) for key, layout in spec.declared_layouts.items()}
+    return Transition(observation, reward, flag, info)
+
+
+def check_room(spec: Spec, size: int) -> None:
+    """Refuse a batch whose results would not fit, before its instances are built."""
+    needed = sum(column.nbytes for column in leaves(blank_results(spec, (size,))))
+    check_memory(needed, f"A batch of {size:,} instances", "Lower num_envs.")
+
+
 class Table:
     """One row an instance, all in one block of memory that `allocate` provides.
 
-    `results` is the nest `(observation, reward, done, info)`; the other attributes are flat views
-    of it for the engines to write to.
+    `results` holds nests; the other attributes are flat views of it for the engines to write to.
     """
 
     def __init__(
         self, spec: Spec, size: int, allocate: Callable[[int], Any] = _private_memory
     ) -> None:
-        observation, reward = spec.observation.blank(()), spec.reward.blank(())
-        flag = blank((), bool)
-        info = standard_info(observation, reward, flag, blank((), np.int32))
-        info |= {key: layout.blank(()) for key, layout in spec.declared_layouts.items()}
-        row = (spec.action.blank(()), (observation, reward, flag, info))
-
+        row = (spec.action.blank(()), blank_results(spec, ()))
         self._name_columns(*allocate_columns(row, size, allocate))
 
-    def _name_columns(self, action: Nest, results: Nest) -> None:
+    def _name_columns(self, action: Nest, results: Transition) -> None:
         self.results = results
         self.result_columns: list[Array] = leaves(results)
         self.action: list[Array] = leaves(action)
-        self.observation: list[Array] = leaves(results[0])
-        self.reward: Array = results[1]
-        self.done: Array = results[2]
-        self.info: dict[str, Nest] = results[3]
+        self.observation: list[Array] = leaves(results.observation)
+        self.reward, self.done, self.info = results.reward, results.done, results.info
         self.next_observation: list[Array] = leaves(self.info["next_observation"])
 
     def part(self, rows: slice) -> "Table":

@@ -1,9 +1,6 @@
 """Calling Python from a graph. This is the one file that builds an `ops.PyFunc`."""
 
-import atexit
-import ctypes
 import itertools
-import threading
 import weakref
 from collections.abc import Callable
 from operator import is_, itemgetter
@@ -14,86 +11,22 @@ import numpy as np
 from mindspore import Tensor, ops
 
 from mindspore_envs.bridge.outline import Outline, compiling, detach, put_together, take_apart
+from mindspore_envs.bridge.runtime import (
+    refuse_reentry,
+    this_thread,
+    threads_in_callback,
+    wait_for_graphs,
+)
+from mindspore_envs.bridge.tensors import MS_DTYPES, NOTHING, NP_DTYPES, to_numpy, to_tensors
 from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
 
-_NUMBERS = [f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (16, 32, 64)]
-MS_DTYPES = {np.dtype(name): getattr(ms, name) for name in [*_NUMBERS, "int8", "uint8", "bool_"]}
-_NP_DTYPES = {str(ms_dtype): np_dtype for np_dtype, ms_dtype in MS_DTYPES.items()}
 _RECOMPILE = (
     "If this call was compiled, MindSpore has now disabled that function: go on with a new "
     "ms.jit(function) or a new Cell. The environment itself need not be rebuilt."
 )
-# What a call gives when its function returns nothing. PyFunc warns when it has no output, and the
-# compiler drops a call whose result is the constant `None`.
-_PLACEHOLDER = np.zeros((), bool)
-_ANY_TENSOR = Tensor.from_numpy(_PLACEHOLDER)
 
 _functions: "weakref.WeakValueDictionary[int, HostFunction]" = weakref.WeakValueDictionary()
 _handles = itertools.count()
-_threads_in_callback: set[int] = set()
-
-
-class _RuntimeThread(threading.local):
-    """MindSpore builds and destroys a Python thread state around every callback.
-
-    That is half the cost of an operator, and it would empty a simulator's thread-local data at
-    each step. One extra reference, taken at a thread's first callback, keeps the state alive.
-    """
-
-    def __init__(self) -> None:
-        ctypes.pythonapi.PyGILState_Ensure()
-        self.ident = threading.get_ident()
-
-
-_this_thread = _RuntimeThread()
-
-
-def wait_for_graphs() -> None:
-    """A compiled call can return before its callbacks have run; reading any tensor waits."""
-    _refuse_reentry()
-    _ANY_TENSOR.asnumpy()
-
-
-def wait_at_exit() -> None:
-    """Exit handlers run last-in first-out, so graphs end before what exists now is closed."""
-    atexit.unregister(wait_for_graphs)
-    atexit.register(wait_for_graphs)
-
-
-def _refuse_reentry() -> None:
-    if _threads_in_callback and threading.get_ident() in _threads_in_callback:
-        raise RuntimeError(
-            "A function that a graph is calling cannot use tensors, environments or operators: "
-            "it would wait for that graph for ever. Use NumPy and plain Gymnasium there."
-        )
-
-
-def to_numpy(value: Any) -> Any:
-    return value.asnumpy() if isinstance(value, Tensor) else value
-
-
-def as_variable(nest: Nest) -> Nest:
-    """A plain dict or tuple is a constant to a compiled function, which would compile anew."""
-    if compiling():
-        return nest
-    return ms.mutable(nest) if type(nest) in (dict, tuple, list) else nest
-
-
-def to_tensors(nest: Nest) -> Nest:
-    """Tensors that own copies of the arrays in a nest."""
-    if type(nest) is np.ndarray:
-        return Tensor.from_numpy(nest.copy())
-    if type(nest) is tuple:
-        return tuple(map(_to_variable, nest))
-    if nest is None:
-        return _ANY_TENSOR
-    return ms.mutable({key: _to_variable(part) for key, part in nest.items()})
-
-
-def _to_variable(nest: Nest) -> Nest:
-    if type(nest) is np.ndarray:
-        return Tensor.from_numpy(nest.copy())
-    return as_variable(to_tensors(nest))
 
 
 @ms.jit_class
@@ -124,12 +57,12 @@ class HostFunction:
         return self._call_directly(arguments)
 
     def _call_directly(self, arguments: tuple[Nest, ...]) -> Nest:
-        if _threads_in_callback:
-            _refuse_reentry()
+        if threads_in_callback:
+            refuse_reentry()
         # An ordinary step: reading its action is the wait, and one wait is dear enough.
         if len(arguments) == 2 and arguments[1] is None and type(arguments[0]) is Tensor:
             return to_tensors(self.run(arguments[0].asnumpy(), None))
-        _ANY_TENSOR.asnumpy()
+        wait_for_graphs()
         return to_tensors(self.run(*map_leaves(to_numpy, arguments)))
 
 
@@ -157,14 +90,14 @@ def _build_operator(handle: int, outline: Outline) -> tuple[_Operator, Outline]:
         _callback(handle, outline, [array.dtype for array in inputs], signature),
         [MS_DTYPES[array.dtype] for array in inputs],
         [array.shape for array in inputs],
-        [MS_DTYPES[array.dtype] for array in outputs or [_PLACEHOLDER]],
-        [array.shape for array in outputs or [_PLACEHOLDER]],
+        [MS_DTYPES[array.dtype] for array in outputs or [NOTHING]],
+        [array.shape for array in outputs or [NOTHING]],
         stateful=False,
     )
     # Its order is kept as a memory effect, like a Parameter's, and not as I/O. A dict that leaves
     # a function with both kinds goes through Python, and comes back with the first call's values.
     primitive.add_prim_attr("side_effect_mem", True)
-    nodes = take_apart(result if outputs else _PLACEHOLDER)[0]
+    nodes = take_apart(result if outputs else NOTHING)[0]
     return _Operator(primitive), tuple(
         ("tensor",) if node[0] == "constant" else node for node in nodes
     )
@@ -176,9 +109,9 @@ def _blank_for(shape: Any, dtype: str) -> Array:
             f"A host call needs static shapes, and this tensor's is {shape}. It came from a "
             "dynamic-shape operator or from Python code in the graph; keep to fixed-shape tensors."
         )
-    if dtype not in _NP_DTYPES:
+    if dtype not in NP_DTYPES:
         raise TypeError(f"A host call cannot take {dtype} tensors. Cast to float32 first.")
-    return blank(shape, _NP_DTYPES[dtype])
+    return blank(shape, NP_DTYPES[dtype])
 
 
 def _assembler(outline: Outline) -> Callable[[Any], Nest]:
@@ -210,8 +143,8 @@ def _callback(
 
     # MindSpore keeps this closure for ever, so it holds the function only weakly.
     def callback(*inputs: Any) -> tuple[Array, ...]:
-        thread = _this_thread.ident
-        _threads_in_callback.add(thread)
+        thread = this_thread.ident
+        threads_in_callback.add(thread)
         try:
             function = reference()
             if function is None:
@@ -220,7 +153,7 @@ def _callback(
                 inputs = tuple(map(np.asarray, inputs, dtypes))
             result = function.run(*assemble(inputs))
             if not signature:
-                return (_PLACEHOLDER,)
+                return (NOTHING,)
             # An engine returns the same views at every step, and they need checking only once.
             known = function.last_checked
             if result is known[0] and signature is known[1]:
@@ -238,6 +171,6 @@ def _callback(
                 error.args = (f"{error.args[0]}\n{_RECOMPILE}",)
             raise
         finally:
-            _threads_in_callback.discard(thread)
+            threads_in_callback.discard(thread)
 
     return callback

@@ -42,7 +42,7 @@ def _is_in_use(values: Any) -> bool:
     return True
 
 
-def joined(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
+def concatenated(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
     """`first + second`, for tuples of tensors.
 
     The compiler shares one `+` among all tuples of the same types, loses track of which elements
@@ -66,13 +66,17 @@ def take_apart(nest: Nest) -> tuple[Outline, Tensors]:
     return (("constant", nest),), ()
 
 
+def tensors_of(nest: Nest) -> Tensors:
+    return take_apart(nest)[1]
+
+
 def _take_each_apart(parts: Nest, parent: tuple[Any, ...]) -> tuple[Outline, Tensors]:
     outline: Outline = ()
     tensors: Tensors = ()
     for part in parts:
         nodes, found = take_apart(part)
         outline = outline + nodes
-        tensors = joined(tensors, found)
+        tensors = concatenated(tensors, found)
     return outline + (parent,), tensors
 
 
@@ -82,13 +86,13 @@ def put_together(outline: Outline, tensors: Any) -> Nest:
     used = 0
     for node in outline:
         if node[0] == "tensor":
-            stack = joined(stack, (tensors[used],))
+            stack = concatenated(stack, (tensors[used],))
             used = used + 1
         elif node[0] == "constant":
-            stack = joined(stack, (node[1],))
+            stack = concatenated(stack, (node[1],))
         else:
             first = len(stack) - node[1]
-            stack = joined(stack[:first], (_container(node, stack[first:]),))
+            stack = concatenated(stack[:first], (_container(node, stack[first:]),))
     return stack[0]
 
 
@@ -101,5 +105,5 @@ def _container(node: tuple[Any, ...], parts: tuple[Nest, ...]) -> Nest:
 def detach(tensors: Tensors) -> Tensors:
     detached: Tensors = ()
     for tensor in tensors:
-        detached = joined(detached, (ops.stop_gradient(tensor),))
+        detached = concatenated(detached, (ops.stop_gradient(tensor),))
     return detached

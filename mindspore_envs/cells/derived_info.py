@@ -1,4 +1,4 @@
-"""Episode returns and lengths for an environment that defines only `step`."""
+"""The info of an environment that defines only `step`."""
 
 import functools
 import weakref
@@ -6,11 +6,13 @@ from typing import Any
 
 import mindspore as ms
 import numpy as np
+from mindspore import Tensor, ops
 
+from mindspore_envs.batch.episodes import Totals
 from mindspore_envs.bridge.function import HostFunction
-from mindspore_envs.core.nests import Array
+from mindspore_envs.core.nests import Array, Nest
 
-Totals = tuple[Array, Array]
+_Reading = tuple[Array, Array]
 
 
 @ms.jit_class
@@ -24,6 +26,17 @@ class EpisodeTotals:
         self.add = HostFunction(ledger.add, ledger.preview_add)
 
 
+def derived_info(observation: Nest, done: Tensor, returns: Tensor, lengths: Tensor) -> Nest:
+    return {
+        "terminated": done,
+        "truncated": ops.zeros_like(done),
+        "next_observation": observation,
+        "episode_return": returns,
+        "episode_length": lengths,
+        "episode_over": done,
+    }
+
+
 class _Ledger:
     def __init__(self, env: Any) -> None:
         self._env = env
@@ -31,33 +44,32 @@ class _Ledger:
     # A subclass sets its spaces after `Environment.__init__` has built this.
     @functools.cached_property
     def _totals(self) -> Totals:
-        return np.zeros(self._env.reward_space.shape), np.zeros(
-            self._env.done_space.shape, np.int32
-        )
+        batch_shape = self._env.done_space.shape
+        return Totals(batch_shape, self._env.reward_space.shape[len(batch_shape) :])
 
     def clear(self, rows: Any) -> None:
-        for column in self._totals:
-            column[_index(rows)] = 0
+        self._totals.clear(_index(rows))
 
-    def read(self, ids: Any) -> Totals:
-        returns, lengths = self._totals
-        return returns[_index(ids)], lengths[_index(ids)]
+    def read(self, ids: Any) -> _Reading:
+        return self._totals.returns[_index(ids)], self._totals.lengths[_index(ids)]
 
-    def preview_add(self, before: Totals, reward: Any, done: Any, ids: Any) -> Totals:
+    def preview_add(self, before: _Reading, reward: Any, done: Any, ids: Any) -> _Reading:
         for name, value, total in zip(("reward", "done"), (reward, done), before, strict=True):
             if np.shape(value) != total.shape:
                 raise ValueError(
                     f"step must return a {name} of shape {total.shape}, got {np.shape(value)}."
                 )
-        return before[0].astype(np.float32), before[1]
+        returns, lengths = before
+        return returns.astype(np.float32), lengths.copy()
 
-    def add(self, before: Totals, reward: Any, done: Any, ids: Any) -> Totals:
+    def add(self, before: _Reading, reward: Any, done: Any, ids: Any) -> _Reading:
         self.preview_add(before, reward, done, ids)
-        returns, lengths = np.array(before[0] + reward), np.array(before[1] + 1, np.int32)
-        reported = returns.astype(np.float32), lengths.copy()
-        for column, total in zip(self._totals, (returns, lengths), strict=True):
-            total[np.asarray(done, bool)] = 0
-            column[_index(ids)] = total
+        totals, rows = self._totals, _index(ids)
+        totals.returns[rows], totals.lengths[rows] = before
+        totals.add(rows, reward)
+        reported = self.preview_add(self.read(ids), reward, done, ids)
+        ended = np.asarray(done, bool)
+        totals.clear(ended if ids is None else rows[ended])
         return reported
 
 

@@ -1,22 +1,26 @@
 """The cells over an engine: each call is one host operator, whatever the batch size."""
 
+from collections.abc import Callable
 from typing import Any
 
 from mindspore_envs.batch.options import Options
-from mindspore_envs.bridge.function import (
-    HostFunction,
-    as_variable,
-    to_numpy,
-    to_tensors,
-    wait_at_exit,
-    wait_for_graphs,
-)
+from mindspore_envs.bridge.calls import HostCalls
+from mindspore_envs.bridge.runtime import wait_at_exit, wait_for_graphs
+from mindspore_envs.bridge.tensors import as_variable, to_numpy, to_tensors
 from mindspore_envs.cells.agent_spaces import per_agent
-from mindspore_envs.cells.environment import Environment, Step, StepWithInfo
+from mindspore_envs.cells.environment import (
+    Environment,
+    Step,
+    StepWithInfo,
+    seed_actions,
+    wiring_of,
+)
 from mindspore_envs.cells.space import Space
+from mindspore_envs.cells.wiring import fuses
 from mindspore_envs.core.nests import Array, Nest, map_leaves
 from mindspore_envs.engines.registry import batch_size_of, open_driver
-from mindspore_envs.spaces.layout import GymSpace
+from mindspore_envs.spaces.agents import STATE
+from mindspore_envs.spaces.field import GymSpace
 
 
 class EngineEnvironment(Environment):
@@ -29,55 +33,48 @@ class EngineEnvironment(Environment):
         self.num_envs = driver.size
         self.autoreset = driver.autoreset
         self.agents = spec.team.agents
-        self.observation_space = self._space(spec.observation_space, shared=("state",))
+        self.observation_space = self._space(spec.observation_space, shared=(STATE,))
         self.action_space = self._space(spec.action_space)
         self.reward_space = self._space(spec.reward.space)
-        self._reset = HostFunction(driver.reset, driver.preview_reset)
-        self._step = HostFunction(driver.step, driver.preview_step)
-        self._step_with_info = HostFunction(driver.step_with_info, driver.preview_step_with_info)
-        self._seed_actions(options.seed)
         self.config = driver.engine.config
-        self._offer_host(driver)
+        self._calls = HostCalls(driver)
+        seed_actions(self, options.seed)
+        wiring = wiring_of(self)
+        wiring.offer_host(self, driver)
+        info_spaces = {key: self._space(space) for key, space in spec.declared.items()}
+        wiring.info_spaces, wiring.render_mode = info_spaces.copy, _after_graphs(driver.render_mode)
 
     def _space(self, space: GymSpace, shared: tuple[str, ...] = ()) -> Space:
         batch_shape = (self.num_envs,) if self.batched else ()
         whole = Space(space, batch_shape, narrow=self._driver.spec.narrow)
         return per_agent(whole, len(self.agents), shared)
 
-    def _own_info_spaces(self) -> dict[str, Space]:
-        return {key: self._space(space) for key, space in self._driver.spec.declared.items()}
-
-    def _renders_arrays(self) -> bool:
-        wait_for_graphs()
-        return self._driver.reach("render_mode") == "rgb_array"
-
     def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
-        return as_variable(self._reset(ids, options))
+        return as_variable(self._calls.reset(ids, options))
 
     def step(self, action: Nest, ids: Any = None) -> Step:
-        return self._step(action, ids)
+        return self._calls.step(action, ids)
 
     def step_with_info(self, action: Nest, ids: Any = None) -> StepWithInfo:
-        return self._step_with_info(action, ids)
+        return self._calls.step_with_info(action, ids)
 
     def seed(self, seed: Any = None) -> None:
         wait_for_graphs()
         seed = map_leaves(to_numpy, seed)
         self._driver.seed(seed)
-        self._seed_actions(seed)
+        seed_actions(self, seed)
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
         if name in ("reset", "step", "close"):
             raise ValueError(f"call({name!r}) would bypass the bookkeeping. Use env.{name}().")
-        return self._per_instance("call", name, args, kwargs)
+        return self._per_instance(self._driver.call, name, args, kwargs)
 
     def get_attr(self, name: str) -> Any:
-        return self._per_instance("get_attr", name)
+        return self._per_instance(self._driver.get_attr, name)
 
     def set_attr(self, name: str, value: Any, ids: Any = None) -> None:
         wait_for_graphs()
-        ids = self._driver.check_ids(map_leaves(to_numpy, ids))
-        self._driver.reach("set_attr", name, value, ids)
+        self._driver.set_attr(name, value, map_leaves(to_numpy, ids))
 
     def get_state(self) -> dict[str, Array]:
         wait_for_graphs()
@@ -88,23 +85,30 @@ class EngineEnvironment(Environment):
         return as_variable(to_tensors(self._driver.set_state(state)))
 
     def render(self) -> Any:
-        return self._per_instance("render")
+        return self._per_instance(self._driver.render)
 
-    def _per_instance(self, method: str, *args: Any) -> Any:
+    def _per_instance(self, method: Callable[..., list[Any]], *args: Any) -> Any:
         wait_for_graphs()
-        values = self._driver.reach(method, *args)
+        values = method(*args)
         return values if self.batched else values[0]
 
     def close(self) -> None:
         try:
             wait_for_graphs()
         finally:
-            for function in vars(self).values():
-                if isinstance(function, HostFunction):
-                    function.forget()
+            self._calls.forget()
             self._driver.close()
 
 
+def _after_graphs(function: Callable[[], Any]) -> Callable[[], Any]:
+    def call() -> Any:
+        wait_for_graphs()
+        return function()
+
+    return call
+
+
+@fuses
 class GymEnvironment(EngineEnvironment):
     """One instance, with no batch axis. Takes the arguments of `make` other than `num_envs`."""
 
@@ -114,6 +118,7 @@ class GymEnvironment(EngineEnvironment):
         super().__init__(source, Options(**options))
 
 
+@fuses
 class BatchedEnvironment(EngineEnvironment):
     """A batch of instances on any backend. Takes the arguments of `make`."""
 
@@ -121,16 +126,12 @@ class BatchedEnvironment(EngineEnvironment):
         if num_envs is None and not batch_size_of(source):
             raise ValueError("BatchedEnvironment needs num_envs, or a source that sets it.")
         super().__init__(source, Options(num_envs, **options))
-        driver = self._driver
-        self._reset_where = HostFunction(driver.reset_where, driver.preview_reset_where)
-        self._send = HostFunction(driver.send, driver.preview_send)
-        self._recv = HostFunction(driver.recv, driver.preview_recv)
 
     def reset_where(self, mask: Any) -> Nest:
-        return as_variable(self._reset_where(mask))
+        return as_variable(self._calls.reset_where(mask))
 
     def send(self, action: Nest, ids: Any = None) -> None:
-        self._send(action, ids)
+        self._calls.send(action, ids)
 
     def recv(self) -> StepWithInfo:
-        return self._recv()
+        return self._calls.recv()

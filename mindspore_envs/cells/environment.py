@@ -4,17 +4,18 @@ import functools
 from typing import Any, TypeVar
 
 import numpy as np
-from mindspore import Tensor, nn, ops
+from mindspore import Tensor, nn
 
-from mindspore_envs.batch.options import derived_seed, seeds_for
-from mindspore_envs.batch.spec import standard_info
-from mindspore_envs.bridge.function import to_numpy
-from mindspore_envs.bridge.outline import joined
-from mindspore_envs.cells.derived_info import EpisodeTotals
+from mindspore_envs.bridge.outline import concatenated
+from mindspore_envs.bridge.tensors import to_numpy
+from mindspore_envs.cells.derived_info import EpisodeTotals, derived_info
 from mindspore_envs.cells.gymnasium_views import EnvView, VectorView
-from mindspore_envs.cells.space import Space
+from mindspore_envs.cells.space import Space, of_parts
+from mindspore_envs.cells.wiring import Wiring
 from mindspore_envs.compiled.config import EnvConfig, refuse_change
 from mindspore_envs.core.nests import Array, Nest, map_leaves
+from mindspore_envs.core.seeds import derived_seed, seeds_for
+from mindspore_envs.spaces.info import standard_info
 from mindspore_envs.spaces.layout import unbounded
 
 Step = tuple[Nest, Tensor, Tensor]
@@ -47,19 +48,12 @@ class Environment(nn.Cell):
     autoreset: bool = False
     agents: tuple[Any, ...] = ()
     config: Any = None
-    # The same methods on NumPy arrays, if nothing between it and the graph changes them.
-    _host: Any = None
-    _first_seed: Any = None
 
     def __init__(self) -> None:
         super().__init__(auto_prefix=False)
-        self._derives_info = self._defined_at("step") < self._defined_at("step_with_info")
-        if self._derives_info:
+        self._wiring = Wiring(defined_at(self, "step") < defined_at(self, "step_with_info"))
+        if self._wiring.derives_info:
             self._count_episodes()
-
-    def _defined_at(self, method: str) -> int:
-        """How far up the class hierarchy a method was last written."""
-        return next(at for at, base in enumerate(type(self).__mro__) if method in vars(base))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "config" and isinstance(self.config, EnvConfig):
@@ -88,26 +82,8 @@ class Environment(nn.Cell):
     def info_space(self) -> Space:
         count = Space(unbounded(np.int32), self.done_space.batch_shape)
         parts = standard_info(self.observation_space, self.reward_space, self.done_space, count)
-        parts |= self._own_info_spaces() | {"next_observation": self.observation_space}
-        return Space._of_parts(parts, self.done_space.batch_shape)
-
-    def _own_info_spaces(self) -> dict[str, Space]:
-        return {}
-
-    @property
-    def _has_final_observations(self) -> bool:
-        """Whether `next_observation` differs from `observation` when an episode ends."""
-        return self.autoreset and not self._derives_info
-
-    def _offer_host(self, host: Any) -> None:
-        # A user's subclass may have changed what a step does.
-        if type(self).__module__.startswith(f"{__package__}."):
-            self._host = host
-
-    def _seed_actions(self, seed: Any) -> None:
-        if seed is not None:
-            self._first_seed = seeds_for(map_leaves(to_numpy, seed), self.num_envs)[0]
-            self.action_space.seed(derived_seed(self._first_seed, 0))
+        parts |= self._wiring.info_spaces() | {"next_observation": self.observation_space}
+        return of_parts(parts, self.done_space.batch_shape)
 
     def construct(self, action: Nest, ids: Any = None) -> Step:
         if ids is None:
@@ -129,12 +105,7 @@ class Environment(nn.Cell):
 
         With `ids`, only those instances move, and the rows of `action` and the results follow it.
         """
-        return self._step_without_info(action, ids)
-
-    def _step_without_info(self, action: Nest, ids: Any = None) -> Step:
-        if ids is None:
-            return self.step_with_info(action)[:3]
-        return self.step_with_info(action, ids)[:3]
+        return step_with_info_of(self, action, ids)[:3]
 
     def step_with_info(self, action: Nest, ids: Any = None) -> StepWithInfo:
         """Like `step`, and also return the dict of tensors that `info_space` describes."""
@@ -196,10 +167,9 @@ class Environment(nn.Cell):
         The view closes it. Several agents' or objectives' rewards are summed, and kept in
         `info["rewards"]`.
         """
-        return (VectorView if self.batched else EnvView)(self)
-
-    def _renders_arrays(self) -> bool:
-        return False
+        return (VectorView if self.batched else EnvView)(
+            self, self._wiring.render_mode() == "rgb_array"
+        )
 
     def close(self) -> None:
         """Free the instances and workers. Closing twice is harmless; `with` closes on leaving."""
@@ -213,8 +183,8 @@ class Environment(nn.Cell):
     def _count_episodes(self) -> None:
         # Only this object's entry points are replaced, so a `super().step` inside counts once.
         self._totals = EpisodeTotals(self)
-        for name in ("reset", "reset_where", "step"):
-            setattr(self, f"_own_{name}", getattr(self, name))
+        self._own_reset, self._own_reset_where = self.reset, self.reset_where
+        self._own_step = self.step
         for name in ("reset", "reset_where", "step", "step_with_info"):
             setattr(self, name, getattr(self, f"_counted_{name}"))
 
@@ -235,8 +205,8 @@ class Environment(nn.Cell):
         return self._step_with_totals(action, ids)[:3]
 
     def _counted_step_with_info(self, action: Nest, ids: Any = None) -> StepWithInfo:
-        results = self._step_with_totals(action, ids)
-        return joined(results[:3], (_derived_info(results),))
+        observation, reward, done, returns, lengths = self._step_with_totals(action, ids)
+        return observation, reward, done, derived_info(observation, done, returns, lengths)
 
     def _step_with_totals(self, action: Nest, ids: Any) -> Any:
         # Read first: a step that resets itself may call `reset`, which clears the totals.
@@ -244,16 +214,45 @@ class Environment(nn.Cell):
         observation, reward, done = (
             self._own_step(action) if ids is None else self._own_step(action, ids)
         )
-        return joined((observation, reward, done), self._totals.add(before, reward, done, ids))
+        return concatenated(
+            (observation, reward, done), self._totals.add(before, reward, done, ids)
+        )
 
 
-def _derived_info(results: tuple[Nest, ...]) -> dict[str, Nest]:
-    done = results[2]
-    return {
-        "terminated": done,
-        "truncated": ops.zeros_like(done),
-        "next_observation": results[0],
-        "episode_return": results[3],
-        "episode_length": results[4],
-        "episode_over": done,
-    }
+def wiring_of(env: Environment) -> Wiring:
+    return env._wiring
+
+
+def defined_at(env: Environment, method: str) -> int:
+    """How far up the class hierarchy a method was last written."""
+    return next(at for at, base in enumerate(type(env).__mro__) if method in vars(base))
+
+
+def has_final_observations(env: Environment) -> bool:
+    """Whether `next_observation` differs from `observation` when an episode ends."""
+    wiring = env._wiring
+    if wiring.derives_info:
+        return False
+    return env.autoreset if wiring.inner is None else has_final_observations(wiring.inner)
+
+
+def seed_actions(env: Environment, seed: Any) -> None:
+    if seed is not None:
+        env._wiring.first_seed = first = seeds_for(map_leaves(to_numpy, seed), env.num_envs)[0]
+        env.action_space.seed(derived_seed(first, 0))
+
+
+# A user's environment need not take the arguments that it has no use for, so these two pass on
+# only those that were given.
+
+
+def reset_of(env: Environment, ids: Any, options: dict[str, Any] | None) -> Nest:
+    if options is not None:
+        return env.reset(ids, options)
+    return env.reset() if ids is None else env.reset(ids)
+
+
+def step_with_info_of(env: Environment, action: Nest, ids: Any) -> StepWithInfo:
+    if ids is None:
+        return env.step_with_info(action)
+    return env.step_with_info(action, ids)

@@ -1,39 +1,47 @@
 """Our environments behind Gymnasium's two interfaces."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 
-from mindspore_envs.bridge.function import to_numpy
+from mindspore_envs.bridge.tensors import to_numpy
+from mindspore_envs.cells.agent_spaces import instance_space
 from mindspore_envs.cells.space import Space
 from mindspore_envs.core.nests import Nest, map_leaves
-from mindspore_envs.spaces.layout import GymSpace, Layout, space_of
-
-if TYPE_CHECKING:
-    from mindspore_envs.cells.environment import Environment
+from mindspore_envs.spaces.layout import Layout
 
 
-def _instance_space(space: Space, lead: int) -> GymSpace:
-    if space._parts:
-        return space_of(space._joined(tuple(_instance_space(part, lead) for part in space._parts)))
-    if space._sampler.whole:
-        return space._sampler.whole.space
-    has_agents = len(space.batch_shape) > lead
-    return batch_space(space.gymnasium, space.batch_shape[-1]) if has_agents else space.gymnasium
+class Viewed(Protocol):
+    """What a view needs of an `Environment`."""
+
+    observation_space: Space
+    action_space: Space
+    autoreset: bool
+
+    @property
+    def batched(self) -> bool: ...
+    @property
+    def num_envs(self) -> int: ...
+    def seed(self, seed: Any = None) -> None: ...
+    def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest: ...
+    def reset_where(self, mask: Any) -> Nest: ...
+    def step_with_info(self, action: Nest) -> Any: ...
+    def render(self) -> Any: ...
+    def close(self) -> None: ...
 
 
 class _View:
-    def __init__(self, env: "Environment") -> None:
+    def __init__(self, env: Viewed, renders_arrays: bool) -> None:
         self._env = env
         self._spaces = [
-            _instance_space(space, env.batched)
+            instance_space(space, env.batched)
             for space in (env.observation_space, env.action_space)
         ]
         self._layout = Layout(self._spaces[0], "observation")
-        self.render_mode: str | None = "rgb_array" if env._renders_arrays() else None
+        self.render_mode: str | None = "rgb_array" if renders_arrays else None
         modes = [self.render_mode] if self.render_mode else []
         self.metadata: dict[str, Any] = {"render_modes": modes, "render_fps": 30}
 
@@ -47,7 +55,7 @@ class _View:
         info, reward = dict(info), reward.astype(float)
         if reward.ndim > self._env.batched:  # Gymnasium's reward is one number.
             info["rewards"] = reward
-            reward = reward.reshape(*self._env.done_space.shape, -1).sum(-1)
+            reward = reward.reshape(*reward.shape[: self._env.batched], -1).sum(-1)
         final, *flags = map(info.pop, ("next_observation", "terminated", "truncated"))
         return observation, final, reward, *flags, info
 
@@ -60,8 +68,8 @@ def _unwrapped(array: Any, field: Any) -> Any:
 
 
 class EnvView(_View, gymnasium.Env[Any, Any]):
-    def __init__(self, env: "Environment") -> None:
-        super().__init__(env)
+    def __init__(self, env: Viewed, renders_arrays: bool) -> None:
+        super().__init__(env, renders_arrays)
         self.observation_space, self.action_space = self._spaces
 
     def reset(
@@ -81,8 +89,8 @@ class EnvView(_View, gymnasium.Env[Any, Any]):
 
 
 class VectorView(_View, VectorEnv[Any, Any, Any]):
-    def __init__(self, env: "Environment") -> None:
-        super().__init__(env)
+    def __init__(self, env: Viewed, renders_arrays: bool) -> None:
+        super().__init__(env, renders_arrays)
         self.num_envs = env.num_envs
         self.single_observation_space, self.single_action_space = self._spaces
         self.observation_space, self.action_space = (

@@ -6,10 +6,11 @@ from typing import Any
 import mindspore as ms
 import numpy as np
 
-from mindspore_envs.bridge.function import HostFunction, wait_for_graphs
-from mindspore_envs.cells.space import Space
+from mindspore_envs.bridge.function import HostFunction
+from mindspore_envs.bridge.runtime import wait_for_graphs
+from mindspore_envs.cells.space import Space, layout_of
 from mindspore_envs.core.nests import Nest, blank
-from mindspore_envs.spaces.layout import GymSpace
+from mindspore_envs.spaces.field import GymSpace
 
 Signature = Space | GymSpace | Sequence[Space | GymSpace]
 
@@ -104,4 +105,4 @@ class _CheckedFunction:
 def _layouts(signature: Signature, role: str) -> list[Any]:
     listed: Any = signature if isinstance(signature, (list, tuple)) else [signature]
     spaces = [space if isinstance(space, Space) else Space(space) for space in listed]
-    return [space._whole(f"{role} {index}") for index, space in enumerate(spaces)]
+    return [layout_of(space, f"{role} {index}") for index, space in enumerate(spaces)]

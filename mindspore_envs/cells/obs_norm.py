@@ -1,4 +1,4 @@
-"""Normalising observations and rewards, with statistics that go into checkpoints."""
+"""Normalising observations, with statistics that go into checkpoints."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -8,18 +8,29 @@ import numpy as np
 from gymnasium import spaces
 from mindspore import Tensor, ops
 
-from mindspore_envs.bridge.function import as_variable
-from mindspore_envs.bridge.outline import joined
-from mindspore_envs.cells.environment import Environment
-from mindspore_envs.cells.running_mean_std import RunningMeanStd
-from mindspore_envs.cells.space import Space, _as_tensor, _leading_shape
-from mindspore_envs.cells.stage_wrapper import Normalizer
+from mindspore_envs.bridge.tensors import as_tensor, as_variable
+from mindspore_envs.cells.environment import Environment, has_final_observations
+from mindspore_envs.cells.field_ops import leading_shape
+from mindspore_envs.cells.running_mean_std import RunningMeanStd, moments_of, standardized
+from mindspore_envs.cells.space import (
+    Path,
+    Space,
+    is_float,
+    layout_of,
+    leaves_of,
+    map_fields,
+    with_leaves,
+)
+from mindspore_envs.cells.stage_wrapper import Normalizer, check_share
+from mindspore_envs.cells.wiring import fuses
+from mindspore_envs.cells.wrapper import check_wrappable
 from mindspore_envs.core.arguments import positive_number, whole_number
 from mindspore_envs.core.nests import Nest
 from mindspore_envs.host.observation_stage import ObservationStage, Part
-from mindspore_envs.host.reward_stage import RewardStage
+from mindspore_envs.spaces.agents import ALIVE
 
 
+@fuses
 class ObsNormEnv(Normalizer):
     """Standardises each feature of the observations by running statistics, and clips it.
 
@@ -38,6 +49,9 @@ class ObsNormEnv(Normalizer):
         statistics: The `RunningMeanStd`; for a nested observation, a dict of them by dotted key.
     """
 
+    _taken: tuple[Path, ...]
+    _shapes: dict[Path, Any]
+
     def __init__(
         self,
         env: Environment,
@@ -48,80 +62,65 @@ class ObsNormEnv(Normalizer):
         share: "ObsNormEnv | None" = None,
         name: str = "obs_norm",
     ) -> None:
-        super().__init__(env)
-        self.clip = positive_number("clip", clip)
-        self.warmup = whole_number("warmup", warmup, least=0)
-        self._limit = Tensor(self.clip, ms.float64)
-        leaves = env.observation_space._leaves()
-        share = self._shared_from(share)
+        check_wrappable(self, env)
+        check_share(self, share)
+        clip, warmup = positive_number("clip", clip), whole_number("warmup", warmup, least=0)
+        leaves = leaves_of(env.observation_space)
         taken = share._taken if share is not None and keys is None else _taken_paths(leaves, keys)
         shapes = {path: leaves[path].feature_shape for path in taken if path in leaves}
         if share is not None and shapes != share._shapes:
             raise ValueError(f"share has statistics for {share._shapes}, and env has {shapes}.")
-        self._taken, self._shapes = taken, shapes
-        cells = [
-            RunningMeanStd(shapes[path], ".".join(map(str, (name, *path))))
+        cells = {
+            path: RunningMeanStd(shapes[path], ".".join(map(str, (name, *path))))
             if share is None
-            else getattr(share, f"_statistics_{index}")
-            for index, path in enumerate(taken)
-        ]
-        for index, cell in enumerate(cells):
-            setattr(self, f"_statistics_{index}", cell)
-        by_key = {".".join(map(str, path)): cell for path, cell in zip(taken, cells, strict=True)}
-        object.__setattr__(self, "statistics", by_key.get("", by_key))
-        self.observation_space = env.observation_space._with_leaves(
-            self._widened(leaf) if path in taken else None for path, leaf in leaves.items()
+            else getattr(share, _attribute_for(share._taken.index(path)))
+            for path in taken
+        }
+        space = with_leaves(
+            env.observation_space, {path: _widened(leaves[path], clip) for path in taken}
         )
-        own = self.observation_space._leaves()
-        has_agents = bool(env.agents) and ("alive",) in leaves
-        self._per_agent = tuple(
-            path for path in taken if has_agents and own[path].batch_shape == own["alive",].shape
+        own = leaves_of(space)
+        alive = own.get((ALIVE,)) if env.agents else None
+        per_agent = tuple(
+            path for path in taken if alive is not None and own[path].batch_shape == alive.shape
         )
         parts = [
-            Part(
-                list(leaves).index(path), cell._moments, own[path].np_dtype, path in self._per_agent
-            )
-            for path, cell in zip(taken, cells, strict=True)
+            Part(list(own).index(path), moments_of(cell), own[path].np_dtype, path in per_agent)
+            for path, cell in cells.items()
         ]
-        layout = env.observation_space._whole("observation")[0]
-        stage = ObservationStage(layout, parts, self.clip, self.warmup, env._has_final_observations)
-        self._use(stage, share is not None)
-
-    def _widened(self, leaf: Space) -> spaces.Box:
-        """Room for raw values as well as standardised ones."""
-        dtype: Any = np.float64 if leaf.np_dtype == np.float64 else np.float32
-        low, high = (bound.astype(dtype) for bound in leaf.boundary)
-        limit = np.full(low.shape, self.clip, dtype)
-        return spaces.Box(
-            np.asarray(np.minimum(low, -limit)), np.asarray(np.maximum(high, limit)), dtype=dtype
-        )
+        layout, _ = layout_of(env.observation_space, "observation")
+        stage = ObservationStage(layout, parts, clip, warmup, has_final_observations(env))
+        super().__init__(env, stage, share is not None)
+        self.observation_space, self.clip, self.warmup = space, clip, warmup
+        self._taken, self._shapes, self._per_agent = taken, shapes, per_agent
+        self._limit = Tensor(clip, ms.float64)
+        for index, cell in enumerate(cells.values()):
+            setattr(self, _attribute_for(index), cell)
+        by_key = {".".join(map(str, path)): cell for path, cell in cells.items()}
+        object.__setattr__(self, "statistics", by_key.get("", by_key))
 
     def normalize(self, x: Nest) -> Nest:
         """Apply the statistics to raw observations with any leading axes, and count nothing.
 
         It works in a graph. While frozen it needs no host call, so it exports to MindIR.
         """
-        return as_variable(self._normalized(self.observation_space, x, (), x))
 
-    def _normalized(self, space: Space, x: Nest, path: tuple[Any, ...], whole: Nest) -> Nest:
-        if space._parts:
-            parts: tuple[Nest, ...] = ()
-            for index in range(len(space._parts)):
-                key = space._keys[index]
-                parts = joined(
-                    parts, (self._normalized(space._parts[index], x[key], path + (key,), whole),)
-                )
-            return space._joined(parts)
+        def normalized(leaf: Space, value: Any, path: Path) -> Tensor:
+            return self._normalized(leaf, value, path, x)
+
+        return as_variable(map_fields(normalized, self.observation_space, x))
+
+    def _normalized(self, space: Space, x: Any, path: Path, whole: Nest) -> Tensor:
         index = _place_of(path, self._taken)
         if index < 0:
             return x
-        x = _as_tensor(x)
-        _leading_shape(x.shape, space.feature_shape)
+        x = as_tensor(x)
+        leading_shape(x.shape, space.feature_shape)
         statistics = getattr(self, _attribute_for(index))
-        count, standard = statistics._standardized(x, self._is_frozen)
+        count, standard = standardized(statistics, x, self.frozen)
         standard = ops.minimum(ops.maximum(standard, -self._limit), self._limit)
         if _place_of(path, self._per_agent) >= 0:
-            alive = whole["alive"]
+            alive = whole[ALIVE]
             is_real = ops.logical_or(alive, (x != 0).reshape(alive.shape + (-1,)).any(-1))
             row_shape = alive.shape + (1,) * len(space.feature_shape)
             standard = standard * is_real.astype(ms.float64).reshape(row_shape)
@@ -139,14 +138,24 @@ def _attribute_for(index: int) -> str:
     return f"_statistics_{index}"
 
 
-def _taken_paths(leaves: dict[tuple[Any, ...], Space], keys: Any) -> tuple[Any, ...]:
+def _widened(leaf: Space, clip: float) -> spaces.Box:
+    """Room for raw values as well as standardised ones."""
+    dtype: Any = np.float64 if leaf.np_dtype == np.float64 else np.float32
+    low, high = (bound.astype(dtype) for bound in leaf.boundary)
+    limit = np.full(low.shape, clip, dtype)
+    return spaces.Box(
+        np.asarray(np.minimum(low, -limit)), np.asarray(np.maximum(high, limit)), dtype=dtype
+    )
+
+
+def _taken_paths(leaves: dict[Path, Space], keys: Any) -> tuple[Any, ...]:
     able = [
         path
         for path, leaf in leaves.items()
         if not leaf.is_discrete and leaf.np_dtype != np.bool_ and "mask" not in str(path).lower()
     ]
     if keys is None:
-        taken = [path for path in able if not path or leaves[path]._is_float]
+        taken = [path for path in able if not path or is_float(leaves[path])]
     else:
         keys = [keys] if isinstance(keys, (str, int)) else list(keys)
         choices = list(dict.fromkeys(path[0] for path in able if path))
@@ -158,39 +167,3 @@ def _taken_paths(leaves: dict[tuple[Any, ...], Space], keys: Any) -> tuple[Any, 
     if not taken:
         raise ValueError("ObsNormEnv found nothing to normalise: it needs a Box, or keys= for one.")
     return tuple(taken)
-
-
-class RewardNormEnv(Normalizer):
-    """Divides rewards by the running standard deviation of the discounted return.
-
-    Rewards stay raw until returns have differed. `info["episode_return"]` always stays raw.
-
-    Args:
-        env: Any `Environment`.
-        discount: The discount of that return, which the end of an episode or a reset clears.
-        share: Another `RewardNormEnv`, whose statistics this one uses. It then starts frozen.
-        name: The Parameters are `<name>.count`, `.mean` and `.var`.
-
-    Attributes:
-        statistics: The `RunningMeanStd` of the discounted return.
-    """
-
-    def __init__(
-        self,
-        env: Environment,
-        discount: float = 0.99,
-        *,
-        share: "RewardNormEnv | None" = None,
-        name: str = "reward_norm",
-    ) -> None:
-        super().__init__(env)
-        if not 0 <= discount <= 1:
-            raise ValueError(f"discount must lie between 0 and 1, got {discount}.")
-        shape, share = env.reward_space.feature_shape, self._shared_from(share)
-        self.statistics = RunningMeanStd(shape, name) if share is None else share.statistics
-        if self.statistics.shape != shape:
-            raise ValueError(
-                f"share has rewards of shape {self.statistics.shape}, and env {shape}."
-            )
-        stage = RewardStage(self.statistics._moments, env.reward_space.shape, discount)
-        self._use(stage, share is not None)

@@ -4,14 +4,15 @@ from typing import Any
 
 from mindspore import Tensor, ops
 
-from mindspore_envs.bridge.outline import joined, put_together, take_apart
-from mindspore_envs.cells.space import Space
+from mindspore_envs.bridge.outline import concatenated, put_together, take_apart
+from mindspore_envs.cells.space import Space, parts_in
 from mindspore_envs.core.nests import Nest
 
 
 def tuple_depth(space: Space) -> int:
     """How many tuples an action begins with; one more means that extras came with it."""
-    return 1 + tuple_depth(space[0]) if space._parts and not space._is_dict else 0
+    parts = parts_in(space)
+    return 1 + tuple_depth(parts[0]) if parts and isinstance(parts, tuple) else 0
 
 
 def _depth(value: Nest) -> int:
@@ -43,7 +44,7 @@ def forget_where(done: Tensor, state: Nest) -> Nest:
     kept: tuple[Tensor, ...] = ()
     for tensor in tensors:
         ended = done.reshape(_row_shape(done.shape, tensor.shape))
-        kept = joined(kept, (ops.masked_fill(tensor, ended, ops.zeros((), tensor.dtype)),))
+        kept = concatenated(kept, (ops.masked_fill(tensor, ended, ops.zeros((), tensor.dtype)),))
     return put_together(outline, kept)
 
 

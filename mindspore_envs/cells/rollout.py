@@ -6,10 +6,12 @@ from typing import Any
 import mindspore as ms
 from mindspore import Tensor, nn, ops
 
-from mindspore_envs.bridge.function import HostFunction, as_variable
+from mindspore_envs.bridge.function import HostFunction
 from mindspore_envs.bridge.outline import Outline, Tensors, detach, put_together, take_apart
-from mindspore_envs.cells.environment import Environment
+from mindspore_envs.bridge.tensors import as_variable
+from mindspore_envs.cells.environment import Environment, wiring_of
 from mindspore_envs.cells.policy import act, forget_where, tuple_depth
+from mindspore_envs.cells.space import in_order, parts_in
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.nests import Nest
 from mindspore_envs.host.recorder import Recorder, SteppingRecorder
@@ -55,12 +57,13 @@ class Rollout(nn.Cell):
         self.env = env
         self.policy = policy
         self.num_steps = whole_number("num_steps", num_steps)
-        self._keep = _checked_keys(keep, env.info_space._keys)
+        self._keep = _checked_keys(keep, tuple(parts_in(env.info_space)))
         self._action_depth = tuple_depth(env.action_space)
         self._loop_turns, self._steps_before_loop = divmod(self.num_steps - 1, _STEPS_PER_TURN)
-        self._is_fused = env._host is not None
-        if self._is_fused:
-            recorder: Recorder = SteppingRecorder(self.num_steps, self._keep, env._host)
+        host = wiring_of(env).host
+        self._is_fused = host is not None
+        if host is not None:
+            recorder: Recorder = SteppingRecorder(self.num_steps, self._keep, host)
         else:
             recorder = Recorder(self.num_steps, self._keep)
         self._store = HostFunction(recorder.store, recorder.preview_store)
@@ -75,7 +78,7 @@ class Rollout(nn.Cell):
 
     def construct(self, observation: Nest, state: Nest = None) -> tuple[Nest, ...]:
         # A dict that crosses a loop loses its static type, so only its tensors do.
-        outline, tensors = take_apart((self.env.observation_space._in_order(observation), state))
+        outline, tensors = take_apart((in_order(self.env.observation_space, observation), state))
         # The first step stands outside the loop, to show the shapes of what is stored.
         tensors, (step_outline, step_tensors) = self._advance(outline, tensors, True)
         tensors = self._unrolled(outline, tensors, self._steps_before_loop)
@@ -112,15 +115,15 @@ class Rollout(nn.Cell):
         action, state, extras = act(self.policy, self._action_depth, observation, state)
         if self._is_fused:
             following, done = self._store(
-                is_first, (observation if is_first else None, action, extras)
+                is_first, observation if is_first else None, action, extras
             )
-            step = (observation, action, extras, done)
+            step: Nest = (observation, action, extras, done)
         else:
             following, reward, done, info = self.env.step_with_info(action)
             kept = tuple([info[key] for key in self._keep])
-            step = (observation, action, extras, (reward, done, kept))
-            self._store(is_first, step)
-            following = self.env.observation_space._in_order(following)
+            step = (observation, action, extras, reward, done, kept)
+            self._store(is_first, observation, action, extras, reward, done, kept)
+            following = in_order(self.env.observation_space, following)
         if state is not None:
             state = forget_where(done, state)
         next_outline, tensors = take_apart((following, state))

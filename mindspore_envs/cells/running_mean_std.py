@@ -5,44 +5,13 @@ from typing import Any
 
 import mindspore as ms
 import numpy as np
-from mindspore import Parameter, Tensor, nn, ops
+from mindspore import Tensor, nn, ops
 
-from mindspore_envs.bridge.function import HostFunction, to_numpy, wait_for_graphs
+from mindspore_envs.bridge.function import HostFunction
+from mindspore_envs.bridge.parameters import pinned
+from mindspore_envs.bridge.runtime import wait_for_graphs
 from mindspore_envs.core.arguments import whole_number
-from mindspore_envs.core.nests import Array
 from mindspore_envs.host.moments import EPSILON, Moments
-
-
-class _Pinned:
-    """A Parameter that keeps its name and its memory, of which the host holds a view.
-
-    A parent Cell would rename it, and a checkpoint then miss it. Loading would give it new memory,
-    which neither the host nor a compiled graph would see.
-    """
-
-    param_info: Any
-    asnumpy: Any
-
-    @property
-    def name(self) -> str:
-        return self.param_info.name
-
-    @name.setter
-    def name(self, name: str) -> None:
-        pass
-
-    def set_data(self, data: Any, slice_shape: bool = False) -> "_Pinned":
-        self.asnumpy()[...] = to_numpy(data)
-        return self
-
-    assign_value = set_data
-
-
-def _pinned(value: Array, name: str) -> Parameter:
-    parameter = Parameter(Tensor(value), name, requires_grad=False)
-    # Parameter's constructor ignores subclasses, and builds a class of its own.
-    parameter.__class__ = type("Parameter", (_Pinned, type(parameter)), {})
-    return parameter
 
 
 class RunningMeanStd(nn.Cell):
@@ -67,9 +36,9 @@ class RunningMeanStd(nn.Cell):
         self.shape = tuple(whole_number("shape", length) for length in lengths)
         if not isinstance(name, str) or not name:
             raise TypeError(f"name must be a string, got {name!r}.")
-        self.count = _pinned(np.zeros(()), f"{name}.count")
-        self.mean = _pinned(np.zeros(self.shape), f"{name}.mean")
-        self.var = _pinned(np.ones(self.shape), f"{name}.var")
+        self.count = pinned(np.zeros(()), f"{name}.count")
+        self.mean = pinned(np.zeros(self.shape), f"{name}.mean")
+        self.var = pinned(np.ones(self.shape), f"{name}.var")
         self._moments = Moments(self.count.asnumpy(), self.mean.asnumpy(), self.var.asnumpy())
         self._is_frozen = False
         self._updater = updater = _Updater(self._moments)
@@ -92,12 +61,21 @@ class RunningMeanStd(nn.Cell):
         self._is_frozen = self._updater.frozen = False
 
     def construct(self, x: Tensor) -> Tensor:
-        return self._standardized(x, self._is_frozen)[1].astype(ms.float32)
+        return standardized(self, x, self._is_frozen)[1].astype(ms.float32)
 
-    def _standardized(self, x: Tensor, is_frozen: bool) -> tuple[Tensor, Tensor]:
-        # A graph may read a Parameter before an earlier host call has run; host calls keep order.
-        count, mean, var = (self.count, self.mean, self.var) if is_frozen else self._read()
-        return count, (x.astype(ms.float64) - mean) / ops.sqrt(var + EPSILON)
+
+def moments_of(statistics: RunningMeanStd) -> Moments:
+    """The host's view of its Parameters."""
+    return statistics._moments
+
+
+def standardized(statistics: RunningMeanStd, x: Tensor, is_frozen: bool) -> tuple[Tensor, Tensor]:
+    """The count, and `x` in standard units as float64."""
+    # A graph may read a Parameter before an earlier host call has run; host calls keep order.
+    count, mean, var = (
+        (statistics.count, statistics.mean, statistics.var) if is_frozen else statistics._read()
+    )
+    return count, (x.astype(ms.float64) - mean) / ops.sqrt(var + EPSILON)
 
 
 class _Updater:

@@ -1,27 +1,27 @@
 """A MindSpore view of a Gymnasium space."""
 
-import functools
-import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
-from mindspore_envs.batch.options import derived_seed
-from mindspore_envs.bridge.function import (
-    MS_DTYPES,
-    HostFunction,
-    as_variable,
-    to_numpy,
-    wait_for_graphs,
-)
-from mindspore_envs.bridge.outline import joined
+from mindspore_envs.bridge.function import HostFunction
+from mindspore_envs.bridge.outline import concatenated, tensors_of
+from mindspore_envs.bridge.runtime import wait_for_graphs
+from mindspore_envs.bridge.tensors import MS_DTYPES, as_tensor, as_variable, to_numpy
+from mindspore_envs.cells.field_ops import FieldOps
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.nests import Nest, map_leaves
-from mindspore_envs.spaces.layout import GymSpace, Layout, Shape, parts_of, space_of
+from mindspore_envs.core.seeds import derived_seed
+from mindspore_envs.spaces.agent_axis import one_agents
+from mindspore_envs.spaces.field import Field, GymSpace, Shape
+from mindspore_envs.spaces.layout import Layout, parts_of, space_of
 from mindspore_envs.spaces.sampler import Sampler
+
+# The keys that lead to a leaf of a nested space.
+Path = tuple[Any, ...]
 
 
 @ms.jit_class
@@ -67,25 +67,12 @@ class Space:
                 map_leaves(lambda part: Space(part, self.batch_shape, narrow=narrow), parts)
             )
 
-    @staticmethod
-    def _of_parts(parts: Nest, batch_shape: Shape) -> "Space":
-        """A nested space whose parts are built already, and may differ in their batch shapes."""
-        space = Space.__new__(Space)
-        space.batch_shape = batch_shape
-        space.gymnasium = space_of(map_leaves(lambda part: part.gymnasium, parts))
-        space._describe_parts(parts)
-        space._narrow = all(part._narrow for part in space._parts)
-        return space
-
     def _describe_field(self, layout: Layout) -> None:
         self._field = field = layout.fields[0]
         self._keys: tuple[Any, ...] = ()
         self._parts: tuple[Space, ...] = ()
         self._is_dict = False
-        self._is_one_hot = field.categories is not None
-        self._is_float = field.dtype.kind == "f"
-        self._is_bounded = field.is_bounded
-        self._elements = math.prod(field.shape)
+        self._ops = FieldOps(field)
         self.feature_shape: Nest = field.shape
         self.shape: Nest = self.batch_shape + field.shape
         self.np_dtype: Nest = field.dtype
@@ -101,51 +88,19 @@ class Space:
         self._keys = tuple(parts if self._is_dict else range(len(parts)))
         self._parts = tuple(parts[key] for key in self._keys)
         for name in ("feature_shape", "shape", "np_dtype", "ms_dtype"):
-            setattr(self, name, self._joined(tuple(getattr(part, name) for part in self._parts)))
+            setattr(self, name, self._nest_of(tuple(getattr(part, name) for part in self._parts)))
         lows, highs = zip(*(part.boundary for part in self._parts), strict=True)
-        self.boundary = (self._joined(lows), self._joined(highs))
+        self.boundary = (self._nest_of(lows), self._nest_of(highs))
         self.is_discrete = all(part.is_discrete for part in self._parts)
         self.size = self.num_values = sum(part.size for part in self._parts)
         # Where only some parts have an agent axis, its length: `flatten` gives each agent the rest.
-        longest = max((part.batch_shape for part in self._parts), key=len)
+        longest = max((leaf.batch_shape for leaf in leaves_of(self).values()), key=len)
         self._agents = longest[-1] if len(longest) > len(self.batch_shape) else 0
 
-    def _whole(self, name: str) -> tuple[Layout, list[Shape]]:
-        """The layout of one row under this name, and the axes that stand before each field."""
-        leads = [leaf.batch_shape for leaf in self._leaves().values()]
-        return Layout(self.gymnasium, name, self._narrow), leads
-
-    def _leaves(self) -> dict[tuple[Any, ...], "Space"]:
-        """The parts that have no parts, in order, by the keys that lead to them."""
-        if not self._parts:
-            return {(): self}
-        parts = zip(self._keys, self._parts, strict=True)
-        return {(key, *path): leaf for key, part in parts for path, leaf in part._leaves().items()}
-
-    def _with_leaves(self, replacements: Iterable[GymSpace | None]) -> "Space":
-        """A copy with a new space for each leaf, or the old one for `None`."""
-        remaining = iter(replacements)
-        if self._parts:
-            parts = tuple([part._with_leaves(remaining) for part in self._parts])
-            return Space._of_parts(self._joined(parts), self.batch_shape)
-        new = next(remaining)
-        return self if new is None else Space(new, self.batch_shape, narrow=self._narrow)
-
-    def _joined(self, values: tuple[Nest, ...]) -> Nest:
+    def _nest_of(self, values: tuple[Nest, ...]) -> Nest:
         if self._is_dict:
             return {self._keys[index]: values[index] for index in range(len(values))}
         return values
-
-    def _in_order(self, x: Nest) -> Nest:
-        """`x` with its dicts in this space's order, after a check of its shapes."""
-        if not self._parts:
-            x = _as_tensor(x)
-            _check_shape(x.shape, self.shape)
-            return x.astype(self.ms_dtype)
-        ordered: tuple[Nest, ...] = ()
-        for index in range(len(self._parts)):
-            ordered = joined(ordered, (self._parts[index]._in_order(x[self._keys[index]]),))
-        return self._joined(ordered)
 
     def __getitem__(self, key: str | int) -> "Space":
         return self._parts[_position(self._keys, key)]
@@ -178,17 +133,11 @@ class Space:
             mask: For a discrete space, flags of shape `batch_shape + (num_values,)` that say what
                 may be drawn. For a nested space, a nest of those and `None`.
         """
-        if not self._parts:
-            return self._sample(mask)
-        samples: tuple[Nest, ...] = ()
-        for index in range(len(self._parts)):
-            part_mask = None if mask is None else mask[self._keys[index]]
-            samples = joined(samples, (self._parts[index].sample(part_mask),))
-        return as_variable(self._joined(samples))
+        return as_variable(map_fields(_sampled, self, mask))
 
     def contains(self, x: Nest) -> bool:
         """Whether `x` has this space's shape and every row lies in it. From Python only."""
-        layout, leads = self._whole("x")
+        layout, leads = layout_of(self, "x")
         try:
             parts = zip(layout.fields, layout.split(map_leaves(to_numpy, x)), leads, strict=True)
             arrays = [field.cast(field.check_form(part, lead)) for field, part, lead in parts]
@@ -205,93 +154,132 @@ class Space:
 
         Discrete and MultiDiscrete values are one-hot, and nested parts are joined in order.
         """
-        if self._parts:
-            vectors: tuple[Tensor, ...] = ()
-            for index in range(len(self._parts)):
-                vector = self._parts[index].flatten(x[self._keys[index]])
-                if self._agents and self._parts[index].batch_shape == self.batch_shape:
-                    shape = vector.shape[:-1] + (self._agents, vector.shape[-1])
-                    vector = vector.expand_dims(-2).broadcast_to(shape)
-                vectors = joined(vectors, (vector,))
-            return ops.cat(vectors, -1)
-        x = _as_tensor(x)
-        lead = _leading_shape(x.shape, self.feature_shape)
-        if len(self.feature_shape) != 1:
-            x = x.reshape(lead + (self._elements,))
-        if self._is_one_hot:
-            x = x.astype(ms.int64)
-            if self.feature_shape:
-                x = ops.gather(x, self._one_hot_elements, len(lead))
-            x = ops.equal(x, self._one_hot_values)
-        return x.astype(ms.float32)
+        if not self._parts:
+            return self._ops.flatten(x)
+
+        def flattened(leaf: Space, value: Any, path: Path) -> Tensor:
+            vector = leaf._ops.flatten(value)
+            if self._agents and leaf.batch_shape == self.batch_shape:
+                shape = vector.shape[:-1] + (self._agents, vector.shape[-1])
+                return vector.expand_dims(-2).broadcast_to(shape)
+            return vector
+
+        return ops.cat(tensors_of(map_fields(flattened, self, x)), -1)
 
     def scale(self, x: Nest) -> Nest:
         """Map [-1, 1] linearly onto the bounds, rounding for an integer space. It does not clip."""
-        if self._parts:
-            scaled: tuple[Nest, ...] = ()
-            for index in range(len(self._parts)):
-                scaled = joined(scaled, (self._parts[index].scale(x[self._keys[index]]),))
-            return self._joined(scaled)
-        _check_bounded(self._is_bounded)
-        half_low, half_high = self._half_bounds
-        x = _as_tensor(x).astype(half_low.dtype)
-        _leading_shape(x.shape, self.feature_shape)
-        # This form is exact at both ends, and does not overflow between wide bounds.
-        x = (1 - x) * half_low + (1 + x) * half_high
-        return (x if self._is_float else ops.round(x)).astype(self.ms_dtype)
+        return map_fields(_scaled, self, x)
 
     def clip(self, x: Nest) -> Nest:
         """Move each value to the nearest one within the bounds, in the space's dtype."""
-        if self._parts:
-            clipped: tuple[Nest, ...] = ()
-            for index in range(len(self._parts)):
-                clipped = joined(clipped, (self._parts[index].clip(x[self._keys[index]]),))
-            return self._joined(clipped)
-        low, high = self._bounds
-        x = _as_tensor(x)
-        _leading_shape(x.shape, self.feature_shape)
-        if not self._is_float and x.dtype in (ms.float16, ms.float32, ms.float64):
-            x, low, high = (
-                ops.round(x.astype(ms.float64)),
-                low.astype(ms.float64),
-                high.astype(ms.float64),
-            )
-        return ops.minimum(ops.maximum(x.astype(low.dtype), low), high).astype(self.ms_dtype)
-
-    # The compiler evaluates a cached property in Python, and takes its value as a constant.
-    @functools.cached_property
-    def _one_hot_elements(self) -> Tensor:
-        counts: Any = self._field.categories
-        return Tensor(np.repeat(np.arange(len(counts)), counts))
-
-    @functools.cached_property
-    def _one_hot_values(self) -> Tensor:
-        ends = zip(self._field.low.ravel().tolist(), self._field.high.ravel().tolist(), strict=True)
-        return Tensor(np.concatenate([np.arange(low, high + 1) for low, high in ends]))
-
-    @functools.cached_property
-    def _bounds(self) -> tuple[Tensor, ...]:
-        dtype = self.np_dtype if self._is_float else np.int64
-        return tuple(Tensor(bound.astype(dtype)) for bound in self.boundary)
-
-    @functools.cached_property
-    def _half_bounds(self) -> tuple[Tensor, ...]:
-        dtype = self.np_dtype if self._is_float else np.float64
-        return tuple(Tensor(np.asarray(bound / 2, dtype)) for bound in self.boundary)
+        return map_fields(_clipped, self, x)
 
 
-@ops.constexpr
-def _check_bounded(is_bounded: bool) -> bool:
-    if not is_bounded:
-        raise ValueError(
-            "scale needs finite bounds, and this space is unbounded. Use the values as they are, "
-            "or declare bounds."
-        )
-    return True
+# The functions below are the library's own view of a Space. These first ones work in a graph.
 
 
-def _as_tensor(x: Any) -> Tensor:
-    return x if isinstance(x, Tensor) else Tensor(x)
+def map_fields(function: Callable[..., Nest], space: Space, x: Nest) -> Nest:
+    """The nest of `function(leaf_space, value, path)`, in the space's order.
+
+    Parts of `x` are found by name. Where `x` is `None`, so is each value.
+    """
+    return _map_from((), function, space, x)
+
+
+# Apart, because the compiler mishandles a default argument of a recursive function.
+def _map_from(path: Path, function: Callable[..., Nest], space: Space, x: Nest) -> Nest:
+    if not space._parts:
+        return function(space, x, path)
+    results: tuple[Nest, ...] = ()
+    for index in range(len(space._parts)):
+        key = space._keys[index]
+        part = None if x is None else x[key]
+        result = _map_from(path + (key,), function, space._parts[index], part)
+        results = concatenated(results, (result,))
+    return space._nest_of(results)
+
+
+def in_order(space: Space, observation: Nest) -> Nest:
+    """The observation in the space's order and dtypes, after a check of its shapes."""
+    return map_fields(_checked, space, observation)
+
+
+def is_float(leaf: Space) -> bool:
+    return leaf._ops.is_float
+
+
+def _checked(leaf: Space, x: Any, path: Path) -> Tensor:
+    x = as_tensor(x)
+    _check_shape(x.shape, leaf.shape)
+    return x.astype(leaf.ms_dtype)
+
+
+def _sampled(leaf: Space, mask: Any, path: Path) -> Tensor:
+    return leaf._sample(mask)
+
+
+def _scaled(leaf: Space, x: Any, path: Path) -> Tensor:
+    return leaf._ops.scale(x)
+
+
+def _clipped(leaf: Space, x: Any, path: Path) -> Tensor:
+    return leaf._ops.clip(x)
+
+
+def parts_in(space: Space) -> Nest:
+    """A dict or tuple of its parts; empty for a space that is not nested."""
+    return space._nest_of(space._parts)
+
+
+def of_parts(parts: Nest, batch_shape: Shape) -> Space:
+    """A nested space whose parts are built already, and may differ in their batch shapes."""
+    space = Space.__new__(Space)
+    space.batch_shape = batch_shape
+    space.gymnasium = space_of(map_leaves(lambda part: part.gymnasium, parts))
+    space._describe_parts(parts)
+    space._narrow = all(part._narrow for part in space._parts)
+    return space
+
+
+def leaves_of(space: Space) -> dict[Path, Space]:
+    """The parts that have no parts, in order, by the keys that lead to them."""
+    if not space._parts:
+        return {(): space}
+    parts = zip(space._keys, space._parts, strict=True)
+    return {(key, *path): leaf for key, part in parts for path, leaf in leaves_of(part).items()}
+
+
+def with_leaves(space: Space, replacements: Mapping[Path, GymSpace], path: Path = ()) -> Space:
+    """A copy in which some leaves have new spaces."""
+    if space._parts:
+        parts = [with_leaves(space[key], replacements, (*path, key)) for key in space._keys]
+        return of_parts(space._nest_of(tuple(parts)), space.batch_shape)
+    if path not in replacements:
+        return space
+    return Space(replacements[path], space.batch_shape, narrow=space._narrow)
+
+
+def layout_of(space: Space, name: str) -> tuple[Layout, list[Shape]]:
+    """The layout of one row under this name, and the axes that stand before each field."""
+    leads = [leaf.batch_shape for leaf in leaves_of(space).values()]
+    return Layout(space.gymnasium, name, space._narrow), leads
+
+
+def field_of(leaf: Space) -> Field:
+    return leaf._field
+
+
+def split_by_agent(leaf: Space) -> Space:
+    """The same values, with their leading feature axis counted in the batch shape."""
+    batch_shape = (*leaf.batch_shape, leaf.feature_shape[0])
+    view = Space(one_agents(leaf._field), batch_shape, narrow=leaf._narrow)
+    view._sampler.whole = leaf._sampler  # A smaller agent is then never drawn another's action.
+    return view
+
+
+def before_split(leaf: Space) -> GymSpace | None:
+    """The space of all agents together, for a leaf that `split_by_agent` made."""
+    return leaf._sampler.whole.space if leaf._sampler.whole else None
 
 
 @ops.constexpr
@@ -300,14 +288,6 @@ def _position(keys: tuple[Any, ...], key: Any) -> int:
         kind = IndexError if isinstance(key, int) and keys[:1] == (0,) else KeyError
         raise kind(f"This space has no part {key!r}. Its parts are {list(keys)}.")
     return keys.index(key)
-
-
-@ops.constexpr(check=False)
-def _leading_shape(shape: Shape, feature_shape: Shape) -> Shape:
-    split = len(shape) - len(feature_shape)
-    if split < 0 or tuple(shape[split:]) != feature_shape:
-        raise ValueError(f"x must end in the space's feature shape {feature_shape}, got {shape}.")
-    return tuple(shape[:split])
 
 
 @ops.constexpr(check=False)

@@ -1,16 +1,23 @@
-"""Cells that wrap a whole environment."""
+"""The base of the cells that wrap a whole environment."""
 
+import functools
 from typing import Any
 
-import numpy as np
-from gymnasium import spaces
 from mindspore import Tensor, ops
 
-from mindspore_envs.bridge.function import as_variable
-from mindspore_envs.bridge.outline import joined
-from mindspore_envs.cells.environment import Environment, Step, StepWithInfo
+from mindspore_envs.bridge.tensors import as_variable
+from mindspore_envs.cells.environment import (
+    Environment,
+    Step,
+    StepWithInfo,
+    defined_at,
+    reset_of,
+    seed_actions,
+    step_with_info_of,
+    wiring_of,
+)
 from mindspore_envs.cells.policy import forget_where
-from mindspore_envs.cells.space import Space
+from mindspore_envs.cells.space import parts_in
 from mindspore_envs.core.nests import Array, Nest
 
 _FORWARDED = ("observation_space", "action_space", "reward_space", "done_space", "autoreset")
@@ -31,27 +38,20 @@ class Wrapper(Environment):
     """
 
     def __init__(self, env: Environment) -> None:
-        if not isinstance(env, Environment):
-            raise TypeError(
-                f"{type(self).__name__} wraps what make returns, got {type(env).__name__}."
-            )
+        check_wrappable(self, env)
         super().__init__()
         self.env = env
         for name in (*_FORWARDED, "batched", "num_envs", "agents", "config"):
             setattr(self, name, getattr(env, name))
-        at = self._defined_at
+        at = functools.partial(defined_at, self)
         self._skips_own_step = min(at("step"), at("step_with_info")) < min(at("recv"), at("send"))
         self._skips_own_reset = at("reset") < at("reset_where")
         if at("step_with_info") < at("step"):
             self.step = self._step_without_info  # type: ignore[method-assign]
-
-    def _own_info_spaces(self) -> dict[str, Space]:
-        inner = self.env.info_space
-        return {} if self._derives_info else dict(zip(inner._keys, inner._parts, strict=True))
-
-    @property
-    def _has_final_observations(self) -> bool:
-        return self.env._has_final_observations and not self._derives_info
+        wiring = wiring_of(self)
+        wiring.inner, wiring.render_mode = env, wiring_of(env).render_mode
+        if not wiring.derives_info:
+            wiring.info_spaces = lambda: parts_in(env.info_space)
 
     def observation(self, observation: Nest) -> Nest:
         """What the policy sees of the wrapped environment's observation, for any number of rows."""
@@ -66,13 +66,7 @@ class Wrapper(Environment):
         return reward
 
     def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
-        return as_variable(self.observation(self._reset_inner(ids, options)))
-
-    def _reset_inner(self, ids: Any, options: dict[str, Any] | None) -> Nest:
-        # A user's environment need not take the arguments that it has no use for.
-        if options is not None:
-            return self.env.reset(ids, options)
-        return self.env.reset() if ids is None else self.env.reset(ids)
+        return as_variable(self.observation(reset_of(self.env, ids, options)))
 
     def reset_where(self, mask: Any) -> Nest:
         _refuse_if(self._skips_own_reset, "reset_where", "reset")
@@ -80,20 +74,21 @@ class Wrapper(Environment):
 
     def step(self, action: Nest, ids: Any = None) -> Step:
         action = self.action(action)
-        results = self.env.step(action) if ids is None else self.env.step(action, ids)
-        return as_variable(self.observation(results[0])), self.reward(results[1]), results[2]
+        observation, reward, done = (
+            self.env.step(action) if ids is None else self.env.step(action, ids)
+        )
+        return as_variable(self.observation(observation)), self.reward(reward), done
+
+    def _step_without_info(self, action: Nest, ids: Any = None) -> Step:
+        return step_with_info_of(self, action, ids)[:3]
 
     def step_with_info(self, action: Nest, ids: Any = None) -> StepWithInfo:
-        return self._changed(self._step_inner(self.action(action), ids))
-
-    def _step_inner(self, action: Nest, ids: Any) -> StepWithInfo:
-        if ids is None:
-            return self.env.step_with_info(action)
-        return self.env.step_with_info(action, ids)
+        return self._changed(step_with_info_of(self.env, self.action(action), ids))
 
     def _changed(self, results: StepWithInfo) -> StepWithInfo:
-        info = _with_next(results[3], self.observation(results[3]["next_observation"]))
-        return as_variable(self.observation(results[0])), self.reward(results[1]), results[2], info
+        observation, reward, done, info = results
+        info = _with_next(info, self.observation(info["next_observation"]))
+        return as_variable(self.observation(observation)), self.reward(reward), done, info
 
     def send(self, action: Nest, ids: Any = None) -> None:
         _refuse_if(self._skips_own_step, "send", "step")
@@ -103,19 +98,17 @@ class Wrapper(Environment):
         _refuse_if(self._skips_own_step, "recv", "step")
         observation, reward, done, info = self._changed(self.env.recv())
         padding = ops.logical_not(info["valid"])
-        blanked = forget_where(padding, (observation, reward, info["next_observation"]))
-        return as_variable(blanked[0]), blanked[1], done, _with_next(info, blanked[2])
+        shown = (observation, reward, info["next_observation"])
+        observation, reward, following = forget_where(padding, shown)
+        return as_variable(observation), reward, done, _with_next(info, following)
 
     def seed(self, seed: Any = None) -> None:
         self.env.seed(seed)
         if self.action_space is not self.env.action_space:
-            self._seed_actions(seed)
+            seed_actions(self, seed)
 
     def render(self) -> Any:
         return self.env.render()
-
-    def _renders_arrays(self) -> bool:
-        return self.env._renders_arrays()
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
         return self.env.call(name, *args, **kwargs)
@@ -136,6 +129,13 @@ class Wrapper(Environment):
         self.env.close()
 
 
+def check_wrappable(wrapper: Wrapper, env: Any) -> None:
+    if not isinstance(env, Environment):
+        raise TypeError(
+            f"{type(wrapper).__name__} wraps what make returns, got {type(env).__name__}."
+        )
+
+
 def _with_next(info: dict[str, Nest], observation: Nest) -> dict[str, Nest]:
     keys = tuple(info.keys())
     return as_variable(
@@ -151,37 +151,3 @@ def _refuse_if(would_skip: bool, called: str, overridden: str) -> bool:
             "write the change as observation, action or reward."
         )
     return True
-
-
-class RescaleAction(Wrapper):
-    """The policy acts in [-1, 1], which is mapped onto the bounds. It does not clip.
-
-    In a nested action, the float Box parts are rescaled and the others pass as they are.
-    """
-
-    def __init__(self, env: Environment) -> None:
-        super().__init__(env)
-        parts = env.action_space._leaves()
-        floats = [part for part in parts.values() if part._is_float]
-        if not floats or not all(part._is_bounded for part in floats):
-            raise ValueError(
-                f"RescaleAction needs a float Box with finite bounds, got "
-                f"{env.action_space.gymnasium}."
-            )
-        self.action_space = env.action_space._with_leaves(
-            spaces.Box(-1, 1, part.feature_shape, np.float32) if part._is_float else None
-            for part in parts.values()
-        )
-        self._seed_actions(env._first_seed)
-
-    def action(self, action: Nest) -> Nest:
-        return _scaled(self.env.action_space, action)
-
-
-def _scaled(space: Space, action: Nest) -> Nest:
-    if not space._parts:
-        return space.scale(action) if space._is_float else action
-    parts: tuple[Nest, ...] = ()
-    for index in range(len(space._parts)):
-        parts = joined(parts, (_scaled(space._parts[index], action[space._keys[index]]),))
-    return space._joined(parts)

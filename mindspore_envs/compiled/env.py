@@ -73,3 +73,16 @@ class CompiledEnv(abc.ABC, Generic[Config, State]):
     def render(self, state: State) -> Array:
         """An RGB image. This is optional, and never compiled."""
         raise ValueError(f"{type(self).__name__} does not define render.")
+
+
+def state_class_of(env: CompiledEnv[Any, Any]) -> type[EnvState]:
+    return env._state_class
+
+
+def is_jitted(env: CompiledEnv[Any, Any]) -> bool:
+    return env._jit
+
+
+def mark_in_use(env: CompiledEnv[Any, Any]) -> None:
+    """A kernel holds its attributes from now on, so they can no longer be assigned."""
+    vars(env)["_is_in_use"] = True

@@ -19,7 +19,9 @@ def map_leaves(function: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:
         }
     if isinstance(nest, (tuple, list)):
         parts = [map_leaves(function, *group) for group in zip(nest, *others, strict=True)]
-        return tuple(parts) if isinstance(nest, tuple) else parts
+        if isinstance(nest, list):
+            return parts
+        return type(nest)(*parts) if hasattr(nest, "_fields") else tuple(parts)
     return function(nest, *others)
 
 

@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 
 from mindspore_envs.batch.engine import Engine, Ids, rows_of
-from mindspore_envs.batch.options import Options, Seeds, seeds_for
+from mindspore_envs.batch.options import Options
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table, allocate_columns
 from mindspore_envs.compiled import saved
 from mindspore_envs.compiled.compiler import episodes, kernel
 from mindspore_envs.compiled.compiler.rows import Group, group_of, row_at
-from mindspore_envs.compiled.env import CompiledEnv
+from mindspore_envs.compiled.env import CompiledEnv, is_jitted, mark_in_use, state_class_of
 from mindspore_envs.compiled.random import Random, scramble
 from mindspore_envs.compiled.state import defaults_of
 from mindspore_envs.core.nests import Array, blank
-from mindspore_envs.envs import BUILT_IN
+from mindspore_envs.core.seeds import Seeds, seeds_for
+from mindspore_envs.envs import BUILT_IN, fixed_sources
 
 
 def open_engine(source: Any, options: Options) -> Engine:
@@ -30,7 +31,7 @@ def open_engine(source: Any, options: Options) -> Engine:
     kwargs = dict(options.env_kwargs or {})
     if isinstance(source, CompiledEnv):
         options.refuse("env_kwargs", why="this environment is built; pass its class instead")
-        return CompiledEngine(source, options)
+        return CompiledEngine(source, _spec_of(source, options), options)
     if isinstance(source, str):
         if source not in BUILT_IN:
             raise ValueError(
@@ -48,18 +49,20 @@ def open_engine(source: Any, options: Options) -> Engine:
         raise TypeError(
             f'backend="compiled" takes a CompiledEnv or a built-in id, got {env!r:.80}.'
         )
-    return CompiledEngine(env, options)
+    return CompiledEngine(env, _spec_of(env, options), options)
+
+
+def _spec_of(env: CompiledEnv[Any, Any], options: Options) -> Spec:
+    return Spec(env.observation_space, env.action_space, (), options.info or {}, options.narrow)
 
 
 class CompiledEngine(Engine):
-    def __init__(self, env: CompiledEnv[Any, Any], options: Options) -> None:
+    def __init__(self, env: CompiledEnv[Any, Any], spec: Spec, options: Options) -> None:
         super().__init__(options.size)
-        self._env, self.config = env, env.config
-        declared = options.info or {}
-        self.spec = Spec(env.observation_space, env.action_space, (), declared, options.narrow)
+        self._env, self.config, self.spec = env, env.config, spec
         self.table = Table(self.spec, self.size)
         self._step_task = episodes.STEP | episodes.RESET_ENDED * options.resets_itself
-        defaults = defaults_of(env._state_class)
+        defaults = defaults_of(state_class_of(env))
         for key, layout in self.spec.declared_layouts.items():
             if key not in defaults or defaults[key].shape != layout.plain_form[0]:
                 raise ValueError(
@@ -67,31 +70,44 @@ class CompiledEngine(Engine):
                     f"its state, in their own shapes: {list(defaults)}."
                 )
         word = blank((), np.uint64)
-        own = {"stream": word, "steps": blank((), np.int32), "total": blank((), np.float64)}
-        own |= {"seed": word, "has_seed": blank((), bool)}
+        self._no_totals: dict[str, Array] = {
+            "steps": np.zeros((), np.int32),
+            "total": np.zeros(spec.reward_shape),
+        }
+        own = {"stream": word, **self._no_totals, "seed": word, "has_seed": blank((), bool)}
         self._own, self._fields = allocate_columns((own, defaults), self.size)
         self._batch = self._group(defaults)
         threads = options.num_workers or len(os.sched_getaffinity(0))
         self._run = (
             kernel.Kernel(
-                self._batch, self.size, min(threads, self.size), bool(options.num_workers)
+                self._batch,
+                self.size,
+                min(threads, self.size),
+                bool(options.num_workers),
+                fixed_sources(type(env)),
             )
-            if env._jit
+            if is_jitted(env)
             else kernel.Interpreter(self._batch, self.size)
         )
-        vars(env)["_is_in_use"] = True
+        mark_in_use(env)
         self.seed(seeds_for(None, self.size))
 
     def _group(self, defaults: dict[str, Array]) -> Group:
         env, table, own = self._env, self.table, self._own
-        columns = {key: table.info[key] for key in table.info if key not in self.spec.declared}
-        columns |= {"observation": table.results[0], "action": self.spec.action.join(table.action)}
+        columns: dict[str, Any] = {
+            key: table.info[key] for key in table.info if key not in self.spec.declared
+        }
+        columns |= {
+            "observation": table.results.observation,
+            "action": self.spec.action.join(table.action),
+        }
         columns |= {"reward": table.reward, "done": table.done}
-        columns |= {"steps": own["steps"], "total": own["total"]}
+        columns["totals"] = {key: own[key] for key in self._no_totals}
+        columns["no_totals"] = {key: value[None] for key, value in self._no_totals.items()}
         columns["declared"] = {key: table.info[key] for key in self.spec.declared}
         columns["defaults"] = {key: value[None] for key, value in defaults.items()}
         members = {key: group_of(key, nest) for key, nest in columns.items()}
-        members["state"] = Group(env._state_class.__name__, self._fields, env._state_class)
+        members["state"] = Group(state_class_of(env).__name__, self._fields, state_class_of(env))
         members["rng"] = Group("rng", {"stream": own["stream"]}, Random)
         members["env"] = Group(type(env).__name__, {}, env)
         return Group("batch", members)

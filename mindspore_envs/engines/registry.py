@@ -6,9 +6,10 @@ from typing import Any
 from gymnasium.vector import VectorEnv
 
 from mindspore_envs.batch.driver import Driver
-from mindspore_envs.batch.options import Options, seeds_for
+from mindspore_envs.batch.options import Options
 from mindspore_envs.compiled.env import CompiledEnv
 from mindspore_envs.core.errors import require
+from mindspore_envs.core.seeds import seeds_for
 from mindspore_envs.engines.python.sources import named_object
 
 # Each module has `open_engine(source, options)`, and is imported only when it is chosen.

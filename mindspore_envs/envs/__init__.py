@@ -1,7 +1,8 @@
-"""Classic control, written from the equations, with Gymnasium's spaces, rewards and limits."""
+"""The built-in compiled environments: a file of rules for each, and a line in `BUILT_IN`."""
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from mindspore_envs.envs.acrobot import Acrobot
@@ -18,3 +19,12 @@ BUILT_IN: dict[str, Callable[..., Any]] = {
     "MountainCar-v0": MountainCar,
     "MountainCarContinuous-v0": MountainCarContinuous,
 }
+
+
+def fixed_sources(env_class: type) -> list[Path] | None:
+    """The files that, with its config, decide all that a built-in environment does.
+
+    Its kernel can then be kept on disk. A user's class may read anything, and gives `None`.
+    """
+    is_built_in = any(env_class is getattr(entry, "func", entry) for entry in BUILT_IN.values())
+    return sorted(Path(__file__).parent.rglob("*.py")) if is_built_in else None

@@ -39,9 +39,9 @@ class MountainCar(CompiledEnv[MountainCarConfig, MountainCarState]):
         state.position = rng.uniform(-0.6, -0.4)
 
     def step(self, state: MountainCarState, action: Any, rng: Random) -> tuple[float, bool]:
-        return -1.0, self._drive(state, action - 1.0)
+        return -1.0, self.drive(state, action - 1.0)
 
-    def _drive(self, state: MountainCarState, throttle: float) -> bool:
+    def drive(self, state: MountainCarState, throttle: float) -> bool:
         """Returns whether the car has arrived."""
         config = self.config
         pull = throttle * config.force - config.gravity * math.cos(3 * state.position)

@@ -1,7 +1,10 @@
 """The mountain car with a throttle, which pays for arriving and charges for fuel."""
 
+from typing import Any
+
 from gymnasium import spaces
 
+from mindspore_envs.compiled.env import CompiledEnv
 from mindspore_envs.compiled.random import Random
 from mindspore_envs.core.nests import Array
 from mindspore_envs.envs.mountain_car import (
@@ -17,11 +20,10 @@ class MountainCarContinuousConfig(MountainCarConfig):
     goal_position: float = 0.45
 
 
-class MountainCarContinuous(MountainCar):
-    _config_class = MountainCarContinuousConfig
+class MountainCarContinuous(MountainCar, CompiledEnv[MountainCarContinuousConfig, Any]):
     action_space = spaces.Box(-1, 1, (1,))
 
     def step(self, state: MountainCarState, action: Array, rng: Random) -> tuple[float, bool]:
         throttle = float(action[0])
-        has_arrived = self._drive(state, min(max(throttle, -1.0), 1.0))
+        has_arrived = self.drive(state, min(max(throttle, -1.0), 1.0))
         return (100.0 if has_arrived else 0.0) - 0.1 * throttle**2, has_arrived

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from mindspore_envs.batch.host import Transition
 from mindspore_envs.core.nests import Array, Nest
 from mindspore_envs.host.moments import Moments
 from mindspore_envs.host.stage import Stage
+from mindspore_envs.spaces.agents import ALIVE
 from mindspore_envs.spaces.layout import Layout
 
 
@@ -39,9 +41,9 @@ class ObservationStage(Stage):
     def _count(self, observation: Nest, rows: Any = ...) -> None:
         fields = self._layout.split(observation)
         for part in self._parts:
-            if self._learns(part.moments):
+            if self.learns(part.moments):
                 values = fields[part.index][rows]
-                is_real = _is_real(values, observation["alive"][rows]) if part.is_per_agent else ...
+                is_real = _is_real(values, observation[ALIVE][rows]) if part.is_per_agent else ...
                 part.moments.add(values[is_real])
 
     def show(self, observation: Nest, valid: Array | None = None) -> Nest:
@@ -54,7 +56,7 @@ class ObservationStage(Stage):
                 if valid is not None:
                     values[~valid] = 0
                 if part.is_per_agent:
-                    values[~_is_real(fields[part.index], observation["alive"])] = 0
+                    values[~_is_real(fields[part.index], observation[ALIVE])] = 0
             fields[part.index] = np.asarray(values, part.dtype)
         return self._layout.join(fields)
 
@@ -66,7 +68,7 @@ class ObservationStage(Stage):
         self._count(observation, np.asarray(mask, bool))
         return self.show(observation)
 
-    def on_step(self, results: Nest, rows: Any) -> Nest:
+    def on_step(self, results: Transition, rows: Any) -> Transition:
         observation, reward, done, info = results
         valid, has_ended = info.get("valid"), np.count_nonzero(done)
         # A lost episode ends where it was last seen, and that was counted then.
@@ -79,4 +81,4 @@ class ObservationStage(Stage):
             self._count(info["next_observation"], done & is_new)
         shown = self.show(observation, valid)
         following = self.show(info["next_observation"], valid) if has_ended else shown
-        return shown, reward, done, info | {"next_observation": following}
+        return Transition(shown, reward, done, info | {"next_observation": following})

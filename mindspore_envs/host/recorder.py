@@ -1,11 +1,12 @@
 """Storing a trajectory on the host, so that a graph carries none of it round its loop."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
-from mindspore_envs.batch.driver import Driver
+from mindspore_envs.batch.host import Host, Moves
 from mindspore_envs.core.arguments import check_memory
 from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
-from mindspore_envs.host.stage import Staged
 
 
 class Track:
@@ -37,31 +38,38 @@ class Track:
             column[time] = leaf
 
 
-class Recorder:
-    """Stores the steps that it is handed.
+class Row(NamedTuple):
+    """One step of a trajectory, apart from its observation. `kept` is the chosen info."""
 
-    A step is `(observation, action, extras, outcome)`, and its outcome `(reward, done, kept info)`.
-    """
+    action: Nest
+    extras: Nest
+    reward: Nest
+    done: Nest
+    kept: Any
+
+
+class Recorder:
+    """Stores the steps that it is handed: an observation, and the fields of a `Row`."""
 
     def __init__(self, num_steps: int, keep: tuple[str, ...]) -> None:
-        self._keep = keep
-        self._observations = Track(num_steps)
-        self._rest = Track(num_steps)
-        self._time = 0
+        self.keep = keep
+        self.observations = Track(num_steps)
+        self.rows = Track(num_steps)
+        self.time = 0
 
-    def _begin(self, step: Nest) -> None:
-        self._time = 0
-        self._observations.fit(step[0])
-        self._rest.fit(step[1:])
+    def begin(self, observation: Nest, row: Row) -> None:
+        self.time = 0
+        self.observations.fit(observation)
+        self.rows.fit(row)
 
-    def store(self, is_first: bool, step: Nest) -> Nest:
+    def store(self, is_first: bool, observation: Nest, *row: Nest) -> Nest:
         if is_first:
-            self._begin(step)
-        self._observations.write(self._time, step[0])
-        self._rest.write(self._time, step[1:])
-        self._time += 1
+            self.begin(observation, Row(*row))
+        self.observations.write(self.time, observation)
+        self.rows.write(self.time, row)
+        self.time += 1
 
-    def preview_store(self, is_first: bool, step: Nest) -> Nest:
+    def preview_store(self, is_first: bool, observation: Nest, *row: Nest) -> Nest:
         return None
 
     def park(self, arrays: tuple[Array, ...]) -> None:
@@ -72,56 +80,56 @@ class Recorder:
         return self._parked
 
     def fetch(self, first_step: Nest) -> Nest:
-        return self._trajectory(self._observations.nest, self._rest.nest)
+        return trajectory_of(self.observations.nest, self.rows.nest, self.keep)
 
     def preview_fetch(self, first_step: Nest) -> Nest:
-        return self._trajectory(
-            self._observations.blank(first_step[0]), self._rest.blank(first_step[1:])
+        observation, *row = first_step
+        return trajectory_of(
+            self.observations.blank(observation), self.rows.blank(Row(*row)), self.keep
         )
-
-    def _trajectory(self, observations: Nest, rest: Nest) -> Nest:
-        action, extras, (reward, done, kept) = rest
-        return {
-            "observation": observations,
-            "action": action,
-            "reward": reward,
-            "done": done,
-            "info": dict(zip(self._keep, kept, strict=True)),
-            "extras": extras,
-        }
 
 
 class SteppingRecorder(Recorder):
     """Takes the steps itself: one operator each, and rewards and info stay out of the graph.
 
-    It is handed `(observation, action, extras)`, the observation only in the first step.
+    It is handed the action and extras, and the observation only in the first step.
     """
 
-    def __init__(self, num_steps: int, keep: tuple[str, ...], driver: Driver | Staged) -> None:
+    def __init__(self, num_steps: int, keep: tuple[str, ...], host: Host) -> None:
         super().__init__(num_steps, keep)
-        self._driver = driver
+        self._host = host
 
-    def _completed(self, step: Nest, results: Nest) -> Nest:
-        observation, reward, done, info = results
-        return observation, step[1], step[2], (reward, done, [info[key] for key in self._keep])
+    def _stepped(self, moves: Moves, action: Nest, extras: Nest) -> tuple[Nest, Row]:
+        observation, reward, done, info = moves.step_with_info(action)
+        return observation, Row(action, extras, reward, done, [info[key] for key in self.keep])
 
-    def _blank_step(self, step: Nest) -> Nest:
-        return self._completed(step, self._driver.preview_step_with_info(step[1]))
-
-    def store(self, is_first: bool, step: Nest) -> Nest:
+    def store(self, is_first: bool, observation: Nest, *row: Nest) -> Nest:
         if is_first:
-            self._begin(self._blank_step(step))
-            self._observations.write(0, step[0])
-        results = self._driver.step_with_info(step[1])
-        self._rest.write(self._time, self._completed(step, results)[1:])
-        self._time += 1
-        if self._time < self._observations.num_steps:
-            self._observations.write(self._time, results[0])
-        return results[0], results[2]
+            self.begin(*self._stepped(self._host.preview, *row))
+            self.observations.write(0, observation)
+        following, whole = self._stepped(self._host, *row)
+        self.rows.write(self.time, whole)
+        self.time += 1
+        if self.time < self.observations.num_steps:
+            self.observations.write(self.time, following)
+        return following, whole.done
 
-    def preview_store(self, is_first: bool, step: Nest) -> Nest:
-        observation, _, done = self._driver.preview_step(step[1])
-        return observation, done
+    def preview_store(self, is_first: bool, observation: Nest, *row: Nest) -> Nest:
+        following, whole = self._stepped(self._host.preview, *row)
+        return following, whole.done
 
     def preview_fetch(self, first_step: Nest) -> Nest:
-        return super().preview_fetch(self._blank_step(first_step))
+        _, action, extras, _ = first_step
+        observation, row = self._stepped(self._host.preview, action, extras)
+        return super().preview_fetch((observation, *row))
+
+
+def trajectory_of(observations: Nest, rows: Row, keep: tuple[str, ...]) -> dict[str, Nest]:
+    return {
+        "observation": observations,
+        "action": rows.action,
+        "reward": rows.reward,
+        "done": rows.done,
+        "info": dict(zip(keep, rows.kept, strict=True)),
+        "extras": rows.extras,
+    }

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from mindspore_envs.batch.host import Transition
 from mindspore_envs.core.nests import Nest
 from mindspore_envs.host.moments import EPSILON, Moments
 from mindspore_envs.host.stage import Stage
@@ -24,17 +25,17 @@ class RewardStage(Stage):
     def on_restore(self, observation: Nest) -> Nest:
         return self.on_reset(observation, None)
 
-    def on_step(self, results: Nest, rows: Any) -> Nest:
+    def on_step(self, results: Transition, rows: Any) -> Transition:
         observation, reward, done, info = results
         valid = info.get("valid", ...)
         if valid is not ...:
             rows = info["env_id"][valid]
         rows = ... if rows is None else np.asarray(rows)
         returns = np.asarray(self._returns[rows] * self._discount + reward[valid])
-        if self._learns(self._moments):
+        if self.learns(self._moments):
             self._moments.add(returns)
         returns[done[valid] != 0] = 0
         self._returns[rows] = returns
         # Until returns have differed there is no spread to divide by.
         spread = np.where(self._moments.var > EPSILON, self._moments.spread(), 1)
-        return observation, np.asarray(reward / spread, np.float32), done, info
+        return Transition(observation, np.asarray(reward / spread, np.float32), done, info)

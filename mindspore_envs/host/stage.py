@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mindspore_envs.batch.host import Host, Moves, Step, Transition
 from mindspore_envs.core.nests import Nest
 from mindspore_envs.host.moments import Moments
 
@@ -24,23 +25,15 @@ class Stage:
     def on_reset_where(self, observation: Nest, mask: Any) -> Nest:
         raise NotImplementedError
 
-    def on_step(self, results: Nest, rows: Any) -> Nest:
-        """`results` is `(observation, reward, done, info)`, from a step or from `recv`."""
+    def on_step(self, results: Transition, rows: Any) -> Transition:
+        """`results` come from a step, or from `recv`."""
         raise NotImplementedError
 
     def on_restore(self, observation: Nest) -> Nest:
         """The wrapped environment was put into a saved state."""
         return self.show(observation)
 
-    def preview_reset(self, observation: Nest, rows: Any = None) -> Nest:
-        return self.show(observation)
-
-    def preview_step(self, results: Nest, rows: Any = None) -> Nest:
-        observation, reward, done, info = results
-        shown = self.show(observation)
-        return shown, reward, done, info | {"next_observation": shown}
-
-    def _learns(self, moments: Moments) -> bool:
+    def learns(self, moments: Moments) -> bool:
         if self.frozen and not moments.count:
             warnings.warn(
                 "This normaliser is frozen and has no statistics, so it changes nothing. Load a "
@@ -50,38 +43,49 @@ class Stage:
         return not self.frozen
 
 
-class Staged:
-    """A driver, or another of these, with a stage after it. Together they are one operator."""
+class StagePreview(Stage):
+    """Shapes results as a stage would, and changes nothing in it."""
 
-    def __init__(self, host: Any, stage: Stage) -> None:
-        self._host, self._stage = host, stage
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
 
-    def reset(self, ids: Any = None, options: Any = None) -> Nest:
-        return self._stage.on_reset(self._host.reset(ids, options), ids)
+    def on_reset(self, observation: Nest, rows: Any) -> Nest:
+        return self._stage.show(observation)
+
+    def on_reset_where(self, observation: Nest, mask: Any) -> Nest:
+        return self._stage.show(observation)
+
+    def on_step(self, results: Transition, rows: Any) -> Transition:
+        shown = self._stage.show(results.observation)
+        return results._replace(observation=shown, info=results.info | {"next_observation": shown})
+
+
+class _Staged:
+    def __init__(self, inner: Moves, stage: Stage) -> None:
+        self._inner, self._stage = inner, stage
+
+    def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
+        return self._stage.on_reset(self._inner.reset(ids, options), ids)
 
     def reset_where(self, mask: Any) -> Nest:
-        return self._stage.on_reset_where(self._host.reset_where(mask), np.asarray(mask, bool))
+        return self._stage.on_reset_where(self._inner.reset_where(mask), np.asarray(mask, bool))
 
-    def step_with_info(self, action: Nest, ids: Any = None) -> Nest:
-        return self._stage.on_step(self._host.step_with_info(action, ids), ids)
+    def step_with_info(self, action: Nest, ids: Any = None) -> Transition:
+        return self._stage.on_step(self._inner.step_with_info(action, ids), ids)
 
-    def step(self, action: Nest, ids: Any = None) -> Nest:
-        return self.step_with_info(action, ids)[:3]
+    def step(self, action: Nest, ids: Any = None) -> Step:
+        return self.step_with_info(action, ids).without_info()
 
-    def recv(self) -> Nest:
-        return self._stage.on_step(self._host.recv(), None)
+    def send(self, action: Nest, ids: Any = None) -> None:
+        self._inner.send(action, ids)
 
-    def preview_reset(self, ids: Any = None, options: Any = None) -> Nest:
-        return self._stage.show(self._host.preview_reset(ids, options))
+    def recv(self) -> Transition:
+        return self._stage.on_step(self._inner.recv(), None)
 
-    def preview_reset_where(self, mask: Any) -> Nest:
-        return self._stage.show(self._host.preview_reset_where(mask))
 
-    def preview_step_with_info(self, action: Nest, ids: Any = None) -> Nest:
-        return self._stage.preview_step(self._host.preview_step_with_info(action, ids))
+class StagedHost(_Staged):
+    """A host with a stage after it. Together they are one operator."""
 
-    def preview_step(self, action: Nest, ids: Any = None) -> Nest:
-        return self.preview_step_with_info(action, ids)[:3]
-
-    def preview_recv(self) -> Nest:
-        return self._stage.preview_step(self._host.preview_recv())
+    def __init__(self, inner: Host, stage: Stage) -> None:
+        super().__init__(inner, stage)
+        self.preview = _Staged(inner.preview, StagePreview(stage))

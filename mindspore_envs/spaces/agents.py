@@ -1,55 +1,68 @@
-"""Several agents' spaces as one with a leading agent axis, and one agent's space from that."""
+"""The agents of an instance, and the one layout of what they observe."""
 
-from collections.abc import Sequence
+import dataclasses
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
-from mindspore_envs.core.nests import Array
-from mindspore_envs.spaces.layout import Field, GymSpace
+from mindspore_envs.core.nests import Array, Nest
+from mindspore_envs.spaces.field import GymSpace
+from mindspore_envs.spaces.layout import Layout, space_of, unbounded
 
-
-def corner(shape: tuple[int, ...]) -> tuple[slice, ...]:
-    """Where an agent's own values lie in its padded row."""
-    return tuple(slice(length) for length in shape)
-
-
-def stacked(fields: Sequence[Field], holds_zeros: bool) -> GymSpace:
-    """One field of each agent, padded to the largest. With `holds_zeros`, a Box admits padding."""
-    first = fields[0]
-    if any(
-        (type(field.space), len(field.shape)) != (type(first.space), len(first.shape))
-        for field in fields
-    ):
-        raise ValueError(
-            f"The agents' {first.name} spaces must be of one kind and rank to share a tensor, got "
-            f"{[field.space for field in fields]}. Wrap the environment to make them so."
-        )
-    shape = (len(fields), *map(max, zip(*[field.shape for field in fields], strict=True)))
-    dtype: Any = np.result_type(*[field.dtype for field in fields])
-    low = np.full(shape, min(field.low.min() for field in fields), dtype)
-    high = np.full(shape, max(field.high.max() for field in fields), dtype)
-    for agent, field in enumerate(fields):
-        own = (agent, *corner(field.shape))
-        low[own], high[own] = field.low, field.high
-    if holds_zeros and not first.is_discrete:
-        low, high = np.minimum(low, dtype.type(0)), np.maximum(high, dtype.type(0))
-    return _like(first.space, low, high)
+# The parts of an observation that has agents. All but the state begin with the agent axis.
+OWN, ALIVE, ACTION_MASK, STATE = "observation", "alive", "action_mask", "state"
+AGENT_INFO = ("agent_terminated", "agent_truncated")
 
 
-def one_agents(field: Field) -> GymSpace:
-    """The smallest space that holds each row of a field with an agent axis."""
-    exact = Field(field.space, field.name, narrow=False)
-    return _like(field.space, np.asarray(exact.low.min(0)), np.asarray(exact.high.max(0)))
+@dataclasses.dataclass(frozen=True)
+class Team:
+    """Part of a `Spec`. An environment with a single agent has a team with no names."""
 
+    agents: tuple[Any, ...] = ()
+    # An action that the observation's mask forbids is the caller's mistake.
+    obeys_mask: bool = False
+    # Keys of the simulator's info that are true or false of the whole team.
+    flags: tuple[str, ...] = ()
 
-def _like(kind: GymSpace, low: Array, high: Array) -> GymSpace:
-    dtype: Any = low.dtype
-    if isinstance(kind, spaces.Box):
-        return spaces.Box(low, high, dtype=dtype)
-    if isinstance(kind, spaces.MultiBinary):
-        return spaces.MultiBinary(low.shape[0] if low.ndim == 1 else low.shape)
-    if not low.ndim:
-        return spaces.Discrete(int(high - low + 1), start=int(low))
-    return spaces.MultiDiscrete(high - low + 1, dtype, start=low)
+    @property
+    def info(self) -> dict[str, GymSpace]:
+        each = dict.fromkeys(AGENT_INFO if self.agents else (), (len(self.agents),))
+        shapes = each | dict.fromkeys(self.flags, ())
+        return {key: unbounded(bool, shape) for key, shape in shapes.items()}
+
+    def endings(self, terminated: Array, truncated: Array) -> dict[str, Array]:
+        """The info that says which agents left in a step."""
+        return dict(zip(AGENT_INFO, (terminated, truncated), strict=True))
+
+    def observation_space(
+        self, own: GymSpace, mask_width: int | None, state: GymSpace | None
+    ) -> GymSpace:
+        """`own` has the agent axis already."""
+        count = len(self.agents)
+        mask = None if mask_width is None else unbounded(bool, (count, mask_width))
+        return space_of(self.observation(own, unbounded(bool, (count,)), mask, state))
+
+    def observation(self, own: Nest, alive: Any, mask: Any, state: Nest) -> dict[str, Nest]:
+        """A part that is `None` is left out."""
+        parts = {OWN: own, ALIVE: alive, ACTION_MASK: mask, STATE: state}
+        return {key: part for key, part in parts.items() if part is not None}
+
+    def check_observation(self, layout: Layout) -> None:
+        alive = layout.nest.get(ALIVE) if isinstance(layout.nest, dict) else None
+        if self.agents and getattr(alive, "shape", None) != (len(self.agents),):
+            raise ValueError(
+                "With several agents, a wrapper must keep the observation a Dict whose parts begin "
+                f"with the agent axis, alive among them; got {layout.space}."
+            )
+
+    def check_available(self, action: Array, observation: Nest, env_ids: Array) -> None:
+        """Refuse a living agent's action that its mask forbids. Each has a row an instance."""
+        mask = observation[ACTION_MASK]
+        chosen = np.take_along_axis(mask, action[..., None].astype(int), -1)
+        for row, agent in np.argwhere(observation[ALIVE] & ~chosen[..., 0]):
+            raise ValueError(
+                f"action {action[row, agent]} is not available to {self.agents[agent]} in "
+                f"instance {env_ids[row]}, which may take "
+                f"{np.flatnonzero(mask[row, agent]).tolist()}. Choose within "
+                f'observation["{ACTION_MASK}"].'
+            )

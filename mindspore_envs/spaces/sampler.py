@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 
 from mindspore_envs.core.nests import Array, blank
-from mindspore_envs.spaces.layout import Field, GymSpace, Shape
+from mindspore_envs.spaces.field import Field, GymSpace, Shape
 
 
 class Sampler:

@@ -8,10 +8,11 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
-from mindspore_envs.batch.spec import declared_info
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.nests import Nest
-from mindspore_envs.spaces.layout import GymSpace, Layout, parts_of, space_of
+from mindspore_envs.spaces.field import GymSpace
+from mindspore_envs.spaces.info import declared_info
+from mindspore_envs.spaces.layout import Layout, parts_of, space_of
 from mindspore_envs.wrappers.atari import Env, Start, Step, Wrapper
 
 Encoder = Callable[[Any], Nest]
@@ -36,21 +37,21 @@ class InfoToObservation(Wrapper):
             raise ValueError(f"The observation already has the keys {sorted(taken)}.")
         self.observation_space = space_of(parts | added)
 
-    def _joined(self, observation: Any, info: dict[str, Any]) -> dict[str, Any]:
-        joined = dict(observation) if self._is_dict else {"observation": observation}
+    def _with_info(self, observation: Any, info: dict[str, Any]) -> dict[str, Any]:
+        parts = dict(observation) if self._is_dict else {"observation": observation}
         for key, layout in self._layouts.items():
             if key not in info:
                 raise ValueError(f"InfoToObservation needs info[{key!r}], and got {list(info)}.")
-            joined[key] = layout.join(layout.check_output(info[key]))
-        return joined
+            parts[key] = layout.join(layout.check_output(info[key]))
+        return parts
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Start:
         observation, info = self.env.reset(seed=seed, options=options)
-        return self._joined(observation, info), info
+        return self._with_info(observation, info), info
 
     def step(self, action: Any) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        return self._joined(observation, info), reward, terminated, truncated, info
+        return self._with_info(observation, info), reward, terminated, truncated, info
 
 
 class PadObservation(gymnasium.ObservationWrapper[Any, Any, Any]):
@@ -86,10 +87,10 @@ class PadObservation(gymnasium.ObservationWrapper[Any, Any, Any]):
         keys: Any = parts if isinstance(parts, dict) else range(len(parts))
         plans = {key: self._plan(parts[key]) for key in keys}
 
-        def joined(values: list[Any]) -> Nest:
+        def nested(values: list[Any]) -> Nest:
             return dict(zip(keys, values, strict=True)) if keys is parts else tuple(values)
 
-        return space_of(joined([plan[0] for plan in plans.values()])), lambda value: joined(
+        return space_of(nested([plan[0] for plan in plans.values()])), lambda value: nested(
             [plan[1](value[key]) for key, plan in plans.items()]
         )
 

@@ -5,7 +5,7 @@ A row has the table's columns, the author's `state`, its `defaults`, `rng`, and 
 
 from typing import Any
 
-from mindspore_envs.compiled.compiler.intrinsics import outcome, promise_no_overlap
+from mindspore_envs.compiled.compiler.intrinsics import outcome, plus, promise_no_overlap
 from mindspore_envs.compiled.compiler.rows import row_at
 from mindspore_envs.core.nests import Array
 
@@ -34,7 +34,7 @@ def run(batch: Any, task: int, start: int, stop: int, cursor: Array, chosen: Arr
         row = row_at(batch, index)
         if task != OBSERVE:
             row.state = row_at(batch, 0).defaults
-            row.steps, row.total = 0, 0.0
+            row.totals = row_at(batch, 0).no_totals
             row.env.reset(row.state, row.rng)
         row.observation = row.env.observe(row.state)
 
@@ -47,10 +47,10 @@ def _step(batch: Any, start: int, stop: int, cursor: Array, with_info: bool) -> 
         row = row_at(batch, index)
         reward, terminated = outcome(row.env.step(row.state, row.action, row.rng))
         observation = row.env.observe(row.state)
-        steps, total = row.steps + 1, row.total + reward
+        steps, total = row.totals.steps + 1, plus(row.totals.total, reward)
         truncated = steps >= row.env.config.max_steps
         row.observation, row.reward, row.done = observation, reward, bool(terminated) | truncated
-        row.steps, row.total = steps, total
+        row.totals = steps, total
         if with_info:
             row.next_observation, row.episode_over = observation, row.done
             row.episode_length, row.episode_return = steps, total

@@ -15,6 +15,8 @@ from mindspore_envs.compiled.compiler.trigonometry import STAND_INS
 
 # Inlining, and dividing without a check for zero, are what let a loop be vectorised.
 JIT_OPTIONS: dict[str, Any] = {"forceinline": True, "error_model": "numpy", "boundscheck": True}
+# The library's own code that goes into every kernel.
+LIBRARY_FOLDER = Path(__file__).parent.parent
 _KNOWN_TO_NUMBA = ("numpy", "numba", "random")
 _PLACE = re.compile(r'(?:File "|\bat )([^"\n]+\.py)"?(?:, line | \()(\d+)')
 
@@ -83,7 +85,7 @@ class _AssignmentsAsItems(rewrites.Rewrite):
 def refusal(error: Exception, env_class: Any) -> TypeError:
     """numba reports the innermost failure first, wrapped in a message for each caller."""
     text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
-    ours = (Path(__file__).parent, Path(numba.__file__).parent)
+    ours = (LIBRARY_FOLDER, Path(numba.__file__).parent)
     places = [
         (path, int(line))
         for path, line in _PLACE.findall(text)

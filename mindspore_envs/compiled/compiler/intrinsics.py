@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core.errors import TypingError
@@ -20,9 +21,21 @@ def outcome(result: Any) -> Any:
 @overload(outcome, strict=False, jit_options={"forceinline": True})
 def _compiled_outcome(result: Any) -> Any:
     is_pair = isinstance(result, types.BaseTuple) and len(result) == 2
-    if not is_pair or not all(isinstance(part, (types.Number, types.Boolean)) for part in result):
+    if not is_pair or not isinstance(result[1], (types.Number, types.Boolean)):
         raise TypingError(_OUTCOME_RULE.format(result))
     return lambda result: result
+
+
+def plus(total: Any, reward: Any) -> Any:
+    """A reward has the axes that the spec gives it; with any, it may come as a tuple."""
+    return total + np.asarray(reward)
+
+
+@overload(plus, strict=False, jit_options={"forceinline": True})
+def _compiled_plus(total: Any, reward: Any) -> Any:
+    if isinstance(reward, (types.Number, types.Boolean)):
+        return lambda total, reward: total + reward
+    return plus
 
 
 def promise_no_overlap() -> None:

@@ -7,14 +7,14 @@ import threading
 import time
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
 from mindspore_envs.compiled.compiler import episodes
-from mindspore_envs.compiled.compiler.functions import compilable, refusal
+from mindspore_envs.compiled.compiler.functions import LIBRARY_FOLDER, compilable, refusal
 from mindspore_envs.compiled.compiler.intrinsics import add_atomically
 from mindspore_envs.compiled.compiler.row_types import BATCH_TYPES, first_row, row_type
 from mindspore_envs.compiled.compiler.rows import Group
@@ -31,9 +31,14 @@ _SIGNATURE = "b1(i8[::1], i8, i8, i8[::1], i8[::1], i8[::1], i8, i8)"
 _SCRATCH = 1 + _CHUNK
 _PATIENCE = 20_000
 _TAKEN, _FINISHED = range(2)
-# The task, the ids, the two counters of chunks, and the failures.
-_Job = tuple[int, Array, Array, list[Exception]]
 _run = compilable(episodes.run)
+
+
+class _Job(NamedTuple):
+    task: int
+    ids: Array
+    counters: Array
+    failures: list[Exception]
 
 
 class Interpreter:
@@ -57,11 +62,19 @@ class Kernel:
     """Threads take chunks as they come free, so one that wakes late or runs slow holds nobody up.
 
     Unless `always_threaded`, they are used only if the first steps were slow enough to need it.
+    With `sources`, the files that hold all the environment's code, the kernel is cached on disk.
     """
 
-    def __init__(self, batch: Group, size: int, threads: int, always_threaded: bool) -> None:
+    def __init__(
+        self,
+        batch: Group,
+        size: int,
+        threads: int,
+        always_threaded: bool,
+        sources: list[Path] | None,
+    ) -> None:
         self._batch, self._size = batch, size
-        self.function = _compile(batch)
+        self.function = _compile(batch, sources)
         self._addresses = np.array([column.ctypes.data for column in batch.columns()], np.int64)
         self._scratch = np.zeros(_SCRATCH, np.int64)
         self._helpers: list[queue.SimpleQueue[Any]] = []
@@ -72,15 +85,15 @@ class Kernel:
 
     def __call__(self, task: int, ids: Array | None) -> None:
         # Each call has its own counters, which a helper that comes too late finds used up.
-        job: _Job = (task, _NO_IDS if ids is None else ids, np.zeros(2, np.int64), [])
+        job = _Job(task, _NO_IDS if ids is None else ids, np.zeros(2, np.int64), [])
         if ids is None:
             for helper in self._helpers:
                 helper.put(job)
         started = time.perf_counter()
         while not self._work(job, self._scratch, _PATIENCE):
             time.sleep(1e-4)
-        if job[3]:
-            raise job[3][0]
+        if job.failures:
+            raise job.failures[0]
         if self._spare_threads and ids is None and task & episodes.STEP:
             self._trials.append(time.perf_counter() - started)
             if self._trials[-1] < _WORTH_THREADS_SECONDS:
@@ -88,7 +101,7 @@ class Kernel:
             elif len(self._trials) == _TRIAL_STEPS:
                 self._start_helpers()
 
-    def _work(self, job: "_Job", scratch: Array, patience: int) -> bool:
+    def _work(self, job: _Job, scratch: Array, patience: int) -> bool:
         """Do chunks until none is left. Returns whether all threads have finished theirs."""
         task, ids, counters, failures = job
         failed = 0
@@ -122,21 +135,20 @@ def _failure(error: Exception, cursor: Array, task: int) -> Exception:
     return failure_from(error, int(cursor[0]), "step" if task & episodes.STEP else "reset")
 
 
-def _compile(batch: Group) -> Any:
+def _compile(batch: Group, sources: list[Path] | None) -> Any:
     env = batch.members["env"].owner  # type: ignore[union-attr]
-    # A user's code may read anything, so only ours is known to be the same from run to run.
-    is_built_in = type(env).__module__.startswith("mindspore_envs.envs.")
-    tag = _digest(env, batch) if is_built_in else uuid.uuid4().hex
+    tag = _digest(env, batch, sources) if sources else uuid.uuid4().hex
     if tag not in BATCH_TYPES:
         BATCH_TYPES[tag] = row_type(batch, tag)
     try:
-        return _kernel_for(tag, is_built_in)
+        return _kernel_for(tag, bool(sources))
     except (NumbaError, UnsupportedBytecodeError) as error:
         raise refusal(error, type(env)) from None
 
 
-def _digest(env: Any, batch: Group) -> str:
-    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))]
+def _digest(env: Any, batch: Group, own_files: list[Path]) -> str:
+    files = sorted(LIBRARY_FOLDER.rglob("*.py")) + own_files
+    sources = [path.read_bytes() for path in files]
     forms = [(column.dtype, column.shape[1:]) for column in batch.columns()]
     declared = list(batch.members["declared"].members)  # type: ignore[union-attr]
     description = repr((type(env), env.config, forms, declared)).encode()

@@ -10,9 +10,10 @@ import envpool
 import numpy as np
 
 from mindspore_envs.batch.engine import EVERY_ROW, Engine, Ids
-from mindspore_envs.batch.options import Options, Seeds, seeds_for
+from mindspore_envs.batch.options import Options
 from mindspore_envs.core.nests import Array
-from mindspore_envs.engines.native.base import BatchingEngine
+from mindspore_envs.core.seeds import Seeds, seeds_for
+from mindspore_envs.engines.native.base import NativeEngine, SourceStep, spec_of
 
 _SET_BY_MAKE = ("num_envs", "batch_size", "num_threads", "seed", "env_seed")
 
@@ -59,7 +60,12 @@ def _build_pool(env_id: str, options: Options, seeds: Seeds) -> Any:
     return pool
 
 
-class EnvPoolEngine(BatchingEngine):
+def start_resets(pool: Any, rows: Array) -> None:
+    """The public `reset` also receives, which in an asynchronous pool takes only one row."""
+    pool._reset(rows)
+
+
+class EnvPoolEngine(NativeEngine):
     """An ended instance is given one more action at once, which EnvPool answers with a reset."""
 
     starts_seeded = True
@@ -77,12 +83,13 @@ class EnvPoolEngine(BatchingEngine):
             )
         if build is None and options.seed is not None:
             raise ValueError(_FIXED_SEEDS)
-        super().__init__(pool.single_observation_space, pool.single_action_space, options)
+        super().__init__(spec_of(pool, options), options)
         self._pool, self._build = pool, build
         self._is_async = pool.is_async
         self._is_atari = "episodic_life" in config
         self._new_seeds: Seeds | None = None
         self._in_flight = 0
+        self._writes_info = True
         self._is_resetting = np.zeros(self.size, bool)
         self._sent: set[int] = set()
 
@@ -101,16 +108,15 @@ class EnvPoolEngine(BatchingEngine):
         self._drain()
         if self._new_seeds and self._build:
             self._pool, self._new_seeds = self._build(self._new_seeds), None
-        rows = self._every_id if ids is None else ids.astype(np.int32)
-        # The public `reset` also receives, which in an asynchronous pool takes only one row.
-        self._pool._reset(rows)
+        rows = self.every_id if ids is None else ids.astype(np.int32)
+        start_resets(self._pool, rows)
         self._in_flight += len(rows)
         self._is_resetting[rows] = True
-        self._clear_totals(rows)
+        self.totals.clear(rows)
         self._drain()
 
     def step(self, ids: Ids) -> None:
-        self._start(self._every_id if ids is None else ids)
+        self._start(self.every_id if ids is None else ids)
         self._drain()
 
     def step_without_info(self, ids: Ids) -> None:
@@ -121,7 +127,7 @@ class EnvPoolEngine(BatchingEngine):
             self._writes_info = True
 
     def send(self, ids: Ids) -> None:
-        rows = self._every_id if ids is None else ids
+        rows = self.every_id if ids is None else ids
         self._start(rows)
         self._sent.update(rows.tolist())
 
@@ -132,7 +138,7 @@ class EnvPoolEngine(BatchingEngine):
         self._in_flight += len(rows)
 
     def collect(self, timeout: float | None) -> list[int]:
-        if not self._finished:
+        if not self.finished:
             self._receive()
         return super().collect(timeout)
 
@@ -146,32 +152,33 @@ class EnvPoolEngine(BatchingEngine):
 
     def _receive(self) -> None:
         """One batch: all of it first observations, or all of it steps."""
-        results = self._pool.recv()
-        ids = results[4]["env_id"]
+        results = SourceStep(*self._pool.recv())
+        ids = results.info["env_id"]
         self._in_flight -= len(ids)
-        rows = EVERY_ROW if ids.tobytes() == self._every_id.tobytes() else ids
-        with self._reporting("step"):
+        rows = EVERY_ROW if ids.tobytes() == self.every_id.tobytes() else ids
+        with self.reporting("step"):
             if self._is_resetting[ids[0]]:
                 self._is_resetting[rows] = False
-                self._write_observation(rows, results[0])
+                self.write_observation(rows, results.observation)
             else:
-                self._write_pool_step(rows, results)
-                ended = self.table.done[rows]
-                if self._autoreset and np.count_nonzero(ended):
-                    self._start(ids[ended])
-                    self._is_resetting[ids[ended]] = True
-                    ids = ids[~ended]
+                self._take_step(rows, results)
         if self._sent:
-            arrived = [row for row in ids.tolist() if row in self._sent]
+            arrived = [row for row in ids[~self._is_resetting[ids]].tolist() if row in self._sent]
             self._sent.difference_update(arrived)
-            self._finished += arrived
+            self.finished += arrived
 
-    def _write_pool_step(self, rows: Any, results: Any) -> None:
+    def _take_step(self, rows: Any, results: SourceStep) -> None:
+        paid = over = None
         if self._is_atari:  # Its rewards may be clipped, and its episodes single lives.
-            game = results[4]
-            self._write_step(rows, results, game["reward"], game["terminated"] | results[3])
-        else:
-            self._write_step(rows, results)
+            paid, over = results.info["reward"], results.info["terminated"] | results.truncated
+        self.write_step(rows, results, paid)
+        self.finish_step(
+            rows, results.reward, results.terminated, results.truncated, over, self._writes_info
+        )
+
+    def start_next(self, ended: Array) -> None:
+        self._start(ended)
+        self._is_resetting[ended] = True
 
     def render_mode(self) -> str | None:
         return self._pool.render_mode
@@ -179,7 +186,7 @@ class EnvPoolEngine(BatchingEngine):
     def render(self) -> list[Any]:
         self._drain()
         try:
-            return list(self._pool.render(self._every_id))
+            return list(self._pool.render(self.every_id))
         except RuntimeError as error:
             raise ValueError(f"EnvPool cannot render: {error}.") from error
 

@@ -7,10 +7,10 @@ from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from mindspore_envs.batch.engine import EVERY_ROW, Engine, Ids, rows_of
-from mindspore_envs.batch.options import Options, Seeds
-from mindspore_envs.batch.table import copy_rows
+from mindspore_envs.batch.options import Options
 from mindspore_envs.core.nests import Array, Nest, map_leaves
-from mindspore_envs.engines.native.base import BatchingEngine
+from mindspore_envs.core.seeds import Seeds
+from mindspore_envs.engines.native.base import NativeEngine, SourceStep, spec_of
 
 
 def open_engine(source: Any, options: Options) -> Engine:
@@ -24,24 +24,23 @@ def open_engine(source: Any, options: Options) -> Engine:
     return VectorEngine(source, options)
 
 
-class VectorEngine(BatchingEngine):
+class VectorEngine(NativeEngine):
     """A source that resets in the next step is reset by mask first, so it takes no filler step."""
 
     def __init__(self, source: Any, options: Options) -> None:
-        super().__init__(source.single_observation_space, source.single_action_space, options)
+        super().__init__(spec_of(source, options), options)
         self._source = source
         # ALE's instances share one `metadata`, so their own attribute comes first.
         mode = getattr(source.unwrapped, "autoreset_mode", None)
         mode = mode or source.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._resets_in_step = AutoresetMode(mode) == AutoresetMode.SAME_STEP
         self._is_ale = type(source.unwrapped).__module__.startswith("ale_py")
-        self._seeds: dict[int, int] = {}
         self._has_started = False
 
     def seed(self, seeds: Seeds) -> None:
         if isinstance(self._source.unwrapped, CartPoleVectorEnv) and not isinstance(seeds, range):
             raise ValueError("This VectorEnv has one generator for all. Give seed as one integer.")
-        self._seeds = dict(enumerate(seeds))
+        super().seed(seeds)
 
     def check_subset(self) -> None:
         raise ValueError(
@@ -56,13 +55,13 @@ class VectorEngine(BatchingEngine):
     def reset(self, ids: Ids, options: dict[str, Any] | None) -> None:
         mask = np.zeros(self.size, bool)
         mask[rows_of(ids)] = True
-        with self._reporting("reset"):
+        with self.reporting("reset"):
             self._reset_where(mask, self._take_seeds(mask), options)
-        self._clear_totals(mask)
+        self.totals.clear(mask)
         self._has_started = True
 
     def _take_seeds(self, mask: Array) -> Any:
-        seeds = [self._seeds.pop(row, None) if mask[row] else None for row in range(self.size)]
+        seeds = [self.seeds.pop(row, None) if mask[row] else None for row in range(self.size)]
         first = seeds[0]
         if seeds.count(None) == self.size or (
             first is not None and seeds == list(range(first, first + self.size))
@@ -74,15 +73,15 @@ class VectorEngine(BatchingEngine):
 
     def _reset_where(self, mask: Array, seed: Any = None, options: Any = None) -> None:
         if mask.all():
-            self._write_observation(EVERY_ROW, self._source.reset(seed=seed, options=options)[0])
+            self.write_observation(EVERY_ROW, self._source.reset(seed=seed, options=options)[0])
             return
         if type(self._source) is CartPoleVectorEnv:
-            self._write_observation(mask, _reset_cartpoles(self._source, mask))
+            self.write_observation(mask, reset_cartpoles(self._source, mask))
             return
         options = {**(options or {}), "reset_mask": mask.copy()}
         batch = self._source.reset(seed=seed, options=options)[0]
         # Rows that ended and wait for their own reset may rightly differ from the source's.
-        running = ~mask & (self._autoreset | ~self.table.done)
+        running = ~mask & (self.autoreset | ~self.table.done)
         parts = self.spec.observation.check_output(batch, (self.size,))
         for column, part in zip(self.table.observation, parts, strict=True):
             if not np.array_equal(column[running], part[running].astype(column.dtype), True):
@@ -94,24 +93,30 @@ class VectorEngine(BatchingEngine):
             column[mask] = part[mask]
 
     def step(self, ids: Ids) -> None:
-        table = self.table
-        with self._reporting("step"):
-            results = self._source.step(self.spec.action.for_source(table.action, EVERY_ROW))
-            self._write_step(EVERY_ROW, results)
-            if self._resets_in_step and table.done.any():
-                self._write_endings(np.flatnonzero(table.done), results[4])
-        if self._autoreset and not self._resets_in_step and table.done.any():
-            with self._reporting("reset"):
-                self._reset_where(table.done)
+        with self.reporting("step"):
+            actions = self.spec.action.for_source(self.table.action, EVERY_ROW)
+            results = SourceStep(*self._source.step(actions))
+            self.write_step(EVERY_ROW, results)
+            terminated, truncated = (
+                np.asarray(flags, bool) for flags in (results.terminated, results.truncated)
+            )
+            if self._resets_in_step:
+                self._starts = results.observation
+                self._write_endings(np.flatnonzero(terminated | truncated), results.info)
+        self.finish_step(EVERY_ROW, results.reward, terminated, truncated)
 
     def _write_endings(self, rows: Array, extra: dict[str, Any]) -> None:
-        table = self.table
         for row in rows:
-            self.spec.observation.write(table.next_observation, row, extra["final_obs"][row])
-        if not self._autoreset:
-            copy_rows(table.observation, table.next_observation, rows)
-        if self.spec.declared and "final_info" in extra:
-            self._write_declared(rows, _rows_of_info(extra["final_info"], rows))
+            self.spec.observation.write(self.table.observation, row, extra["final_obs"][row])
+        if len(rows) and self.spec.declared and "final_info" in extra:
+            self.write_declared(rows, _rows_of_info(extra["final_info"], rows))
+
+    def start_next(self, ended: Array) -> None:
+        with self.reporting("reset"):
+            if self._resets_in_step:
+                self.write_observation(EVERY_ROW, self._starts)
+            else:
+                self._reset_where(self.table.done)
 
     def _instances(self, method: str) -> Any:
         """Gymnasium's own vector environments hold instances; others get the base's error."""
@@ -148,7 +153,7 @@ def _rows_of_info(extra: dict[str, Any], rows: Array) -> Nest:
     return map_leaves(lambda column: column[rows], extra)
 
 
-def _reset_cartpoles(source: Any, mask: Array) -> Array:
+def reset_cartpoles(source: Any, mask: Array) -> Array:
     """Gymnasium's NumPy CartPole has no partial reset, but its state is public."""
     starts = source.np_random.uniform(source.low, source.high, (4, np.count_nonzero(mask)))
     source.state[:, mask], source.steps[mask], source.prev_done[mask] = starts, 0, False

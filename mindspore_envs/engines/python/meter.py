@@ -1,31 +1,42 @@
-"""Counting what the source itself paid and ran, underneath any wrappers."""
+"""Counting the source's own rewards and steps, underneath any wrappers."""
 
 from typing import Any, SupportsFloat
 
 import gymnasium
 import numpy as np
 
+from mindspore_envs.batch.episodes import Totals
 
-class Tally(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """The innermost wrapper. `closed` holds the totals of the episode that a reset last ended."""
+
+class SourceMeter(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """The innermost wrapper, which keeps one row of a batch's totals.
+
+    `finished` holds the totals of the episode that a reset ended, until the engine takes them.
+    """
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         super().__init__(env)
-        self.paid: Any = 0.0
-        self.ran = 0
-        self.closed: tuple[Any, int] | None = None
+        self.finished: tuple[Any, int] | None = None
+        self.count_in(Totals((1,), ()), 0)  # A wrapper may step while it is being built.
+
+    def count_in(self, totals: Totals, row: int) -> None:
+        self._totals, self._row = totals, row
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        totals, row = self._totals, self._row
         # A wrapper may reset several times over; only the first of those ends a real episode.
-        self.closed = self.closed or (self.paid, self.ran)
-        self.paid, self.ran = 0.0, 0
+        self.finished = self.finished or (totals.returns[row].copy(), totals.lengths[row])
+        totals.clear(row)
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        result = self.env.step(action)
-        reward = result[1]
-        self.paid = self.paid + (reward if isinstance(reward, float) else np.asarray(reward, float))
-        self.ran += 1
-        return result
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        paid: Any = reward
+        if not isinstance(paid, float):
+            paid = np.asarray(paid, float)
+            if paid.shape != self._totals.returns.shape[1:]:
+                paid = paid.sum()  # A wrapper has joined several objectives into one reward.
+        self._totals.add(self._row, paid)
+        return observation, reward, terminated, truncated, info

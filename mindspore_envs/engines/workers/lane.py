@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from mindspore_envs.batch.engine import Ids
-from mindspore_envs.batch.options import Seeds, derived_seed, seeds_for
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.core.errors import WorkerLost
 from mindspore_envs.core.nests import Array
+from mindspore_envs.core.seeds import Seeds, derived_seed, seeds_for
 from mindspore_envs.engines.workers.link import Gone, Job, Link
 from mindspore_envs.engines.workers.worker import Settings
 

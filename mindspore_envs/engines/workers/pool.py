@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from mindspore_envs.batch.engine import Engine, Ids
-from mindspore_envs.batch.options import Options, Seeds
+from mindspore_envs.batch.options import Options
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
 from mindspore_envs.core.errors import EnvFailure, WorkerLost
+from mindspore_envs.core.seeds import Seeds
 from mindspore_envs.engines.python.sources import factories_for
 from mindspore_envs.engines.workers.lane import Lane
 from mindspore_envs.engines.workers.link import Gone, Job, Link
@@ -38,11 +39,11 @@ class Pool(Engine):
         count = min(options.num_workers or usable_cores, self.size)
         factories = factories_for(source, options)
         bounds = [-(-self.size * index // count) for index in range(count + 1)]
-        self._lanes = []
+        self.lanes = []
         for rows in map(range, bounds, bounds[1:]):
             plan = Plan(factories[rows.start : rows.stop], options, rows.start)
-            self._lanes.append(Lane(rows, pack(plan, "source and wrappers"), options.step_timeout))
-        self._owners = [lane for lane in self._lanes for _ in lane.env_ids]
+            self.lanes.append(Lane(rows, pack(plan, "source and wrappers"), options.step_timeout))
+        self._owners = [lane for lane in self.lanes for _ in lane.env_ids]
         self._restarts_left = 0
         self._last_good: LastGood | None = None
         try:
@@ -64,12 +65,12 @@ class Pool(Engine):
         """Those whose oldest job has a reply, or whose worker is gone. It may return early."""
 
     def _start(self, options: Options) -> None:
-        for lane in self._lanes:
+        for lane in self.lanes:
             lane.link = self._connect(lane)
-        builds = [(lane, Job("build", arguments=(lane.packed_plan,))) for lane in self._lanes]
+        builds = [(lane, Job("build", arguments=(lane.packed_plan,))) for lane in self.lanes]
         self.spec = self._worker_spec = self._run(builds)[0]
         self.table = self.inbox = self._open_inbox(self.spec)
-        self._run([(lane, Job("join", arguments=(self.spec,))) for lane in self._lanes])
+        self._run([(lane, Job("join", arguments=(self.spec,))) for lane in self.lanes])
         if options.max_restarts:
             self._restarts_left = options.max_restarts
             self._last_good = LastGood(self.inbox, self.spec, self.size, options.resets_itself)
@@ -77,7 +78,7 @@ class Pool(Engine):
 
     def _split(self, ids: Ids) -> list[tuple[Lane, Ids]]:
         if ids is None:
-            return [(lane, None) for lane in self._lanes]
+            return [(lane, None) for lane in self.lanes]
         groups = collections.defaultdict(list)
         for row in ids.tolist():
             lane = self._owners[row]
@@ -88,7 +89,7 @@ class Pool(Engine):
         ]
 
     def seed(self, seeds: Seeds) -> None:
-        for lane in self._lanes:
+        for lane in self.lanes:
             lane.seed(seeds[lane.rows])
 
     def check_reset(self, ids: Ids, options: dict[str, Any] | None) -> None:
@@ -112,13 +113,13 @@ class Pool(Engine):
         return [lane for lane, _ in parts]
 
     def collect(self, timeout: float | None) -> list[int]:
-        if not self._finished:
-            self._pump(self._lanes, math.inf if timeout is None else timeout)
+        if not self.finished:
+            self._pump(self.lanes, math.inf if timeout is None else timeout)
         return super().collect(timeout)
 
     def abandon(self) -> None:
         super().abandon()
-        for lane in self._lanes:
+        for lane in self.lanes:
             for job in lane.jobs:
                 job.is_abandoned = job.name != "rebuild"
 
@@ -177,7 +178,7 @@ class Pool(Engine):
                 if self._last_good:
                     self._last_good.take(job.name, lane.in_batch(job.ids))
                 if job.is_sent:
-                    self._finished += lane.in_batch(job.ids).tolist()
+                    self.finished += lane.in_batch(job.ids).tolist()
 
     def _recover(self, lane: Lane, failure: Exception) -> None:
         """Replace a worker and repeat its jobs, or raise if that is not allowed."""
@@ -193,7 +194,7 @@ class Pool(Engine):
         self._post(lane, undone)
 
     def _ask_all(self, *arguments: Any) -> list[Any]:
-        jobs = [(lane, Job("ask", arguments=arguments)) for lane in self._lanes]
+        jobs = [(lane, Job("ask", arguments=arguments)) for lane in self.lanes]
         return [value for values in self._run(jobs) for value in values]
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
@@ -205,7 +206,12 @@ class Pool(Engine):
 
     def set_attr(self, name: str, value: Any, ids: Ids) -> None:
         packed_value, parts = pack(value, "value"), self._split(ids)
-        self._run([(lane, Job("ask", None, ("require_attr", name, rows))) for lane, rows in parts])
+        self._run(
+            [
+                (lane, Job("ask", None, ("require_attr", name, lane.listed(rows))))
+                for lane, rows in parts
+            ]
+        )
         changes = {
             lane: {(name, row): packed_value for row in lane.listed(rows)} for lane, rows in parts
         }
@@ -216,7 +222,7 @@ class Pool(Engine):
     def close(self) -> None:
         self.abandon()
         self._restarts_left = 0
-        closing = {lane: Job("close") for lane in self._lanes if lane.link}
+        closing = {lane: Job("close") for lane in self.lanes if lane.link}
         started = time.monotonic()
         try:
             for lane, job in closing.items():
@@ -231,7 +237,7 @@ class Pool(Engine):
                 with contextlib.suppress(WorkerLost):
                     self._pump(waiting, math.inf)
         finally:
-            for lane in self._lanes:
+            for lane in self.lanes:
                 lane.stop()
         for job in closing.values():
             if job.error:

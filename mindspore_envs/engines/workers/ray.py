@@ -89,7 +89,7 @@ class RayPool(Pool):
         # After `ray.shutdown` the actors are gone, and any call would start a new cluster.
         if ray.is_initialized():
             super().close()
-        self._lanes.clear()
+        self.lanes.clear()
         self._nodes.clear()
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table, copy_rows
-from mindspore_envs.core.nests import leaves
+from mindspore_envs.core.nests import leaves, map_leaves
 from mindspore_envs.spaces.layout import unbounded
 
 
@@ -18,6 +18,9 @@ class LastGood:
         )
         self.table = Table(self.spec, size)
         self._inbox = inbox
+        self._shared_columns = leaves(
+            map_leaves(lambda _, column: column, inbox.results, self.table.results)
+        )
         self._autoreset = autoreset
 
     def lend_actions(self, rows: Any) -> None:
@@ -25,7 +28,7 @@ class LastGood:
 
     def take(self, job_name: str, rows: Any) -> None:
         if job_name == "step":
-            copy_rows(self.table.result_columns[:-1], self._inbox.result_columns, rows)
+            copy_rows(self._shared_columns, self._inbox.result_columns, rows)
             self.table.info["restarted"][rows] = False
         elif job_name == "reset":
             copy_rows(self.table.observation, self._inbox.observation, rows)

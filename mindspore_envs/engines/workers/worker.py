@@ -8,9 +8,11 @@ import cloudpickle
 import numpy as np
 
 from mindspore_envs.batch.engine import Ids
-from mindspore_envs.batch.options import Options, derived_seed
+from mindspore_envs.batch.options import Options
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.core.errors import EnvFailure, failure_from
+from mindspore_envs.core.seeds import derived_seed
+from mindspore_envs.engines.python.instances import Instances
 from mindspore_envs.engines.python.serial import SerialEngine
 from mindspore_envs.engines.python.sources import Factory
 
@@ -52,7 +54,8 @@ class Worker:
 
     def build(self, packed_plan: bytes) -> Spec:
         plan = cloudpickle.loads(packed_plan)
-        self.engine = SerialEngine(plan.factories, plan.options, plan.first_id, self._cursor)
+        instances = Instances(plan.factories, plan.options, plan.first_id, self._cursor)
+        self.engine = SerialEngine(instances, plan.options.resets_itself)
         return self.engine.spec
 
     def join(self, spec: Spec) -> None:
@@ -78,7 +81,7 @@ class Worker:
             self.engine.set_attr(name, cloudpickle.loads(packed_value), np.array([row]))
 
     def ask(self, method: str, *arguments: Any) -> Any:
-        return getattr(self.engine, method)(*arguments)
+        return getattr(self.engine.instances, method)(*arguments)
 
     def close(self) -> None:
         self.is_closed = True

@@ -1,0 +1,84 @@
+"""The episode rules in NumPy: seeding, totals, final observations and autoreset.
+
+Their one twin is in the compiler's `episodes`. The contract tests hold every engine to both.
+"""
+
+import abc
+from typing import Any
+
+import numpy as np
+
+from mindspore_envs.batch.engine import Engine
+from mindspore_envs.batch.spec import Spec
+from mindspore_envs.batch.table import Table, copy_rows
+from mindspore_envs.core.nests import Array
+from mindspore_envs.core.seeds import Seeds
+from mindspore_envs.spaces.field import Shape
+
+
+class Totals:
+    """The return and length of each instance's episode so far. `rows` is any NumPy index."""
+
+    def __init__(self, batch_shape: Shape, reward_shape: Shape) -> None:
+        self.returns = np.zeros(batch_shape + reward_shape)
+        self.lengths = np.zeros(batch_shape, np.int32)
+
+    def add(self, rows: Any, reward: Any) -> None:
+        self.returns[rows] += reward
+        self.lengths[rows] += 1
+
+    def clear(self, rows: Any) -> None:
+        self.returns[rows] = self.lengths[rows] = 0
+
+    def report(self, rows: Any, info: dict[str, Array]) -> None:
+        info["episode_return"][rows] = self.returns[rows]
+        info["episode_length"][rows] = self.lengths[rows]
+
+
+class EpisodeEngine(Engine):
+    """An engine that moves its instances from Python.
+
+    For a step it writes the observations, adds what the source paid to `totals`, and calls
+    `finish_step`. For an explicit reset it uses up `seeds`, and clears `totals`.
+    """
+
+    def __init__(self, size: int, autoreset: bool) -> None:
+        super().__init__(size)
+        self.autoreset = autoreset
+        self.every_id = np.arange(size, dtype=np.int32)
+        # Each waits for its instance's next explicit reset.
+        self.seeds: dict[int, int] = {}
+
+    def declare(self, spec: Spec) -> None:
+        self.spec, self.table = spec, Table(spec, self.size)
+        self.totals = Totals((self.size,), spec.reward_shape)
+
+    def seed(self, seeds: Seeds) -> None:
+        self.seeds = dict(enumerate(seeds))
+
+    @abc.abstractmethod
+    def start_next(self, ended: Array) -> None:
+        """Begin the next episode of these instances, and write its first observation."""
+
+    def finish_step(
+        self,
+        rows: Any,
+        reward: Any,
+        terminated: Any,
+        truncated: Any,
+        over: Any = None,
+        with_info: bool = True,
+    ) -> None:
+        """`over` is whether the source's own episode ended, where that is not simply `done`."""
+        table, info = self.table, self.table.info
+        table.reward[rows] = reward
+        table.done[rows] = done = terminated | truncated
+        info["terminated"][rows], info["truncated"][rows] = terminated, truncated
+        info["episode_over"][rows] = done if over is None else over
+        self.totals.report(rows, info)
+        if with_info:
+            copy_rows(table.next_observation, table.observation, rows)
+        if self.autoreset and done is not False and np.count_nonzero(done):
+            ended = self.every_id[rows][table.done[rows]]
+            self.totals.clear(ended[info["episode_over"][ended]])
+            self.start_next(ended)

@@ -1,0 +1,41 @@
+"""A driver's calls while a graph compiles, when only shapes and dtypes are known."""
+
+from typing import Any
+
+import numpy as np
+
+from mindspore_envs.batch.host import Step, Transition
+from mindspore_envs.batch.ids import check_mask, lead_of
+from mindspore_envs.batch.spec import Spec
+from mindspore_envs.batch.table import blank_results
+from mindspore_envs.core.nests import Nest, blank
+from mindspore_envs.spaces.field import Shape
+
+
+class Preview:
+    def __init__(self, spec: Spec, batch_shape: Shape, wait_num: int) -> None:
+        self._spec, self._batch_shape, self._wait_num = spec, batch_shape, wait_num
+
+    def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
+        return self._spec.observation.blank(lead_of(ids, self._batch_shape))
+
+    def reset_where(self, mask: Any) -> Nest:
+        check_mask(mask, *self._batch_shape)
+        return self.reset()
+
+    def step_with_info(self, action: Nest, ids: Any = None) -> Transition:
+        lead = lead_of(ids, self._batch_shape)
+        self._spec.action.check_form(action, lead)
+        return blank_results(self._spec, lead)
+
+    def step(self, action: Nest, ids: Any = None) -> Step:
+        return self.step_with_info(action, ids).without_info()
+
+    def send(self, action: Nest, ids: Any = None) -> None:
+        self.step_with_info(action, ids)
+
+    def recv(self) -> Transition:
+        lead = (self._wait_num,)
+        results = blank_results(self._spec, lead)
+        results.info.update(env_id=blank(lead, np.int32), valid=blank(lead, bool))
+        return results

@@ -1,0 +1,50 @@
+"""Nests of arrays as nests of tensors, and back."""
+
+from typing import Any
+
+import mindspore as ms
+import numpy as np
+from mindspore import Tensor
+
+from mindspore_envs.bridge.outline import compiling
+from mindspore_envs.core.nests import Nest
+
+_NUMBERS = [f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (16, 32, 64)]
+MS_DTYPES = {np.dtype(name): getattr(ms, name) for name in [*_NUMBERS, "int8", "uint8", "bool_"]}
+NP_DTYPES = {str(ms_dtype): np_dtype for np_dtype, ms_dtype in MS_DTYPES.items()}
+# What a call gives when its function returns nothing. PyFunc warns when it has no output, and the
+# compiler drops a call whose result is the constant `None`.
+NOTHING = np.zeros((), bool)
+_NO_TENSOR = Tensor.from_numpy(NOTHING)
+
+
+def to_numpy(value: Any) -> Any:
+    return value.asnumpy() if isinstance(value, Tensor) else value
+
+
+def as_tensor(x: Any) -> Tensor:
+    return x if isinstance(x, Tensor) else Tensor(x)
+
+
+def as_variable(nest: Nest) -> Nest:
+    """A plain dict or tuple is a constant to a compiled function, which would compile anew."""
+    if compiling():
+        return nest
+    return ms.mutable(nest) if type(nest) in (dict, tuple, list) else nest
+
+
+def to_tensors(nest: Nest) -> Nest:
+    """Tensors that own copies of the arrays in a nest. Its tuples are plain, as a graph's are."""
+    if type(nest) is np.ndarray:
+        return Tensor.from_numpy(nest.copy())
+    if isinstance(nest, tuple):
+        return tuple(map(_to_variable, nest))
+    if nest is None:
+        return _NO_TENSOR
+    return ms.mutable({key: _to_variable(part) for key, part in nest.items()})
+
+
+def _to_variable(nest: Nest) -> Nest:
+    if type(nest) is np.ndarray:
+        return Tensor.from_numpy(nest.copy())
+    return as_variable(to_tensors(nest))

@@ -1,0 +1,99 @@
+"""Flattening, scaling and clipping the values of one field, in graph operators."""
+
+import functools
+import math
+from typing import Any
+
+import mindspore as ms
+import numpy as np
+from mindspore import Tensor, ops
+
+from mindspore_envs.bridge.tensors import MS_DTYPES, as_tensor
+from mindspore_envs.spaces.field import Field, Shape
+
+
+@ms.jit_class
+class FieldOps:
+    """Each method takes values with any leading axes."""
+
+    def __init__(self, field: Field) -> None:
+        self._field = field
+        self._shape, self._dtype = field.shape, MS_DTYPES[field.dtype]
+        self._elements = math.prod(field.shape)
+        self._is_one_hot = field.categories is not None
+        self._is_bounded = field.is_bounded
+        self.is_float = field.dtype.kind == "f"
+
+    def flatten(self, x: Any) -> Tensor:
+        x = as_tensor(x)
+        lead = leading_shape(x.shape, self._shape)
+        if len(self._shape) != 1:
+            x = x.reshape(lead + (self._elements,))
+        if self._is_one_hot:
+            x = x.astype(ms.int64)
+            if self._shape:
+                x = ops.gather(x, self._one_hot_elements, len(lead))
+            x = ops.equal(x, self._one_hot_values)
+        return x.astype(ms.float32)
+
+    def scale(self, x: Any) -> Tensor:
+        _check_bounded(self._is_bounded)
+        half_low, half_high = self._half_bounds
+        x = as_tensor(x).astype(half_low.dtype)
+        leading_shape(x.shape, self._shape)
+        # This form is exact at both ends, and does not overflow between wide bounds.
+        x = (1 - x) * half_low + (1 + x) * half_high
+        return (x if self.is_float else ops.round(x)).astype(self._dtype)
+
+    def clip(self, x: Any) -> Tensor:
+        low, high = self._bounds
+        x = as_tensor(x)
+        leading_shape(x.shape, self._shape)
+        if not self.is_float and x.dtype in (ms.float16, ms.float32, ms.float64):
+            x, low, high = (
+                ops.round(x.astype(ms.float64)),
+                low.astype(ms.float64),
+                high.astype(ms.float64),
+            )
+        return ops.minimum(ops.maximum(x.astype(low.dtype), low), high).astype(self._dtype)
+
+    # The compiler evaluates a cached property in Python, and takes its value as a constant.
+    @functools.cached_property
+    def _one_hot_elements(self) -> Tensor:
+        counts: Any = self._field.categories
+        return Tensor(np.repeat(np.arange(len(counts)), counts))
+
+    @functools.cached_property
+    def _one_hot_values(self) -> Tensor:
+        ends = zip(self._field.low.ravel().tolist(), self._field.high.ravel().tolist(), strict=True)
+        return Tensor(np.concatenate([np.arange(low, high + 1) for low, high in ends]))
+
+    @functools.cached_property
+    def _bounds(self) -> tuple[Tensor, ...]:
+        field = self._field
+        dtype = field.dtype if self.is_float else np.int64
+        return tuple(Tensor(bound.astype(dtype)) for bound in (field.low, field.high))
+
+    @functools.cached_property
+    def _half_bounds(self) -> tuple[Tensor, ...]:
+        field = self._field
+        dtype = field.dtype if self.is_float else np.float64
+        return tuple(Tensor(np.asarray(bound / 2, dtype)) for bound in (field.low, field.high))
+
+
+@ops.constexpr
+def _check_bounded(is_bounded: bool) -> bool:
+    if not is_bounded:
+        raise ValueError(
+            "scale needs finite bounds, and this space is unbounded. Use the values as they are, "
+            "or declare bounds."
+        )
+    return True
+
+
+@ops.constexpr(check=False)
+def leading_shape(shape: Shape, feature_shape: Shape) -> Shape:
+    split = len(shape) - len(feature_shape)
+    if split < 0 or tuple(shape[split:]) != feature_shape:
+        raise ValueError(f"x must end in the space's feature shape {feature_shape}, got {shape}.")
+    return tuple(shape[:split])

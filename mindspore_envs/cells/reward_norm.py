@@ -1,0 +1,47 @@
+"""Normalising rewards, with statistics that go into checkpoints."""
+
+from mindspore_envs.cells.environment import Environment
+from mindspore_envs.cells.running_mean_std import RunningMeanStd, moments_of
+from mindspore_envs.cells.stage_wrapper import Normalizer, check_share
+from mindspore_envs.cells.wiring import fuses
+from mindspore_envs.cells.wrapper import check_wrappable
+from mindspore_envs.host.reward_stage import RewardStage
+
+
+@fuses
+class RewardNormEnv(Normalizer):
+    """Divides rewards by the running standard deviation of the discounted return.
+
+    Rewards stay raw until returns have differed. `info["episode_return"]` always stays raw.
+
+    Args:
+        env: Any `Environment`.
+        discount: The discount of that return, which the end of an episode or a reset clears.
+        share: Another `RewardNormEnv`, whose statistics this one uses. It then starts frozen.
+        name: The Parameters are `<name>.count`, `.mean` and `.var`.
+
+    Attributes:
+        statistics: The `RunningMeanStd` of the discounted return.
+    """
+
+    statistics: RunningMeanStd
+
+    def __init__(
+        self,
+        env: Environment,
+        discount: float = 0.99,
+        *,
+        share: "RewardNormEnv | None" = None,
+        name: str = "reward_norm",
+    ) -> None:
+        check_wrappable(self, env)
+        check_share(self, share)
+        if not 0 <= discount <= 1:
+            raise ValueError(f"discount must lie between 0 and 1, got {discount}.")
+        shape = env.reward_space.feature_shape
+        statistics = RunningMeanStd(shape, name) if share is None else share.statistics
+        if statistics.shape != shape:
+            raise ValueError(f"share has rewards of shape {statistics.shape}, and env {shape}.")
+        stage = RewardStage(moments_of(statistics), env.reward_space.shape, discount)
+        super().__init__(env, stage, share is not None)
+        self.statistics = statistics

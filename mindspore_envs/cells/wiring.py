@@ -1,0 +1,41 @@
+"""What the library's cells know about each other, beyond the public interface."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from mindspore_envs.batch.host import Host
+from mindspore_envs.cells.space import Space
+
+_Class = TypeVar("_Class", bound=type)
+_FUSING: set[type] = set()
+
+
+@dataclasses.dataclass
+class Wiring:
+    """Every `Environment` has one, which `wiring_of` gives."""
+
+    # It defines only `step`, so its info is worked out from that.
+    derives_info: bool
+    # The same methods on arrays, if nothing between them and the graph changes the results. A
+    # Rollout or a normaliser then adds its work to the host's operator instead of taking another.
+    host: Host | None = None
+    # The environment that it wraps.
+    inner: Any = None
+    # The keys of its info beyond the standard ones.
+    info_spaces: Callable[[], dict[str, Space]] = dict
+    render_mode: Callable[[], str | None] = lambda: None
+    first_seed: int | None = None
+
+    def offer_host(self, owner: object, host: Host) -> None:
+        if type(owner) in _FUSING:
+            self.host = host
+
+
+def fuses(cls: _Class) -> _Class:
+    """Declares that a cell's methods are exactly its host's.
+
+    A subclass does not inherit this, since it may have changed what a step does.
+    """
+    _FUSING.add(cls)
+    return cls

@@ -1,0 +1,145 @@
+"""Building Python instances, reaching into them, and closing them."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium
+
+from mindspore_envs.adapters import as_gymnasium
+from mindspore_envs.adapters.base import Adapter
+from mindspore_envs.batch.options import Options
+from mindspore_envs.batch.spec import Spec
+from mindspore_envs.batch.table import check_room
+from mindspore_envs.compiled.env import CompiledEnv
+from mindspore_envs.core.errors import failure_from
+from mindspore_envs.engines.python.meter import SourceMeter
+from mindspore_envs.engines.python.sources import Factory, refuse_shared
+from mindspore_envs.spaces.agents import Team
+
+Instance = gymnasium.Env[Any, Any]
+
+
+class Instances:
+    """In a worker, `first_id` is where these instances begin in the whole batch.
+
+    `cursor[0]` is the instance that is running; in shared memory, it tells who crashed.
+    """
+
+    def __init__(
+        self, factories: Sequence[Factory], options: Options, first_id: int = 0, cursor: Any = None
+    ) -> None:
+        self.first_id = first_id
+        self.cursor: Any = cursor or [0]
+        self.envs: list[Instance] = []
+        # One for each instance if there are wrappers, else none.
+        self.meters: list[SourceMeter] = []
+        try:
+            self._build(factories, options)
+        except BaseException:
+            with contextlib.suppress(Exception):
+                self.close()
+            raise
+
+    def failure(self, error: Exception, activity: str) -> Exception:
+        """Blame the instance at the cursor."""
+        return failure_from(error, self.first_id + self.cursor[0], activity)
+
+    def _build(self, factories: Sequence[Factory], options: Options) -> None:
+        sources = []
+        for row, factory in enumerate(factories):
+            self.cursor[0] = row
+            try:
+                sources.append(factory())
+                self.envs.append(_one_instance(sources[-1]))
+                if options.wrappers:
+                    self._wrap(row, options.wrappers)
+            except (ValueError, TypeError, ImportError):
+                raise
+            except Exception as error:
+                raise self.failure(error, "construction") from error
+            spec = _spec_of(self.envs[row], options)
+            if row == 0:
+                self.spec = spec
+                check_room(spec, len(factories))
+            self.spec.check_same(spec, self.first_id + row)
+        refuse_shared(sources)
+
+    def _wrap(self, row: int, wrappers: Sequence[Callable[..., Any]]) -> None:
+        self.meters.append(SourceMeter(self.envs[row]))
+        self.envs[row] = self.meters[row]
+        for wrapper in wrappers:
+            wrapped = wrapper(self.envs[row])
+            if not isinstance(wrapped, gymnasium.Env):
+                raise TypeError(
+                    f"The wrapper {wrapper!r} must return a gymnasium.Env, got "
+                    f"{type(wrapped).__name__}."
+                )
+            self.envs[row] = wrapped
+
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        methods = self.get_attr(name)
+        if not all(callable(method) for method in methods):
+            raise TypeError(f"{name!r} is not a method. Read it with get_attr.")
+        results = []
+        for row, method in enumerate(methods):
+            self.cursor[0] = row
+            try:
+                results.append(method(*args, **kwargs))
+            except Exception as error:
+                raise self.failure(error, name) from error
+        return results
+
+    def get_attr(self, name: str) -> list[Any]:
+        self.require_attr(name, range(len(self.envs)))
+        return [env.get_wrapper_attr(name) for env in self.envs]
+
+    def set_attr(self, name: str, value: Any, rows: Sequence[int]) -> None:
+        self.require_attr(name, rows)
+        for row in rows:
+            self.envs[row].set_wrapper_attr(name, value)
+
+    def require_attr(self, name: str, rows: Sequence[int]) -> None:
+        for row in rows:
+            if not self.envs[row].has_wrapper_attr(name):
+                raise AttributeError(f"Instance {self.first_id + row} has no attribute {name!r}.")
+
+    def close(self) -> None:
+        envs, self.envs, self.meters = self.envs, [], []
+        failures = []
+        for row, env in enumerate(envs):
+            try:
+                env.close()
+            except Exception as error:
+                failures.append(failure_from(error, self.first_id + row, "close"))
+        if failures:
+            raise failures[0]
+
+
+def _one_instance(source: Any) -> Instance:
+    if not isinstance(source, gymnasium.Env) and (
+        isinstance(source, CompiledEnv) or hasattr(source, "num_envs")
+    ):
+        raise TypeError(
+            f"A {type(source).__name__} is a batch, or brings its own backend, so it cannot be one "
+            "instance of another. Pass a VectorEnv or CompiledEnv to make as it is, not a factory."
+        )
+    return as_gymnasium(source)
+
+
+def _spec_of(instance: Instance, options: Options) -> Spec:
+    for name in ("observation_space", "action_space"):
+        if not hasattr(instance, name):
+            raise TypeError(
+                f"{type(instance.unwrapped).__name__} must set {name} when it is built."
+            )
+    has_rewards = instance.has_wrapper_attr("reward_space")
+    team = instance.unwrapped.team if isinstance(instance.unwrapped, Adapter) else Team()
+    return Spec(
+        instance.observation_space,
+        instance.action_space,
+        instance.get_wrapper_attr("reward_space").shape if has_rewards else (),
+        {**team.info, **(options.info or {})},
+        options.narrow,
+        team,
+    )

@@ -1,0 +1,84 @@
+"""What the bridge assumes of MindSpore's internals. A failure here means that they changed."""
+
+import threading
+
+import mindspore as ms
+import numpy as np
+from mindspore import Parameter, Tensor, nn
+
+from mindspore_envs.bridge.function import HostFunction
+from mindspore_envs.bridge.parameters import pinned
+from tests.support import script
+
+
+def test_a_callback_loses_its_thread_state_unless_the_bridge_holds_it(tmp_path):
+    """In a fresh interpreter, since the bridge holds the state for good."""
+    text = """
+        import threading
+        import mindspore as ms
+        import numpy as np
+        from mindspore import Tensor, ops
+
+        local = threading.local()
+
+        def count(x):
+            local.calls = getattr(local, "calls", 0) + 1
+            return (np.array(local.calls, np.int64),)
+
+        raw = ops.PyFunc(count, [ms.int64], [()], [ms.int64], [()])
+
+        @ms.jit
+        def twice(x):
+            return raw(raw(x)[0])[0]
+
+        print(twice(Tensor(0)))
+        """
+    assert script(text, tmp_path).stdout.split() == ["1"]
+
+
+def test_with_the_state_held_thread_local_data_lasts():
+    local = threading.local()
+
+    def count():
+        local.calls = getattr(local, "calls", 0) + 1
+        return np.array(local.calls)
+
+    function = HostFunction(count, lambda: np.array(0))
+
+    @ms.jit
+    def twice():
+        return function(), function()
+
+    assert [int(calls) for calls in twice()] == [1, 2]
+
+
+class Holder(nn.Cell):
+    def __init__(self, parameter):
+        super().__init__()
+        self.inner = nn.Cell()
+        self.inner.held = parameter
+        self.renamed = nn.SequentialCell([self.inner])
+
+
+def test_parameter_ignores_subclasses_which_is_why_its_class_is_swapped():
+    class Own(Parameter):
+        pass
+
+    assert not isinstance(Own(Tensor([1.0]), "own"), Own)
+
+
+def test_a_pinned_parameter_keeps_its_name_and_memory_through_a_parent_and_a_load():
+    plain, kept = Parameter(Tensor(np.zeros(2)), "mine"), pinned(np.zeros(2), "mine")
+    view = kept.asnumpy()
+    _, holder = Holder(plain), Holder(kept)
+    assert plain.name != "mine" == kept.name
+
+    @ms.jit
+    def read():
+        return kept + 0
+
+    read()
+    ms.load_param_into_net(holder, {"mine": Parameter(Tensor(np.ones(2)))})
+    assert view.tolist() == read().asnumpy().tolist() == [1, 1]
+    view[0] = 5
+    assert read().asnumpy().tolist() == [5, 1]

@@ -1,0 +1,49 @@
+"""The rules of the layout that import-linter cannot hold."""
+
+import ast
+
+import pytest
+
+from tests.support import ROOT
+
+MODULES = sorted((ROOT / "mindspore_envs").rglob("*.py"))
+# Other packages' private names, each in its one place. docs/architecture.md gives the reasons.
+BORROWED = {
+    "envpool.py": {"_reset"},
+    "smac.py": {"_seed"},
+    "row_types.py": {"_getvalue"},
+}
+NAMED_TUPLE_API = {"_replace", "_fields", "_asdict"}
+
+
+def foreign_private_names(text):
+    """The private names that a module reads, writes or imports without defining them."""
+    used, defined = set(), set()
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.ImportFrom):
+            used |= {alias.name for alias in node.names}
+        elif isinstance(node, (ast.FunctionDef, ast.ClassDef)):
+            defined.add(node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            defined.add(node.id)
+        elif isinstance(node, ast.Attribute):
+            is_own = isinstance(node.ctx, ast.Store) and getattr(node.value, "id", "") == "self"
+            (defined if is_own else used).add(node.attr)
+        elif isinstance(node, ast.keyword):
+            defined.add(node.arg)
+    return {name for name in used - defined if name[0] == "_" and not name.endswith("__")}
+
+
+def test_the_check_sees_a_private_name():
+    text = "from a import _b\nclass C:\n def f(self, x):\n  self._own = x._theirs + self._own"
+    assert foreign_private_names(text) == {"_b", "_theirs"}
+
+
+@pytest.mark.parametrize("path", MODULES, ids=lambda path: str(path.relative_to(ROOT)))
+def test_a_module_keeps_to_its_own_private_names(path):
+    text = path.read_text()
+    assert foreign_private_names(text) - NAMED_TUPLE_API == BORROWED.get(path.name, set())
+
+
+def test_one_module_builds_the_operator():
+    assert [path.name for path in MODULES if "ops.PyFunc(" in path.read_text()] == ["function.py"]
