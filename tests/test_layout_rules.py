@@ -10,6 +10,7 @@ MODULES = sorted((ROOT / "mindspore_envs").rglob("*.py"))
 # Other packages' private names, each in its one place. docs/architecture.md gives the reasons.
 BORROWED = {
     "envpool.py": {"_reset"},
+    "guard.py": {"_getframe", "_current_frames"},  # Documented, despite their names.
     "smac.py": {"_seed"},
     "row_types.py": {"_getvalue"},
 }

@@ -1,39 +1,31 @@
 """The checks and bookkeeping that stand between a caller and any engine."""
 
 import collections
-import os
-import threading
 import time
-import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from mindspore_envs.batch.engine import Engine, Ids, rows_of
+from mindspore_envs.batch.engine import EVERY_ROW, Engine, Ids, rows_of
 from mindspore_envs.batch.host import Step, Transition
 from mindspore_envs.batch.ids import check_ids, check_mask, lead_of
+from mindspore_envs.batch.lease import Lease
 from mindspore_envs.batch.options import Options
 from mindspore_envs.batch.preview import Preview
+from mindspore_envs.batch.status import BUSY, ENDED, FAILED, READY, UNSTARTED, WHY_NOT, Status
 from mindspore_envs.core.errors import EnvFailure, WorkerLost
 from mindspore_envs.core.nests import Array, Nest, map_leaves
 from mindspore_envs.core.seeds import seeds_for
 
-# The first three numbers are part of a saved state.
-READY, UNSTARTED, ENDED, BUSY, FAILED = range(5)
-_WHY_NOT = {
-    UNSTARTED: "it has not been reset yet. Call reset first",
-    ENDED: "its episode is over. Call reset, or build the environment with autoreset=True",
-    BUSY: "it is busy with an earlier send. Call recv first",
-    FAILED: "an earlier call failed part-way. Call reset first",
-}
-_IN_USE = "This environment is in another call. Use it from one thread at a time."
+_Result = TypeVar("_Result")
 
 
 class Driver:
     """The `Host` of an engine.
 
-    A caller's mistake is refused here, before the engine hears of the call.
+    A caller's mistake is refused here, before the engine hears of the call. Every call goes through
+    `_call`, which is the one place that deals with failures and interrupts.
     """
 
     def __init__(self, engine: Engine, options: Options) -> None:
@@ -41,16 +33,13 @@ class Driver:
         self.size = engine.size
         self.batched = options.num_envs is not None
         self.autoreset = options.resets_itself
-        self._engine: Engine | None = engine
-        self._close_engine = weakref.finalize(self, _close_if_ours, engine, os.getpid())
+        self._lease = Lease(engine, self)
         self._lead: tuple[int, ...] = (self.size,) if self.batched else ()
         self._wait_num = options.wait_num or self.size
         self._wait_timeout = options.wait_timeout
-        self._status = np.full(self.size, UNSTARTED, np.int8)
-        self._all_ready = False
-        self._in_flight = 0
-        self._arrived: collections.deque[int] = collections.deque()
-        self._in_use = threading.Lock()
+        self._status = Status(self.size)
+        # Set once a call has passed its checks: an error after that may leave instances moved.
+        self._is_moving = False
         self._results: Any = engine.table.results
         if not self.batched:
             self._results = map_leaves(lambda column: column[0, ...], self._results)
@@ -59,215 +48,211 @@ class Driver:
         if not engine.starts_seeded and (self.batched or options.seed is not None):
             self.seed(options.seed)
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "An environment cannot be copied or pickled, and nor can a Cell that holds one. Build "
+            "another with make, and copy only the network. A network that needs an ObsNormEnv's "
+            "statistics can hold env.statistics, which does copy."
+        )
+
     @property
     def engine(self) -> Engine:
-        if self._engine is None:
-            raise ValueError("This environment is closed. Build a new one with make.")
-        return self._engine
+        return self._lease.engine or self._lease.refuse()
 
     def close(self) -> None:
-        self._engine = self._results = self._step_results = None
-        self._close_engine()
+        self._results = self._step_results = None
+        self._lease.end()
+
+    def _call(self, operation: Callable[..., _Result], *args: Any) -> _Result:
+        lease = self._lease
+        engine = lease.engine or lease.refuse()
+        if lease.guard.enter():
+            self._status.fail()
+            engine.recover()
+        self._is_moving = False
+        try:
+            result = operation(engine, *args)
+        except Exception as error:
+            # A wait for something else may have met the failure of an earlier `send`.
+            met_failure = self._status.in_flight and isinstance(error, EnvFailure)
+            if self._is_moving or met_failure or isinstance(error, WorkerLost):
+                self._status.fail()
+                if not isinstance(error, EnvFailure):
+                    raise  # Not the engine's own report, so it counts as an interrupt.
+                engine.abandon()
+            lease.guard.leave()
+            raise
+        lease.guard.leave()
+        return result
 
     def seed(self, seed: Any) -> None:
-        self.engine.seed(seeds_for(seed, self.size))
+        self._call(lambda engine: engine.seed(seeds_for(seed, self.size)))
 
     def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
-        engine, ids = self.engine, self._check_ids(ids)
+        return self._call(self._reset, ids, options)
+
+    def _reset(self, engine: Engine, ids: Any, options: dict[str, Any] | None) -> Nest:
+        ids, status = self._check_ids(ids), self._status
         if not isinstance(options, (dict, type(None))):
             raise TypeError(f"options must be a dict, got {options!r}.")
         engine.check_reset(ids, options)
-        self._move(self._reset, engine, ids, options)
-        return self._select(self._results.observation, ids)
+        self._is_moving = True
+        if status.in_flight or status.arrived:
+            stale = {row for row in engine.listed(ids) if status.codes[row] == BUSY}
+            self._wait_until(engine, lambda: stale.issubset(status.arrived))
+            status.arrived = collections.deque(row for row in status.arrived if row not in stale)
+        engine.reset(ids, options)
+        status.set(rows_of(ids), READY)
+        return _select(self._results.observation, ids)
 
     def reset_where(self, mask: Any) -> Nest:
-        _, mask = self.engine, check_mask(mask, self.size)
-        unusable = ~mask & np.isin(self._status, (UNSTARTED, FAILED))
-        if unusable.any():
-            row = int(unusable.argmax())
-            raise ValueError(f"Instance {row} has no observation: {_WHY_NOT[self._status[row]]}.")
+        return self._call(self._reset_where, mask)
+
+    def _reset_where(self, engine: Engine, mask: Any) -> Nest:
+        mask, status = check_mask(mask, self.size), self._status
+        for row in np.flatnonzero(~mask & np.isin(status.codes, (UNSTARTED, FAILED))):
+            raise ValueError(f"Instance {row} has no observation: {WHY_NOT[status.codes[row]]}.")
         # Every row is returned, so none may be half-written.
-        self._move(self._wait_until, lambda: not self._in_flight)
+        self._wait_until(engine, lambda: not status.in_flight)
         if mask.any():
-            self.reset(None if mask.all() else np.flatnonzero(mask))
+            self._reset(engine, None if mask.all() else np.flatnonzero(mask), None)
         return self._results.observation
 
-    def _reset(self, engine: Engine, ids: Ids, options: dict[str, Any] | None) -> None:
-        rows = rows_of(ids)
-        stale = (
-            {row for row in engine.listed(ids) if self._status[row] == BUSY}
-            if (self._in_flight or self._arrived)
-            else set()
-        )
-        if stale:
-            self._wait_until(lambda: stale.issubset(self._arrived))
-            self._arrived = collections.deque(row for row in self._arrived if row not in stale)
-        engine.reset(ids, options)
-        self._set_status(rows, READY)
-
     def step_with_info(self, action: Nest, ids: Any = None) -> Transition:
-        return self._step(self.engine.step, self._results, action, ids)
+        return self._call(self._step, True, action, ids)
 
     def step(self, action: Nest, ids: Any = None) -> Step:
-        return self._step(self.engine.step_without_info, self._step_results, action, ids)
+        return self._call(self._step, False, action, ids)
 
-    def _step(self, step: Callable[[Ids], None], results: Nest, action: Nest, ids: Any) -> Nest:
+    def _step(self, engine: Engine, with_info: bool, action: Nest, ids: Any) -> Any:
         if ids is not None:
             ids = self._check_ids(ids)
-        self._move(step, ids, actions=self._checked_actions(action, ids))
-        if not self.autoreset and np.count_nonzero(done := self.engine.table.done):
+        self._hand_over(engine, action, ids)
+        if with_info:
+            engine.step(ids)
+        else:
+            engine.step_without_info(ids)
+        if not self.autoreset and np.count_nonzero(done := engine.table.done):
             rows = rows_of(ids)
-            self._set_status(rows, done[rows] * ENDED)
-        return results if ids is None else self._select(results, ids)
+            self._status.set(rows, done[rows] * ENDED)
+        results = self._results if with_info else self._step_results
+        return results if ids is None else _select(results, ids)
+
+    def _hand_over(self, engine: Engine, action: Nest, ids: Ids) -> None:
+        """Check the actions, and put them in the table."""
+        lead, rows = self._lead, rows_of(ids)
+        if ids is not None:
+            lead = ids.shape
+            if len(ids) < self.size:
+                engine.check_subset()
+        actions = self.spec.action.check_action(action, lead)
+        self._status.check_ready(ids)
+        if self.spec.team.obeys_mask:
+            env_ids = np.arange(self.size)[rows]
+            seen = _select(engine.table.results.observation, ids)
+            self.spec.team.check_available(actions[0].reshape(len(env_ids), -1), seen, env_ids)
+        self._is_moving = True
+        for index, column in enumerate(engine.table.action):
+            column[rows] = actions[index]
 
     def send(self, action: Nest, ids: Any = None) -> None:
-        engine = self.engine
+        self._call(self._send, action, ids)
+
+    def _send(self, engine: Engine, action: Nest, ids: Any) -> None:
         ids = self._check_ids(ids, padded=True)
         if ids is not None and (real := ids < self.size).sum() < len(ids):
             parts = self.spec.action.check_form(action, ids.shape)
             action, ids = self.spec.action.join(part[real] for part in parts), ids[real]
             if not len(ids):
                 return
-        self._move(engine.send, ids, actions=self._checked_actions(action, ids))
-        self._in_flight += self.size if ids is None else len(ids)
-        self._set_status(rows_of(ids), BUSY)
+        self._hand_over(engine, action, ids)
+        engine.send(ids)
+        self._status.in_flight += self.size if ids is None else len(ids)
+        self._status.set(rows_of(ids), BUSY)
 
     def recv(self) -> Transition:
-        engine = self.engine
-        if not self._in_flight and not self._arrived:
+        return self._call(self._recv)
+
+    def _recv(self, engine: Engine) -> Transition:
+        status, wanted = self._status, self._wait_num
+        if not status.in_flight and not status.arrived:
             raise ValueError("recv has nothing to wait for. Call send first.")
-        self._move(self._wait_for_batch)
-        count = min(self._wait_num, len(self._arrived))
-        ids = np.array([self._arrived.popleft() for _ in range(count)], np.int32)
-        self._set_status(ids, READY if self.autoreset else engine.table.done[ids] * ENDED)
+        self._is_moving = True
+        self._wait_until(
+            engine,
+            lambda: len(status.arrived) >= wanted or not status.in_flight,
+            self._wait_timeout,
+        )
+        self._wait_until(engine, lambda: bool(status.arrived))
+        count = min(wanted, len(status.arrived))
+        ids = np.array([status.arrived.popleft() for _ in range(count)], np.int32)
+        status.set(ids, READY if self.autoreset else engine.table.done[ids] * ENDED)
 
         def padded(column: Array, filler: int = 0) -> Array:
-            missing = self._wait_num - count
-            if not missing:
+            if count == wanted:
                 return column
-            return np.concatenate(
-                [column, np.full((missing, *column.shape[1:]), filler, column.dtype)]
-            )
+            padding = np.full((wanted - count, *column.shape[1:]), filler, column.dtype)
+            return np.concatenate([column, padding])
 
         results = map_leaves(lambda column: padded(column[ids]), self._results)
         results.info.update(env_id=padded(ids, self.size), valid=padded(np.ones(count, bool)))
         return results
 
-    def _wait_for_batch(self) -> None:
-        self._wait_until(
-            lambda: len(self._arrived) >= self._wait_num or not self._in_flight, self._wait_timeout
-        )
-        self._wait_until(lambda: bool(self._arrived))
-
-    def _wait_until(self, satisfied: Callable[[], bool], timeout: float | None = None) -> None:
+    def _wait_until(
+        self, engine: Engine, satisfied: Callable[[], bool], timeout: float | None = None
+    ) -> None:
         deadline = None if timeout is None else time.monotonic() + timeout
         while not satisfied() and timeout != 0:
             if deadline is not None:
                 timeout = max(0.0, deadline - time.monotonic())
-            finished = self.engine.collect(timeout)
-            self._in_flight -= len(finished)
-            self._arrived.extend(finished)
-
-    def _checked_actions(self, action: Nest, ids: Ids) -> list[Array]:
-        lead = self._lead
-        if ids is not None:
-            lead = ids.shape
-            if len(ids) < self.size:
-                self.engine.check_subset()
-        actions = self.spec.action.check_action(action, lead)
-        if not self._all_ready and self._status[rows_of(ids)].any():
-            row = next(row for row in self.engine.listed(ids) if self._status[row])
-            raise ValueError(f"Instance {row} cannot step: {_WHY_NOT[self._status[row]]}.")
-        if self.spec.team.obeys_mask:
-            env_ids = np.arange(self.size)[rows_of(ids)]
-            seen = self._select(self.engine.table.results.observation, ids)
-            self.spec.team.check_available(actions[0].reshape(len(env_ids), -1), seen, env_ids)
-        return actions
-
-    def _move(
-        self, operation: Callable[..., None], *args: Any, actions: list[Array] | None = None
-    ) -> None:
-        """Run something that moves instances. `actions` go to the rows that `args[0]` names."""
-        if not self._in_use.acquire(False):
-            raise ValueError(_IN_USE)
-        try:
-            if actions:
-                rows = rows_of(args[0])
-                for index, column in enumerate(self.engine.table.action):
-                    column[rows] = actions[index]
-            operation(*args)
-        except BaseException:
-            self._give_up()
-            raise
-        finally:
-            self._in_use.release()
+            finished = engine.collect(timeout)
+            self._status.in_flight -= len(finished)
+            self._status.arrived.extend(finished)
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-        return self._without_moving(self.engine.call, name, args, kwargs)
+        return self._call(lambda engine: engine.call(name, args, kwargs))
 
     def get_attr(self, name: str) -> list[Any]:
-        return self._without_moving(self.engine.get_attr, name)
+        return self._call(lambda engine: engine.get_attr(name))
 
     def set_attr(self, name: str, value: Any, ids: Any) -> None:
-        self._without_moving(self.engine.set_attr, name, value, self._check_ids(ids))
+        self._call(lambda engine: engine.set_attr(name, value, self._check_ids(ids)))
 
     def render(self) -> list[Any]:
-        return self._without_moving(self.engine.render)
+        return self._call(lambda engine: engine.render())
 
     def render_mode(self) -> str | None:
-        return self._without_moving(self.engine.render_mode)
-
-    def _without_moving(self, operation: Callable[..., Any], *args: Any) -> Any:
-        if not self._in_use.acquire(False):
-            raise ValueError(_IN_USE)
-        try:
-            return operation(*args)
-        except BaseException as error:
-            # The wait may have met the failure of an earlier `send`.
-            is_harmless = isinstance(error, Exception) and not isinstance(error, WorkerLost)
-            if not is_harmless or (self._in_flight and isinstance(error, EnvFailure)):
-                self._give_up()
-            raise
-        finally:
-            self._in_use.release()
+        return self._call(lambda engine: engine.render_mode())
 
     def get_state(self) -> dict[str, Array]:
-        for status in (BUSY, FAILED):
-            if status in self._status:
-                raise ValueError(f"An instance has no state to save: {_WHY_NOT[status]}.")
-        return self._without_moving(self.engine.get_state, self._status)
+        return self._call(self._get_state)
+
+    def _get_state(self, engine: Engine) -> dict[str, Array]:
+        for code in (BUSY, FAILED):
+            if code in self._status.codes:
+                raise ValueError(f"An instance has no state to save: {WHY_NOT[code]}.")
+        return engine.get_state(self._status.codes)
 
     def set_state(self, state: Any) -> Nest:
-        checked = self._without_moving(self.engine.check_state, state, self._status)
+        return self._call(self._set_state, state)
+
+    def _set_state(self, engine: Engine, state: Any) -> Nest:
+        checked = engine.check_state(state, self._status.codes)
         if not np.isin(checked["status"], (READY, UNSTARTED, ENDED)).all():
             raise ValueError("The state's status must hold only 0, 1 and 2.")
         if self.autoreset and ENDED in checked["status"]:
             raise ValueError("The state has episodes that are over. Build with autoreset=False.")
-        self._give_up()
-        self._move(self.engine.set_state, checked, self._status)
-        self._set_status(rows_of(None), checked["status"])
+        self._is_moving = True
+        self._status.fail()
+        engine.abandon()
+        engine.set_state(checked, self._status.codes)
+        self._status.set(EVERY_ROW, checked["status"])
         return self._results.observation
-
-    def _give_up(self) -> None:
-        """Some instances may have moved with their results lost, so none goes on as it is."""
-        self._set_status(rows_of(None), FAILED)
-        self._in_flight = 0
-        self._arrived.clear()
-        self.engine.abandon()
-
-    def _set_status(self, rows: Any, status: Any) -> None:
-        self._status[rows] = status
-        self._all_ready = not np.count_nonzero(self._status)
-
-    def _select(self, results: Nest, ids: Ids) -> Nest:
-        return results if ids is None else map_leaves(lambda column: column[ids], results)
 
     def _check_ids(self, ids: Any, padded: bool = False) -> Ids:
         lead_of(ids, self._lead)
         return None if ids is None else check_ids(ids, self.size, padded)
 
 
-def _close_if_ours(engine: Engine, owner: int) -> None:
-    """A forked child, such as a data loader, must not close its parent's workers when it ends."""
-    if os.getpid() == owner:
-        engine.close()
+def _select(results: Nest, ids: Ids) -> Nest:
+    return results if ids is None else map_leaves(lambda column: column[ids], results)

@@ -33,6 +33,8 @@ class Engine(abc.ABC):
     config: Any = None
     # Whether the instances have their seeds from construction, and need no call to `seed`.
     starts_seeded = False
+    # Whether a forked child gets a working copy of its own. Otherwise the driver refuses it there.
+    survives_fork = False
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -77,6 +79,18 @@ class Engine(abc.ABC):
     def abandon(self) -> None:
         """After a failure, drop every step in flight, so that no stale result follows."""
         self.finished = []
+
+    def recover(self) -> None:
+        """An interrupt stopped a call between any two lines, so no bookkeeping can be trusted.
+
+        Come back to a known state with nothing in flight. This may itself be interrupted, and is
+        then called again. The driver calls it before any other method, `close` included, and
+        lets no instance step until it has been reset.
+        """
+        self.abandon()
+
+    def disown(self) -> None:  # noqa: B027
+        """In a forked child that may not use this engine, let go of what ties it to the parent."""
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         """Call a method of every instance."""

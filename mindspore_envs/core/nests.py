@@ -1,5 +1,6 @@
 """Walking nests: dicts, tuples and lists with arrays or tensors at the leaves."""
 
+import collections
 from collections.abc import Callable
 from typing import Any
 
@@ -38,6 +39,16 @@ def leaves(nest: Nest) -> list[Any]:
         else:
             found.append(part)
     return found
+
+
+def own_copy(value: Any) -> Any:
+    """`value` with its plain containers and arrays copied. Other objects stay as they are."""
+    if type(value) is dict:
+        return {key: own_copy(part) for key, part in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(own_copy, value))
+    is_plain = type(value) in (np.ndarray, set, bytearray, collections.deque)
+    return value.copy() if is_plain else value
 
 
 def blank(shape: tuple[int, ...], dtype: DTypeLike) -> Array:

@@ -57,6 +57,8 @@ def _spec_of(env: CompiledEnv[Any, Any], options: Options) -> Spec:
 
 
 class CompiledEngine(Engine):
+    survives_fork = True
+
     def __init__(self, env: CompiledEnv[Any, Any], spec: Spec, options: Options) -> None:
         super().__init__(options.size)
         self._env, self.config, self.spec = env, env.config, spec

@@ -24,6 +24,8 @@ def open_engine(source: Any, options: Options) -> Engine:
 
 
 class SerialEngine(EpisodeEngine):
+    survives_fork = True
+
     def __init__(self, instances: Instances, autoreset: bool) -> None:
         super().__init__(len(instances.envs), autoreset)
         self.instances = instances

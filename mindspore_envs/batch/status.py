@@ -1,0 +1,42 @@
+"""Which instances may be stepped, and which have steps in flight."""
+
+import collections
+from typing import Any
+
+import numpy as np
+
+from mindspore_envs.batch.engine import EVERY_ROW, Ids, rows_of
+
+# The first three numbers are part of a saved state.
+READY, UNSTARTED, ENDED, BUSY, FAILED = range(5)
+WHY_NOT = {
+    UNSTARTED: "it has not been reset yet. Call reset first",
+    ENDED: "its episode is over. Call reset, or build the environment with autoreset=True",
+    BUSY: "it is busy with an earlier send. Call recv first",
+    FAILED: "an earlier call failed part-way. Call reset first",
+}
+
+
+class Status:
+    def __init__(self, size: int) -> None:
+        self.codes = np.full(size, UNSTARTED, np.int8)
+        self.in_flight = 0
+        # Sent instances whose results wait for `recv`, oldest first.
+        self.arrived: collections.deque[int] = collections.deque()
+        self._all_ready = False
+
+    def set(self, rows: Any, codes: Any) -> None:
+        self.codes[rows] = codes
+        self._all_ready = not np.count_nonzero(self.codes)
+
+    def fail(self) -> None:
+        """Some instances may have moved with their results lost, so none goes on as it is."""
+        self.set(EVERY_ROW, FAILED)
+        self.in_flight = 0
+        self.arrived.clear()
+
+    def check_ready(self, ids: Ids) -> None:
+        if not self._all_ready and self.codes[rows_of(ids)].any():
+            rows = np.arange(len(self.codes))[rows_of(ids)]
+            row = rows[self.codes[rows] != READY][0]
+            raise ValueError(f"Instance {row} cannot step: {WHY_NOT[self.codes[row]]}.")
