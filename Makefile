@@ -4,13 +4,16 @@ BIN = $(VENV)/bin
 # Without bytecode on disk, each worker would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-quick lint bench
 
 demo: $(VENV)/with-examples
 	$(BIN)/python examples/ppo.py
 
 test: $(VENV)/with-test
 	$(BIN)/python -m pytest -n 2 --dist loadgroup
+
+test-quick: $(VENV)/with-test
+	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "not slow"
 
 lint: $(VENV)/with-test $(VENV)/with-lint
 	$(BIN)/ruff check .

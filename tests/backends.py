@@ -9,8 +9,24 @@ from unittest import mock
 import pytest
 
 # One pytest worker takes all of Ray's tests, so one cluster is started.
-WORKER_BACKENDS = ["process", pytest.param("ray", marks=pytest.mark.xdist_group("ray"))]
-PYTHON_BACKENDS = ["serial", *WORKER_BACKENDS]
+RAY = pytest.param("ray", marks=[pytest.mark.xdist_group("ray"), pytest.mark.slow])
+WORKER_BACKENDS = ["process", RAY]
+PYTHON_BACKENDS = ["serial", "process"]
+
+# An actor is slow to start, and runs the same code as a worker process. So Ray gets only the
+# tests of what travels to and from a worker, and of what happens when one is lost.
+also_on_ray = pytest.mark.parametrize("python_env", [*PYTHON_BACKENDS, RAY], indirect=True)
+# A graph sees no difference between backends, so one of them is enough for the compiled case.
+eager_and_one_compiled = pytest.mark.parametrize(
+    ("python_env", "mode"),
+    [
+        ("serial", "eager"),
+        ("serial", "jit"),
+        ("process", "eager"),
+        pytest.param("ray", "eager", marks=RAY.marks),
+    ],
+    indirect=["python_env"],
+)
 
 
 def on_backend(request, build):

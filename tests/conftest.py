@@ -12,6 +12,17 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Slow tests go first, so that the quick ones even out the workers' loads at the end."""
+    for item in items:
+        if item.get_closest_marker("slow_to_compile"):
+            params = item.callspec.params
+            if params.get("mode", params.get("either_mode")) != "eager":
+                item.add_marker("slow")
+    items.sort(key=lambda item: item.get_closest_marker("slow") is None)
+
+
 @pytest.fixture(autouse=True)
 def _in_scratch_folder(tmp_path, monkeypatch):
     """MindSpore writes to the working directory when a graph fails to compile."""
@@ -52,7 +63,7 @@ def ray_cluster(tmp_path_factory):
 
 @pytest.fixture(params=PYTHON_BACKENDS)
 def python_env(request, build):
-    """`build` on each backend that runs Python environments."""
+    """`build` for Python environments, here and in workers. See `also_on_ray`."""
     return on_backend(request, build)
 
 

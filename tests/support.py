@@ -49,7 +49,10 @@ def numpy(nest):
 
 
 def assert_same(got, expected, tolerance=0.0):
-    """Equal structure, shapes and values."""
+    """Equal structure, shapes and values, and equal dtypes wherever both sides have one.
+
+    `tolerance` is for floats. Integers are compared exactly, however large.
+    """
     if isinstance(expected, dict):
         assert got.keys() == expected.keys()
         for key in expected:
@@ -59,9 +62,33 @@ def assert_same(got, expected, tolerance=0.0):
         for got_part, expected_part in zip(got, expected, strict=True):
             assert_same(got_part, expected_part, tolerance)
     else:
-        got, expected = np.asarray(numpy(got), float), np.asarray(numpy(expected), float)
-        assert got.shape == expected.shape
+        _assert_same_leaf(numpy(got), numpy(expected), tolerance)
+
+
+def _assert_same_leaf(got, expected, tolerance):
+    if hasattr(got, "dtype") and hasattr(expected, "dtype"):
+        assert got.dtype == expected.dtype, f"Expected {expected.dtype}, got {got.dtype}."
+    got, expected = np.asarray(got), np.asarray(expected)
+    assert got.shape == expected.shape, f"Expected shape {expected.shape}, got {got.shape}."
+    if tolerance and "f" in (got.dtype.kind, expected.dtype.kind):
+        got, expected = got.astype(float), expected.astype(float)
         np.testing.assert_allclose(got, expected, rtol=tolerance, atol=tolerance)
+    elif got.dtype == expected.dtype:
+        np.testing.assert_array_equal(got, expected)
+    else:
+        # NumPy would compare them as float64, which rounds large integers. Python does not.
+        np.testing.assert_array_equal(got.astype(object), expected.astype(object))
+
+
+def narrowed(nest):
+    """A reference's 64-bit arrays in the 32 bits that environments give by default."""
+    narrow = {"float64": np.float32, "int64": np.int32}
+
+    def convert(leaf):
+        name = str(getattr(leaf, "dtype", ""))
+        return leaf.astype(narrow[name]) if name in narrow else leaf
+
+    return map_leaves(convert, nest)
 
 
 def python(*arguments, cwd, check=True):

@@ -4,6 +4,7 @@ import ale_py
 import gymnasium
 import mindspore as ms
 import numpy as np
+import pytest
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
 from mindspore_envs import Rollout, evaluate, make_atari
@@ -13,6 +14,7 @@ from tests.support import assert_same, in_mode
 gymnasium.register_envs(ale_py)
 
 
+@pytest.mark.slow
 def test_pong_gives_gymnasiums_frames():
     fixed = {"repeat_action_probability": 0.0}
     game = gymnasium.make("ALE/Pong-v5", frameskip=1, **fixed)
@@ -32,6 +34,7 @@ def test_pong_gives_gymnasiums_frames():
         assert_same(ours[0][0], theirs[0])
 
 
+@pytest.mark.slow
 def test_breakout_has_five_lives_to_a_game():
     with make_atari("BreakoutNoFrameskip-v4", 1, seed=0, info={"lives": int}) as env:
 
@@ -46,6 +49,7 @@ def test_breakout_has_five_lives_to_a_game():
         assert info["episode_over"][done][:6].tolist() == [0, 0, 0, 0, 1, 0]
 
 
+@pytest.mark.slow
 def test_the_true_score_survives_lives_and_clipping():
     scores = []
     for switch in (True, False):

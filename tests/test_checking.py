@@ -18,6 +18,7 @@ from tests.scripted.faulty import (
 from tests.scripted.teams import Skirmish
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "problem"),
     [
@@ -36,6 +37,7 @@ def test_each_fault_is_found_alone(source, problem, capsys):
     assert finding.remedy in capsys.readouterr().out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [Counter, Skirmish, "Blackjack-v1"])
 def test_a_sound_environment_has_no_findings(source):
     assert check_env(source, 20) == []

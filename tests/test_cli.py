@@ -8,6 +8,7 @@ from mindspore_envs.cli import main
 from tests.support import python
 
 
+@pytest.mark.slow
 def test_check_takes_a_factory_from_the_working_folder(tmp_path):
     (tmp_path / "mine.py").write_text("from tests.scripted import Counter as build")
     done = python(
@@ -17,6 +18,7 @@ def test_check_takes_a_factory_from_the_working_folder(tmp_path):
     assert (done.stdout.splitlines()[-1], done.stderr) == ("No problems found.", "")
 
 
+@pytest.mark.slow
 def test_bench_names_the_backend_that_it_found_fastest(tmp_path):
     done = python("-m", "mindspore_envs", "bench", "CartPole-v1", "--seconds", 0.2, cwd=tmp_path)
     rates = {

@@ -22,6 +22,7 @@ def test_evaluate_does_not_favour_short_episodes(build):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("num_envs", [None, 2])
 def test_evaluate_repeats_with_a_seed_and_needs_no_autoreset(build, num_envs):
     def policy(observation):

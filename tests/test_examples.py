@@ -2,9 +2,12 @@
 
 import re
 
+import mindspore as ms
 import pytest
 
-from tests.support import ROOT, python
+from tests.support import ROOT, numpy, python
+
+pytestmark = pytest.mark.slow
 
 
 def example(name, *arguments, cwd):
@@ -32,25 +35,22 @@ def test_short_example(name, expected, tmp_path):
     assert done.stderr == ""
 
 
-def test_ppo_learns_the_compiled_cartpole_and_scores_the_same_on_gymnasiums(tmp_path):
-    trained = example("ppo", "--steps", 100_000, "--backend", "compiled", cwd=tmp_path)
+def test_ppo_learns_cartpole_and_its_checkpoint_scores_the_same_on_either_backend(tmp_path):
+    trained = example("ppo", "--steps", 100_000, cwd=tmp_path)
     assert score(trained.stdout) >= 475
     assert "WARNING" not in trained.stderr
     folder = tmp_path / "runs" / "CartPole-v1"
     assert (folder / "curve.png").read_bytes().startswith(b"\x89PNG")
-    loaded = example("ppo", "--load", folder / "agent.ckpt", cwd=tmp_path)
-    assert score(loaded.stdout) == pytest.approx(score(trained.stdout), abs=10)
-
-
-def test_ppo_learns_cartpole_and_its_checkpoint_scores_the_same(tmp_path):
-    trained = example("ppo", "--steps", 100_000, cwd=tmp_path)
-    assert score(trained.stdout) >= 475
-    loaded = example("ppo", "--load", tmp_path / "runs/CartPole-v1/agent.ckpt", cwd=tmp_path)
-    assert score(loaded.stdout) == score(trained.stdout)
+    load = "ppo", "--load", folder / "agent.ckpt"
+    assert score(example(*load, cwd=tmp_path).stdout) == score(trained.stdout)
+    compiled = example(*load, "--backend", "compiled", cwd=tmp_path)
+    assert score(compiled.stdout) == pytest.approx(score(trained.stdout), abs=10)
 
 
 def test_ppo_learns_the_compiled_ball(tmp_path):
-    assert score(example("ppo", "--env", "ball:Ball", "--steps", 60_000, cwd=tmp_path).stdout) > 80
+    trained = example("ppo", "--env", "ball:Ball", "--steps", 60_000, cwd=tmp_path)
+    assert score(trained.stdout) > 80
+    assert "WARNING" not in trained.stderr
 
 
 def test_mappo_beats_a_random_policy(tmp_path):
@@ -58,6 +58,22 @@ def test_mappo_beats_a_random_policy(tmp_path):
     assert score(output, "Mean return of an agent") > score(output, "A random policy's") + 4
 
 
-def test_ppo_runs_eagerly_on_continuous_actions(tmp_path):
-    flags = "--env Pendulum-v1 --mode pynative --steps 512 --num-envs 4 --epochs 1 --episodes 4"
-    assert -2000 < score(example("ppo", *flags.split(), cwd=tmp_path).stdout) < 0
+def test_eager_ppo_learns_continuous_actions(tmp_path):
+    flags = "--env tests.scripted:Aim --mode pynative --steps 3072 --rollout-steps 8 --epochs 4"
+    flags += " --minibatches 1 --learning-rate 0.005 --gamma 0.5"
+    # A policy that ignores what it sees scores 0 on average, at best, and a perfect one 10.
+    assert score(example("ppo", *flags.split(), cwd=tmp_path).stdout) > 7
+
+
+def test_ppo_keeps_its_normalisers_statistics_in_the_checkpoint(tmp_path):
+    flags = "--env Pendulum-v1 --normalize --steps 1024 --num-envs 4 --epochs 1 --episodes 4"
+    trained = example("ppo", *flags.split(), cwd=tmp_path)
+    path = tmp_path / "runs" / "Pendulum-v1" / "agent.ckpt"
+    saved = numpy(ms.load_checkpoint(str(path)))
+    # Observations: one a step, and 2 starts of each instance. Evaluation adds none.
+    assert (saved["obs_norm.count"], saved["reward_norm.count"]) == (1024 + 2 * 4, 1024)
+    mean, var = saved["obs_norm.mean"], saved["obs_norm.var"]
+    assert (mean**2 + var)[:2].sum() == pytest.approx(1)  # They are a cosine and a sine.
+    assert saved["reward_norm.var"] > 100
+    loaded = example("ppo", *flags.split(), "--load", path, cwd=tmp_path)
+    assert score(loaded.stdout) == score(trained.stdout)

@@ -103,6 +103,7 @@ def test_closing_frees_instances_that_a_graph_has_stepped():
     assert reference() is None
 
 
+@pytest.mark.slow
 def test_a_script_may_end_while_its_graph_runs(tmp_path):
     done = script(
         """

@@ -14,6 +14,7 @@ BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
 )
+@pytest.mark.slow
 def test_the_code_on_a_page_runs_from_top_to_bottom(page, tmp_path):
     assert "[WARNING]" not in script("\n".join(BLOCK.findall(page.read_text())), tmp_path).stderr
 

@@ -9,11 +9,12 @@ from mindspore import Tensor
 
 from mindspore_envs import Rollout
 from tests.scripted.cells import always
-from tests.support import assert_same, in_mode, numpy
+from tests.support import assert_same, in_mode, narrowed, numpy
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 
+@pytest.mark.slow
 def test_dm_control_matches_itself(python_env):
     def balance(**kwargs):
         from dm_control import suite
@@ -21,23 +22,26 @@ def test_dm_control_matches_itself(python_env):
         return suite.load("cartpole", "balance", {"time_limit": 0.05, **kwargs})
 
     env, raw = python_env(balance, 1, seed=5), balance(random=5)
-    trajectory = in_mode("jit", Rollout(env, always(Tensor([[0.5]])), 10))(env.reset())[1]
+    mode = "jit" if python_env.backend == "serial" else "eager"
+    trajectory = in_mode(mode, Rollout(env, always(Tensor([[0.5]])), 10))(env.reset())[1]
     for time in range(10):
         if time % 5 == 0:
             first = raw.reset().observation["position"]
-            assert_same(trajectory["observation"]["position"][time, 0], first, 1e-6)
+            assert_same(trajectory["observation"]["position"][time, 0], narrowed(first), 1e-6)
         step, info = raw.step([0.5]), trajectory["info"]
         assert_same(
-            info["next_observation"]["velocity"][time, 0], step.observation["velocity"], 1e-6
+            info["next_observation"]["velocity"][time, 0],
+            narrowed(step.observation["velocity"]),
+            1e-6,
         )
-        assert_same(trajectory["reward"][time, 0], step.reward, 1e-6)
+        assert_same(trajectory["reward"][time, 0], float(step.reward), 1e-6)
         assert (info["terminated"][time, 0], info["truncated"][time, 0]) == (False, step.last())
 
 
 def test_shimmys_ids_work(build):
     env = build("dm_control/cartpole-swingup-v0", seed=2)
     expected = suite.load("cartpole", "swingup", {"random": 2}).reset().observation
-    assert_same(env.reset(), dict(expected), 1e-6)
+    assert_same(env.reset(), narrowed(dict(expected)), 1e-6)
 
 
 def test_a_dm_env_without_physics(build):

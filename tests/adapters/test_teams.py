@@ -8,11 +8,13 @@ from mpe2 import simple_adversary_v3, simple_speaker_listener_v4, simple_spread_
 
 from mindspore_envs import ObsNormEnv, RewardNormEnv, Rollout, evaluate, make
 from mindspore_envs.wrappers import FrameStack
+from tests.backends import also_on_ray
 from tests.scripted.cells import always
 from tests.scripted.teams import CHARGE, SHOOT, STOP, Relay, Skirmish, WrappedSkirmish
-from tests.support import assert_same, in_mode, numpy
+from tests.support import assert_same, in_mode, narrowed, numpy
 
 
+@pytest.mark.slow_to_compile
 @pytest.mark.parametrize("continuous", [False, True])
 @pytest.mark.parametrize(
     "task", [simple_spread_v4, simple_adversary_v3, simple_speaker_listener_v4]
@@ -31,7 +33,7 @@ def test_mpe_matches_the_raw_environment(build, task, continuous, either_mode):
             assert_same(row, np.pad(expected[agent], (0, len(row) - len(expected[agent]))))
 
     check(numpy(env.reset()), raw.reset(seed=4)[0])
-    step = in_mode(either_mode, env.step_with_info)
+    step, totals = in_mode(either_mode, env.step_with_info), np.zeros(len(env.agents))
     for time in range(1, 12):
         action = env.action_space.sample()
         own = dict(zip(env.agents, numpy(action)[1], strict=True))
@@ -40,27 +42,57 @@ def test_mpe_matches_the_raw_environment(build, task, continuous, either_mode):
         observation, reward, done, info = step(action)
         expected, rewards, *_ = raw.step(own)
         check(info["next_observation"], expected)
-        assert_same(reward[1], [rewards[agent] for agent in env.agents], 1e-6)
+        paid = np.array([rewards[agent] for agent in env.agents])
+        totals += paid
+        assert paid.all()
+        assert_same(reward[1], narrowed(paid))
+        assert_same(info["episode_return"][1], narrowed(totals), 1e-6)
         assert (info["terminated"][1], info["truncated"][1]) == (False, time % 5 == 0)
         assert done[1] == (not raw.agents)
         if done[1]:
             check(observation, raw.reset()[0])
+            totals[:] = 0
     assert env.info_space.contains(info)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [simple_speaker_listener_v4.parallel_env, Skirmish])
-def test_a_masked_rollout_is_the_same_on_every_backend_and_in_both_modes(python_env, build, source):
-    def trajectory(env, mode):
+def test_a_masked_rollout_is_the_same_on_every_backend_and_in_both_modes(build, source):
+    def trajectory(backend, mode):
+        env = build(source, 3, seed=0, backend=backend)
+
         def policy(observation):
             return env.action_space.sample(observation["action_mask"])
 
         return in_mode(mode, Rollout(env, policy, 30))(env.reset())[1]
 
-    compiled = trajectory(python_env(source, 3, seed=0), "jit")
-    assert_same(compiled, trajectory(build(source, 3, seed=0), "eager"))
+    compiled = trajectory("process", "jit")
+    for backend in ("serial", "process"):
+        assert_same(compiled, trajectory(backend, "eager"))
     assert compiled["done"].any()
 
 
+@also_on_ray
+def test_each_agent_of_each_instance_gets_its_own_reward(python_env):
+    class Backwards(Relay):
+        """The order of a dict's keys must not matter."""
+
+        def step(self, actions):
+            return tuple(dict(reversed(part.items())) for part in super().step(actions))
+
+    env = python_env(Backwards, 2)
+    env.reset()
+    script = [[[0, 1, 2], [1, 2, 0]], [[0, 2, 3], [0, 1, 2]], [[0, 0, 1], [0, 0, 3]]]
+    paid = np.float32(
+        [[[10, 11, 12], [11, 12, 10]], [[0, 12, 13], [0, 11, 12]], [[0, 0, 11], [0, 0, 13]]]
+    )
+    for _ in range(2):
+        for action, expected, total in zip(script, paid, paid.cumsum(0), strict=True):
+            _, reward, _, info = env.step_with_info(action)
+            assert_same((reward, info["episode_return"]), (expected, total))
+
+
+@pytest.mark.slow_to_compile
 @pytest.mark.parametrize("mask_in_info", [False, True])
 def test_agents_leave(build, mask_in_info, either_mode):
     kwargs = {"mask_in_info": mask_in_info}
@@ -124,7 +156,10 @@ def test_smac_tells_a_win_from_a_loss_and_from_the_limit(build, source):
     assert (
         seen["alive"].tolist() == (~info["agent_terminated"]).tolist() == [[1, 0], [1, 1], [1, 0]]
     )
-    _, _, done, info = numpy(env.step_with_info([[SHOOT, SHOOT], [STOP, STOP], [CHARGE, STOP]]))
+    _, reward, done, info = numpy(
+        env.step_with_info([[SHOOT, SHOOT], [STOP, STOP], [CHARGE, STOP]])
+    )
+    assert (reward.tolist(), info["episode_return"].tolist()) == ([1, 0, 1], [3, 0, 2])
     assert done.tolist() == info["terminated"].tolist() == [1, 0, 1]
     assert (info["battle_won"].tolist(), info["dead_allies"].tolist()) == ([1, 0, 0], [1, 0, 2])
     info = numpy(env.step_with_info([[STOP, STOP]], [1])[3])

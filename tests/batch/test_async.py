@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from mindspore import Tensor, ops
 
+from tests.backends import also_on_ray, eager_and_one_compiled
 from tests.scripted import QUIT, Counter, Fragile, Gated
 from tests.support import in_mode, numpy
 
@@ -16,7 +17,9 @@ def arrivals(env):
     return numpy(env.recv()[3])["env_id"].tolist()
 
 
-def test_no_result_is_lost_repeated_or_starved(python_env, either_mode):
+@pytest.mark.slow_to_compile
+@eager_and_one_compiled
+def test_no_result_is_lost_repeated_or_starved(python_env, mode):
     delays = [0.0, 0.003, 0.0, 0.0, 0.001]
     env = python_env([functools.partial(Fragile, delay=delay) for delay in delays], wait_num=2)
     env.reset()
@@ -27,7 +30,7 @@ def test_no_result_is_lost_repeated_or_starved(python_env, either_mode):
         env.send(ops.ones(2, ms.int32), info["env_id"])
         return observation, info["env_id"]
 
-    exchange = in_mode(either_mode, exchange)
+    exchange = in_mode(mode, exchange)
     seen = collections.defaultdict(list)
     results = [exchange() for _ in range(100)]
     assert len({row for _, ids in results for row in ids}) == 5
@@ -43,7 +46,8 @@ def test_no_result_is_lost_repeated_or_starved(python_env, either_mode):
         env.recv()
 
 
-def test_missing_rows_are_zeros_that_send_skips(python_env, either_mode):
+@eager_and_one_compiled
+def test_missing_rows_are_zeros_that_send_skips(python_env, mode):
     env = python_env(Counter, 4, wait_num=3)
     env.reset()
 
@@ -53,7 +57,7 @@ def test_missing_rows_are_zeros_that_send_skips(python_env, either_mode):
         env.send(Tensor([1, 99, 99]), ids)
         return env.recv()
 
-    observation, reward, done, info = in_mode(either_mode, twice)()
+    observation, reward, done, info = in_mode(mode, twice)()
     assert observation[:, :2].tolist() == [[2, 3], [0, 0], [0, 0]]
     assert (reward.tolist(), done.tolist()) == ([1, 0, 0], [False] * 3)
     assert (info["env_id"].tolist(), info["valid"].tolist()) == ([1, 4, 4], [True, False, False])
@@ -72,6 +76,7 @@ def test_a_busy_instance_is_refused_and_the_others_step(python_env):
     assert sorted(zip(info["env_id"], reward, strict=True)) == [(0, 1), (3, 2), (4, 0), (4, 0)]
 
 
+@also_on_ray
 def test_no_stale_result_follows_a_reset(python_env):
     env = python_env(Fragile, 3, env_kwargs={"delay": 0.05})
     env.reset()

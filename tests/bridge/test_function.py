@@ -15,6 +15,7 @@ from tests.support import assert_same, in_mode
 VECTOR = Box(-np.inf, np.inf, (3,), np.float32)
 
 
+@pytest.mark.slow
 def test_using_tensors_inside_a_graphs_callback_is_an_error_not_a_hang():
     inner = HostOperator(lambda vector: vector, VECTOR, VECTOR)
     outer = HostOperator(lambda vector: inner(vector), VECTOR, VECTOR)
@@ -53,6 +54,7 @@ def test_closing_lets_go_of_the_function():
         operator()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_a_tangle_of_operators_of_few_types_keeps_every_value(seed):
     box, rng = Box(-9999, 9999, (2,)), np.random.default_rng(seed)

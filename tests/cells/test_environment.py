@@ -6,6 +6,7 @@ from tests.scripted.cells import OpsCounter, always
 from tests.support import assert_same, in_mode
 
 
+@pytest.mark.slow_to_compile
 def test_step_with_info_is_derived_from_step(mode):
     env = OpsCounter(2)
 
@@ -32,6 +33,7 @@ def test_step_is_derived_from_step_with_info(either_mode):
         env.reset()
 
 
+@pytest.mark.slow_to_compile
 def test_a_subclass_works_in_rollout_and_evaluate(mode):
     env, action = OpsCounter(2), Tensor([1, 2])
     rollout = Rollout(env, always(action), 9)

@@ -61,6 +61,7 @@ def test_a_batch_behaves_as_gymnasiums_own_vector(build, env_id, mode):
     assert endings > 3
 
 
+@pytest.mark.slow
 def test_gymnasiums_vector_wrappers_take_it(build):
     view = build("MountainCar-v0", 2, backend="compiled").to_gymnasium()
     env = DictInfoToList(RecordEpisodeStatistics(view))

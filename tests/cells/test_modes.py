@@ -2,6 +2,7 @@
 
 import gymnasium
 import mindspore as ms
+import numpy as np
 import pytest
 from mindspore import Tensor, ops
 
@@ -75,10 +76,11 @@ def test_differentiating_a_function_that_steps(build, mode):
     gradient = ms.value_and_grad(loss)
     value, slope = in_mode(mode, gradient)(Tensor(0.5))
     reward = numpy(twin.step(twin.reset()[:, :1] * 0.5)[1]).sum()
-    assert_same((value, slope), (reward * 0.5, reward), 1e-6)
+    assert_same((value, slope), (reward * np.float32(0.5), reward), 1e-6)
     assert env.get_attr("_elapsed_steps") == [1, 1]
 
 
+@pytest.mark.slow_to_compile
 def test_two_environments_share_a_graph(build, mode):
     one, many = build(Counter), build(Counter, 2)
 
@@ -91,6 +93,7 @@ def test_two_environments_share_a_graph(build, mode):
     assert_same(in_mode(mode, play)(), ([[1, 2], [1, 1]], [2, 3]))
 
 
+@pytest.mark.slow
 def test_one_episode_goes_on_across_modes(build):
     env = build(Counter, env_kwargs={"limit": 99})
     env.reset()
@@ -123,6 +126,7 @@ def test_a_wrong_shape_is_reported_while_compiling(build):
     assert env.get_attr("resets") == [0, 0]
 
 
+@pytest.mark.slow
 def test_a_bad_value_in_a_graph_says_how_to_go_on(build):
     env = build(Counter, 2)
     env.reset()
@@ -156,6 +160,7 @@ def test_nested_results_do_not_compile_their_taker_anew(build):
     assert len(compilations) == first > 0
 
 
+@pytest.mark.slow
 def test_the_library_causes_no_warnings(tmp_path):
     done = script(
         """

@@ -11,6 +11,7 @@ from tests.scripted.cells import OpsCounter, always
 from tests.support import ROOT, assert_same, in_mode, moments, moments_of, numpy, script
 
 
+@pytest.mark.slow_to_compile
 def test_an_environment_in_operators_and_a_single_instance(build, either_mode):
     env = RewardNormEnv(ObsNormEnv(OpsCounter(2), warmup=0))
     in_mode(either_mode, Rollout(env, always(Tensor([1, 2])), 6))(env.reset())
@@ -59,6 +60,7 @@ def trained(build):
     return Holder(env)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_loads_in_a_new_process_at_another_size(build, tmp_path):
     model = trained(build)
     assert len(model.trainable_params()) == 2

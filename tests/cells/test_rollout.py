@@ -30,6 +30,7 @@ def lean(observation):
     return (observation[:, 2] > 0).astype(ms.int32), {"speed": observation[:, 1] * 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [BatchedEnvironment, Subclassed])
 def test_a_rollout_equals_stepping_by_hand(mode, kind):
     env = kind("CartPole-v1", 3, seed=0)
@@ -42,6 +43,7 @@ def test_a_rollout_equals_stepping_by_hand(mode, kind):
     assert_same((last, map_leaves(lambda *halves: np.concatenate(halves), first, second)), expected)
 
 
+@pytest.mark.slow_to_compile
 @pytest.mark.parametrize("kind", [BatchedEnvironment, Subclassed])
 def test_nested_observations_and_actions(either_mode, kind):
     env = kind(nested_echo, 2, seed=0)
@@ -55,6 +57,7 @@ def test_nested_observations_and_actions(either_mode, kind):
     assert_same(got, by_hand(env, policy, 9))
 
 
+@pytest.mark.slow_to_compile
 def test_a_tuple_action_is_not_taken_for_extras(build, either_mode):
     env = build(lambda: Echo(spaces.Tuple([spaces.Discrete(5)] * 2)), 2, seed=0)
 
@@ -76,6 +79,7 @@ def remember(observation, state):
     )
 
 
+@pytest.mark.slow_to_compile
 def test_recurrent_state_is_cleared_row_by_row(build, mode):
     env = build(Counter, 2)
     rollout = Rollout(env, remember, 10)
@@ -86,6 +90,7 @@ def test_recurrent_state_is_cleared_row_by_row(build, mode):
     assert evaluate(env, remember, 4, state=start).lengths.tolist() == [3, 3, 2, 2]
 
 
+@pytest.mark.slow_to_compile
 def test_one_instance_and_one_step(build, either_mode):
     env = build(Counter, autoreset=True)
     rollout = Rollout(env, always(Tensor(2)), 1)
@@ -93,6 +98,7 @@ def test_one_instance_and_one_step(build, either_mode):
     assert (observation[:2].tolist(), trajectory["reward"].tolist()) == ([1, 2], [2])
 
 
+@pytest.mark.slow
 def test_a_compiled_training_step_collects_with_the_newest_weights(build):
     def train(mode):
         env = build("Pendulum-v1", 2, seed=0)
@@ -122,6 +128,7 @@ def test_a_compiled_training_step_collects_with_the_newest_weights(build):
     assert_same(train("jit"), expected, 1e-4)
 
 
+@pytest.mark.slow
 def test_the_graph_does_not_grow_with_the_length(build):
     def policy_copies(num_steps):
         copies = []
@@ -156,6 +163,7 @@ def test_mistakes_are_named(build):
     assert env.get_attr("steps") == [0, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1, 2, 8])
 def test_one_host_calls_result_reaches_the_next(build, size):
     """The compiler is apt to put 0 in place of a tensor that passes through tuples of one type."""
@@ -171,6 +179,7 @@ def test_one_host_calls_result_reaches_the_next(build, size):
     assert_same(trajectory("jit"), trajectory("eager"))
 
 
+@pytest.mark.slow
 def test_each_call_of_a_training_step_that_returns_a_dict_is_fresh(build):
     box = spaces.Box(0, 1, (2,))
     layer = nn.Dense(2, 2)

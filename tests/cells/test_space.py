@@ -7,6 +7,7 @@ from mindspore_envs import Space
 from tests.support import assert_same, in_mode
 
 
+@pytest.mark.slow_to_compile
 def test_scale_and_clip(mode):
     box = spaces.Box(np.float32([0, -4]), np.float32([10, 4]))
     space = Space(spaces.Dict(box=box, choice=spaces.Discrete(5, start=2)), (2,))

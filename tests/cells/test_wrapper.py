@@ -26,6 +26,7 @@ class Shifted(Wrapper):
         return reward + 100
 
 
+@pytest.mark.slow_to_compile
 def test_hooks_apply_everywhere(build, mode):
     env = Shifted(build(Counter, 2, info={"odd": bool}))
 
@@ -59,6 +60,7 @@ class OwnStepWithInfo(Wrapper):
         return observation, reward + 100, done, info
 
 
+@pytest.mark.slow_to_compile
 @pytest.mark.parametrize("wrapper", [OwnStep, OwnStepWithInfo])
 def test_an_overridden_step_is_never_gone_round(build, wrapper, either_mode):
     env, ones = wrapper(build(Counter, 2)), Tensor([1, 1])
@@ -69,6 +71,7 @@ def test_an_overridden_step_is_never_gone_round(build, wrapper, either_mode):
         env.send(ones)
 
 
+@pytest.mark.slow_to_compile
 def test_an_environment_in_operators_can_be_wrapped(either_mode):
     env = Shifted(OpsCounter(2))
     trajectory = in_mode(either_mode, Rollout(env, always(Tensor([0, 1])), 6))(env.reset())[1]

@@ -74,6 +74,7 @@ class Maze(CompiledEnv[MazeConfig, MazeState]):
         return state.drift, (state.step, [state.at[0], state.at[1]]), state.seen
 
 
+@pytest.mark.slow
 def test_compiled_and_interpreted_agree(build):
     config = MazeConfig(prizes=np.arange(9).reshape(3, 3), moves=[[0, 1], [1, 0]])
     fast, slow = (build(Maze(config, jit=jit), 5, seed=1) for jit in (True, False))
@@ -84,7 +85,7 @@ def test_compiled_and_interpreted_agree(build):
         action = fast.action_space.sample()
         result = numpy(fast.step_with_info(action))
         assert_same(result, numpy(slow.step_with_info(action)), 1e-5)
-        assert_same(result[1], result[3]["next_observation"]["more"][1] @ [6, 2])
+        assert_same(result[1], np.float32(result[3]["next_observation"]["more"][1] @ [6, 2]))
         assert (result[0]["seen"][result[2]].sum((1, 2)) == 1).all()
 
 
@@ -102,6 +103,7 @@ def test_interpreted_code_runs_as_it_was_written(build):
     assert seen[0].startswith("CounterState(time=0, total=0, draw=0.")
 
 
+@pytest.mark.slow
 def test_a_config_is_fixed(build):
     source = CompiledCounter(pay=2)
     env = build(source, 2)
@@ -122,6 +124,7 @@ def test_a_config_is_fixed(build):
         CounterConfig(0)
 
 
+@pytest.mark.slow
 def test_two_configs_work_in_one_graph(build, mode):
     earth, moon = (
         build("Pendulum-v1", 2, backend="compiled", seed=0, env_kwargs={"g": g}) for g in (10, 0)
@@ -137,6 +140,7 @@ def test_two_configs_work_in_one_graph(build, mode):
     assert_same(on_earth[:, 2], before[:, 2] + 0.75 * before[:, 1], 1e-5)
 
 
+@pytest.mark.slow
 def test_state_fields_can_be_info(build):
     env = build(CompiledCounter, 2, info={"odd": bool, "total": float})
     env.reset()
@@ -182,6 +186,7 @@ class ReturnsTooLittle(CompiledCounter):
         return 1.0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
@@ -198,6 +203,7 @@ def test_refused_code_is_pointed_at(source, cause):
         make(source, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jit", [True, False])
 def test_an_index_out_of_range_names_its_instance(build, jit):
     class Indexes(CompiledCounter):
@@ -212,6 +218,7 @@ def test_an_index_out_of_range_names_its_instance(build, jit):
         env.step((np.arange(2000) == 1777) * 3)
 
 
+@pytest.mark.slow
 def test_random_numbers_have_their_distributions(build):
     class Draws(CompiledCounter):
         observation_space = spaces.Box(-99, 99, (3,))

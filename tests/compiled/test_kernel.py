@@ -2,11 +2,14 @@
 
 import re
 
+import pytest
+
 from tests.support import script
 
 ENV_IDS = ["CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"]
 
 
+@pytest.mark.slow
 def test_kernels_are_vectorised_and_cached(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
     text = """
@@ -27,6 +30,7 @@ def test_kernels_are_vectorised_and_cached(tmp_path, monkeypatch):
     assert script(text, tmp_path).stdout.split() == ["KERNEL", "1"] * len(ENV_IDS)
 
 
+@pytest.mark.slow
 def test_an_instance_takes_under_200_bytes(tmp_path):
     text = """
         import numpy as np, psutil

@@ -50,6 +50,7 @@ def test_an_ended_episode_stays_ended(cartpoles):
         other.step(1)
 
 
+@pytest.mark.slow
 def test_a_state_that_does_not_match_changes_nothing(cartpoles, build, tmp_path):
     env = cartpoles(seed=0)
     env.reset()

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from mindspore_envs import evaluate, make
 from mindspore_envs.envs import BUILT_IN
-from tests.support import assert_same, numpy
+from tests.support import assert_same, narrowed, numpy
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*out of date")
 
@@ -52,6 +52,7 @@ def one_of(env_id):
     return env, env.get_state()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env_id", STATES)
 @settings(max_examples=300)
 @given(data=st.data())
@@ -68,7 +69,7 @@ def test_a_transition_is_gymnasiums(env_id, data):
     observation, reward, _, info = numpy(env.step_with_info(action))
     expected = peer.step(action)
     np.testing.assert_allclose(observation, expected[0], rtol=0, atol=1e-5)
-    assert_same((reward, info["terminated"]), expected[1:3], 1e-5)
+    assert_same((reward, info["terminated"]), narrowed(expected[1:3]), 1e-5)
 
 
 @pytest.mark.parametrize("env_id", BUILT_IN)
@@ -106,6 +107,7 @@ def test_a_seed_gives_the_same_bits_whatever_the_batch_or_threads(env_id, build)
     assert_same(play(build(env_id, 9, **options), slice(3), [2, 0, 1]), first)
 
 
+@pytest.mark.slow
 def test_a_policy_scores_the_same_on_gymnasiums(build):
     def pump(observation):
         return (observation[:, 1] >= 0).astype("int32") * 2

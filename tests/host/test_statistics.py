@@ -9,7 +9,7 @@ from mindspore import Tensor
 from mindspore_envs import ObsNormEnv, RewardNormEnv, Rollout, RunningMeanStd, Wrapper
 from tests.scripted import FATAL, QUIT, Counter, Echo, Fragile
 from tests.scripted.cells import always
-from tests.support import assert_same, in_mode, moments, moments_of, numpy
+from tests.support import assert_same, in_mode, moments, moments_of, narrowed, numpy
 
 
 @pytest.fixture(params=["joined", "apart"])
@@ -32,7 +32,7 @@ def test_statistics_stay_accurate(mode):
     standard = [run(Tensor(batch)) for batch in data][-1]
     count, mean, var = moments_of(data.reshape(-1, 2))
     assert_same(moments(statistics), (count, mean, var), 1e-9)
-    assert_same(standard, (data[-1] - mean) / np.sqrt(var + 1e-8), 1e-5)
+    assert_same(standard, narrowed((data[-1] - mean) / np.sqrt(var + 1e-8)), 1e-5)
 
     statistics.count.set_data(Tensor(1e9, ms.float64))
     run(Tensor(np.broadcast_to(mean + np.array([1000, 0]), data[0].shape)))
@@ -47,6 +47,7 @@ def test_statistics_stay_accurate(mode):
     assert_same(moments(statistics), before)
 
 
+@pytest.mark.slow_to_compile
 def test_each_real_observation_counts_once(inner, build, either_mode):
     env, raw = ObsNormEnv(inner(Counter, 3, seed=0), 1.5, 5), build(Counter, 3, seed=0)
 
@@ -67,7 +68,7 @@ def test_each_real_observation_counts_once(inner, build, either_mode):
 
     def standard(x):
         _, mean, var = moments_of(seen)
-        return np.clip((x - mean) / np.sqrt(var + 1e-8), -1.5, 1.5)
+        return np.clip((x - mean) / np.sqrt(var + 1e-8), -1.5, 1.5).astype(np.float32)
 
     assert_same(first, plain[0])
     assert_same(step[0], standard(plain[1][0]), 1e-5)
@@ -86,6 +87,7 @@ def test_a_restart_counts_nothing_twice(build):
     assert moments(env.statistics)[0] == 2
 
 
+@pytest.mark.slow_to_compile
 def test_a_dict_gives_up_its_float_parts_and_never_masks(inner, either_mode):
     box = spaces.Box(5, 6, (2,))
     image = spaces.Box(0, 255, (2,), np.uint8)
@@ -111,6 +113,7 @@ def test_a_dict_gives_up_its_float_parts_and_never_masks(inner, either_mode):
             ObsNormEnv(env.env, keys=keys)
 
 
+@pytest.mark.slow_to_compile
 def test_the_discounted_return_is_cleared_by_truncation_and_reset(inner, either_mode):
     env = RewardNormEnv(inner(Counter, 2), 0.5)
 
@@ -130,6 +133,7 @@ def test_the_discounted_return_is_cleared_by_truncation_and_reset(inner, either_
     assert info["episode_return"].tolist() == [2, 2]
 
 
+@pytest.mark.slow_to_compile
 def test_a_rollout_gives_the_numbers_of_single_steps(inner, either_mode):
     env, twin = (RewardNormEnv(ObsNormEnv(inner(Counter, 2, seed=0), warmup=3)) for _ in range(2))
     action = Tensor([1, 2])

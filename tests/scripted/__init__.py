@@ -183,3 +183,24 @@ class Game(gymnasium.Env):
             False,
             {"lives": 3 - self.time // self.life},
         )
+
+
+class Aim(gymnasium.Env):
+    """Shows -1 or 1, and pays 1 less the action's distance from it. Episodes last ten steps."""
+
+    observation_space = spaces.Box(-1, 1, (1,))
+    action_space = spaces.Box(-2, 2, (1,))
+
+    def _draw(self):
+        self.target = np.float32([self.np_random.choice([-1, 1])])
+        return self.target
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self._draw(), {}
+
+    def step(self, action):
+        self.time += 1
+        reward = 1 - abs(action[0] - self.target[0])
+        return self._draw(), reward, False, self.time == 10, {}

@@ -44,6 +44,7 @@ def test_parts_are_spaces():
         space["nope"]
 
 
+@pytest.mark.slow
 def test_nesting_works_up_to_its_limit_and_is_refused_past_it(build):
     space = spaces.Discrete(2)
     for _ in range(MAX_DEPTH):

@@ -2,6 +2,7 @@
 
 import mindspore as ms
 import numpy as np
+import pytest
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
@@ -39,6 +40,7 @@ any_space = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(any_space)
 def test_samples_lie_in_the_space_and_flatten_as_gymnasium_does(gymnasium_space):
     space = Space(gymnasium_space, (2,))
@@ -49,9 +51,10 @@ def test_samples_lie_in_the_space_and_flatten_as_gymnasium_does(gymnasium_space)
     rows = [map_leaves(lambda leaf, row=row: leaf[row], numpy(sample)) for row in range(2)]
     expected = np.stack([spaces.flatten(gymnasium_space, row) for row in rows])
     assert expected.shape == (2, space.size)
-    assert_same(space.flatten(sample), expected)
+    assert_same(space.flatten(sample), expected.astype(np.float32))
 
 
+@pytest.mark.slow_to_compile
 def test_sampling_is_fresh_seeded_and_equal_in_every_mode(mode):
     space = Space(nested_space(), (4,))
 

@@ -149,6 +149,7 @@ def test_autoreset_continues_the_game_and_an_explicit_reset_does_not(build):
     assert numpy(env.reset()).argmax() == 0
 
 
+@pytest.mark.slow
 def test_taxis_mask_reaches_the_policy(build):
     masked = partial(wrap.InfoToObservation, keys={"action_mask": spaces.MultiBinary(6)})
     env, taxi = build("Taxi-v4", 3, wrappers=[masked], seed=0), gymnasium.make("Taxi-v4").unwrapped
@@ -177,6 +178,7 @@ def test_padding_keeps_values_and_refuses_overflow():
         env.observation(graph._replace(nodes=np.ones((4, 2))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["serial", "process"])
 def test_video_of_an_environment_stepped_in_a_graph(build, backend, tmp_path):
     def recorded():

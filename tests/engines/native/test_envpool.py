@@ -35,6 +35,7 @@ def test_envpool_gives_the_same_episodes_in_subsets_and_asynchronously(build, wa
         assert_same(np.array(rows), expected[1 : 1 + len(rows), env_id])
 
 
+@pytest.mark.slow
 def test_envpool_atari_scores_whole_games(build):
     kwargs = {"episodic_life": True, "reward_clip": True}
     env = build("SpaceInvaders-v5", 1, backend="envpool", env_kwargs=kwargs, info={"lives": int})

@@ -39,19 +39,21 @@ CARTPOLES = {
 }
 
 
+@pytest.mark.slow_to_compile
 @pytest.mark.parametrize("kind", CARTPOLES)
 def test_every_step_is_a_real_transition(build, kind, either_mode):
     source, options = CARTPOLES[kind]()
     env = build(source, **options)
     step, observation = in_mode(either_mode, env.step_with_info), numpy(env.reset())
-    lengths, endings = np.zeros(4), 0
+    lengths, endings = np.zeros(4, np.int32), 0
     for action in np.random.default_rng(0).integers(2, size=(60, 4)):
         following, reward, done, info = step(Tensor(action))
         for row in zip(observation, action, info["next_observation"], done, strict=True):
             check_follows_cartpole(*row)
         lengths += 1
         assert_same(
-            (reward, info["episode_length"], info["episode_return"]), ([1] * 4, *[lengths] * 2)
+            (reward, info["episode_length"], info["episode_return"]),
+            ([1] * 4, lengths, np.float32(lengths)),
         )
         assert np.abs(following[done]).max(initial=0) <= 0.05
         assert_same(following[~done], info["next_observation"][~done])
@@ -61,6 +63,7 @@ def test_every_step_is_a_real_transition(build, kind, either_mode):
     assert (after != observation).any(-1).tolist() == [False, True, False, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 def test_ales_own_vector_keeps_its_final_frames(build, mode):
     def pong(mode):
@@ -72,7 +75,10 @@ def test_ales_own_vector_keeps_its_final_frames(build, mode):
     for action in np.random.default_rng(0).integers(6, size=(70, 2)):
         observation, reward, done, info = numpy(env.step_with_info(action))
         *expected, terminated, truncated, extra = peer.step(action)
-        assert_same((observation, reward, done), (*expected, terminated | truncated))
+        assert_same(
+            (observation, reward, done),
+            (expected[0], np.float32(expected[1]), terminated | truncated),
+        )
         if done.any():
             assert_same(info["next_observation"][done], extra["final_obs"][done])
             endings += 1

@@ -7,30 +7,34 @@ from gymnasium import spaces
 from mindspore import Tensor
 
 from mindspore_envs import EnvFailure
+from tests.backends import also_on_ray, eager_and_one_compiled
 from tests.scripted import QUIT, Counter, Echo, Gives, nested_echo
-from tests.support import assert_same, counts, in_mode, numpy
+from tests.support import assert_same, counts, in_mode, narrowed, numpy
 
 
-def test_cartpole_matches_gymnasium_step_for_step(python_env, either_mode):
+@eager_and_one_compiled
+def test_cartpole_matches_gymnasium_step_for_step(python_env, mode):
     env = python_env("CartPole-v1", 5, seed=3)
     peer = gymnasium.make_vec("CartPole-v1", 5, "sync", {"autoreset_mode": "SameStep"})
-    step = in_mode(either_mode, env.step_with_info)
+    step = in_mode(mode, env.step_with_info)
     assert_same(env.reset(), peer.reset(seed=3)[0])
     endings = 0
     for action in np.random.default_rng(0).integers(2, size=(60, 5)):
         observation, reward, done, info = step(Tensor(action))
         *expected, _, peer_info = peer.step(action)
-        assert_same((observation, reward, done), tuple(expected))
+        assert_same((observation, reward, done), narrowed(tuple(expected)))
         for row in np.flatnonzero(done):
             assert_same(info["next_observation"][row], peer_info["final_obs"][row])
             endings += 1
     assert endings > 5
 
 
-def test_nested_actions_and_observations_pass_through(python_env, either_mode):
+@pytest.mark.slow_to_compile
+@eager_and_one_compiled
+def test_nested_actions_and_observations_pass_through(python_env, mode):
     env = python_env(nested_echo, 3, seed=0)
     env.reset()
-    step = in_mode(either_mode, env.step_with_info)
+    step = in_mode(mode, env.step_with_info)
     actions = [env.action_space.sample() for _ in range(3)]
     results = [step(action) for action in actions]
     for action, result in zip(actions, results, strict=True):
@@ -38,7 +42,9 @@ def test_nested_actions_and_observations_pass_through(python_env, either_mode):
         assert env.observation_space.contains(result[0])
     # What an instance was handed is its own to keep.
     kept = [action["pair"][1] for action in env.get_attr("kept")[2]]
-    assert_same(np.array(kept), np.array([numpy(action)["pair"][1][2] for action in actions]))
+    assert_same(
+        narrowed(np.array(kept)), np.array([numpy(action)["pair"][1][2] for action in actions])
+    )
     with pytest.raises(ValueError, match=r"action\['more'\] must be a dict with the keys"):
         env.step({**actions[0], "more": {}})
 
@@ -58,34 +64,34 @@ def test_ordinary_variety_in_outputs_keeps_its_values(python_env):
     for observation in (values, values.tolist(), np.repeat(values, 2)[::2], values.astype(int)):
         for reward in (2, 2.0, np.float32(2), np.array([2.0]), [2]):
             env.set_attr("output", (observation, reward))
-            assert_same(env.step([0, 0])[:2], (np.stack([values] * 2), [2, 2]))
+            assert_same(env.step([0, 0])[:2], (np.float32([values] * 2), [2, 2]))
 
 
-@pytest.mark.parametrize(
-    ("output", "message"),
-    [
+@also_on_ray
+def test_a_failing_instance_is_named_and_reset_recovers(python_env):
+    env = python_env(Gives, 3)
+    env.reset()
+    for output, message in [
         ((np.zeros((1, 6)), 0.0), r"observation must have shape \(6,\), got \(1, 6\)"),
         (({"a": 1}, 0.0), "observation must be numbers"),
         ((np.full(6, 1e300), 0.0), "float32 cannot represent"),
         ((np.zeros(6), [1.0, 2.0]), r"reward must have shape \(\), got \(2,\)"),
         (KeyError("lost"), "KeyError: 'lost'"),
-    ],
-)
-def test_a_failing_instance_is_named_and_reset_recovers(python_env, output, message):
-    env = python_env(Gives, 3)
-    env.reset()
-    env.set_attr("output", output, ids=[2])
-    with pytest.raises(EnvFailure, match=f"Instance 2 failed in step.*{message}") as caught:
-        env.step([0, 0, 0])
-    assert caught.value.env_id == 2
-    assert "Traceback" in caught.value.traceback
-    with pytest.raises(ValueError, match="Call reset first"):
-        env.step([0, 0, 0])
-    env.set_attr("output", (np.ones(6), 1.0))
-    env.reset()
-    assert_same(env.step([0, 0, 0])[1], [1, 1, 1])
+    ]:
+        env.set_attr("output", output, ids=[2])
+        with pytest.raises(EnvFailure, match=f"Instance 2 failed in step.*{message}") as caught:
+            env.step([0, 0, 0])
+        assert caught.value.env_id == 2
+        assert "Traceback" in caught.value.traceback
+        with pytest.raises(ValueError, match="Call reset first"):
+            env.step([0, 0, 0])
+        env.set_attr("output", (np.ones(6), 1.0))
+        env.reset()
+        assert_same(env.step([0, 0, 0])[1], [1, 1, 1])
 
 
+@pytest.mark.slow
+@also_on_ray
 def test_a_failure_keeps_its_type_through_a_graph(python_env):
     env = python_env(Gives, 2)
     env.reset()
@@ -97,6 +103,7 @@ def test_a_failure_keeps_its_type_through_a_graph(python_env):
     assert_same(in_mode("jit", env.step)(Tensor([0, 0]))[1], [1, 1])
 
 
+@also_on_ray
 def test_declared_info_is_zero_where_absent(python_env):
     env = python_env(Counter, 2, info={"odd": bool, "half": spaces.Box(0, 9, ())})
     env.reset()
@@ -106,6 +113,7 @@ def test_declared_info_is_zero_where_absent(python_env):
     assert env.info_space.contains(info)
 
 
+@also_on_ray
 def test_wrappers_apply_in_order_and_totals_stay_raw(python_env):
     def add_one(env):
         return gymnasium.wrappers.TransformReward(env, lambda reward: reward + 1)
@@ -120,6 +128,7 @@ def test_wrappers_apply_in_order_and_totals_stay_raw(python_env):
     assert [result[3]["episode_return"].item() for result in results] == [2, 4, 6, 2]
 
 
+@also_on_ray
 def test_instances_are_reached_from_python(python_env):
     env = python_env(Counter, 3, env_kwargs={"render_mode": "rgb_array"})
     assert env.get_attr("resets") == env.get_attr("steps") == [0, 0, 0]
@@ -145,6 +154,7 @@ def test_one_instance_has_no_batch_axis(python_env):
         env.step(0)
 
 
+@also_on_ray
 def test_instances_must_agree_on_their_spaces(python_env):
     factories = [Counter, Counter, lambda: Echo(spaces.Discrete(2))]
     with pytest.raises(ValueError, match="same observation_space: instance 2"):

@@ -21,6 +21,7 @@ def fragile(worker_env, fate, **options):
     return env
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fate", "mode", "message", "number"),
     [
@@ -42,6 +43,7 @@ def test_a_lost_worker_names_its_instance_and_reset_rebuilds_it(build, fate, mod
     assert numpy(env.step([2] * 4)[0])[:, :2].tolist() == [[1, 2]] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fate", ["crash", "hang"])
 def test_no_stale_result_follows_a_failure(worker_env, fate):
     env = fragile(worker_env, fate, step_timeout=3)
@@ -62,6 +64,7 @@ def test_two_workers_may_fail_at_once(worker_env):
     assert_same(env.step([1] * 4)[1], [1] * 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fate", ["raise", "crash", "hang"])
 def test_a_restart_truncates_one_workers_rows(worker_env, fate, caplog):
     env = fragile(worker_env, fate, max_restarts=1, step_timeout=3, info={"odd": bool})
@@ -130,6 +133,7 @@ def test_a_worker_that_cannot_be_rebuilt_says_why(worker_env, tmp_path):
     assert_same(env.step([1])[1], [1])
 
 
+@pytest.mark.slow
 def test_a_hundred_kills_leave_no_wrong_row(build):
     env = build(Fragile, 4, backend="process", num_workers=2, max_restarts=100, seed=0)
     rng, ones, parts = np.random.default_rng(0), ops.ones(4, ms.int32), []
@@ -162,14 +166,15 @@ def test_a_hundred_kills_leave_no_wrong_row(build):
     restarted = info["restarted"]
     assert restarted.sum(0).tolist() == [50] * 4
     assert_same(done, restarted)
-    assert_same(reward, ~restarted)
-    assert_same(info["next_observation"], seen + (~restarted)[..., None] * [1, 1, 0])
+    assert_same(reward, np.float32(~restarted))
+    assert_same(info["next_observation"], seen + (~restarted)[..., None] * np.float32([1, 1, 0]))
     assert_same(seen[1:][~done[:-1]], info["next_observation"][:-1][~done[:-1]])
     assert not seen[1:][done[:-1]][:, :2].any()
-    assert_same(info["episode_length"], info["next_observation"][..., 0])
+    assert_same(np.float32(info["episode_length"]), info["next_observation"][..., 0])
     assert len(set(seen[..., 2].ravel())) == 4 + 200
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("ray")
 def test_ray_spreads_actors_and_survives_the_loss_of_a_node(ray_cluster, build):
     import ray
@@ -194,7 +199,9 @@ def test_ray_spreads_actors_and_survives_the_loss_of_a_node(ray_cluster, build):
             steps += 1
             time.sleep(0.1)
         assert_same(restarted, lost)
-        assert_same(step(Tensor([1] * 4))[3]["episode_length"], np.where(lost, 1, steps + 1))
+        assert_same(
+            step(Tensor([1] * 4))[3]["episode_length"], np.where(lost, 1, steps + 1).tolist()
+        )
         assert set(env.call("node")) == {ray_cluster.head_node.node_id}
     finally:
         ray_cluster.add_small_node()

@@ -130,6 +130,7 @@ def test_nothing_is_pickled_on_the_step_path_and_nobody_spins(build, monkeypatch
     assert {worker.status() for worker in workers} == {psutil.STATUS_SLEEPING}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("action", "fate", "closes"), [(1, "", 4), (FATAL, "hang", 4), (FATAL, "native hang", 2)]
 )
@@ -156,6 +157,7 @@ def test_close_closes_each_instance_once(worker_env, tmp_path):
     assert len(set(lines)) == len(lines) == 3
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_guard_and_its_hung_workers_die_with_it(tmp_path):
     done = script(
         """
@@ -185,6 +187,7 @@ def test_a_script_needs_no_guard_and_its_hung_workers_die_with_it(tmp_path):
     assert all(map(is_gone, pids))
 
 
+@pytest.mark.slow
 def test_ray_needs_a_cluster(tmp_path):
     text = 'from mindspore_envs import make; make("CartPole-v1", 2, backend="ray")'
     assert "there is none. Call ray.init()" in script(text, tmp_path, check=False).stderr
