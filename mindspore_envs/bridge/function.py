@@ -29,6 +29,10 @@ _functions: "weakref.WeakValueDictionary[int, HostFunction]" = weakref.WeakValue
 _handles = itertools.count()
 
 
+def returns_nothing(*arguments: Nest) -> None:
+    """The preview of a function that has no result and nothing to check."""
+
+
 @ms.jit_class
 class HostFunction:
     """A Python function on nests of arrays, callable on nests of tensors in a graph and eagerly.
@@ -44,6 +48,13 @@ class HostFunction:
         self.handle = next(_handles)
         _functions[self.handle] = self
         self.forget()
+
+    def __getstate__(self) -> tuple[Any, Any]:
+        return self.run, self.preview
+
+    def __setstate__(self, state: tuple[Any, Any]) -> None:
+        """A copy takes a handle of its own. With the original's, a graph would call that."""
+        HostFunction.__init__(self, *state)
 
     def forget(self) -> None:
         """Let go of the last result."""

@@ -2,21 +2,23 @@
 
 from typing import Any
 
+import numpy as np
 from mindspore import Parameter, Tensor
 
+from mindspore_envs.bridge.runtime import wait_for_graphs
 from mindspore_envs.bridge.tensors import to_numpy
 from mindspore_envs.core.nests import Array
 
 
 class _Pinned:
-    """A Parameter that keeps its name and its memory, of which the host holds a view.
+    """A Parameter that keeps its memory, of which `array` is the host's view.
 
-    A parent Cell would rename it, and a checkpoint then miss it. Loading would give it new memory,
-    which neither the host nor a compiled graph would see.
+    Loading would give it new memory, which neither the host nor a compiled graph would see.
     """
 
     param_info: Any
-    asnumpy: Any
+    array: Array
+    keeps_name: bool
 
     @property
     def name(self) -> str:
@@ -24,17 +26,33 @@ class _Pinned:
 
     @name.setter
     def name(self, name: str) -> None:
-        pass
+        if not self.keeps_name:
+            self.param_info.name = name
 
     def set_data(self, data: Any, slice_shape: bool = False) -> "_Pinned":
-        self.asnumpy()[...] = to_numpy(data)
+        wait_for_graphs()
+        values = to_numpy(data)
+        if np.shape(values) not in ((), self.array.shape):
+            raise ValueError(f"{self.name} has shape {self.array.shape}, got {np.shape(values)}.")
+        self.array[...] = values
         return self
 
     assign_value = set_data
 
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        wait_for_graphs()
+        # A copy lets a parent Cell rename it, since a graph refuses two Parameters of one name.
+        return pinned, (self.array.copy(), self.name)
 
-def pinned(value: Array, name: str) -> Parameter:
+    def __deepcopy__(self, memo: Any) -> Parameter:
+        build, arguments = self.__reduce_ex__(None)
+        return build(*arguments)
+
+
+def pinned(value: Array, name: str, keeps_name: bool = False) -> Parameter:
+    """With `keeps_name`, a checkpoint finds it under that name whatever Cell holds it."""
     parameter = Parameter(Tensor(value), name, requires_grad=False)
     # Parameter's constructor ignores subclasses, and builds a class of its own.
     parameter.__class__ = type("Parameter", (_Pinned, type(parameter)), {})
+    parameter.array, parameter.keeps_name = parameter.asnumpy(), keeps_name
     return parameter

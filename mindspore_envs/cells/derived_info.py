@@ -1,7 +1,6 @@
 """The info of an environment that defines only `step`."""
 
 import functools
-import weakref
 from typing import Any
 
 import mindspore as ms
@@ -9,7 +8,7 @@ import numpy as np
 from mindspore import Tensor, ops
 
 from mindspore_envs.batch.episodes import Totals
-from mindspore_envs.bridge.function import HostFunction
+from mindspore_envs.bridge.function import HostFunction, returns_nothing
 from mindspore_envs.core.nests import Array, Nest
 
 _Reading = tuple[Array, Array]
@@ -20,8 +19,8 @@ class EpisodeTotals:
     """Kept on the host: Parameters would put the batch size into the user's checkpoints."""
 
     def __init__(self, env: Any) -> None:
-        ledger = _Ledger(weakref.proxy(env))
-        self.clear = HostFunction(ledger.clear, lambda rows: None)
+        ledger = _Ledger(env)
+        self.clear = HostFunction(ledger.clear, returns_nothing)
         self.read = HostFunction(ledger.read, ledger.read)
         self.add = HostFunction(ledger.add, ledger.preview_add)
 

@@ -41,8 +41,8 @@ class EngineEnvironment(Environment):
         seed_actions(self, options.seed)
         wiring = wiring_of(self)
         wiring.offer_host(self, driver)
-        info_spaces = {key: self._space(space) for key, space in spec.declared.items()}
-        wiring.info_spaces, wiring.render_mode = info_spaces.copy, _after_graphs(driver.render_mode)
+        wiring.info_spaces = {key: self._space(space) for key, space in spec.declared.items()}
+        wiring.render_mode = driver.render_mode
 
     def _space(self, space: GymSpace, shared: tuple[str, ...] = ()) -> Space:
         batch_shape = (self.num_envs,) if self.batched else ()
@@ -98,14 +98,6 @@ class EngineEnvironment(Environment):
         finally:
             self._calls.forget()
             self._driver.close()
-
-
-def _after_graphs(function: Callable[[], Any]) -> Callable[[], Any]:
-    def call() -> Any:
-        wait_for_graphs()
-        return function()
-
-    return call
 
 
 @fuses

@@ -6,11 +6,13 @@ from typing import Any, TypeVar
 import numpy as np
 from mindspore import Tensor, nn
 
+from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.outline import concatenated
+from mindspore_envs.bridge.runtime import wait_for_graphs
 from mindspore_envs.bridge.tensors import to_numpy
 from mindspore_envs.cells.derived_info import EpisodeTotals, derived_info
 from mindspore_envs.cells.gymnasium_views import EnvView, VectorView
-from mindspore_envs.cells.space import Space, of_parts
+from mindspore_envs.cells.space import Space, of_parts, parts_in
 from mindspore_envs.cells.wiring import Wiring
 from mindspore_envs.compiled.config import EnvConfig, refuse_change
 from mindspore_envs.core.nests import Array, Nest, map_leaves
@@ -23,7 +25,7 @@ StepWithInfo = tuple[Nest, Tensor, Tensor, dict[str, Nest]]
 _Self = TypeVar("_Self", bound="Environment")
 
 
-class Environment(nn.Cell):
+class Environment(CopiesDeeply, nn.Cell):
     """An environment as a cell: its methods give the same numbers in a graph and eagerly.
 
     A subclass calls `super().__init__()`, sets `observation_space` and `action_space`, and writes
@@ -82,7 +84,9 @@ class Environment(nn.Cell):
     def info_space(self) -> Space:
         count = Space(unbounded(np.int32), self.done_space.batch_shape)
         parts = standard_info(self.observation_space, self.reward_space, self.done_space, count)
-        parts |= self._wiring.info_spaces() | {"next_observation": self.observation_space}
+        if self._wiring.inner is not None and not self._wiring.derives_info:
+            parts |= parts_in(self._wiring.inner.info_space)
+        parts |= self._wiring.info_spaces | {"next_observation": self.observation_space}
         return of_parts(parts, self.done_space.batch_shape)
 
     def construct(self, action: Nest, ids: Any = None) -> Step:
@@ -167,9 +171,7 @@ class Environment(nn.Cell):
         The view closes it. Several agents' or objectives' rewards are summed, and kept in
         `info["rewards"]`.
         """
-        return (VectorView if self.batched else EnvView)(
-            self, self._wiring.render_mode() == "rgb_array"
-        )
+        return (VectorView if self.batched else EnvView)(self, _renders_arrays(self))
 
     def close(self) -> None:
         """Free the instances and workers. Closing twice is harmless; `with` closes on leaving."""
@@ -234,6 +236,14 @@ def has_final_observations(env: Environment) -> bool:
     if wiring.derives_info:
         return False
     return env.autoreset if wiring.inner is None else has_final_observations(wiring.inner)
+
+
+def _renders_arrays(env: Environment) -> bool:
+    wiring = env._wiring
+    if wiring.inner is not None:
+        return _renders_arrays(wiring.inner)
+    wait_for_graphs()
+    return wiring.render_mode is not None and wiring.render_mode() == "rgb_array"
 
 
 def seed_actions(env: Environment, seed: Any) -> None:

@@ -5,13 +5,13 @@ from typing import Any, Protocol
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space, iterate
+from gymnasium.vector.utils import iterate
 
 from mindspore_envs.bridge.tensors import to_numpy
 from mindspore_envs.cells.agent_spaces import instance_space
 from mindspore_envs.cells.space import Space
 from mindspore_envs.core.nests import Nest, map_leaves
-from mindspore_envs.spaces.layout import Layout
+from mindspore_envs.spaces.layout import Layout, batched_space
 
 
 class Viewed(Protocol):
@@ -94,7 +94,7 @@ class VectorView(_View, VectorEnv[Any, Any, Any]):
         self.num_envs = env.num_envs
         self.single_observation_space, self.single_action_space = self._spaces
         self.observation_space, self.action_space = (
-            batch_space(space, self.num_envs) for space in self._spaces
+            batched_space(space, self.num_envs) for space in self._spaces
         )
         mode = AutoresetMode.SAME_STEP if env.autoreset else AutoresetMode.DISABLED
         self.metadata["autoreset_mode"] = mode

@@ -6,6 +6,7 @@ from typing import Any
 import mindspore as ms
 import numpy as np
 
+from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.function import HostFunction
 from mindspore_envs.bridge.runtime import wait_for_graphs
 from mindspore_envs.cells.space import Space, layout_of
@@ -16,7 +17,7 @@ Signature = Space | GymSpace | Sequence[Space | GymSpace]
 
 
 @ms.jit_class
-class HostOperator:
+class HostOperator(CopiesDeeply):
     """A Python function as a graph operator, with its inputs and outputs checked.
 
     In a graph it is one `ops.PyFunc`, run in program order; called eagerly it goes straight to the

@@ -29,6 +29,8 @@ from mindspore_envs.core.nests import Nest
 from mindspore_envs.host.observation_stage import ObservationStage, Part
 from mindspore_envs.spaces.agents import ALIVE
 
+_CLIP, _WARMUP = 10, 30
+
 
 @fuses
 class ObsNormEnv(Normalizer):
@@ -38,10 +40,11 @@ class ObsNormEnv(Normalizer):
 
     Args:
         env: Any `Environment`.
-        clip: The limit on a standardised value.
-        warmup: Observations stay raw until more than this many were seen.
+        clip: The limit on a standardised value; 10 by default.
+        warmup: Observations stay raw until more than this many were seen; 30 by default.
         keys: The parts of a nested observation to take. By default its float parts, except masks.
-        share: Another `ObsNormEnv`, whose statistics this one uses. It then starts frozen.
+        share: Another `ObsNormEnv`, whose statistics this one uses, and whose `clip`, `warmup`
+            and `keys` are the defaults. It then starts frozen.
         name: The Parameters are `<name>.count`, `.mean` and `.var`, or `<name>.<key>.count` and so
             on for a nested observation.
 
@@ -49,21 +52,27 @@ class ObsNormEnv(Normalizer):
         statistics: The `RunningMeanStd`; for a nested observation, a dict of them by dotted key.
     """
 
+    clip: float
+    warmup: int
     _taken: tuple[Path, ...]
     _shapes: dict[Path, Any]
 
     def __init__(
         self,
         env: Environment,
-        clip: float = 10,
-        warmup: int = 30,
+        clip: float | None = None,
+        warmup: int | None = None,
         *,
         keys: Iterable[Any] | None = None,
         share: "ObsNormEnv | None" = None,
         name: str = "obs_norm",
     ) -> None:
         check_wrappable(self, env)
-        check_share(self, share)
+        check_share(ObsNormEnv, share)
+        if clip is None:
+            clip = _CLIP if share is None else share.clip
+        if warmup is None:
+            warmup = _WARMUP if share is None else share.warmup
         clip, warmup = positive_number("clip", clip), whole_number("warmup", warmup, least=0)
         leaves = leaves_of(env.observation_space)
         taken = share._taken if share is not None and keys is None else _taken_paths(leaves, keys)

@@ -38,6 +38,23 @@ def act(policy: Any, action_depth: int, observation: Nest, state: Nest) -> tuple
     return action, state, extras
 
 
+def ordered_like(model: Nest, nest: Nest) -> Nest:
+    """`nest` with its dicts in the order of `model`'s, as far as the two have the same keys."""
+    if isinstance(model, dict) and isinstance(nest, dict):
+        keys = tuple(model.keys())
+        if _same_keys(keys, tuple(nest.keys())):
+            return {key: ordered_like(model[key], nest[key]) for key in keys}
+    are_sequences = isinstance(model, (tuple, list)) and isinstance(nest, (tuple, list))
+    if are_sequences and len(model) == len(nest):
+        return tuple([ordered_like(model[at], nest[at]) for at in range(len(model))])
+    return nest
+
+
+@ops.constexpr
+def _same_keys(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
+    return set(first) == set(second)
+
+
 def forget_where(done: Tensor, state: Nest) -> Nest:
     """Zero the rows of a recurrent state whose episodes ended."""
     outline, tensors = take_apart(state)

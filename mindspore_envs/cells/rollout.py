@@ -6,11 +6,12 @@ from typing import Any
 import mindspore as ms
 from mindspore import Tensor, nn, ops
 
-from mindspore_envs.bridge.function import HostFunction
+from mindspore_envs.bridge.copying import CopiesDeeply
+from mindspore_envs.bridge.function import HostFunction, returns_nothing
 from mindspore_envs.bridge.outline import Outline, Tensors, detach, put_together, take_apart
 from mindspore_envs.bridge.tensors import as_variable
 from mindspore_envs.cells.environment import Environment, wiring_of
-from mindspore_envs.cells.policy import act, forget_where, tuple_depth
+from mindspore_envs.cells.policy import act, forget_where, ordered_like, tuple_depth
 from mindspore_envs.cells.space import in_order, parts_in
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.nests import Nest
@@ -20,7 +21,7 @@ from mindspore_envs.host.recorder import Recorder, SteppingRecorder
 _STEPS_PER_TURN = 4
 
 
-class Rollout(nn.Cell):
+class Rollout(CopiesDeeply, nn.Cell):
     """Runs a policy in an environment for `num_steps` steps, alone or in a compiled training step.
 
     `rollout(observation)` returns `(observation, trajectory)`, and with a recurrent policy
@@ -68,8 +69,8 @@ class Rollout(nn.Cell):
             recorder = Recorder(self.num_steps, self._keep)
         self._store = HostFunction(recorder.store, recorder.preview_store)
         self._fetch = HostFunction(recorder.fetch, recorder.preview_fetch)
-        self._park = HostFunction(recorder.park, lambda arrays: None)
-        self._unpark = HostFunction(recorder.unpark, lambda like: like)
+        self._park = HostFunction(recorder.park, returns_nothing)
+        self._unpark = HostFunction(recorder.unpark, recorder.preview_unpark)
 
     def __call__(self, observation: Nest, state: Nest = None) -> tuple[Nest, ...]:
         if state is None:
@@ -111,8 +112,8 @@ class Rollout(nn.Cell):
         return tensors
 
     def _advance(self, outline: Outline, tensors: Tensors, is_first: bool) -> Any:
-        observation, state = put_together(outline, tensors)
-        action, state, extras = act(self.policy, self._action_depth, observation, state)
+        observation, given_state = put_together(outline, tensors)
+        action, state, extras = act(self.policy, self._action_depth, observation, given_state)
         if self._is_fused:
             following, done = self._store(
                 is_first, observation if is_first else None, action, extras
@@ -125,7 +126,7 @@ class Rollout(nn.Cell):
             self._store(is_first, observation, action, extras, reward, done, kept)
             following = in_order(self.env.observation_space, following)
         if state is not None:
-            state = forget_where(done, state)
+            state = forget_where(done, ordered_like(given_state, state))
         next_outline, tensors = take_apart((following, state))
         _check_state(outline, next_outline)
         # An unused variable that holds a dict would send the whole loop back to Python.
@@ -136,7 +137,7 @@ class Rollout(nn.Cell):
 def _check_state(given: Outline, returned: Outline) -> bool:
     if given != returned:
         raise ValueError(
-            "A recurrent policy must return a state with the shapes, dtypes and order of keys "
+            "A recurrent policy must return a state with the keys, shapes and dtypes "
             f"that it was given: it took {given} and gave {returned}."
         )
     return True

@@ -7,6 +7,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn, ops
 
+from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.function import HostFunction
 from mindspore_envs.bridge.parameters import pinned
 from mindspore_envs.bridge.runtime import wait_for_graphs
@@ -14,7 +15,7 @@ from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.host.moments import EPSILON, Moments
 
 
-class RunningMeanStd(nn.Cell):
+class RunningMeanStd(CopiesDeeply, nn.Cell):
     """The mean and variance of each feature over all that `add` has seen.
 
     Calling it gives `(x - mean) / sqrt(var + 1e-8)` as float32.
@@ -22,7 +23,7 @@ class RunningMeanStd(nn.Cell):
     Args:
         shape: The shape of the features.
         name: Its Parameters are `<name>.count`, `<name>.mean` and `<name>.var`, whatever Cell holds
-            it. Two in one Cell need different names.
+            it. Two in one Cell need different names. A copy's are renamed as other Parameters are.
 
     Attributes:
         count: The number of samples. Like the other two, a float64 Parameter that is not trained.
@@ -36,10 +37,11 @@ class RunningMeanStd(nn.Cell):
         self.shape = tuple(whole_number("shape", length) for length in lengths)
         if not isinstance(name, str) or not name:
             raise TypeError(f"name must be a string, got {name!r}.")
-        self.count = pinned(np.zeros(()), f"{name}.count")
-        self.mean = pinned(np.zeros(self.shape), f"{name}.mean")
-        self.var = pinned(np.ones(self.shape), f"{name}.var")
-        self._moments = Moments(self.count.asnumpy(), self.mean.asnumpy(), self.var.asnumpy())
+        self.mean = pinned(np.zeros(self.shape), f"{name}.mean", keeps_name=True)
+        self.var = pinned(np.ones(self.shape), f"{name}.var", keeps_name=True)
+        # Last, so that a checkpoint of another shape is refused before any of it is loaded.
+        self.count = pinned(np.zeros(()), f"{name}.count", keeps_name=True)
+        self._moments = Moments(self.count, self.mean, self.var)
         self._is_frozen = False
         self._updater = updater = _Updater(self._moments)
         self._update = HostFunction(updater.update, updater.check)

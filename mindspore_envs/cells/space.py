@@ -7,6 +7,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
+from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.function import HostFunction
 from mindspore_envs.bridge.outline import concatenated, tensors_of
 from mindspore_envs.bridge.runtime import wait_for_graphs
@@ -25,7 +26,7 @@ Path = tuple[Any, ...]
 
 
 @ms.jit_class
-class Space:
+class Space(CopiesDeeply):
     """The shapes, dtypes and bounds of a Gymnasium space, with a batch shape in front.
 
     Box, Discrete, MultiDiscrete, MultiBinary, and Dict and Tuple of them. For a nested space,
@@ -50,6 +51,16 @@ class Space:
         boundary: `(low, high)` as NumPy arrays, both inclusive.
         gymnasium: The underlying space.
     """
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> "Space":
+        # Here, since MindSpore RL's other arguments would not get as far as `__init__`.
+        if "feature_shape" in kwargs or (args and isinstance(args[0], (tuple, list, int))):
+            raise TypeError(
+                "Space takes a Gymnasium space, not a shape. Write Space(Box(low, high, shape, "
+                "dtype), batch_shape) or Space(Discrete(n), batch_shape), with Box and Discrete "
+                "from gymnasium.spaces."
+            )
+        return super().__new__(cls)
 
     def __init__(
         self, gymnasium_space: GymSpace, batch_shape: Iterable[int] = (), *, narrow: bool = True

@@ -4,11 +4,13 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from mindspore_envs.batch.host import Transition
+import mindspore as ms
+
+from mindspore_envs.batch.host import Host
 from mindspore_envs.bridge.calls import HostCalls
 from mindspore_envs.bridge.function import HostFunction
 from mindspore_envs.bridge.runtime import wait_for_graphs
-from mindspore_envs.bridge.tensors import as_variable, to_numpy, to_tensors
+from mindspore_envs.bridge.tensors import to_numpy, to_tensors
 from mindspore_envs.cells.environment import (
     Environment,
     Step,
@@ -17,62 +19,73 @@ from mindspore_envs.cells.environment import (
     step_with_info_of,
     wiring_of,
 )
-from mindspore_envs.cells.wrapper import Wrapper
+from mindspore_envs.cells.wrapper import Wrapper, route_through
 from mindspore_envs.core.nests import Nest, map_leaves
 from mindspore_envs.host.stage import Stage, StagedHost, StagePreview
 
 
 class StageWrapper(Wrapper):
-    """Over a host, the stage fuses with the host's operator. Otherwise it has its own."""
+    """Over a host, the stage fuses with the host's operator. Otherwise it has its own.
+
+    A subclass's hooks see what the stage gives.
+    """
 
     def __init__(self, env: Environment, stage: Stage) -> None:
         super().__init__(env)
         self._stage = stage
         inner = wiring_of(env).host
-        self._is_fused = inner is not None
-        if inner is not None:
-            host = StagedHost(inner, stage)
-            self._calls = HostCalls(host)
+        host = None if inner is None else StagedHost(inner, stage)
+        route_through(self, _StagedRoute(env, stage, host))
+        if host is not None:
             wiring_of(self).offer_host(self, host)
+
+
+@ms.jit_class
+class _StagedRoute:
+    def __init__(self, env: Environment, stage: Stage, host: Host | None) -> None:
+        self._env, self._stage = env, stage
+        self._is_fused = host is not None
+        if host is not None:
+            self._calls = HostCalls(host)
         else:
             preview = StagePreview(stage)
             self._on_reset = HostFunction(stage.on_reset, preview.on_reset)
             self._on_reset_where = HostFunction(stage.on_reset_where, preview.on_reset)
-            self._on_step = HostFunction(
-                lambda results, ids: stage.on_step(Transition(*results), ids),
-                lambda results, ids: preview.on_step(Transition(*results), ids),
-            )
+            self._on_step = HostFunction(stage.on_plain_step, preview.on_plain_step)
 
     def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
         if self._is_fused:
-            return as_variable(self._calls.reset(ids, options))
-        return as_variable(self._on_reset(reset_of(self.env, ids, options), ids))
+            return self._calls.reset(ids, options)
+        return self._on_reset(reset_of(self._env, ids, options), ids)
 
     def reset_where(self, mask: Any) -> Nest:
-        if self._is_fused and self.batched:
-            return as_variable(self._calls.reset_where(mask))
-        observation = self.env.reset_where(mask)
-        return as_variable(self._on_reset_where(observation, mask))
+        if self._is_fused and self._env.batched:
+            return self._calls.reset_where(mask)
+        observation = self._env.reset_where(mask)
+        return self._on_reset_where(observation, mask)
 
     def step(self, action: Nest, ids: Any = None) -> Step:
         if self._is_fused:
             return self._calls.step(action, ids)
-        return self._on_step(step_with_info_of(self.env, action, ids), ids)[:3]
+        return self._on_step(step_with_info_of(self._env, action, ids), ids)[:3]
 
     def step_with_info(self, action: Nest, ids: Any = None) -> StepWithInfo:
         if self._is_fused:
             return self._calls.step_with_info(action, ids)
-        return self._on_step(step_with_info_of(self.env, action, ids), ids)
+        return self._on_step(step_with_info_of(self._env, action, ids), ids)
+
+    def send(self, action: Nest, ids: Any = None) -> None:
+        self._env.send(action, ids)
 
     def recv(self) -> StepWithInfo:
-        if self._is_fused and self.batched:
+        if self._is_fused and self._env.batched:
             return self._calls.recv()
-        results = self.env.recv()
+        results = self._env.recv()
         return self._on_step(results, None)
 
     def set_state(self, state: Any) -> Nest:
-        observation = map_leaves(to_numpy, self.env.set_state(state))
-        return as_variable(to_tensors(self._stage.on_restore(observation)))
+        observation = map_leaves(to_numpy, self._env.set_state(state))
+        return to_tensors(self._stage.on_restore(observation))
 
 
 class Normalizer(StageWrapper):
@@ -98,9 +111,9 @@ class Normalizer(StageWrapper):
         self._is_frozen = self._stage.frozen = False
 
 
-def check_share(owner: Normalizer, share: Any) -> None:
-    if share is not None and type(share) is not type(owner):
-        raise TypeError(f"share must be a {type(owner).__name__}, got {type(share).__name__}.")
+def check_share(kind: type, share: Any) -> None:
+    if share is not None and not isinstance(share, kind):
+        raise TypeError(f"share must be a {kind.__name__}, got {type(share).__name__}.")
 
 
 @contextlib.contextmanager

@@ -22,9 +22,10 @@ class Wiring:
     host: Host | None = None
     # The environment that it wraps.
     inner: Any = None
-    # The keys of its info beyond the standard ones.
-    info_spaces: Callable[[], dict[str, Space]] = dict
-    render_mode: Callable[[], str | None] = lambda: None
+    # The keys of its info beyond the standard ones, and beyond those of the inner environment.
+    info_spaces: dict[str, Space] = dataclasses.field(default_factory=dict)
+    # Only the innermost environment has one.
+    render_mode: Callable[[], str | None] | None = None
     first_seed: int | None = None
 
     def offer_host(self, owner: object, host: Host) -> None:

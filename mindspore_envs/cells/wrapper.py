@@ -17,7 +17,6 @@ from mindspore_envs.cells.environment import (
     wiring_of,
 )
 from mindspore_envs.cells.policy import forget_where
-from mindspore_envs.cells.space import parts_in
 from mindspore_envs.core.nests import Array, Nest
 
 _FORWARDED = ("observation_space", "action_space", "reward_space", "done_space", "autoreset")
@@ -37,6 +36,8 @@ class Wrapper(Environment):
         env: The wrapped environment.
     """
 
+    _route: Any = None
+
     def __init__(self, env: Environment) -> None:
         check_wrappable(self, env)
         super().__init__()
@@ -48,10 +49,11 @@ class Wrapper(Environment):
         self._skips_own_reset = at("reset") < at("reset_where")
         if at("step_with_info") < at("step"):
             self.step = self._step_without_info  # type: ignore[method-assign]
-        wiring = wiring_of(self)
-        wiring.inner, wiring.render_mode = env, wiring_of(env).render_mode
-        if not wiring.derives_info:
-            wiring.info_spaces = lambda: parts_in(env.info_space)
+        wiring_of(self).inner = env
+
+    def _beneath(self) -> Any:
+        """What the hooks wrap."""
+        return self.env if self._route is None else self._route
 
     def observation(self, observation: Nest) -> Nest:
         """What the policy sees of the wrapped environment's observation, for any number of rows."""
@@ -66,24 +68,23 @@ class Wrapper(Environment):
         return reward
 
     def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
-        return as_variable(self.observation(reset_of(self.env, ids, options)))
+        return as_variable(self.observation(reset_of(self._beneath(), ids, options)))
 
     def reset_where(self, mask: Any) -> Nest:
         _refuse_if(self._skips_own_reset, "reset_where", "reset")
-        return as_variable(self.observation(self.env.reset_where(mask)))
+        return as_variable(self.observation(self._beneath().reset_where(mask)))
 
     def step(self, action: Nest, ids: Any = None) -> Step:
         action = self.action(action)
-        observation, reward, done = (
-            self.env.step(action) if ids is None else self.env.step(action, ids)
-        )
+        inner = self._beneath()
+        observation, reward, done = inner.step(action) if ids is None else inner.step(action, ids)
         return as_variable(self.observation(observation)), self.reward(reward), done
 
     def _step_without_info(self, action: Nest, ids: Any = None) -> Step:
         return step_with_info_of(self, action, ids)[:3]
 
     def step_with_info(self, action: Nest, ids: Any = None) -> StepWithInfo:
-        return self._changed(step_with_info_of(self.env, self.action(action), ids))
+        return self._changed(step_with_info_of(self._beneath(), self.action(action), ids))
 
     def _changed(self, results: StepWithInfo) -> StepWithInfo:
         observation, reward, done, info = results
@@ -92,11 +93,11 @@ class Wrapper(Environment):
 
     def send(self, action: Nest, ids: Any = None) -> None:
         _refuse_if(self._skips_own_step, "send", "step")
-        self.env.send(self.action(action), ids)
+        self._beneath().send(self.action(action), ids)
 
     def recv(self) -> StepWithInfo:
         _refuse_if(self._skips_own_step, "recv", "step")
-        observation, reward, done, info = self._changed(self.env.recv())
+        observation, reward, done, info = self._changed(self._beneath().recv())
         padding = ops.logical_not(info["valid"])
         shown = (observation, reward, info["next_observation"])
         observation, reward, following = forget_where(padding, shown)
@@ -123,10 +124,15 @@ class Wrapper(Environment):
         return self.env.get_state()
 
     def set_state(self, state: Any) -> Nest:
-        return as_variable(self.observation(self.env.set_state(state)))
+        return as_variable(self.observation(self._beneath().set_state(state)))
 
     def close(self) -> None:
         self.env.close()
+
+
+def route_through(wrapper: Wrapper, route: Any) -> None:
+    """Put an object with the methods of `Moves`, and `set_state`, between a wrapper and its env."""
+    wrapper._route = route
 
 
 def check_wrappable(wrapper: Wrapper, env: Any) -> None:

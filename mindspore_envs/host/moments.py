@@ -1,7 +1,7 @@
 """A running mean and variance, kept in arrays that belong to someone else."""
 
-import dataclasses
 import math
+from typing import Protocol
 
 import numpy as np
 
@@ -10,11 +10,27 @@ from mindspore_envs.core.nests import Array
 EPSILON = 1e-8
 
 
-@dataclasses.dataclass
+class Held(Protocol):
+    """The owner of an array. A copy of the owner has a new array, which a view would miss."""
+
+    array: Array
+
+
 class Moments:
-    count: Array
-    mean: Array
-    var: Array
+    def __init__(self, count: Held, mean: Held, var: Held) -> None:
+        self._count, self._mean, self._var = count, mean, var
+
+    @property
+    def count(self) -> Array:
+        return self._count.array
+
+    @property
+    def mean(self) -> Array:
+        return self._mean.array
+
+    @property
+    def var(self) -> Array:
+        return self._var.array
 
     def add(self, values: Array) -> None:
         """Merge in a batch by its own mean and spread, so that a large mean costs no precision.

@@ -16,7 +16,6 @@ class Track:
         self.num_steps = num_steps
         self.nest: Nest = None
         self._form = ""
-        self._columns: list[Array] = []
 
     def blank(self, step: Nest) -> Nest:
         blanks = map_leaves(
@@ -31,11 +30,26 @@ class Track:
         form = repr(map_leaves(lambda leaf: (np.shape(leaf), np.asarray(leaf).dtype), step))
         if form != self._form:
             self.nest = map_leaves(lambda part: np.empty(part.shape, part.dtype), self.blank(step))
-            self._form, self._columns = form, leaves(self.nest)
+            self._form = form
 
     def write(self, time: int, step: Nest) -> None:
-        for column, leaf in zip(self._columns, leaves(step), strict=True):
-            column[time] = leaf
+        _write(self.nest, time, step)
+
+
+def _write(columns: Nest, time: int, step: Nest) -> None:
+    if type(columns) is np.ndarray:
+        columns[time] = step
+    elif isinstance(columns, dict):
+        if columns.keys() != step.keys():
+            raise ValueError(
+                f"A policy must give the same keys at every step: it gave {list(columns)}, and "
+                f"then {list(step)}."
+            )
+        for key, part in columns.items():
+            _write(part, time, step[key])
+    else:
+        for part, value in zip(columns, step, strict=True):
+            _write(part, time, value)
 
 
 class Row(NamedTuple):
@@ -78,6 +92,9 @@ class Recorder:
 
     def unpark(self, like: tuple[Array, ...]) -> tuple[Array, ...]:
         return self._parked
+
+    def preview_unpark(self, like: tuple[Array, ...]) -> tuple[Array, ...]:
+        return like
 
     def fetch(self, first_step: Nest) -> Nest:
         return trajectory_of(self.observations.nest, self.rows.nest, self.keep)

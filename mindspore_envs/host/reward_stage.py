@@ -5,18 +5,25 @@ from typing import Any
 import numpy as np
 
 from mindspore_envs.batch.host import Transition
-from mindspore_envs.core.nests import Nest
+from mindspore_envs.core.nests import Array, Nest, map_leaves
 from mindspore_envs.host.moments import EPSILON, Moments
 from mindspore_envs.host.stage import Stage
+from mindspore_envs.spaces.agents import ALIVE, leaving
 
 
 class RewardStage(Stage):
-    def __init__(self, moments: Moments, shape: tuple[int, ...], discount: float) -> None:
+    def __init__(
+        self, moments: Moments, shape: tuple[int, ...], discount: float, is_per_agent: bool
+    ) -> None:
         self._moments, self._discount = moments, discount
         self._returns = np.zeros(shape)
+        self._has_left = np.zeros(shape, bool) if is_per_agent else None
 
     def on_reset(self, observation: Nest, rows: Any) -> Nest:
-        self._returns[... if rows is None else np.asarray(rows)] = 0
+        rows = ... if rows is None else np.asarray(rows)
+        self._returns[rows] = 0
+        if self._has_left is not None:
+            self._has_left[rows] = False
         return observation
 
     def on_reset_where(self, observation: Nest, mask: Any) -> Nest:
@@ -26,16 +33,32 @@ class RewardStage(Stage):
         return self.on_reset(observation, None)
 
     def on_step(self, results: Transition, rows: Any) -> Transition:
-        observation, reward, done, info = results
-        valid = info.get("valid", ...)
-        if valid is not ...:
-            rows = info["env_id"][valid]
-        rows = ... if rows is None else np.asarray(rows)
-        returns = np.asarray(self._returns[rows] * self._discount + reward[valid])
-        if self.learns(self._moments):
-            self._moments.add(returns)
-        returns[done[valid] != 0] = 0
-        self._returns[rows] = returns
+        reward, info = results.reward, results.info
+        if "valid" in info:
+            real = map_leaves(lambda column: column[info["valid"]], results)
+            self._count(real, real.info["env_id"])
+        else:
+            self._count(results, ... if rows is None else np.asarray(rows))
         # Until returns have differed there is no spread to divide by.
         spread = np.where(self._moments.var > EPSILON, self._moments.spread(), 1)
-        return Transition(observation, np.asarray(reward / spread, np.float32), done, info)
+        return results._replace(reward=np.asarray(reward / spread, np.float32))
+
+    def _count(self, results: Transition, rows: Any) -> None:
+        returns = np.asarray(self._returns[rows] * self._discount + results.reward)
+        # A lost episode's zero is no reward, and nor is that of an agent that is not there.
+        is_real = ~results.info["restarted"] if "restarted" in results.info else None
+        if self._has_left is not None:
+            present = self._present(self._has_left, results, rows)
+            is_real = present if is_real is None else present & is_real[..., None]
+        if self.learns(self._moments):
+            self._moments.add(returns if is_real is None else returns[is_real])
+        returns[results.done != 0] = 0
+        self._returns[rows] = returns
+
+    def _present(self, has_left: Array, results: Transition, rows: Any) -> Array:
+        left_now, after = leaving(results.info), results.info["next_observation"]
+        # A wrapper may have hidden `alive`, which alone shows an agent that has yet to join.
+        shows_alive = isinstance(after, dict) and ALIVE in after
+        present = (after[ALIVE] | left_now) if shows_alive else ~has_left[rows]
+        has_left[rows] = (has_left[rows] | left_now) & (results.done == 0)[..., None]
+        return present

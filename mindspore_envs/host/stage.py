@@ -29,6 +29,10 @@ class Stage:
         """`results` come from a step, or from `recv`."""
         raise NotImplementedError
 
+    def on_plain_step(self, results: tuple[Nest, ...], rows: Any) -> Transition:
+        """The same for results that come out of a graph, which has only plain tuples."""
+        return self.on_step(Transition(*results), rows)
+
     def on_restore(self, observation: Nest) -> Nest:
         """The wrapped environment was put into a saved state."""
         return self.show(observation)

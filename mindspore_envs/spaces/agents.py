@@ -66,3 +66,8 @@ class Team:
                 f"{np.flatnonzero(mask[row, agent]).tolist()}. Choose within "
                 f'observation["{ACTION_MASK}"].'
             )
+
+
+def leaving(info: dict[str, Nest]) -> Array:
+    """Which agents left in this step."""
+    return np.logical_or.reduce([info[key] for key in AGENT_INFO if key in info])

@@ -13,7 +13,8 @@ from mindspore_envs.core.nests import Array
 GymSpace = gymnasium.Space[Any]
 Shape = tuple[int, ...]
 
-_FLOAT32_SQUARED = float(np.finfo(np.float32).max) ** 2
+_FLOAT32 = np.finfo(np.float32)
+_FLOAT32_SQUARED = float(_FLOAT32.max) ** 2
 _INT32 = np.iinfo(np.int32)
 
 
@@ -144,7 +145,11 @@ class Field:
 
 def _narrowed(dtype: np.dtype[Any], low: Any, high: Any) -> np.dtype[Any]:
     if dtype == np.float64:
-        return np.dtype(np.float32)
+        # Bounds may leave an element no value that float32 could stand for.
+        nearest = np.abs(np.clip(0, low, high))
+        farthest = np.maximum(np.abs(low), np.abs(high))
+        is_beyond = (nearest > _FLOAT32.max) | ((farthest > 0) & (farthest < _FLOAT32.tiny))
+        return dtype if is_beyond.any() else np.dtype(np.float32)
     if dtype == np.int64 and np.min(low) >= _INT32.min and np.max(high) <= _INT32.max:
         return np.dtype(np.int32)
     return dtype

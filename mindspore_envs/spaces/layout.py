@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
 from numpy.typing import DTypeLike
 
 from mindspore_envs.core.errors import Misfit
@@ -112,6 +113,14 @@ def space_of(parts: Nest) -> GymSpace:
     if isinstance(parts, tuple):
         return spaces.Tuple([space_of(part) for part in parts])
     return parts
+
+
+def batched_space(space: GymSpace, size: int) -> GymSpace:
+    """Gymnasium's `batch_space`, which would sort the keys of a Dict."""
+    parts = parts_of(space)
+    if parts is None:
+        return batch_space(space, size)
+    return space_of(map_leaves(lambda part: batched_space(part, size), parts))
 
 
 def unbounded(dtype: DTypeLike, shape: Shape = ()) -> spaces.Box:

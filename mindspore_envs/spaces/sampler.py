@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from mindspore_envs.core.nests import Array, blank
@@ -27,6 +28,14 @@ class Sampler:
     @functools.cached_property
     def _row_space(self) -> GymSpace:
         space = copy.deepcopy(self._field.space)
+        if isinstance(space, spaces.Box) and space.dtype == np.float64 != self._field.dtype:
+            # A finite bound past the narrow type's range would make every draw overflow.
+            largest = float(np.finfo(self._field.dtype).max)
+            for bound in (space.low, space.high):
+                np.clip(bound, -largest, largest, bound, where=np.isfinite(bound))
+        elif isinstance(space, spaces.Box) and space.dtype == np.int64:
+            # Gymnasium adds one to the upper bound, which at the largest would wrap round.
+            space.high[(space.high == np.iinfo(np.int64).max) & (space.low < space.high)] -= 1
         space.seed(self._seed)
         return space
 
@@ -35,6 +44,16 @@ class Sampler:
         space = batch_space(self._row_space, math.prod(self._lead))
         space.seed(int(self._row_space.np_random.integers(2**62)))
         return space
+
+    @functools.cached_property
+    def _limits(self) -> tuple[Array, Array]:
+        """The bounds, rounded inwards where narrowing moved them out and a value lies between."""
+        field, space = self._field, self._field.space
+        if not isinstance(space, spaces.Box) or field.dtype.kind != "f":
+            return field.low, field.high
+        low = np.where(field.low < space.low, np.nextafter(field.low, field.high), field.low)
+        high = np.where(field.high > space.high, np.nextafter(field.high, field.low), field.high)
+        return np.where(low <= high, low, field.low), np.where(low <= high, high, field.high)
 
     def seed(self, seed: int | None) -> None:
         self._seed = seed
@@ -63,4 +82,5 @@ class Sampler:
             self.preview(mask)
             rows = np.reshape(mask, (-1, field.width))
             drawn = [self._row_space.sample(mask=field.split_mask(row)) for row in rows]
-        return np.asarray(drawn, field.dtype).reshape(self._lead + field.shape)
+        drawn = np.asarray(drawn, field.dtype).reshape(self._lead + field.shape)
+        return np.asarray(np.clip(drawn, *self._limits))

@@ -64,6 +64,7 @@ def test_a_dm_env_without_physics(build):
     assert_same((reward, info["truncated"], info["terminated"]), ([2, 2], [1, 0], [0, 1]))
 
 
+@pytest.mark.slow_to_compile
 def test_four_value_gym(python_env, either_mode):
     import gym
 

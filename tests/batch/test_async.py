@@ -46,6 +46,7 @@ def test_no_result_is_lost_repeated_or_starved(python_env, mode):
         env.recv()
 
 
+@pytest.mark.slow_to_compile
 @eager_and_one_compiled
 def test_missing_rows_are_zeros_that_send_skips(python_env, mode):
     env = python_env(Counter, 4, wait_num=3)

@@ -72,6 +72,7 @@ def test_a_transition_is_gymnasiums(env_id, data):
     assert_same((reward, info["terminated"]), narrowed(expected[1:3]), 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env_id", BUILT_IN)
 def test_spaces_starts_limits_and_pictures(env_id, build):
     env, peer = build(env_id, 2000, backend="compiled", seed=0), gymnasium.make(env_id)
@@ -89,6 +90,7 @@ def test_spaces_starts_limits_and_pictures(env_id, build):
     assert (first != second).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env_id", STATES)
 def test_a_seed_gives_the_same_bits_whatever_the_batch_or_threads(env_id, build):
     def play(env, rows, ids=None):

@@ -13,7 +13,7 @@ from mindspore_envs.core.errors import WorkerLost
 from mindspore_envs.core.nests import Array
 from mindspore_envs.core.seeds import Seeds, derived_seed, seeds_for
 from mindspore_envs.engines.workers.link import Gone, Job, Link
-from mindspore_envs.engines.workers.worker import Settings
+from mindspore_envs.engines.workers.worker import Settings, restore_traceback
 
 
 class Lane:
@@ -71,7 +71,11 @@ class Lane:
         """The reply to the oldest job, which stays in the queue if it failed."""
         assert self.link
         job = self.jobs[0]
-        reply = self.link.receive(job)
+        try:
+            reply = self.link.receive(job)
+        except Exception as error:
+            restore_traceback(error)
+            raise
         for row in job.seeds or ():
             self._fresh_seeds.pop(row, None)
             if job.name == "reset" and not job.is_abandoned:
@@ -105,13 +109,20 @@ class Lane:
 
     def stop(self) -> list[Job]:
         """End the worker. Returns the jobs that it left undone and that still matter."""
-        link, self.link = self.link, None
+        if self.link:
+            self.link.stop()
+        self.link = None
         undone = [job for job in self.jobs if not job.is_abandoned and job.name != "rebuild"]
         self.jobs.clear()
         self.deadline = math.inf
-        if link:
-            link.stop()
         return undone
+
+    def recover(self, seconds: float) -> None:
+        """Forget every job. A worker that does not fall in is ended, and built anew when needed."""
+        self.jobs.clear()
+        self.deadline = math.inf
+        if self.link and not self.link.resync(seconds):
+            self.stop()
 
     def revive(self, link: Link, spec: Spec) -> None:
         self.link = link

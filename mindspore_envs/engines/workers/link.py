@@ -56,10 +56,20 @@ class Link(abc.ABC):
         Raises what the command raised, or `Gone`.
         """
 
+    @abc.abstractmethod
+    def resync(self, seconds: float) -> bool:
+        """Throw away all replies that are due, however many that is.
+
+        Returns whether the worker then stands idle, with its instances built, within this time.
+        """
+
+    def disown(self) -> None:  # noqa: B027
+        """In a forked child, drop the connection and leave the worker alone."""
+
     def cursor(self) -> int | None:
         """The instance that the worker was last moving, if that can be known."""
         return None
 
     @abc.abstractmethod
     def stop(self) -> None:
-        """End the worker in bounded time, whatever it is doing."""
+        """End the worker in bounded time, whatever it is doing. This may be repeated."""

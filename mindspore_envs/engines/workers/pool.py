@@ -24,7 +24,7 @@ from mindspore_envs.engines.workers.restarts import LastGood
 from mindspore_envs.engines.workers.worker import Plan, pack
 
 _log = logging.getLogger("mindspore_envs")
-# When a pool closes: the time for steps in flight to end, and for the instances to close.
+# The time for steps in flight to end, at a close or after an interrupt, and for instances to close.
 _FINISHING_SECONDS = 2.0
 _CLOSING_SECONDS = 30.0
 
@@ -123,6 +123,16 @@ class Pool(Engine):
             for job in lane.jobs:
                 job.is_abandoned = job.name != "rebuild"
 
+    def recover(self) -> None:
+        self.finished = []
+        for lane in self.lanes:
+            lane.recover(_FINISHING_SECONDS)
+
+    def disown(self) -> None:
+        for lane in self.lanes:
+            if lane.link:
+                lane.link.disown()
+
     def _run(self, jobs: list[tuple[Lane, Job]]) -> list[Any]:
         for lane, job in jobs:
             self._post(lane, [job])
@@ -154,20 +164,22 @@ class Pool(Engine):
         for lane in lanes:
             # `now` is from before the wait, so this worker was asked after its time was up.
             if lane.deadline <= now and lane not in ready:
-                self._recover(lane, lane.describe(Gone("gave no answer within step_timeout")))
+                self._replace_worker(
+                    lane, lane.describe(Gone("gave no answer within step_timeout"))
+                )
 
     def _receive(self, lane: Lane) -> None:
         job = lane.jobs[0]
         try:
             job.reply = lane.receive()
         except Gone as gone:
-            self._recover(lane, lane.describe(gone))
+            self._replace_worker(lane, lane.describe(gone))
         except Exception as error:
             if job.name == "rebuild":
                 problem = f"A worker could not be rebuilt. {error}"
-                self._recover(lane, WorkerLost(problem, **vars(error)))
+                self._replace_worker(lane, WorkerLost(problem, **vars(error)))
             elif job.moves_instances and self._restarts_left and not job.is_abandoned:
-                self._recover(lane, error)
+                self._replace_worker(lane, error)
             else:
                 lane.drop_oldest()
                 job.error = error
@@ -180,7 +192,7 @@ class Pool(Engine):
                 if job.is_sent:
                     self.finished += lane.in_batch(job.ids).tolist()
 
-    def _recover(self, lane: Lane, failure: Exception) -> None:
+    def _replace_worker(self, lane: Lane, failure: Exception) -> None:
         """Replace a worker and repeat its jobs, or raise if that is not allowed."""
         matters = not lane.jobs[0].is_abandoned
         undone = lane.stop()

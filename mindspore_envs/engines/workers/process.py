@@ -4,10 +4,12 @@ import contextlib
 import mmap
 import os
 import pickle
+import secrets
 import select
 import signal
 import subprocess
 import sys
+import time
 from multiprocessing import Pipe
 from typing import Any
 
@@ -20,7 +22,7 @@ from mindspore_envs.batch.table import Table
 from mindspore_envs.engines.workers.lane import Lane
 from mindspore_envs.engines.workers.link import Gone, Job, Link
 from mindspore_envs.engines.workers.pool import Pool
-from mindspore_envs.engines.workers.process_worker import STEP
+from mindspore_envs.engines.workers.process_worker import ECHO, STEP
 
 # A fresh interpreter: a fork would inherit MindSpore's threads, and `multiprocessing`'s spawn
 # would run the user's script again.
@@ -83,7 +85,7 @@ class ProcessLink(Link):
         self._replies, replies = Pipe(duplex=False)
         lifeline, self._lifeline = Pipe(duplex=False)
         self.reply_pipe = self._replies.fileno()
-        self._is_dead = False
+        self._is_dead = self._is_half_sent = False
         with commands, replies, lifeline, open(os.memfd_create("cursor"), "r+b", 0) as cursor:
             cursor.truncate(8)
             self._cursor = memoryview(mmap.mmap(cursor.fileno(), 8)).cast("q")
@@ -102,10 +104,34 @@ class ProcessLink(Link):
             message = pickle.dumps((job.name, job.packed_arguments()))
         else:
             message = b"" if job.ids is None else STEP + job.ids.astype(np.int32).tobytes()
+        self._send(message)
+
+    def _send(self, message: bytes) -> None:
+        # A short write reaches a pipe whole or not at all.
+        self._is_half_sent = len(message) > select.PIPE_BUF // 2
         try:  # noqa: SIM105
             self._commands.send_bytes(message)
         except BrokenPipeError:
             pass
+        self._is_half_sent = False
+
+    def resync(self, seconds: float) -> bool:
+        if self._is_half_sent or self._is_dead:
+            return False
+        # A reply may have been read in part, so this reads bytes rather than messages.
+        token, tail, deadline = secrets.token_bytes(16), b"", time.monotonic() + seconds
+        self._send(ECHO + token)
+        while tail != token:
+            has_more = self._replies.poll(max(0.0, deadline - time.monotonic()))
+            if not (data := os.read(self.reply_pipe, 2**16) if has_more else b""):
+                return False
+            tail = (tail + data)[-len(token) :]
+        return True
+
+    def disown(self) -> None:
+        # While any process holds the lifeline, the worker outlives its parent.
+        for pipe in (self._commands, self._replies, self._lifeline):
+            pipe.close()
 
     def has_died(self) -> bool:
         self._is_dead = self._process.poll() is not None
@@ -138,11 +164,11 @@ class ProcessLink(Link):
         return self._cursor[0]
 
     def stop(self) -> None:
+        self._is_dead = True
         self._process.terminate()  # It closes its instances on the way out, if it still can.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(_EXIT_SECONDS)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
-        for pipe in (self._commands, self._replies, self._lifeline):
-            pipe.close()
+        self.disown()

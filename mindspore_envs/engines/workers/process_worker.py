@@ -15,8 +15,8 @@ from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
 from mindspore_envs.engines.workers.worker import Worker, pack
 
-# A command is empty (step all), this byte and int32 ids (step those), or a pickle.
-STEP = b"s"
+# A command is empty (step all), STEP and int32 ids (step those), ECHO and a token, or a pickle.
+STEP, ECHO = b"s", b"e"
 
 
 class _SharedMemoryWorker(Worker):
@@ -25,10 +25,9 @@ class _SharedMemoryWorker(Worker):
         self._memory = memory
         self._batch_size = batch_size
 
-    def join(self, spec: Spec) -> None:
-        super().join(spec)
+    def open_table(self, spec: Spec) -> Table:
         whole = Table(spec, self._batch_size, lambda size: mmap.mmap(self._memory, size))
-        self.engine.use_table(whole.part(slice(self.first_id, self.first_id + self.engine.size)))
+        return whole.part(slice(self.first_id, self.first_id + self.engine.size))
 
     def close(self) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -40,6 +39,8 @@ class _SharedMemoryWorker(Worker):
                 self.engine.step(None)
             elif message.startswith(STEP):
                 self.engine.step(np.frombuffer(message[1:], np.int32))
+            elif message.startswith(ECHO):
+                return message if self.is_ready else b""
             elif (reply := self.obey(*pickle.loads(message))) is not None:
                 return pack((reply, None), "The result")
         except Exception as error:

@@ -35,6 +35,9 @@ def _columns_moved_by(name: str, table: Table) -> list[Array]:
 
 
 class _Actor(Worker):
+    def report(self) -> bool:
+        return self.is_ready
+
     def answer(self, name: str, ids: Ids, payload: Any) -> tuple[Any, Exception | None]:
         """One message each way. A step's payload is its actions, and its reply the rows."""
         try:
@@ -128,6 +131,14 @@ class RayLink(Link):
             offset += values.nbytes
         return None
 
+    def resync(self, seconds: float) -> bool:
+        self.replies.clear()
+        try:
+            return ray.is_initialized() and ray.get(self._actor.report.remote(), timeout=seconds)
+        except ray.exceptions.RayError:
+            return False
+
     def stop(self) -> None:
-        ray.wait([self._actor.close.remote()], timeout=_CLOSING_SECONDS)
-        ray.kill(self._actor)
+        if ray.is_initialized():
+            ray.wait([self._actor.close.remote()], timeout=_CLOSING_SECONDS)
+            ray.kill(self._actor)

@@ -1,6 +1,7 @@
 """What runs in a worker process or an actor: the serial engine on a slice of the batch."""
 
 import dataclasses
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from mindspore_envs.batch.engine import Ids
 from mindspore_envs.batch.options import Options
 from mindspore_envs.batch.spec import Spec
+from mindspore_envs.batch.table import Table
 from mindspore_envs.core.errors import EnvFailure, failure_from
 from mindspore_envs.core.seeds import derived_seed
 from mindspore_envs.engines.python.instances import Instances
@@ -17,6 +19,7 @@ from mindspore_envs.engines.python.serial import SerialEngine
 from mindspore_envs.engines.python.sources import Factory
 
 _CALLERS_ERRORS = (ValueError, TypeError, ImportError, AttributeError)
+_TRACEBACK = "worker_traceback"
 # The packed value that `set_attr` gave each attribute of each instance.
 Settings = dict[tuple[str, int], bytes]
 
@@ -37,7 +40,7 @@ class Worker:
 
     def __init__(self, first_id: int, cursor: Any = None) -> None:
         self.first_id = first_id
-        self.is_closed = False
+        self.is_ready = self.is_closed = False
         self._cursor = cursor
 
     def obey(self, name: str, packed_arguments: bytes) -> Any:
@@ -48,7 +51,9 @@ class Worker:
             raise
         except _CALLERS_ERRORS as error:
             kind = next(kind for kind in _CALLERS_ERRORS if isinstance(error, kind))
-            raise kind(str(error)) from None
+            plain = kind(str(error))
+            vars(plain)[_TRACEBACK] = "".join(traceback.format_exception(error))
+            raise plain from None
         except Exception as error:
             raise failure_from(error, self.first_id, name) from error
 
@@ -58,14 +63,21 @@ class Worker:
         self.engine = SerialEngine(instances, plan.options.resets_itself)
         return self.engine.spec
 
-    def join(self, spec: Spec) -> None:
+    def join(self, spec: Spec, settings: Settings | None = None) -> None:
         """Become part of a batch whose first instance has `spec`."""
         spec.check_same(self.engine.spec, self.first_id)
+        # Equal spaces may declare their keys in different orders, and columns follow the batch's.
+        self.engine.spec = spec
+        self.engine.use_table(self.open_table(spec))
+        self.apply(settings or {})
+        self.is_ready = True
+
+    def open_table(self, spec: Spec) -> Table:
+        return Table(spec, self.engine.size)
 
     def rebuild(self, packed_plan: bytes, spec: Spec, settings: Settings) -> None:
         self.build(packed_plan)
-        self.join(spec)
-        self.apply(settings)
+        self.join(spec, settings)
 
     def reset(self, ids: Ids, seeds: dict[int, int], options: dict[str, Any] | None = None) -> None:
         if 0 in seeds:
@@ -87,6 +99,15 @@ class Worker:
         self.is_closed = True
         if hasattr(self, "engine"):
             self.engine.close()
+
+
+class WorkerTraceback(Exception):
+    """Stands as the cause of an error that a worker raised, since tracebacks do not pickle."""
+
+
+def restore_traceback(error: Exception) -> None:
+    if text := vars(error).pop(_TRACEBACK, None):
+        error.__cause__ = WorkerTraceback(f"\n{text}")
 
 
 def pack(value: Any, what: str) -> bytes:
