@@ -9,9 +9,10 @@ from tests.support import ROOT
 MODULES = sorted((ROOT / "mindspore_envs").rglob("*.py"))
 # Other packages' private names, each in its one place. docs/architecture.md gives the reasons.
 BORROWED = {
+    "dm_env.py": {"_random"},
     "envpool.py": {"_reset"},
     "guard.py": {"_getframe", "_current_frames"},  # Documented, despite their names.
-    "smac.py": {"_seed"},
+    "smac.py": {"_seed", "_episode_count", "_sc2_proc"},
     "row_types.py": {"_getvalue"},
 }
 NAMED_TUPLE_API = {"_replace", "_fields", "_asdict"}

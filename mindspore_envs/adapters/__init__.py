@@ -1,26 +1,37 @@
 """Other simulators' APIs, presented as a `gymnasium.Env`."""
 
-import importlib
 from typing import Any
 
 import gymnasium
 
-# The first module whose attribute the source has; each has `adapt(source)`.
-_ADAPTERS = {
-    "possible_agents": "pettingzoo",
-    "get_avail_agent_actions": "smac",
-    "observation_spec": "dm_env",
-    "action_space": "old_gym",
-}
+from mindspore_envs.adapters import dm_env, old_gym, pettingzoo, smac
+from mindspore_envs.adapters.chain import defines, layers_of
+from mindspore_envs.adapters.refusals import no_adapter, refuse_non_instance
+
+# Each has `fits(source)`, `adapt(source)`, and `MARK`: an attribute that its API must define.
+_ADAPTERS = (pettingzoo, smac, dm_env, old_gym)
 
 
 def as_gymnasium(source: Any) -> gymnasium.Env[Any, Any]:
-    if isinstance(source, gymnasium.Env):
+    if isinstance(source, gymnasium.Env) and _keeps_gymnasiums_api(source):
         return source
-    for attribute, module in _ADAPTERS.items():
-        if hasattr(source, attribute) and hasattr(source, "step"):
-            return importlib.import_module(f"{__name__}.{module}").adapt(source)
-    raise TypeError(
-        "A factory must return a Gymnasium, PettingZoo, SMAC, dm_env or Gym environment, got "
-        f"{source!r:.80}."
-    )
+    refuse_non_instance(source)
+    can_play = all(callable(getattr(source, name, None)) for name in ("reset", "step"))
+    fitting = [adapter for adapter in _ADAPTERS if can_play and adapter.fits(source)]
+    if not fitting:
+        raise no_adapter(source)
+    layers = layers_of(source)
+
+    def depth(adapter: Any) -> int:
+        marked = (at for at, layer in enumerate(layers) if defines(layer, adapter.MARK))
+        return next(marked, len(layers))
+
+    # A wrapper that changes the API often forwards the old one's attributes too.
+    return min(fitting, key=depth).adapt(source)
+
+
+def _keeps_gymnasiums_api(env: gymnasium.Env[Any, Any]) -> bool:
+    """Its base class does not prove that: ported code often changes no more than the import."""
+    if old_gym.fits(env):
+        return old_gym.takes_seed_and_options(env)
+    return not pettingzoo.fits(env)

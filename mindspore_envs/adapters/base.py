@@ -4,6 +4,7 @@ from typing import Any
 
 import gymnasium
 
+from mindspore_envs.adapters.chain import defines, layers_of
 from mindspore_envs.spaces.agents import Team
 
 Start = tuple[Any, dict[str, Any]]
@@ -19,8 +20,12 @@ class Adapter(gymnasium.Env[Any, Any]):
         self.render_mode = getattr(source, "render_mode", None)
 
     def _holder(self, name: str) -> Any:
-        innermost = getattr(self.source, "unwrapped", self.source)
-        return next((each for each in (self, innermost, self.source) if hasattr(each, name)), None)
+        shown = (self, getattr(self.source, "unwrapped", self.source), self.source)
+        holder = next((each for each in shown if hasattr(each, name)), None)
+        if holder is None or defines(holder, name):
+            return holder
+        # A value set on a wrapper that only forwards the attribute would never be read.
+        return next((each for each in layers_of(self.source) if defines(each, name)), holder)
 
     def has_wrapper_attr(self, name: str) -> bool:
         return self._holder(name) is not None

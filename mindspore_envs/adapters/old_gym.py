@@ -1,65 +1,103 @@
 """Gym, from before it became Gymnasium, and classes that only look like it."""
 
-import inspect
+from collections.abc import Mapping
 from typing import Any
 
-import gymnasium
-from gymnasium import spaces
 from gymnasium.utils.step_api_compatibility import convert_to_terminated_truncated_step_api
 
 from mindspore_envs.adapters.base import Adapter, Start, Step
+from mindspore_envs.adapters.gym_spaces import converted
+from mindspore_envs.adapters.resets import (
+    Resetter,
+    is_unexpected_keyword,
+    keywords_of,
+    seed_method,
+    takes,
+)
 from mindspore_envs.spaces.field import GymSpace
+from mindspore_envs.spaces.layout import parts_of
+
+MARK = "action_space"
+
+
+def fits(source: Any) -> bool:
+    declared = (getattr(source, name, None) for name in ("observation_space", MARK))
+    return all(space is not None and not callable(space) for space in declared)
+
+
+def takes_seed_and_options(source: Any) -> bool:
+    keywords = keywords_of(source.reset)
+    return takes(keywords, "seed") and takes(keywords, "options")
 
 
 class OldGym(Adapter):
     def __init__(self, source: Any) -> None:
         super().__init__(source)
-        self.observation_space = _converted(source.observation_space)
-        self.action_space = _converted(source.action_space)
+        self.observation_space = converted(source.observation_space)
+        self.action_space = converted(source.action_space)
+        if hasattr(source, "reward_space"):
+            self.reward_space = source.reward_space
         if "rgb_array" in getattr(source, "metadata", {}).get("render.modes", ()):
             self.render_mode = self.render_mode or "rgb_array"
-        taken = inspect.signature(getattr(source, "unwrapped", source).reset).parameters
-        self._takes_seed = "seed" in taken
-        # Gym 0.22 to 0.25 take a seed, but give info only when asked.
-        self._gives_info = self._takes_seed and "return_info" not in taken
+        self._reset = Resetter(source)
+        self._names_seed = "seed" in keywords_of(getattr(source, "unwrapped", source).reset)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Start:
         super().reset(seed=seed)
-        if self._takes_seed:
-            start = self.source.reset(seed=seed, **{"options": options} if options else {})
-        else:
-            if seed is not None and hasattr(self.source, "seed"):
-                self.source.seed(seed)
-            start = self.source.reset(**options or {})
-        return start if self._gives_info else (start, {})
+        start = self._start_with(seed, options) if options else self._start(seed)
+        return (start[0], start[1] or {}) if self._has_info(start) else (start, {})
+
+    def _start(self, seed: int | None, /, **arguments: Any) -> Any:
+        method = None if self._names_seed else seed_method(self.source)
+        if seed is not None and method:
+            method(seed)
+            if not self._reset.reaches("seed"):
+                seed = None
+        return self._reset.seeded(arguments.pop("seed", seed), **arguments)
+
+    def _start_with(self, seed: int | None, options: dict[str, Any]) -> Any:
+        """Before Gym had `options`, a simulator took its own keywords."""
+        own = self._reset.own_keywords
+        if own >= options.keys() and "options" not in own:
+            return self._start(seed, **options)
+        if self._reset.names("options"):
+            return self._start(seed, options=options)
+        if not self._reset.reaches("options"):
+            return self._start(seed, **options)
+        # With `**kwargs` alone, only the result tells which Gym it was written for.
+        try:
+            if not self._has_info(start := self._start(seed, **options)):
+                return start
+        except TypeError as error:
+            if not is_unexpected_keyword(error):
+                raise
+        return self._start(seed, options=options)
+
+    def _has_info(self, start: Any) -> bool:
+        is_pair = isinstance(start, (tuple, list)) and len(start) == 2
+        return (
+            is_pair
+            and isinstance(start[1], (Mapping, type(None)))
+            and not _has_form_of(self.observation_space, start)
+        )
 
     def step(self, action: Any) -> Step:
         result = self.source.step(action)
         if len(result) == 4:
             result = (*result[:3], dict(result[3] or {}))
-        converted: Any = convert_to_terminated_truncated_step_api(result)
-        return converted
+        five: Any = convert_to_terminated_truncated_step_api(result)
+        return five
 
 
-def _converted(space: Any) -> GymSpace:
-    if isinstance(space, gymnasium.Space):
-        return space
-    kinds = {base.__name__ for base in type(space).__mro__}
-    if "Box" in kinds:
-        return spaces.Box(space.low, space.high, space.shape, space.dtype)
-    if "Discrete" in kinds:
-        return spaces.Discrete(space.n, start=getattr(space, "start", 0))
-    if "MultiDiscrete" in kinds:
-        return spaces.MultiDiscrete(space.nvec)
-    if "MultiBinary" in kinds:
-        return spaces.MultiBinary(space.n)
-    if "Tuple" in kinds:
-        return spaces.Tuple([_converted(part) for part in space.spaces])
-    if "Dict" in kinds:
-        return spaces.Dict([(key, _converted(part)) for key, part in space.spaces.items()])
-    raise TypeError(
-        f"The Gym space {space!r:.60} has no fixed tensor form. Encode it in a wrapper."
-    )
+def _has_form_of(space: GymSpace, value: Any) -> bool:
+    """An observation may itself be a pair that ends in a dict."""
+    parts, is_sequence = parts_of(space), isinstance(value, (tuple, list))
+    if isinstance(parts, dict):
+        return isinstance(value, Mapping) and value.keys() == parts.keys()
+    if parts is not None:
+        return is_sequence and len(value) == len(parts) and all(map(_has_form_of, parts, value))
+    items = value if is_sequence else [value]
+    return not any(isinstance(item, (Mapping, type(None))) for item in items)
 
 
 adapt = OldGym

@@ -1,5 +1,6 @@
 """PettingZoo's parallel environments, with the agents on an axis."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,61 +8,62 @@ import numpy as np
 from gymnasium import spaces
 
 from mindspore_envs.adapters.base import Adapter, Start, Step
-from mindspore_envs.core.nests import Array, Nest, map_leaves
-from mindspore_envs.spaces.agent_axis import corner, one_agents, stacked
+from mindspore_envs.adapters.chain import layers_of
+from mindspore_envs.adapters.gym_spaces import converted
+from mindspore_envs.adapters.resets import Resetter, seed_method
+from mindspore_envs.core.nests import Array, Nest
+from mindspore_envs.spaces.agent_axis import AgentStack, one_agents
 from mindspore_envs.spaces.agents import Team
 from mindspore_envs.spaces.field import Field, GymSpace
-from mindspore_envs.spaces.layout import Layout, parts_of, space_of, unbounded
+from mindspore_envs.spaces.layout import parts_of, space_of, unbounded
 
 # Where PettingZoo puts an agent's legal actions, in its observation or its info.
 _THEIR_MASK = "action_mask"
+# The class behind `turn_based_aec_to_parallel`, which drops the moves of all players but one.
+_TURNS_IN_DISGUISE = "turn_based_aec_to_parallel_wrapper"
+MARK = "action_space"
 
 
-class _Stack:
-    """Values of several agents' spaces, as padded arrays with a row for each agent."""
+def fits(source: Any) -> bool:
+    has_methods = all(callable(getattr(source, name, None)) for name in ("observation_space", MARK))
+    # Early versions had only a dict of spaces.
+    return has_methods or (hasattr(source, "possible_agents") and hasattr(source, "action_spaces"))
 
-    def __init__(self, own_spaces: list[GymSpace], name: str) -> None:
-        self.layouts = [Layout(space, name, narrow=False) for space in own_spaces]
-        if len({repr(layout.map(lambda _: 0)) for layout in self.layouts}) > 1:
-            raise ValueError(f"The agents' {name} spaces must have the same keys: {own_spaces}.")
-        is_output = name == "observation"
-        nests = [layout.nest for layout in self.layouts]
-        self.space = space_of(map_leaves(lambda *fields: stacked(fields, is_output), *nests))
-        self.whole = Layout(self.space, name, narrow=False)
 
-    def join(self, values: Mapping[int, Nest]) -> Nest:
-        columns = [
-            field.low.copy() if field.is_discrete else np.zeros(field.shape, field.dtype)
-            for field in self.whole.fields
-        ]
-        for row, value in values.items():
-            for column, part in zip(columns, self.layouts[row].check_output(value), strict=True):
-                column[(row, *corner(part.shape))] = part
-        return self.whole.join(columns)
+def _spaces_of(source: Any, kind: str) -> list[GymSpace]:
+    method = getattr(source, kind, None)
+    of_agent = method if callable(method) else getattr(source, f"{kind}s").get
+    return [converted(of_agent(name)) for name in source.possible_agents]
 
-    def part(self, whole: Nest, row: int) -> Nest:
-        layout = self.layouts[row]
-        return layout.join(
-            column[(row, *corner(field.shape))].astype(field.dtype)
-            for field, column in zip(layout.fields, self.whole.split(whole), strict=True)
+
+def _check_is_parallel(source: Any) -> None:
+    kinds = {base.__name__ for layer in layers_of(source) for base in type(layer).__mro__}
+    if hasattr(source, "agent_iter") or _TURNS_IN_DISGUISE in kinds:
+        raise TypeError(
+            "This PettingZoo environment is turn-based: one agent acts at a time, and a step "
+            "here takes every agent's action at once. Use its parallel_env, if it has one."
+        )
+    if not len(getattr(source, "possible_agents", ())):
+        raise TypeError(
+            f"{type(source).__name__} has PettingZoo's methods but no possible_agents, and a "
+            "tensor needs a fixed row for each agent. When it is built, set possible_agents to "
+            "every agent that may ever appear."
         )
 
 
 class Parallel(Adapter):
     def __init__(self, source: Any) -> None:
-        if hasattr(source, "agent_iter"):
-            raise TypeError(
-                "This PettingZoo environment is turn-based: one agent acts at a time, and a step "
-                "here takes every agent's action at once. Use its parallel_env, if it has one."
-            )
+        _check_is_parallel(source)
         super().__init__(source)
         names = tuple(source.possible_agents)
         self.team = Team(names)
         self._rows = {name: row for row, name in enumerate(names)}
-        own = [source.observation_space(name) for name in names]
-        self._observations = _Stack([_without_mask(space, space) for space in own], "observation")
+        own = _spaces_of(source, "observation_space")
+        self._observations = AgentStack(
+            [_without_mask(space, space) for space in own], "observation"
+        )
         self._own_spaces = own
-        self._actions = _Stack([source.action_space(name) for name in names], "action")
+        self._actions = AgentStack(_spaces_of(source, "action_space"), "action")
         self.action_space = self._actions.space
         self.reward_space = unbounded(np.float32, (len(names),))
         self._legal, self._idle = _masks(self._actions.whole.nest)
@@ -69,18 +71,25 @@ class Parallel(Adapter):
         self.observation_space = self.team.observation_space(
             self._observations.space,
             None if self._legal is None else self._legal.shape[1],
-            source.state_space if self._has_state else None,
+            converted(source.state_space) if self._has_state else None,
         )
+        self._reset = Resetter(source)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Start:
         super().reset(seed=seed)
-        observations, infos = self.source.reset(seed=seed, options=options)
+        # Early versions, and SMAC's own wrapper, heed only this method. Later ones refuse it.
+        if seed is not None and (method := seed_method(self.source)):
+            with contextlib.suppress(NotImplementedError):
+                method(seed)
+        wants_options = options or "options" in self._reset.own_keywords
+        start = self._reset.seeded(seed, **{"options": options} if wants_options else {})
+        observations, infos = (start, {}) if isinstance(start, Mapping) else start
         self._living = list(self.source.agents)
         return self._observe(observations, infos), self._gathered(infos)
 
     def step(self, action: Any) -> Step:
         actions = {name: self._actions.part(action, self._rows[name]) for name in self._living}
-        observations, rewards, terminations, truncations, infos = self.source.step(actions)
+        observations, rewards, terminations, truncations, infos = _five(self.source.step(actions))
         terminated, truncated = self._by_row(terminations, False), self._by_row(truncations, False)
         ended = terminated | truncated
         self._living = [name for name in self.source.agents if not ended[self._rows[name]]]
@@ -100,13 +109,7 @@ class Parallel(Adapter):
 
     def _gathered(self, infos: Mapping[Any, Any]) -> dict[str, Any]:
         """Each key of the agents' infos, with a value an agent."""
-        own = [infos.get(name) or {} for name in self._rows]
-        samples = {key: value for info in own for key, value in info.items()}
-        return {
-            key: [info[key] if key in info else np.zeros(np.shape(sample), int) for info in own]
-            for key, sample in samples.items()
-            if isinstance(sample, (int, float, np.generic, np.ndarray))
-        }
+        return _by_key([infos.get(name) or {} for name in self._rows])
 
     def _observe(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> Nest:
         seen = {row: observations[name] for name, row in self._rows.items() if name in observations}
@@ -128,6 +131,36 @@ class Parallel(Adapter):
             if holder and _THEIR_MASK in holder and np.any(own := np.hstack(holder[_THEIR_MASK])):
                 mask[row, self._legal[row]] = own
         return mask
+
+
+def _five(result: Any) -> Any:
+    """Early versions had one flag for both endings."""
+    if len(result) != 4:
+        return result
+    observations, rewards, dones, infos = result
+    cut = {
+        name: done and (infos.get(name) or {}).get("TimeLimit.truncated", False)
+        for name, done in dones.items()
+    }
+    ended = {name: done and not cut[name] for name, done in dones.items()}
+    return observations, rewards, ended, cut, infos
+
+
+def _by_key(infos: list[Mapping[Any, Any]]) -> dict[Any, Any]:
+    gathered: dict[Any, Any] = {}
+    for key, sample in {key: value for info in infos for key, value in info.items()}.items():
+        if isinstance(sample, Mapping):
+            parts = [info.get(key) for info in infos]
+            gathered[key] = _by_key([part if isinstance(part, Mapping) else {} for part in parts])
+        elif isinstance(sample, (int, float, np.generic, np.ndarray, list, tuple)):
+            gathered[key] = [info[key] if key in info else _zeros_like(sample) for info in infos]
+    return gathered
+
+
+def _zeros_like(sample: Any) -> Any:
+    if isinstance(sample, (list, tuple)):
+        return [_zeros_like(item) for item in sample]
+    return np.zeros(getattr(sample, "shape", ()), int)
 
 
 def _has_mask(space: GymSpace) -> bool:

@@ -6,11 +6,17 @@ import numpy as np
 from gymnasium import spaces
 
 from mindspore_envs.adapters.base import Adapter, Start, Step
+from mindspore_envs.adapters.chain import defines, layers_of
 from mindspore_envs.spaces.agents import Team
 from mindspore_envs.spaces.layout import unbounded
 
 # Only a dead unit may take this action, and it may take no other.
 _NO_OP = 0
+MARK = "get_avail_actions"
+
+
+def fits(source: Any) -> bool:
+    return all(hasattr(source, name) for name in (MARK, "get_env_info", "get_obs", "get_state"))
 
 
 class Smac(Adapter):
@@ -19,6 +25,9 @@ class Smac(Adapter):
         sizes = source.get_env_info()
         count, actions = sizes["n_agents"], sizes["n_actions"]
         self.render_mode = "rgb_array"
+        # SMACv2 puts a wrapper round the game.
+        owners = [layer for layer in layers_of(source) if defines(layer, "_seed")]
+        self._game: Any = owners[-1] if owners else getattr(source, "env", source)
         self._limit = sizes["episode_limit"]
         names = tuple(f"agent_{index}" for index in range(count))
         self.team = Team(names, obeys_mask=True, flags=("battle_won",))
@@ -31,12 +40,16 @@ class Smac(Adapter):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Start:
         super().reset(seed=seed)
-        # Its `seed()` only reads. The game takes this attribute when it launches, at the first
-        # reset; SMACv2's wrapper holds the game as `env`.
-        game = getattr(self.source, "env", self.source)
+        game = self._game
         if seed is not None:
-            game._seed = seed
+            game._seed = seed  # Its `seed()` only reads. The game takes this when it launches.
+        # SMAC launches a game at every reset until it has counted an episode, and forgets the last.
+        launches = getattr(game, "_episode_count", None) == 0
+        if launches and hasattr(game, "_sc2_proc") and game._sc2_proc:
+            game.close()  # From a reset in the factory, or one that failed half-way.
         self.source.reset()
+        if launches:
+            game._episode_count = 1
         self._steps = 0
         return self._observe(), {}
 

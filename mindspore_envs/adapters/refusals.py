@@ -1,0 +1,71 @@
+"""Telling a user why an object cannot be one instance of a batch."""
+
+from typing import Any
+
+import gymnasium
+
+from mindspore_envs.spaces.layout import parts_of
+
+_APIS = (
+    "Gymnasium and Gym (observation_space, action_space), PettingZoo's parallel API "
+    "(possible_agents, observation_space(agent), action_space(agent)), SMAC (get_env_info, "
+    "get_obs, get_state, get_avail_actions) and dm_env (observation_spec and action_spec that "
+    "give array specs), each with reset and step"
+)
+
+
+def no_adapter(source: Any) -> TypeError:
+    return TypeError(
+        f"A factory must return an environment, and {source!r:.80} has none of the APIs that we "
+        f"take: {_APIS}. Put it behind a gymnasium.Env of your own."
+    )
+
+
+def refuse_cell(source: Any) -> None:
+    # By name, because a worker must not import MindSpore.
+    if any(base.__module__ == "mindspore.nn.cell" for base in type(source).__mro__):
+        raise TypeError(
+            f"A {type(source).__name__} is a cell already, and make does not join cells. Give it "
+            "what the cells were built from: make(id, num_envs), or make([id, other_id]) with an "
+            "id or a factory for each instance."
+        )
+
+
+def refuse_non_instance(source: Any) -> None:
+    refuse_cell(source)
+    if isinstance(source, gymnasium.vector.VectorEnv) or hasattr(source, "all_env_ids"):
+        raise TypeError(
+            f"A {type(source).__name__} is a batch, so it cannot be one instance of another. Pass "
+            "it to make as it is, not in a factory or a list."
+        )
+    if hasattr(source, "num_envs") and not isinstance(source, gymnasium.Env):
+        raise _foreign_batch(source)
+
+
+def refuse_disguised_batch(env: gymnasium.Env[Any, Any]) -> None:
+    """Isaac Lab's batches are `gymnasium.Env`s. A wrapper may have made one instance of one."""
+    base: Any = env.unwrapped
+    is_marked = getattr(base, "is_vector_env", False)
+    if not (is_marked or hasattr(base, "num_envs")):
+        return
+    for name in ("observation_space", "action_space"):
+        whole, single = (_shapes(getattr(base, key, None)) for key in (name, f"single_{name}"))
+        is_batched = is_marked if single is None else whole != single
+        if is_batched and _shapes(getattr(env, name, None)) == whole:
+            raise _foreign_batch(base)
+
+
+def _shapes(space: Any) -> Any:
+    parts = parts_of(space)
+    if parts is None:
+        return getattr(space, "shape", None)
+    named = parts.items() if isinstance(parts, dict) else enumerate(parts)
+    return {key: _shapes(part) for key, part in named}
+
+
+def _foreign_batch(source: Any) -> TypeError:
+    return TypeError(
+        f"A {type(source).__name__} is a batch of its own, and the only batches that we take are "
+        "a gymnasium.vector.VectorEnv of NumPy arrays and an EnvPool pool. Put it behind a "
+        f"VectorEnv and pass that to make. For one instance we take {_APIS}."
+    )
