@@ -3,6 +3,7 @@
 from typing import Any
 
 from mindspore_envs import wrappers as wrap
+from mindspore_envs.batch.options import Options
 from mindspore_envs.cells.engine_cells import BatchedEnvironment, GymEnvironment
 from mindspore_envs.core.errors import require
 from mindspore_envs.factory import make
@@ -24,11 +25,15 @@ def make_atari(
     Args:
         id: One of ALE's, such as `"ALE/Pong-v5"` or `"PongNoFrameskip-v4"`. Its own frame skip is
             turned off; its sticky actions are kept.
-        num_envs: As for `make`.
+        num_envs: As for `make`. To play one instance by hand past a lost life, also pass
+            `autoreset=True`: an explicit `reset` starts a new game.
         episodic_life: A lost life ends an episode. `info["episode_over"]` marks the game's end.
         clip_rewards: Give the sign of each reward.
         options: The other arguments of `make`. Any `wrappers` go outside these.
     """
+    given = Options(
+        wrappers=options.pop("wrappers", ()), env_kwargs=options.pop("env_kwargs", None)
+    )
     stack: list[Any] = [
         wrap.NoopResetEnv,
         wrap.MaxAndSkipEnv,
@@ -37,8 +42,8 @@ def make_atari(
         wrap.WarpFrame,
         *[wrap.ClipRewardEnv] * clip_rewards,
         wrap.FrameStack,
-        *options.pop("wrappers", ()),
+        *given.wrappers,
     ]
-    kwargs = {"frameskip": 1, "obs_type": "grayscale", **(options.pop("env_kwargs", None) or {})}
+    kwargs = {"frameskip": 1, "obs_type": "grayscale", **(given.env_kwargs or {})}
     require("ale_py", "atari")
     return make(id, num_envs, wrappers=stack, env_kwargs=kwargs, **options)

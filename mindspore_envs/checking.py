@@ -14,10 +14,36 @@ from mindspore_envs.cells.space import leaves_of
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.errors import EnvFailure
 from mindspore_envs.core.nests import Nest, leaves, map_leaves
+from mindspore_envs.engines.registry import batch_size_of
 from mindspore_envs.factory import make
 from mindspore_envs.spaces.agents import ACTION_MASK
 
 _INSTANCES = 4
+
+
+class _Remedies(NamedTuple):
+    same_episodes: str
+    ignored_seed: str
+    graph: str
+
+
+_USE_THE_SEED = (
+    "Draw only from a generator that is seeded by the seed that reset receives: in Gymnasium, call "
+    "super().reset(seed=seed) and use self.np_random."
+)
+_MAY_BE_FIXED = "If the task has no randomness, this is expected."
+_FOR_PYTHON = _Remedies(
+    f"{_USE_THE_SEED} Fix no seed of your own. {_MAY_BE_FIXED}",
+    f"{_USE_THE_SEED} Keep no state in the class or module. A dm_env receives no seed, so give "
+    "make a list of factories that each build theirs with one.",
+    'A graph steps it on another thread. If it is tied to one, use backend="process".',
+)
+_KEEP_TO_STATE = "Draw only from the rng that reset and step receive, and keep all else in state."
+_FOR_COMPILED = _Remedies(
+    f"Draw from the rng that reset and step receive. {_MAY_BE_FIXED}",
+    _KEEP_TO_STATE,
+    _KEEP_TO_STATE,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,14 +72,16 @@ def check_env(source: Any, steps: int = 200, **options: Any) -> list[Finding]:
     episode, and differences between graph and PyNative mode.
 
     Args:
-        source: An id, a factory or a `CompiledEnv`, as for `make`.
+        source: An id, a factory, a list of factories or a `CompiledEnv`, as for `make`.
         steps: How many steps each trial takes.
         options: Other arguments of `make`, such as `wrappers` and `env_kwargs`.
     """
     steps = whole_number("steps", steps)
 
+    defaults: dict[str, Any] = {"num_envs": batch_size_of(source) or _INSTANCES, "seed": 0}
+
     def build() -> Environment:
-        return make(source, _INSTANCES, seed=0, **options)
+        return make(source, **(defaults | options))
 
     findings: list[Finding] = []
     try:
@@ -81,6 +109,7 @@ def random_policy(env: Environment) -> Callable[[Nest], Nest]:
 def _findings(build: Callable[[], Environment], steps: int) -> Iterator[Finding]:
     with build() as env:
         print(_table(env))
+        remedies = _FOR_PYTHON if env.config is None else _FOR_COMPILED
         policy = random_policy(env)
         trial = _Trial(observation := env.reset(), [], [])
         for _ in range(steps):
@@ -91,11 +120,10 @@ def _findings(build: Callable[[], Environment], steps: int) -> Iterator[Finding]
             observation = trial.steps[-1].observation
         yield from _strays(env, trial)
     with build() as env:
-        if _instances_agree(env, steps):
+        if env.num_envs > 1 and _instances_agree(env, steps):
             yield Finding(
                 "Instances with different seeds play the same episode when given the same actions.",
-                "Call super().reset(seed=seed), draw from self.np_random, and fix no seed of your "
-                "own. If the task has no randomness, this is expected.",
+                remedies.same_episodes,
             )
     with build() as env:
         difference = _first_difference(env, env.step_with_info, trial)
@@ -103,12 +131,11 @@ def _findings(build: Callable[[], Environment], steps: int) -> Iterator[Finding]
         yield Finding(
             f"The seed is ignored: two runs with one seed and the same actions differ at step "
             f"{difference}.",
-            "Call super().reset(seed=seed), draw only from self.np_random, and keep no state in "
-            "the class or module.",
+            remedies.ignored_seed,
         )
         return
     with build() as env:
-        remedy = 'A graph steps it on another thread. If it is tied to one, use backend="process".'
+        remedy = remedies.graph
 
         def step(action: Nest) -> Nest:
             return env.step_with_info(action)
@@ -169,7 +196,7 @@ def _same(first: Nest, second: Nest) -> bool:
 
 def _instances_agree(env: Environment, steps: int) -> bool:
     def like_the_first(nest: Nest) -> Nest:
-        return map_leaves(lambda leaf: to_numpy(leaf)[[0] * _INSTANCES], nest)
+        return map_leaves(lambda leaf: to_numpy(leaf)[[0] * env.num_envs], nest)
 
     policy = random_policy(env)
     seen = observation = env.reset()

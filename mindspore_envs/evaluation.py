@@ -12,6 +12,7 @@ from mindspore_envs.cells.policy import act, forget_where, tuple_depth
 from mindspore_envs.cells.stage_wrapper import frozen_normalizers
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.nests import Array, Nest
+from mindspore_envs.engines.python.meter import CONTINUE_GAME
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,18 +71,21 @@ def _play(env: Environment, policy: Any, episodes: int, state: Nest, limit: floa
         cut = (steps >= limit) & ~over
         if not (done | cut).any():
             continue
-        if not env.autoreset and (done & ~over).any():
-            raise ValueError(
-                "A wrapper ended an episode early, and a reset would abandon the game. "
-                "Build the environment with autoreset=True."
-            )
         returns, lengths = info["episode_return"].asnumpy(), info["episode_length"].asnumpy()
-        for row in np.flatnonzero((over | cut) & (owed > 0)):
-            index = row if env.batched else ...
-            scores.append((row, returns[index].copy(), lengths[index].copy()))
-            owed[row] -= 1
-        steps[over | cut] = 0
-        to_reset = cut if env.autoreset else cut | done
+        ended = {
+            row: (returns[row], lengths[row]) if env.batched else (returns, lengths)
+            for row in np.flatnonzero(over | cut)
+        }
+        goes_on = done & ~over & ~cut
+        if not env.autoreset and goes_on.any():
+            observation, ended_meanwhile = _continue_games(env, goes_on)
+            ended |= ended_meanwhile
+        for row, (paid, length) in ended.items():
+            steps[row] = 0
+            if owed[row]:
+                scores.append((row, np.array(paid, returns.dtype), np.array(length, lengths.dtype)))
+                owed[row] -= 1
+        to_reset = cut if env.autoreset else cut | (done & over)
         if to_reset.any() and owed.any():
             observation = env.reset() if to_reset.all() else env.reset_where(to_tensors(to_reset))
         if state is not None:
@@ -90,3 +94,23 @@ def _play(env: Environment, policy: Any, episodes: int, state: Nest, limit: floa
     return Evaluation(
         np.array([score[1] for score in scores]), np.array([score[2] for score in scores])
     )
+
+
+def _continue_games(env: Environment, mask: Array) -> tuple[Nest, dict[Any, Any]]:
+    """Go on after a lost life. Gives all observations, and the totals of games that end in that."""
+    try:
+        env.get_attr("totals_at_reset")
+    except (AttributeError, ValueError, NotImplementedError):
+        raise ValueError(
+            "An episode ended before its game did, and a reset would abandon the game. Build the "
+            "environment with autoreset=True."
+        ) from None
+    rows = np.flatnonzero(mask)
+    if mask.all():
+        observation = env.reset(None, {CONTINUE_GAME: True})
+    else:
+        env.reset(rows.tolist(), {CONTINUE_GAME: True})
+        observation = env.reset_where(to_tensors(np.zeros_like(mask)))
+    totals = env.get_attr("totals_at_reset")
+    totals = totals if env.batched else [totals]
+    return observation, {row: totals[row] for row in rows if totals[row] is not None}

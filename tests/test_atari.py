@@ -52,8 +52,8 @@ def test_breakout_has_five_lives_to_a_game():
 @pytest.mark.slow
 def test_the_true_score_survives_lives_and_clipping():
     scores = []
-    for switch in (True, False):
-        options = {"episodic_life": switch, "clip_rewards": switch, "autoreset": True}
+    for switch, autoreset in ((True, None), (True, True), (False, True)):
+        options = {"episodic_life": switch, "clip_rewards": switch, "autoreset": autoreset}
         with make_atari("SpaceInvadersNoFrameskip-v4", **options) as env:
             scores.append(evaluate(env, always(1), 1, seed=0))
-    assert scores[0].returns[0] == scores[1].returns[0] >= 100
+    assert scores[0].returns[0] == scores[1].returns[0] == scores[2].returns[0] >= 100

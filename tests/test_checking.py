@@ -1,11 +1,15 @@
 """`check_env`."""
 
 import re
+from functools import partial
 
+import dm_env
+import numpy as np
 import pytest
 
 from mindspore_envs import check_env
 from tests.scripted import Counter
+from tests.scripted.compiled import CompiledCounter
 from tests.scripted.faulty import (
     BlowsUp,
     ChangesWithItsThread,
@@ -41,3 +45,52 @@ def test_each_fault_is_found_alone(source, problem, capsys):
 @pytest.mark.parametrize("source", [Counter, Skirmish, "Blackjack-v1"])
 def test_a_sound_environment_has_no_findings(source):
     assert check_env(source, 20) == []
+
+
+class NeverDraws(CompiledCounter):
+    def reset(self, state, rng):
+        state.draw = 0.5
+
+
+class DrawsElsewhere(CompiledCounter):
+    def reset(self, state, rng):
+        state.draw = np.random.random()  # noqa: NPY002
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*rng")
+def test_a_compiled_environment_is_pointed_to_its_rng():
+    for faulty, problem in ((NeverDraws, "same episode"), (DrawsElsewhere, "seed is ignored")):
+        (finding,) = check_env(faulty(jit=False), 3)
+        assert problem in finding.problem
+        assert "the rng that reset and step receive" in finding.remedy
+        assert "np_random" not in finding.remedy
+    assert check_env(CompiledCounter(jit=False), 3) == []
+
+
+@pytest.mark.slow
+def test_an_environment_tied_to_its_thread_passes_on_workers():
+    assert check_env(NeedsItsThread, 3, backend="process", num_workers=1) == []
+
+
+@pytest.mark.slow
+def test_a_dm_env_is_told_to_take_its_seed_in_the_factory():
+    class Die(dm_env.Environment):
+        def __init__(self, seed=None):
+            self.rng = np.random.default_rng(seed)
+
+        def observation_spec(self):
+            return dm_env.specs.Array((), float)
+
+        def action_spec(self):
+            return dm_env.specs.DiscreteArray(2)
+
+        def reset(self):
+            return dm_env.restart(self.rng.random())
+
+        def step(self, action):
+            return dm_env.termination(0.0, 0.0)
+
+    (finding,) = check_env(Die, 3)
+    assert "a list of factories" in finding.remedy
+    assert check_env([partial(Die, 0), partial(Die, 1)], 3) == []

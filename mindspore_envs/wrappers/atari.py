@@ -7,6 +7,8 @@ import numpy as np
 from gymnasium.wrappers import TransformReward
 
 from mindspore_envs.core.arguments import whole_number
+from mindspore_envs.spaces.field import GymSpace
+from mindspore_envs.spaces.layout import parts_of
 
 Env = gymnasium.Env[Any, Any]
 Wrapper = gymnasium.Wrapper[Any, Any, Any, Any]
@@ -25,6 +27,17 @@ def _action_meaning(wrapper: Wrapper, meaning: str, default: int) -> int:
             "Leave the wrapper out."
         )
     return meanings.index(meaning)
+
+
+def _each_field(function: Any, space: GymSpace, *values: Any) -> Any:
+    parts = parts_of(space)
+    if parts is None:
+        return function(*values)
+    keys: Any = parts if isinstance(parts, dict) else range(len(parts))
+    results = {
+        key: _each_field(function, parts[key], *[value[key] for value in values]) for key in keys
+    }
+    return results if keys is parts else tuple(results.values())
 
 
 class NoopResetEnv(Wrapper):
@@ -70,6 +83,7 @@ class MaxAndSkipEnv(Wrapper):
     def __init__(self, env: Env, skip: int = 4) -> None:
         super().__init__(env)
         self.skip = whole_number("skip", skip)
+        self._space = env.observation_space
 
     def step(self, action: Any) -> Step:
         total: Any = 0.0
@@ -79,8 +93,10 @@ class MaxAndSkipEnv(Wrapper):
             total = total + reward
             if terminated or truncated or not left:
                 break
-            earlier = np.array(frame)  # The game may draw the next frame into the same array.
-        frame = frame if earlier is None else np.maximum(earlier, frame)
+            # The game may draw the next frame into the same array.
+            earlier = _each_field(np.array, self._space, frame)
+        if earlier is not None:
+            frame = _each_field(np.maximum, self._space, earlier, frame)
         return frame, total, terminated, truncated, info
 
 
@@ -110,7 +126,9 @@ class EpisodicLifeEnv(Wrapper):
     def step(self, action: Any) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
         if "lives" not in info:
-            raise ValueError('EpisodicLifeEnv needs info["lives"], as ALE gives it.')
+            raise ValueError(
+                'EpisodicLifeEnv needs info["lives"], as ALE gives it. Leave the wrapper out.'
+            )
         # Some games show no lives for a few frames before they end.
         has_lost_life, self._lives = 0 < info["lives"] < self._lives, info["lives"]
         self.game_goes_on = has_lost_life and not (terminated or truncated)

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.nests import Nest
@@ -14,6 +14,7 @@ from mindspore_envs.spaces.field import GymSpace
 from mindspore_envs.spaces.info import declared_info
 from mindspore_envs.spaces.layout import Layout, parts_of, space_of
 from mindspore_envs.wrappers.atari import Env, Start, Step, Wrapper
+from mindspore_envs.wrappers.frames import repeated
 
 Encoder = Callable[[Any], Nest]
 
@@ -34,14 +35,19 @@ class InfoToObservation(Wrapper):
         self._is_dict = isinstance(own, dict)
         parts = own if isinstance(own, dict) else {"observation": env.observation_space}
         if taken := parts.keys() & added.keys():
-            raise ValueError(f"The observation already has the keys {sorted(taken)}.")
+            raise ValueError(
+                f"The observation already has the keys {sorted(taken)}. Leave them out of keys."
+            )
         self.observation_space = space_of(parts | added)
 
     def _with_info(self, observation: Any, info: dict[str, Any]) -> dict[str, Any]:
         parts = dict(observation) if self._is_dict else {"observation": observation}
         for key, layout in self._layouts.items():
             if key not in info:
-                raise ValueError(f"InfoToObservation needs info[{key!r}], and got {list(info)}.")
+                raise ValueError(
+                    f"InfoToObservation needs info[{key!r}], and got {list(info)}. Have every "
+                    "reset and step give it, or leave it out of keys."
+                )
             parts[key] = layout.join(layout.check_output(info[key]))
         return parts
 
@@ -127,7 +133,10 @@ class PadObservation(gymnasium.ObservationWrapper[Any, Any, Any]):
 
     def _padder(self, space: GymSpace, limit_name: str) -> "_Padder":
         if self._limits[limit_name] is None:
-            raise ValueError(f"PadObservation needs {limit_name} for {self.env.observation_space}.")
+            raise ValueError(
+                f"PadObservation needs {limit_name} for {self.env.observation_space}. Pass "
+                f"functools.partial(PadObservation, {limit_name}=...)."
+            )
         return _Padder(space, limit_name, whole_number(limit_name, self._limits[limit_name]))
 
 
@@ -136,7 +145,7 @@ class _Padder:
         self._space, self._limit_name, self.limit = space, limit_name, limit
         layout = Layout(space, "observation", narrow=False)
         self._filler = layout.map(lambda field: np.clip(field.dtype.type(0), field.low, field.high))
-        self.spaces = batch_space(space, limit), spaces.MultiBinary(limit)
+        self.spaces = repeated(space, limit), spaces.MultiBinary(limit)
 
     def rows(self, stacked: Any) -> list[Any]:
         return [] if stacked is None else list(iterate(self.spaces[0], stacked))

@@ -11,8 +11,15 @@ from gymnasium.vector.utils import batch_space
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.errors import require
 from mindspore_envs.core.nests import Array
-from mindspore_envs.spaces.layout import Layout
+from mindspore_envs.spaces.field import GymSpace
+from mindspore_envs.spaces.layout import Layout, space_of
 from mindspore_envs.wrappers.atari import Env, Start
+
+
+def repeated(space: GymSpace, count: int) -> GymSpace:
+    """A new leading axis on each field. Gymnasium's `batch_space` would sort a Dict's keys."""
+    layout = Layout(space, "observation", narrow=False)
+    return space_of(layout.map(lambda field: batch_space(field.space, count)))
 
 
 class _BoxWrapper(gymnasium.ObservationWrapper[Any, Any, Any]):
@@ -20,7 +27,10 @@ class _BoxWrapper(gymnasium.ObservationWrapper[Any, Any, Any]):
         super().__init__(env)
         box = env.observation_space
         if not isinstance(box, spaces.Box) or len(box.shape) not in ranks:
-            raise ValueError(f"{type(self).__name__} needs {needs} as its observation, got {box}.")
+            raise ValueError(
+                f"{type(self).__name__} needs {needs} as its observation, got {box}. Leave it out, "
+                "or put a gymnasium.wrappers.TransformObservation that gives one before it."
+            )
         self._box = box
 
 
@@ -31,7 +41,10 @@ class WarpFrame(_BoxWrapper):
         super().__init__(env, "an image of shape (height, width) or (height, width, 3)", (2, 3))
         box = self._box
         if box.shape[2:] not in ((), (1,), (3,)):
-            raise ValueError(f"WarpFrame needs one or three channels, last; got {box.shape}.")
+            raise ValueError(
+                f"WarpFrame needs one or three channels, last; got {box.shape}. Put it before any "
+                "wrapper that stacks or transposes frames."
+            )
         require("cv2", "atari")
         self._shape = (whole_number("size", size),) * 2
         self._dtype: Any = np.uint8 if box.dtype == np.uint8 else np.float32
@@ -57,7 +70,8 @@ class ScaledFloatFrame(_BoxWrapper):
         self._low, high = self._box.low.astype(float), self._box.high.astype(float)
         if max(-self._low.min(), high.max()) >= np.finfo(np.float32).max:
             raise ValueError(
-                f"ScaledFloatFrame needs finite bounds, got {self._box}. Use ObsNormEnv instead."
+                f"ScaledFloatFrame needs finite bounds, got {self._box}. Leave it out, and "
+                "write ObsNormEnv(make(...)) instead."
             )
         self._span = np.where(high > self._low, high - self._low, 1)
         self.observation_space = spaces.Box(0, 1, self._box.shape, np.float32)
@@ -101,7 +115,7 @@ class FrameStack(gymnasium.ObservationWrapper[Any, Any, Any]):
         self.n_frames = whole_number("n_frames", n_frames)
         self._layout = Layout(env.observation_space, "observation", narrow=False)
         self._frames: collections.deque[list[Array]] = collections.deque(maxlen=self.n_frames)
-        self.observation_space = batch_space(env.observation_space, self.n_frames)
+        self.observation_space = repeated(env.observation_space, self.n_frames)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Start:
         self._frames.clear()

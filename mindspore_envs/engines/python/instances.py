@@ -8,14 +8,18 @@ import gymnasium
 
 from mindspore_envs.adapters import as_gymnasium
 from mindspore_envs.adapters.base import Adapter
+from mindspore_envs.adapters.refusals import refuse_disguised_batch
 from mindspore_envs.batch.options import Options
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import check_room
 from mindspore_envs.compiled.env import CompiledEnv
 from mindspore_envs.core.errors import failure_from
+from mindspore_envs.core.nests import own_copy
 from mindspore_envs.engines.python.meter import SourceMeter
+from mindspore_envs.engines.python.rewards import declared_shape, reward_shape
 from mindspore_envs.engines.python.sources import Factory, refuse_shared
 from mindspore_envs.spaces.agents import Team
+from mindspore_envs.spaces.field import Shape
 
 Instance = gymnasium.Env[Any, Any]
 
@@ -52,30 +56,34 @@ class Instances:
             try:
                 sources.append(factory())
                 self.envs.append(_one_instance(sources[-1]))
+                shape = reward_shape(self.envs[row])
                 if options.wrappers:
-                    self._wrap(row, options.wrappers)
+                    shape = self._wrap(row, options.wrappers, shape)
             except (ValueError, TypeError, ImportError):
                 raise
             except Exception as error:
                 raise self.failure(error, "construction") from error
-            spec = _spec_of(self.envs[row], options)
+            refuse_disguised_batch(self.envs[row])
+            spec = _spec_of(self.envs[row], shape, options)
             if row == 0:
                 self.spec = spec
                 check_room(spec, len(factories))
             self.spec.check_same(spec, self.first_id + row)
         refuse_shared(sources)
 
-    def _wrap(self, row: int, wrappers: Sequence[Callable[..., Any]]) -> None:
+    def _wrap(self, row: int, wrappers: Sequence[Callable[..., Any]], shape: Shape) -> Shape:
+        """Takes the shape of the source's reward, and gives that of the last wrapper's."""
         self.meters.append(SourceMeter(self.envs[row]))
         self.envs[row] = self.meters[row]
         for wrapper in wrappers:
-            wrapped = wrapper(self.envs[row])
-            if not isinstance(wrapped, gymnasium.Env):
-                raise TypeError(
-                    f"The wrapper {wrapper!r} must return a gymnasium.Env, got "
-                    f"{type(wrapped).__name__}."
-                )
-            self.envs[row] = wrapped
+            inner, inner_shape = self.envs[row], shape
+            self.envs[row] = outer = _wrapped(inner, wrapper)
+            shape = reward_shape(outer, (inner, inner_shape))
+            # Totals have the reward's axes, so a wrapper that changes those is part of the source.
+            # Under one that declares a single reward, the meter adds up the source's entries.
+            if shape != inner_shape and (shape or declared_shape(outer)):
+                self.envs[row] = self.meters[row] = SourceMeter(outer)
+        return shape
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         methods = self.get_attr(name)
@@ -85,7 +93,7 @@ class Instances:
         for row, method in enumerate(methods):
             self.cursor[0] = row
             try:
-                results.append(method(*args, **kwargs))
+                results.append(method(*own_copy(args), **own_copy(kwargs)))
             except Exception as error:
                 raise self.failure(error, name) from error
         return results
@@ -97,7 +105,7 @@ class Instances:
     def set_attr(self, name: str, value: Any, rows: Sequence[int]) -> None:
         self.require_attr(name, rows)
         for row in rows:
-            self.envs[row].set_wrapper_attr(name, value)
+            self.envs[row].set_wrapper_attr(name, own_copy(value))
 
     def require_attr(self, name: str, rows: Sequence[int]) -> None:
         for row in rows:
@@ -117,28 +125,35 @@ class Instances:
 
 
 def _one_instance(source: Any) -> Instance:
-    if not isinstance(source, gymnasium.Env) and (
-        isinstance(source, CompiledEnv) or hasattr(source, "num_envs")
-    ):
+    if isinstance(source, CompiledEnv):
         raise TypeError(
-            f"A {type(source).__name__} is a batch, or brings its own backend, so it cannot be one "
-            "instance of another. Pass a VectorEnv or CompiledEnv to make as it is, not a factory."
+            f"A {type(source).__name__} is a batch on its own backend, so it cannot be one "
+            "instance of another. Pass it to make as it is, not in a factory or a list."
         )
     return as_gymnasium(source)
 
 
-def _spec_of(instance: Instance, options: Options) -> Spec:
+def _wrapped(env: Instance, wrapper: Callable[..., Any]) -> Instance:
+    wrapped = wrapper(env)
+    if not isinstance(wrapped, gymnasium.Env):
+        raise TypeError(
+            f"The wrapper {wrapper!r} must return a gymnasium.Env, got {type(wrapped).__name__}. "
+            "Apply another library's wrapper in the factory."
+        )
+    return wrapped
+
+
+def _spec_of(instance: Instance, shape: Shape, options: Options) -> Spec:
     for name in ("observation_space", "action_space"):
         if not hasattr(instance, name):
             raise TypeError(
                 f"{type(instance.unwrapped).__name__} must set {name} when it is built."
             )
-    has_rewards = instance.has_wrapper_attr("reward_space")
     team = instance.unwrapped.team if isinstance(instance.unwrapped, Adapter) else Team()
     return Spec(
         instance.observation_space,
         instance.action_space,
-        instance.get_wrapper_attr("reward_space").shape if has_rewards else (),
+        shape,
         {**team.info, **(options.info or {})},
         options.narrow,
         team,

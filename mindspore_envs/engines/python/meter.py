@@ -7,16 +7,19 @@ import numpy as np
 
 from mindspore_envs.batch.episodes import Totals
 
+# A reset option for the engine itself: go on with the source's game, as an autoreset would.
+CONTINUE_GAME = "mindspore_envs.continue_game"
+
 
 class SourceMeter(gymnasium.Wrapper[Any, Any, Any, Any]):
     """The innermost wrapper, which keeps one row of a batch's totals.
 
-    `finished` holds the totals of the episode that a reset ended, until the engine takes them.
+    `totals_at_reset` holds those of the episode that a reset ended, until the engine clears it.
     """
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         super().__init__(env)
-        self.finished: tuple[Any, int] | None = None
+        self.totals_at_reset: tuple[Any, int] | None = None
         self.count_in(Totals((1,), ()), 0)  # A wrapper may step while it is being built.
 
     def count_in(self, totals: Totals, row: int) -> None:
@@ -27,7 +30,8 @@ class SourceMeter(gymnasium.Wrapper[Any, Any, Any, Any]):
     ) -> tuple[Any, dict[str, Any]]:
         totals, row = self._totals, self._row
         # A wrapper may reset several times over; only the first of those ends a real episode.
-        self.finished = self.finished or (totals.returns[row].copy(), totals.lengths[row])
+        if self.totals_at_reset is None:
+            self.totals_at_reset = totals.returns[row].copy(), totals.lengths[row]
         totals.clear(row)
         return self.env.reset(seed=seed, options=options)
 

@@ -9,8 +9,10 @@ from mindspore_envs.batch.engine import Engine, Ids, rows_of
 from mindspore_envs.batch.episodes import EpisodeEngine
 from mindspore_envs.batch.options import Options
 from mindspore_envs.batch.table import Table
-from mindspore_envs.core.nests import Array, leaves
+from mindspore_envs.core.errors import Misfit
+from mindspore_envs.core.nests import Array, leaves, own_copy
 from mindspore_envs.engines.python.instances import Instances
+from mindspore_envs.engines.python.meter import CONTINUE_GAME
 from mindspore_envs.engines.python.sources import factories_for
 
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
@@ -42,6 +44,9 @@ class SerialEngine(EpisodeEngine):
         ]
 
     def reset(self, ids: Ids, options: dict[str, Any] | None) -> None:
+        if options and CONTINUE_GAME in options:
+            self.start_next(self.every_id[rows_of(ids)])
+            return
         instances = self.instances
         self.totals.clear(rows_of(ids))
         for row in self.listed(ids):
@@ -53,7 +58,7 @@ class SerialEngine(EpisodeEngine):
                     old_style_seed(seed)
                 if instances.meters and env.has_wrapper_attr(_GAME_GOES_ON):
                     env.set_wrapper_attr(_GAME_GOES_ON, False)
-                self._reset_one(row, seed=seed, options=options)
+                self._reset_one(row, seed=seed, options=own_copy(options))
             except Exception as error:
                 raise instances.failure(error, "reset") from error
             self.seeds.pop(row, None)
@@ -120,7 +125,13 @@ class SerialEngine(EpisodeEngine):
             return reward
         if not self.spec.reward_shape and np.shape(reward) == (1,):
             reward = reward[0]
-        return self.spec.reward.check_output(reward)[0].copy()
+        try:
+            return self.spec.reward.check_output(reward)[0].copy()
+        except Misfit as misfit:
+            raise Misfit(
+                f"{misfit} If another shape is meant, declare it: set reward_space to a Box of "
+                "that shape, on the environment or on the wrapper that pays it."
+            ) from None
 
     def _write_declared(self, row: int, extra: dict[str, Any]) -> None:
         for key, layout, columns in self._declared:
@@ -140,14 +151,14 @@ class SerialEngine(EpisodeEngine):
             instances.cursor[0] = row
             meter = instances.meters[row] if instances.meters else None
             if meter:
-                meter.finished = None
+                meter.totals_at_reset = None
             try:
                 self._reset_one(row)
             except Exception as error:
                 raise instances.failure(error, "reset") from error
-            if meter and meter.finished:
+            if meter and meter.totals_at_reset:
                 info["episode_over"][row] = True
-                info["episode_return"][row], info["episode_length"][row] = meter.finished
+                info["episode_return"][row], info["episode_length"][row] = meter.totals_at_reset
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         return self.instances.call(name, args, kwargs)

@@ -16,6 +16,7 @@ from gymnasium.envs.registration import (
     parse_env_id,
 )
 
+from mindspore_envs.adapters.refusals import refuse_cell
 from mindspore_envs.batch.options import Options
 from mindspore_envs.core.arguments import check_memory
 from mindspore_envs.core.errors import missing_extra, require
@@ -66,6 +67,12 @@ def _is_instance(source: Any) -> bool:
 def _factory_for(source: Any, kwargs: Mapping[str, Any]) -> Factory:
     if isinstance(source, str):
         return functools.partial(_make_registered, find_spec(source), kwargs)
+    refuse_cell(source)
+    if isinstance(source, Mapping):
+        raise TypeError(
+            f"source cannot be a dict. Write make({source.get('name', 'CartPole-v1')!r}), with "
+            "seed= for a seed and env_kwargs= for the environment's own settings."
+        )
     if _is_instance(source):
         if kwargs:
             raise ValueError("env_kwargs cannot reach an instance that is built. Pass a factory.")
