@@ -158,13 +158,18 @@ def _narrowed(dtype: np.dtype[Any], low: Any, high: Any) -> np.dtype[Any]:
 def _no_tensor_form(space: Any, name: str) -> str:
     if not isinstance(space, gymnasium.Space):
         return f"{name} must be a Gymnasium space, got {space!r:.60}."
+    problem = f"{name} is a {type(space).__name__} space, which has no fixed tensor form."
+    if name.startswith("info"):
+        return f"{problem} Leave it undeclared, and read such a value with get_attr."
     if name.startswith("action"):
-        remedy = "gymnasium.wrappers.TransformAction"
+        remedy = "Encode it with gymnasium.wrappers.TransformAction"
     elif isinstance(space, (spaces.Graph, spaces.Sequence)):
-        remedy = "mindspore_envs.wrappers.PadObservation"
+        remedy = "Encode it with mindspore_envs.wrappers.PadObservation"
+    elif name.count("[") == 1:
+        remedy = (
+            "Leave it out with partial(gymnasium.wrappers.FilterObservation, filter_keys=[the "
+            "other keys]), or encode it with gymnasium.wrappers.TransformObservation"
+        )
     else:
-        remedy = "gymnasium.wrappers.TransformObservation"
-    return (
-        f"{name} is a {type(space).__name__} space, which has no fixed tensor form. "
-        f"Encode it with {remedy}, in make(wrappers=[...])."
-    )
+        remedy = "Encode it with gymnasium.wrappers.TransformObservation"
+    return f"{problem} {remedy}, in make(wrappers=[...])."
