@@ -13,7 +13,8 @@ BORROWED = {
     "envpool.py": {"_reset"},
     "guard.py": {"_getframe", "_current_frames"},  # Documented, despite their names.
     "smac.py": {"_seed", "_episode_count", "_sc2_proc"},
-    "row_types.py": {"_getvalue"},
+    "field_types.py": {"_getvalue"},
+    "rewriting.py": {"_definitions"},
 }
 NAMED_TUPLE_API = {"_replace", "_fields", "_asdict"}
 

@@ -2,8 +2,12 @@
 
 import abc
 import dataclasses
+import inspect
 import typing
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
 
 from mindspore_envs.compiled.config import EnvConfig, refuse_change
 from mindspore_envs.compiled.random import Random
@@ -68,7 +72,7 @@ class CompiledEnv(abc.ABC, Generic[Config, State]):
 
     @abc.abstractmethod
     def observe(self, state: State) -> Any:
-        """A number, a tuple of numbers or an array. For a nested space, a tuple of its parts."""
+        """A number, a tuple of numbers or an array. For a Dict space, a dict of those."""
 
     def render(self, state: State) -> Array:
         """An RGB image. This is optional, and never compiled."""
@@ -83,6 +87,28 @@ def is_jitted(env: CompiledEnv[Any, Any]) -> bool:
     return env._jit
 
 
-def mark_in_use(env: CompiledEnv[Any, Any]) -> None:
-    """A kernel holds its attributes from now on, so they can no longer be assigned."""
+def mark_in_use(env: CompiledEnv[Any, Any], names: Iterable[str]) -> None:
+    """A kernel holds its attributes from now on: none can be assigned, nor those named edited.
+
+    The instance gets read-only views, so the arrays stay writable for whoever else has them.
+    """
+    for name in names:
+        value = inspect.getattr_static(env, name, None)
+        if (locked := with_arrays(_read_only_view, value)) is not value:
+            vars(env)[name] = locked
     vars(env)["_is_in_use"] = True
+
+
+def with_arrays(change: Callable[[Array], Array], value: Any) -> Any:
+    """`value` with each array changed, inside tuples too. With no array, it is itself."""
+    if isinstance(value, tuple):
+        parts = [with_arrays(change, part) for part in value]
+        if any(new is not old for new, old in zip(parts, value, strict=True)):
+            return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
+    return change(value) if isinstance(value, np.ndarray) else value
+
+
+def _read_only_view(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view

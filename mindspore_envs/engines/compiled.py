@@ -9,12 +9,15 @@ from mindspore_envs.batch.engine import Engine, Ids, rows_of
 from mindspore_envs.batch.options import Options
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table, allocate_columns
-from mindspore_envs.compiled import saved
+from mindspore_envs.compiled import cautions, saved
+from mindspore_envs.compiled.captures import Captures
 from mindspore_envs.compiled.compiler import episodes, kernel
+from mindspore_envs.compiled.compiler.building import kernel_of
 from mindspore_envs.compiled.compiler.rows import Group, group_of, row_at
 from mindspore_envs.compiled.env import CompiledEnv, is_jitted, mark_in_use, state_class_of
 from mindspore_envs.compiled.random import Random, scramble
 from mindspore_envs.compiled.state import defaults_of
+from mindspore_envs.compiled.watch import ArrayWatch
 from mindspore_envs.core.nests import Array, blank
 from mindspore_envs.core.seeds import Seeds, seeds_for
 from mindspore_envs.envs import BUILT_IN, fixed_sources
@@ -78,23 +81,33 @@ class CompiledEngine(Engine):
         }
         own = {"stream": word, **self._no_totals, "seed": word, "has_seed": blank((), bool)}
         self._own, self._fields = allocate_columns((own, defaults), self.size)
-        self._batch = self._group(defaults)
-        threads = options.num_workers or len(os.sched_getaffinity(0))
-        self._run = (
-            kernel.Kernel(
-                self._batch,
-                self.size,
-                min(threads, self.size),
-                bool(options.num_workers),
-                fixed_sources(type(env)),
-            )
-            if is_jitted(env)
-            else kernel.Interpreter(self._batch, self.size)
-        )
-        mark_in_use(env)
+        captures = Captures(env)
+        cautions.warn_of_random_sources(type(env).__name__, captures.random_sources)
+        self._batch = self._group(defaults, [array for _, array in captures.arrays])
+        self._run = self._runner(captures, options.num_workers)
+        # The interpreter reads the arrays themselves, so it follows an edit.
+        self._watch = ArrayWatch(captures.arrays if is_jitted(env) else [])
+        mark_in_use(env, captures.names)
         self.seed(seeds_for(None, self.size))
 
-    def _group(self, defaults: dict[str, Array]) -> Group:
+    def _runner(
+        self, captures: Captures, num_workers: int | None
+    ) -> kernel.Kernel | kernel.Interpreter:
+        env, batch = self._env, self._batch
+        confusable = [group for group in batch.groups_in("observation") if group.is_confusable()]
+        runner: kernel.Kernel | kernel.Interpreter
+        if is_jitted(env):
+            function = kernel_of(batch, captures, fixed_sources(type(env)))
+            threads = min(num_workers or len(os.sched_getaffinity(0)), self.size)
+            runner = kernel.Kernel(function, batch, self.size, threads, bool(num_workers))
+        else:
+            runner = kernel.Interpreter(batch, self.size)
+            if confusable:
+                runner.rehearse()
+        cautions.warn_of_tuples(type(env).__name__, confusable)
+        return runner
+
+    def _group(self, defaults: dict[str, Array], constants: list[Array]) -> Group:
         env, table, own = self._env, self.table, self._own
         columns: dict[str, Any] = {
             key: table.info[key] for key in table.info if key not in self.spec.declared
@@ -109,7 +122,8 @@ class CompiledEngine(Engine):
         columns["declared"] = {key: table.info[key] for key in self.spec.declared}
         columns["defaults"] = {key: value[None] for key, value in defaults.items()}
         members = {key: group_of(key, nest) for key, nest in columns.items()}
-        members["state"] = Group(state_class_of(env).__name__, self._fields, state_class_of(env))
+        state = state_class_of(env)
+        members["state"] = Group(state.__name__, self._fields, state, constants=constants)
         members["rng"] = Group("rng", {"stream": own["stream"]}, Random)
         members["env"] = Group(type(env).__name__, {}, env)
         return Group("batch", members)
@@ -126,6 +140,7 @@ class CompiledEngine(Engine):
             raise ValueError("A compiled environment takes no reset options. Use set_state.")
 
     def reset(self, ids: Ids, options: dict[str, Any] | None) -> None:
+        self._watch.check_all()
         own, rows = self._own, rows_of(ids)
         streams = scramble(own["seed"][rows])
         own["stream"][rows] = np.where(own["has_seed"][rows], streams, own["stream"][rows])
@@ -133,10 +148,18 @@ class CompiledEngine(Engine):
         self._run(episodes.RESET, ids)
 
     def step(self, ids: Ids) -> None:
+        if self._watch.is_needed:
+            self._watch.check_due()
         self._run(self._step_task | episodes.WITH_INFO, ids)
 
     def step_without_info(self, ids: Ids) -> None:
+        if self._watch.is_needed:
+            self._watch.check_due()
         self._run(self._step_task, ids)
+
+    def recover(self) -> None:
+        self._run.wait()
+        super().recover()
 
     def _stored(self, status: Array) -> dict[str, Array]:
         fields = {f"state.{key}": column for key, column in self._fields.items()}

@@ -1,9 +1,13 @@
 """Scripted compiled environments."""
 
+import contextlib
+
 import numpy as np
 from gymnasium import spaces
 
 from mindspore_envs import CompiledEnv, EnvConfig, EnvState
+from mindspore_envs.batch.options import Options
+from mindspore_envs.engines.registry import open_driver
 from tests.scripted import QUIT
 
 
@@ -36,3 +40,8 @@ class CompiledCounter(CompiledEnv[CounterConfig, CounterState]):
 
     def observe(self, state):
         return state.time, state.total, state.draw
+
+
+def driven(source, size=2, **options):
+    """A batch with no cell above it, for a `with` block."""
+    return contextlib.closing(open_driver(source, Options(size, "compiled", **options)))

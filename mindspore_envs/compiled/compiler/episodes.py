@@ -6,7 +6,7 @@ A row has the table's columns, the author's `state`, its `defaults`, `rng`, and 
 from typing import Any
 
 from mindspore_envs.compiled.compiler.intrinsics import outcome, plus, promise_no_overlap
-from mindspore_envs.compiled.compiler.rows import row_at
+from mindspore_envs.compiled.compiler.rows import close_state, open_state, row_at
 from mindspore_envs.core.nests import Array
 
 # The bits of a task. With none of them, it only observes.
@@ -32,11 +32,13 @@ def run(batch: Any, task: int, start: int, stop: int, cursor: Array, chosen: Arr
     for index in chosen[:count]:
         cursor[0] = index
         row = row_at(batch, index)
+        state = open_state(row.state)
         if task != OBSERVE:
             row.state = row_at(batch, 0).defaults
             row.totals = row_at(batch, 0).no_totals
-            row.env.reset(row.state, row.rng)
-        row.observation = row.env.observe(row.state)
+            row.env.reset(state, row.rng)
+        row.observation = row.env.observe(state)
+        close_state(state)
 
 
 def _step(batch: Any, start: int, stop: int, cursor: Array, with_info: bool) -> None:
@@ -45,8 +47,9 @@ def _step(batch: Any, start: int, stop: int, cursor: Array, with_info: bool) -> 
     for index in range(start, stop):
         cursor[0] = index
         row = row_at(batch, index)
-        reward, terminated = outcome(row.env.step(row.state, row.action, row.rng))
-        observation = row.env.observe(row.state)
+        state = open_state(row.state)
+        reward, terminated = outcome(row.env.step(state, row.action, row.rng))
+        observation = row.env.observe(state)
         steps, total = row.totals.steps + 1, plus(row.totals.total, reward)
         truncated = steps >= row.env.config.max_steps
         row.observation, row.reward, row.done = observation, reward, bool(terminated) | truncated
@@ -55,4 +58,7 @@ def _step(batch: Any, start: int, stop: int, cursor: Array, with_info: bool) -> 
             row.next_observation, row.episode_over = observation, row.done
             row.episode_length, row.episode_return = steps, total
             row.terminated, row.truncated = bool(terminated), truncated
+        # Only now, since what the author returned may be a view of a column that this writes.
+        close_state(state)
+        if with_info:
             row.declared = row.state

@@ -1,6 +1,5 @@
 """Preparing an author's plain functions for numba, and explaining what it refuses."""
 
-import contextlib
 import linecache
 import re
 import types
@@ -8,16 +7,24 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import ir, rewrites
 from numba.core.registry import cpu_target
 
+from mindspore_envs.compiled.captures import codes_in, is_known_to_numba
+from mindspore_envs.compiled.compiler.rewriting import Compiler
 from mindspore_envs.compiled.compiler.trigonometry import STAND_INS
+from mindspore_envs.compiled.env import with_arrays
 
 # Inlining, and dividing without a check for zero, are what let a loop be vectorised.
-JIT_OPTIONS: dict[str, Any] = {"forceinline": True, "error_model": "numpy", "boundscheck": True}
+JIT_OPTIONS: dict[str, Any] = {
+    "forceinline": True,
+    "error_model": "numpy",
+    "boundscheck": True,
+    "pipeline_class": Compiler,
+}
 # The library's own code that goes into every kernel.
 LIBRARY_FOLDER = Path(__file__).parent.parent
-_KNOWN_TO_NUMBA = ("numpy", "numba", "random")
+_REMEDY = "Keep to numbers, arrays and math there. Other Python needs jit=False."
+_CONSTANT_REMEDY = "Attributes and globals are constants. Change a copy, or a field of the state."
 _PLACE = re.compile(r'(?:File "|\bat )([^"\n]+\.py)"?(?:, line | \()(\d+)')
 
 
@@ -29,17 +36,29 @@ def prepared(function: Any) -> Any:
 def compilable(value: Any, copies: dict[Any, Any] | None = None) -> Any:
     if id(value) in STAND_INS:
         return STAND_INS[id(value)]
-    is_plain = isinstance(value, types.FunctionType)
-    if not is_plain or (value.__module__ or "").partition(".")[0] in _KNOWN_TO_NUMBA:
+    if not isinstance(value, types.FunctionType):
+        return _with_own_arrays(value)
+    if is_known_to_numba(value.__module__) or has_overload(value):
         return value
-    cpu_target.typing_context.refresh()
-    with contextlib.suppress(ValueError):
-        cpu_target.typing_context.resolve_value_type(value)
-        return value  # It has an overload.
     copies = {} if copies is None else copies
     if value not in copies:
         _prepare(value, copies)
     return copies[value]
+
+
+def has_overload(function: types.FunctionType) -> bool:
+    """Whether numba has been given other code to compile in this function's place."""
+    cpu_target.typing_context.refresh()
+    try:
+        cpu_target.typing_context.resolve_value_type(function)
+    except ValueError:
+        return False
+    return True
+
+
+def _with_own_arrays(value: Any) -> Any:
+    """numba points into a large or strided array, and a kernel may outlive its present values."""
+    return with_arrays(lambda array: array.copy("A"), value)
 
 
 def _prepare(function: Any, copies: dict[Any, Any]) -> Any:
@@ -47,39 +66,12 @@ def _prepare(function: Any, copies: dict[Any, Any]) -> Any:
     cells = tuple(types.CellType() for _ in code.co_freevars)
     copy = types.FunctionType(code, scope, function.__name__, function.__defaults__, cells)
     copy.__qualname__ = function.__qualname__
-    vars(copy)["assigns_to_rows"] = True
     copies[function] = numba.njit(**JIT_OPTIONS)(copy)  # First, since it may name itself.
-    for name in _names_in(code).intersection(scope):
+    for name in {name for part in codes_in(code) for name in part.co_names}.intersection(scope):
         scope[name] = compilable(scope[name], copies)
     for cell, original in zip(cells, function.__closure__ or (), strict=True):
         cell.cell_contents = compilable(original.cell_contents, copies)
     return copy
-
-
-def _names_in(code: types.CodeType) -> set[str]:
-    inner = [_names_in(part) for part in code.co_consts if isinstance(part, types.CodeType)]
-    return set(code.co_names).union(*inner)
-
-
-@rewrites.register_rewrite("before-inference")
-class _AssignmentsAsItems(rewrites.Rewrite):
-    """Turns `row.x = value` into `row["x"] = value`, where the value's type can be seen."""
-
-    def match(self, function_ir: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
-        self.block = block
-        is_ours = hasattr(function_ir.func_id.func, "assigns_to_rows")
-        return is_ours and any(isinstance(line, ir.SetAttr) for line in block.body)
-
-    def apply(self) -> Any:
-        block = self.block.copy()
-        block.clear()
-        for line in self.block.body:
-            if isinstance(line, ir.SetAttr):
-                key = block.scope.make_temp(line.loc)
-                block.append(ir.Assign(ir.Const(line.attr, line.loc), key, line.loc))
-                line = ir.SetItem(line.target, key, line.value, line.loc)
-            block.append(line)
-        return block
 
 
 def refusal(error: Exception, env_class: Any) -> TypeError:
@@ -101,5 +93,5 @@ def refusal(error: Exception, env_class: Any) -> TypeError:
     return TypeError(
         f'{env_class.__name__} cannot be compiled.\n  File "{path}", line {line}\n'
         f"    {linecache.getline(path, line).strip()}\n{cause.splitlines()[0]}\n"
-        "Keep to numbers, arrays and math there, or build it with jit=False."
+        + (_CONSTANT_REMEDY if re.match(r".*Cannot modify readonly", cause) else _REMEDY)
     )

@@ -14,110 +14,45 @@ from numba.core.imputils import impl_ret_borrowed
 from numba.core.typing import templates
 from numba.extending import (
     intrinsic,
+    lower_builtin,
     lower_getattr_generic,
     models,
     overload,
     overload_method,
     register_model,
+    type_callable,
 )
-from numba.np.arrayobj import populate_array
 
+from mindspore_envs.compiled.compiler.field_types import Binding, Cell
 from mindspore_envs.compiled.compiler.functions import JIT_OPTIONS, compilable, prepared
-from mindspore_envs.compiled.compiler.rows import Group, row_at, wrong_shape
+from mindspore_envs.compiled.compiler.named_parts import NamedParts
+from mindspore_envs.compiled.compiler.rows import Group, close_state, open_state, row_at
 from mindspore_envs.compiled.config import EnvConfig
-
-
-class Cell:
-    """The type of one row of a column."""
-
-    def __init__(self, dtype: Any, shape: tuple[int, ...]) -> None:
-        self.dtype, self.shape = dtype, shape
-        self.size = int(np.prod(shape))
-        self.cells = [self]
-        if shape:
-            self.value_type = types.Array(dtype, len(shape), "C")
-        elif isinstance(dtype, types.Float):
-            self.value_type = types.float64
-        else:
-            self.value_type = dtype if dtype in (types.boolean, types.uint64) else types.int64
-
-    def load(self, context: Any, builder: Any, pointers: list[Any]) -> Any:
-        if not self.shape:
-            value = context.unpack_value(builder, self.dtype, pointers[0])
-            return context.cast(builder, value, self.dtype, self.value_type)
-        array = context.make_array(self.value_type)(context, builder)
-        layout = np.empty(self.shape, self.dtype.name)
-        shape, strides = (
-            [cgutils.intp_t(length) for length in lengths]
-            for lengths in (self.shape, layout.strides)
-        )
-        populate_array(array, pointers[0], shape, strides, layout.itemsize, meminfo=None)
-        return array._getvalue()
-
-    def check(self, name: Any, kind: Any) -> None:
-        shape, elements = _form_of(kind)
-        if len(shape) != len(self.shape) or any(
-            length not in (None, expected)
-            for length, expected in zip(shape, self.shape, strict=True)
-        ):
-            raise TypingError(wrong_shape(name, self.shape, kind))
-        for element in elements:
-            if not isinstance(element, (types.Boolean, types.Integer, types.Float)):
-                raise TypingError(f"{name} must be numbers, got {kind}.")
-            if isinstance(element, types.Float) and not isinstance(self.dtype, types.Float):
-                raise TypingError(f"{name} holds {self.dtype}, and was given a float. Use int().")
-
-    def store(self, context: Any, builder: Any, pointers: list[Any], kind: Any, value: Any) -> None:
-        if isinstance(kind, types.BaseTuple):
-            inner = Cell(self.dtype, self.shape[1:])
-            for index, part in enumerate(cgutils.unpack_tuple(builder, value, len(kind))):
-                pointer = builder.gep(pointers[0], [cgutils.intp_t(index * inner.size)])
-                inner.store(context, builder, [pointer], kind[index], part)
-        elif self.shape:
-            target = self.load(context, builder, pointers)
-            signature = types.none(self.value_type, kind)
-            context.compile_internal(builder, _copy_into, signature, [target, value])
-        else:
-            value = context.cast(builder, value, kind, self.dtype)
-            context.pack_value(builder, self.dtype, value, pointers[0])
-
-
-def _copy_into(target: Any, value: Any) -> None:
-    source = np.asarray(value)
-    if source.shape != target.shape:
-        raise ValueError("An array does not have the shape that its field or space declares.")
-    for index in np.ndindex(target.shape):
-        target[index] = source[index]
-
-
-def _form_of(kind: Any) -> tuple[tuple[int | None, ...], list[Any]]:
-    """A value's shape, as far as its type tells, and the types of its elements."""
-    if isinstance(kind, types.Array):
-        return (None,) * kind.ndim, [kind.dtype]
-    if isinstance(kind, types.List):
-        shape, elements = _form_of(kind.dtype)
-        return (None, *shape), elements
-    if isinstance(kind, types.BaseTuple) and len(kind):
-        shapes, parts = zip(*map(_form_of, kind), strict=True)
-        if len(set(shapes)) == 1:
-            return (len(kind), *shapes[0]), [element for part in parts for element in part]
-    return (), [kind]
+from mindspore_envs.compiled.state import EnvState
+from mindspore_envs.core.errors import Misfit
 
 
 class RowType(types.Type):
-    def __init__(self, group: Group, tag: str) -> None:
-        super().__init__(f"{group.name}@{tag}")
+    def __init__(self, group: Group, tag: str, is_open: bool) -> None:
+        super().__init__(f"{group.name}@{tag}{'.open' * is_open}")
         self.title, self.owner, self.tag = group.name, group.owner, tag
+        # Without its columns, which a compiled kernel must not keep alive.
+        self._outline = Group(group.name, dict.fromkeys(group.members), is_dict=group.is_dict)  # type: ignore[arg-type]
         self.value_type = self
+        # For a state, the type that the author's code sees.
+        self.opened = self
         self.members: dict[Any, Any] = {}
         self.cells: list[Cell] = []
         self._spans = {}
         for key, member in group.members.items():
-            self.members[key] = kind = (
-                row_type(member, tag)
-                if isinstance(member, Group)
-                else Cell(numba.from_dtype(member.dtype), member.shape[1:])
-            )
+            kind: Any
+            if isinstance(member, Group):
+                kind = row_type(member, tag)
+            else:
+                form = numba.from_dtype(member.dtype), member.shape[1:]
+                is_bound = is_open and member.ndim > 1
+                kind = Binding(*form, key in group.strided) if is_bound else Cell(*form)
+            self.members[key] = kind
             self._spans[key] = slice(len(self.cells), len(self.cells) + len(kind.cells))
             self.cells += kind.cells
         self._constants: dict[str, tuple[Any, Any]] = {}
@@ -135,24 +70,51 @@ class RowType(types.Type):
     def member(self, context: Any, builder: Any, row: Any, key: Any) -> Any:
         return self.members[key].load(context, builder, self.pointers(builder, row, key))
 
-    def check(self, name: Any, kind: Any) -> None:
-        keys = list(self.members)
-        if isinstance(kind, RowType):
-            parts = [kind.members[key].value_type for key in keys]
-        elif isinstance(kind, types.BaseTuple) and len(kind) == len(keys):
-            parts = list(kind)
+    def _places_in(self, kind: Any) -> list[int]:
+        """Where each member is in a dict or tuple of this type."""
+        names: Any
+        if isinstance(kind, NamedParts):
+            names, count = kind.keys, len(kind.keys)
+        elif isinstance(kind, types.BaseTuple):
+            names, count = getattr(kind, "fields", None), len(kind)
+        elif isinstance(kind, (types.DictType, types.LiteralStrKeyDict)):
+            raise TypingError(
+                f"{self.title} is a dict that is used in other ways than being returned. Write it "
+                "as one literal, {key: value, ...}, with the keys spelled out."
+            )
         else:
-            raise TypingError(f"{self.title} must be a tuple of its parts {keys}, in that order.")
-        for key, part in zip(keys, parts, strict=True):
-            self.members[key].check(f"{name}[{key!r}]", part)
+            names, count = None, 0
+        try:
+            return self._outline.places_in(names, count, isinstance(kind, NamedParts))
+        except Misfit as misfit:
+            raise TypingError(str(misfit)) from None
+
+    def check(self, name: Any, kind: Any) -> None:
+        if isinstance(kind, RowType):
+            parts = [kind.members[key].value_type for key in self.members]
+        else:
+            items = kind.parts if isinstance(kind, NamedParts) else kind
+            parts = [items[place] for place in self._places_in(kind)]
+        for (key, member), part in zip(self.members.items(), parts, strict=True):
+            member.check(f"{name}[{key!r}]", part)
 
     def store(self, context: Any, builder: Any, pointers: list[Any], kind: Any, value: Any) -> None:
         for index, (key, member) in enumerate(self.members.items()):
             if isinstance(kind, RowType):
                 part = kind.members[key].value_type, kind.member(context, builder, value, key)
+            elif isinstance(kind, NamedParts):
+                part = kind.part(builder, value, key)
             else:
-                part = kind[index], builder.extract_value(value, index)
+                place = self._places_in(kind)[index]
+                part = kind[place], builder.extract_value(value, place)
             member.store(context, builder, pointers[self._spans[key]], *part)
+
+    def report_tuples(self, group: Group) -> None:
+        """Tell a group of this type, and those in it, whether the code gives them tuples."""
+        group.was_given_tuple = self._outline.was_given_tuple
+        for key, member in group.members.items():
+            if isinstance(member, Group):
+                self.members[key].report_tuples(member)
 
     def constant(self, name: str) -> tuple[Any, Any]:
         """The type and value of an attribute of the owner."""
@@ -170,7 +132,7 @@ class RowType(types.Type):
 
 def _typeof(name: str, value: Any) -> Any:
     try:
-        if not isinstance(value, (list, set, dict)):
+        if not isinstance(value, (list, set, dict, np.random.Generator)):
             kind = numba.typeof(value)
             return kind.copy(readonly=True) if isinstance(kind, types.Array) else kind
     except (ValueError, TypingError):
@@ -178,16 +140,21 @@ def _typeof(name: str, value: Any) -> Any:
     raise TypingError(f"{name} is a {type(value).__name__}, not a number, tuple or array.")
 
 
-def row_type(group: Group, tag: str) -> RowType:
+def row_type(group: Group, tag: str, is_open: bool = False) -> RowType:
     """numba attaches methods to the class of a type, so each row type has a class of its own."""
     own_class = type("RowType", (RowType,), {})
-    kind = own_class(group, tag)
+    kind = own_class(group, tag, is_open)
     members = [(f"at{index}", types.CPointer(cell.dtype)) for index, cell in enumerate(kind.cells)]
     register_model(own_class)(lambda manager, kind: models.StructModel(manager, kind, members))
     for name in dir(group.owner):
         method = inspect.getattr_static(group.owner, name)
-        if inspect.isfunction(method) and not name.startswith("__"):
+        # A function that an instance holds is a constant, and is not handed that instance.
+        is_held = not isinstance(group.owner, type) and name in getattr(group.owner, "__dict__", ())
+        if inspect.isfunction(method) and not is_held and not name.startswith("__"):
             _attach(own_class, name, method)
+    is_state = isinstance(group.owner, type) and issubclass(group.owner, EnvState)
+    if is_state and not is_open and any(cell.shape for cell in kind.cells):
+        kind.opened = row_type(group, tag, is_open=True)
     return kind
 
 
@@ -270,6 +237,38 @@ def _shifted(typing_context: Any, row: Any, index: Any) -> Any:
 @overload(row_at, strict=False, jit_options=JIT_OPTIONS)
 def _row_at(batch: Any, index: Any) -> Any:
     return lambda batch, index: _shifted(batch, index)
+
+
+# The bindings are on the stack of the function that calls this, so it cannot be an overload.
+@type_callable(open_state)
+def _type_open_state(context: Any) -> Any:
+    return lambda state: state.opened
+
+
+@lower_builtin(open_state, RowType)
+def _open_state(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    state = signature.return_type
+    pointers = [
+        cell.open(builder, pointer) if isinstance(cell, Binding) else pointer
+        for cell, pointer in zip(state.cells, state.pointers(builder, values[0]), strict=True)
+    ]
+    return state.load(context, builder, pointers)
+
+
+@type_callable(close_state)
+def _type_close_state(context: Any) -> Any:
+    return lambda state: types.none
+
+
+@lower_builtin(close_state, RowType)
+def _close_state(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    state = signature.args[0]
+    fields = list(zip(state.cells, state.pointers(builder, values[0]), strict=True))
+    for action in (Binding.detach, Binding.close):
+        for cell, record in fields:
+            if isinstance(cell, Binding):
+                action(cell, context, builder, record)
+    return context.get_dummy_value()
 
 
 # The types of whole batches. A kernel names its own by tag, which leaves it fit for numba's cache.

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,12 @@ class Group:
     name: str
     members: dict[Any, "Array | Group"]
     owner: Any = None
+    is_dict: bool = False
+    was_given_tuple: bool = False
+    # Arrays that all instances share, so a field that is assigned one takes a copy.
+    constants: Sequence[Array] = ()
+    # The fields that code is known to assign views to, such as reversed or transposed ones.
+    strided: frozenset[str] = frozenset()
 
     def columns(self) -> list[Array]:
         return [
@@ -26,16 +33,63 @@ class Group:
             for column in (member.columns() if isinstance(member, Group) else [member])
         ]
 
+    def groups_in(self, key: Any) -> list["Group"]:
+        """A member if it is a group, and all the groups inside it."""
+        member = self.members[key]
+        if not isinstance(member, Group):
+            return []
+        return [member, *(group for inner in member.members for group in member.groups_in(inner))]
+
+    def form(self) -> Any:
+        """All that compiled code assumes of the columns."""
+        return self.is_dict, [
+            (key, member.form() if isinstance(member, Group) else (member.dtype, member.shape[1:]))
+            for key, member in self.members.items()
+        ]
+
+    def is_confusable(self) -> bool:
+        """Whether two named members could take each other's values."""
+        shapes = {
+            tuple(column.shape for column in Group("", {key: member}).columns())
+            for key, member in self.members.items()
+        }
+        return self.is_dict and len(shapes) < len(self.members)
+
+    def places_in(self, names: Sequence[Any] | None, count: int, is_dict: bool) -> list[int]:
+        """Where each member is among the `count` parts of a dict, named tuple or tuple."""
+        keys = list(self.members)
+        if self.is_dict and names is not None and set(names) == set(keys):
+            return [names.index(key) for key in keys]
+        if not is_dict and count == len(keys):
+            self.was_given_tuple = True
+            return list(range(count))
+        form = f"a dict with the keys {keys}" if self.is_dict else f"a tuple of {len(keys)} parts"
+        came = f", got the keys {list(names or ())}" if is_dict else ""
+        raise Misfit(f"{self.name} must be {form}{came}.")
+
 
 def row_at(batch: Group, index: int) -> Any:
     return Row(batch, index)
+
+
+def open_state(state: Any) -> Any:
+    """The state as the author's code sees it, where assigning an array rebinds the field."""
+    return _OpenState(state._group, state._index)
+
+
+def close_state(state: Any) -> None:
+    """Copy the arrays that fields were bound to into their columns."""
+    copies = {name: array.copy() for name, array in state._bound.items()}
+    for name, array in copies.items():
+        state._group.members[name][state._index] = array
 
 
 def group_of(name: str, nest: Any) -> "Array | Group":
     if isinstance(nest, np.ndarray):
         return nest
     parts = nest.items() if isinstance(nest, dict) else enumerate(nest)
-    return Group(name, {key: group_of(f"{name}[{key!r}]", part) for key, part in parts})
+    members = {key: group_of(f"{name}[{key!r}]", part) for key, part in parts}
+    return Group(name, members, is_dict=isinstance(nest, dict))
 
 
 def wrong_shape(name: Any, shape: tuple[int, ...], came: Any) -> str:
@@ -67,19 +121,53 @@ class Row:
             raise AttributeError(f"{self._group.name} has no field {name!r}.")
         member = self._group.members[name]
         if isinstance(member, Group):
-            keys = list(member.members)
-            parts = [value[key] for key in keys] if isinstance(value, Row) else value
-            if not isinstance(parts, (tuple, list)) or len(parts) != len(keys):
-                raise Misfit(f"{member.name} must be a tuple of its parts {keys}, in that order.")
-            for key, part in zip(keys, parts, strict=True):
+            for key, part in zip(member.members, _parts_for(member, value), strict=True):
                 Row(member, self._index).__setattr__(key, part)
         elif np.shape(value) != member.shape[1:]:
             raise Misfit(wrong_shape(name, member.shape[1:], np.shape(value)))
         elif np.asarray(value).dtype.kind == "f" and member.dtype.kind != "f":
             raise Misfit(f"{name} holds {member.dtype}, and was given a float. Use int().")
         else:
-            member[self._index] = value
+            self._store(name, member, value)
+
+    def _store(self, name: Any, column: Array, value: Any) -> None:
+        column[self._index] = value
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{key}={self[key]!r}" for key in self._group.members)
         return f"{self._group.name}({fields})"
+
+
+class _OpenState(Row):
+    _bound: dict[str, Array]
+
+    def __init__(self, group: Group, index: int) -> None:
+        super().__init__(group, index)
+        vars(self).update(_bound={})
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._bound[key] if key in self._bound else super().__getitem__(key)
+
+    def _store(self, name: Any, column: Array, value: Any) -> None:
+        if column.ndim == 1:
+            column[self._index] = value
+            return
+        can_be_bound = (
+            type(value) is np.ndarray
+            and value.dtype == column.dtype
+            and value.flags.writeable
+            and not any(np.may_share_memory(value, shared) for shared in self._group.constants)
+        )
+        self._bound[name] = value if can_be_bound else np.array(value, column.dtype, order="C")
+
+
+def _parts_for(group: Group, value: Any) -> list[Any]:
+    if isinstance(value, Row):
+        return [value[key] for key in group.members]
+    names: Any
+    if isinstance(value, Mapping):
+        names, parts = list(value), list(value.values())
+    else:
+        names = getattr(value, "_fields", None)
+        parts = list(value) if isinstance(value, (tuple, list)) else []
+    return [parts[at] for at in group.places_in(names, len(parts), isinstance(value, Mapping))]

@@ -1,0 +1,103 @@
+"""Compiling the kernel of a batch, once for all the batches that would get the same code."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core.errors import NumbaError, UnsupportedBytecodeError
+
+from mindspore_envs.compiled.captures import Captures
+from mindspore_envs.compiled.compiler import episodes
+from mindspore_envs.compiled.compiler.field_types import NeedsStrides
+from mindspore_envs.compiled.compiler.functions import (
+    LIBRARY_FOLDER,
+    compilable,
+    has_overload,
+    refusal,
+)
+from mindspore_envs.compiled.compiler.intrinsics import add_atomically
+from mindspore_envs.compiled.compiler.rewriting import RETURNS_PARTS
+from mindspore_envs.compiled.compiler.row_types import BATCH_TYPES, RowType, first_row, row_type
+from mindspore_envs.compiled.compiler.rows import Group
+from mindspore_envs.core.nests import Array
+
+# A kernel's `patience` when no other thread shares its counters.
+ALONE = -1
+_SIGNATURE = "b1(i8[::1], i8, i8, i8, i8[::1], i8[::1], i8[::1], i8, i8)"
+_TAKEN, _FINISHED = range(2)
+_run = compilable(episodes.run)
+# By tag: a kernel, its type of batch, and the objects whose addresses are part of that tag.
+_BUILT: dict[str, tuple[Any, RowType, list[Any]]] = {}
+
+
+def kernel_of(batch: Group, captures: Captures, sources: list[Path] | None) -> Any:
+    """With `sources`, the files that hold all the environment's code, it is also kept on disk."""
+    env = batch.members["env"].owner  # type: ignore[union-attr]
+    files = sorted(LIBRARY_FOLDER.rglob("*.py")) + sources if sources else []
+    # The code of these says nothing of what is compiled for them.
+    overloaded = [] if sources else list(filter(has_overload, captures.functions))
+    facts = type(env).__name__, captures.digest, batch.form(), list(map(id, overloaded))
+    parts = [repr(facts).encode(), *map(Path.read_bytes, files)]
+    tag = hashlib.sha256(b"".join(parts)).hexdigest()[:24]
+    if tag not in _BUILT:
+        if any(group.is_dict for group in batch.groups_in("observation")):
+            observing = Captures(env, ["observe"]).functions
+            RETURNS_PARTS.update(function.__code__ for function in observing)
+        try:
+            built = _build(batch, tag, bool(sources) and not captures.held)
+        except (NumbaError, UnsupportedBytecodeError) as error:
+            raise refusal(error, type(env)) from None
+        _BUILT[tag] = *built, captures.held + overloaded
+    kernel, batch_type, _ = _BUILT[tag]
+    batch_type.report_tuples(batch)
+    return kernel
+
+
+def _build(batch: Group, tag: str, is_cached: bool) -> tuple[Any, RowType]:
+    """Fields are taken to be contiguous, which is quicker, until the code shows otherwise."""
+    state: Any = batch.members["state"]
+    while True:
+        # numba remembers the type that a name stood for, even after a failure.
+        name = f"{tag}_{len(state.strided if is_cached else BATCH_TYPES)}"
+        BATCH_TYPES[name] = row_type(batch, name)
+        try:
+            return _compile(name, is_cached), BATCH_TYPES[name]
+        except NeedsStrides as need:
+            state.strided |= set(need.args)
+
+
+def _compile(tag: str, is_cached: bool) -> Any:
+    def kernel(
+        addresses: Array,
+        task: int,
+        size: int,
+        chunk_size: int,
+        ids: Array,
+        counters: Array,
+        scratch: Array,
+        failed: int,
+        patience: int,
+    ) -> bool:
+        batch = first_row(tag, addresses)
+        chunks = len(ids) or -(-size // chunk_size)
+        if patience == ALONE:
+            counters[_TAKEN] = counters[_FINISHED] = 0
+        add_atomically(counters, _FINISHED, failed)
+        while True:
+            chunk = add_atomically(counters, _TAKEN, 1)
+            if chunk >= chunks:
+                break
+            start = ids[chunk] if len(ids) else chunk * chunk_size
+            stop = start + 1 if len(ids) else min(size, start + chunk_size)
+            _run(batch, task, start, stop, scratch[:1], scratch[1:])
+            add_atomically(counters, _FINISHED, 1)
+        # The last chunk is a few microseconds from done: far less than sleeping and waking.
+        for _ in range(patience):  # noqa: SIM110
+            if add_atomically(counters, _FINISHED, 0) == chunks:
+                return True
+        return False
+
+    # numba names cache files and symbols after this, and two kernels must not share either.
+    kernel.__qualname__ = f"kernel_{tag}"
+    return numba.njit(_SIGNATURE, nogil=True, cache=is_cached)(kernel)
