@@ -19,8 +19,8 @@ def _against_all(env_id: str) -> Iterator[Row]:
 
     for size in (4096, 65536):
         peers = {
-            "gymnax": foreign("gymnax", env_id, size, "threefry2x32"),
-            "gymnax rbg": foreign("gymnax", env_id, size, "unsafe_rbg"),
+            "gymnax": foreign("gymnax", "stepping", env_id, size, "threefry2x32"),
+            "gymnax rbg": foreign("gymnax", "stepping", env_id, size, "unsafe_rbg"),
             "EnvPool": python_loop(envpool.make_gymnasium(env_id, num_envs=size), steps=1),
         }
         if env_id == "CartPole-v1":

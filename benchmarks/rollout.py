@@ -1,5 +1,10 @@
 """Collecting a trajectory"""
 
+import functools
+import math
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -7,81 +12,128 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn
 
-from benchmarks.contenders import lean_factory, sync_vector
+from benchmarks.contenders import foreign, lean_factory, sync_vector
+from benchmarks.memory import peak_growth
 from benchmarks.timing import Contender, Row, compare
-from mindspore_envs import Environment, Rollout, make
+from mindspore_envs import Actor, Environment, Rollout, make, make_atari
 
 STEPS = 128
+LOG_STD = -0.5
+WORKERS = {"backend": "process", "num_workers": 2, "seed": 0}
 
 
-class Policy(nn.Cell):
+def mlp(env: Environment) -> nn.Cell:
+    ms.set_seed(0)
+    hidden = [nn.Dense(env.observation_space.size, 64), nn.Tanh(), nn.Dense(64, 64), nn.Tanh()]
+    return nn.SequentialCell([*hidden, nn.Dense(64, env.action_space.num_values)])
+
+
+class AtariNetwork(nn.Cell):
     def __init__(self, env: Environment) -> None:
         super().__init__()
-        sizes = env.observation_space.size, env.action_space.num_values
-        hidden = [nn.Dense(sizes[0], 64), nn.Tanh(), nn.Dense(64, 64), nn.Tanh()]
-        self.layers = nn.SequentialCell([*hidden, nn.Dense(64, sizes[1])])
-        self.is_discrete = env.action_space.is_discrete
+        ms.set_seed(0)
+        layers = []
+        for shape in [(4, 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1)]:
+            layers += [nn.Conv2d(*shape, pad_mode="valid", has_bias=True), nn.ReLU()]
+        last = [nn.Dense(3136, 512), nn.ReLU(), nn.Dense(512, env.action_space.num_values)]
+        self.layers = nn.SequentialCell([*layers, nn.Flatten(), *last])
 
-    def construct(self, observation: Tensor) -> Tensor:
-        output = self.layers(observation)
-        return output.argmax(-1) if self.is_discrete else output
+    def construct(self, frames: Tensor) -> Tensor:
+        return self.layers(frames.astype(ms.float32) / 255)
 
 
-def _ours(env: Environment, policy: Policy) -> Contender:
-    collect, observation = ms.jit(Rollout(env, policy, STEPS, keep=[]).construct), env.reset()
+def ours(
+    env: Environment, network: nn.Cell, inference: str = "host", num_steps: int = STEPS
+) -> Contender:
+    rollout = Rollout(env, Actor(network, env.action_space, seed=0), num_steps, inference=inference)
+    collect, observation = ms.jit(rollout.construct), env.reset()
 
     def run() -> int:
         nonlocal observation
         observation, trajectory = collect(observation)
         trajectory["reward"].asnumpy()
-        return STEPS * env.num_envs
+        return num_steps * env.num_envs
 
     return run
 
 
-def _by_hand(vector: Any, policy: Policy) -> Contender:
-    act, observation = ms.jit(policy.construct), vector.reset(seed=0)[0]
-    observations = np.empty((STEPS, *observation.shape), np.float32)
-    actions = np.empty((STEPS, *vector.action_space.shape), vector.action_space.dtype)
-    rewards, dones = (np.empty((STEPS, vector.num_envs), dtype) for dtype in (np.float32, bool))
+def by_hand(vector: Any, network: nn.Cell) -> Contender:
+    """The network is compiled. NumPy draws the actions, which is faster than graph operators."""
+    infer, observation = ms.jit(network.construct), vector.reset()[0]
+    space, rng, size = vector.single_action_space, np.random.default_rng(0), len(observation)
+    seen_dtype = np.uint8 if observation.dtype == np.uint8 else np.float32
+    observations = np.empty((STEPS, *observation.shape), seen_dtype)
+    actions = np.empty((STEPS, size, *space.shape), space.dtype)
+    rewards, log_probs = np.empty((2, STEPS, size), np.float32)
+    dones, rows = np.empty((STEPS, size), bool), np.arange(size)
+
+    def categorical(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        logits = logits.T.copy()
+        chances = np.exp(logits - logits.max(0))
+        chances /= chances.sum(0)
+        action = (chances.cumsum(0)[:-1] < rng.random(size, np.float32)).sum(0)
+        return action, np.log(chances[action, rows])
+
+    def gaussian(mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        noise = rng.standard_normal(mean.shape, np.float32)
+        log_prob = (-0.5 * noise * noise - (LOG_STD + 0.5 * math.log(math.tau))).sum(1)
+        return (mean + math.exp(LOG_STD) * noise).clip(space.low, space.high), log_prob
+
+    draw = gaussian if space.shape else categorical
 
     def run() -> int:
         nonlocal observation
         for time in range(STEPS):
             observations[time] = observation
-            actions[time] = act(Tensor.from_numpy(observations[time])).asnumpy()
+            output = infer(Tensor.from_numpy(observations[time])).asnumpy()
+            actions[time], log_probs[time] = draw(output)
             observation, rewards[time], terminated, truncated, _ = vector.step(actions[time])
             np.logical_or(terminated, truncated, dones[time])
-        return STEPS * vector.num_envs
+        return STEPS * size
 
     return run
 
 
-def _compare(work: str, env: Environment, vectors: dict[str, Any]) -> list[Row]:
-    ms.set_seed(0)
-    policy = Policy(env)
-    peers = {f"{name} by hand": _by_hand(vector, policy) for name, vector in vectors.items()}
-    return compare(f"Rollout, {work}", _ours(env, policy), peers)
+def _compare(
+    work: str, build: Any, vectors: dict[str, Any], network_for: Any = mlp, **others: Contender
+) -> list[Row]:
+    env = build()
+    network = network_for(env)
+    peers = {f"{name} by hand": by_hand(vector, network) for name, vector in vectors.items()}
+    peers |= others | {"ours, in the graph": ours(build(), network, "graph")}
+    return compare(f"Rollout, {work}", ours(env, network), peers)
 
 
-def _python(env_id: str, size: int) -> list[Row]:
-    vectors = {"SyncVectorEnv": sync_vector(lean_factory(env_id), size)}
-    env = make(env_id, size, backend="process", num_workers=2, seed=0)
-    return _compare(f"{size} {env_id[:-3]}, process", env, vectors)
+def _python(env_id: str, size: int, **vectors: Any) -> list[Row]:
+    vectors["SyncVectorEnv"] = sync_vector(lean_factory(env_id), size)
+    build = functools.partial(make, env_id, size, **WORKERS)
+    return _compare(f"{size} {env_id[:-3]}, process", build, vectors)
 
 
 def _compiled(size: int) -> list[Row]:
-    env = make("CartPole-v1", size, backend="compiled", seed=0)
+    build = functools.partial(make, "CartPole-v1", size, backend="compiled", seed=0)
     vectors = {"Gymnasium's NumPy vector": gymnasium.make_vec("CartPole-v1", size)}
-    return _compare(f"{size:,} CartPole, compiled", env, vectors)
+    gymnax = {
+        name: foreign("gymnax", "rollout", "CartPole-v1", size, generator)
+        for name, generator in [("gymnax", "threefry2x32"), ("gymnax rbg", "unsafe_rbg")]
+    }
+    return _compare(f"{size:,} CartPole, compiled", build, vectors, **gymnax)
+
+
+def halfcheetah() -> list[Row]:
+    import envpool
+
+    return _python(
+        "HalfCheetah-v5", 16, EnvPool=envpool.make_gymnasium("HalfCheetah-v5", num_envs=16)
+    )
 
 
 def cartpole() -> list[Row]:
     return _python("CartPole-v1", 64)
 
 
-def halfcheetah() -> list[Row]:
-    return _python("HalfCheetah-v5", 16)
+def few_cartpoles() -> list[Row]:
+    return _python("CartPole-v1", 8)
 
 
 def small_compiled() -> list[Row]:
@@ -92,4 +144,42 @@ def large_compiled() -> list[Row]:
     return _compiled(4096)
 
 
-CASES = [cartpole, halfcheetah, small_compiled, large_compiled]
+def pong() -> list[Row]:
+    from ale_py import AtariVectorEnv
+
+    native = AtariVectorEnv("pong", 8, repeat_action_probability=0.25, autoreset_mode="SameStep")
+    build = functools.partial(make_atari, "ALE/Pong-v5", 8, **WORKERS)
+    return _compare("8 Pong, process", build, {"ALE's native vector": native}, AtariNetwork)
+
+
+def pong_memory() -> Iterator[Row]:
+    num_steps, env = 512, make_atari("ALE/Pong-v5", 8, **WORKERS)
+    network = AtariNetwork(env)
+    ours(env, network, num_steps=2)()  # What any length costs: ONNX Runtime, and the compiler.
+    # The observations, and the next ones.
+    size = 2 * num_steps * math.prod(env.observation_space.shape) / 2**20
+    growth = peak_growth(ours(env, network, num_steps=num_steps))
+    work = "Peak memory of a compiled rollout of 8 Pong, workers included"
+    yield Row(work, "the trajectory", growth, size, [growth / size], "MiB")
+
+
+def on_ray() -> list[Row]:
+    from tests.backends import local_ray
+
+    with tempfile.TemporaryDirectory() as home, local_ray(Path(home)):
+        here = make("HalfCheetah-v5", 16, **WORKERS)
+        with make("HalfCheetah-v5", 16, **WORKERS | {"backend": "ray"}) as env:
+            peers = {"ours, process": ours(here, mlp(here))}
+            return compare("Rollout, 16 HalfCheetah, two Ray nodes", ours(env, mlp(env)), peers)
+
+
+CASES = [
+    halfcheetah,
+    cartpole,
+    few_cartpoles,
+    small_compiled,
+    large_compiled,
+    pong,
+    on_ray,
+    pong_memory,
+]

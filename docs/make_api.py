@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import mindspore_envs
-from mindspore_envs import wrappers
+from mindspore_envs import heads, wrappers
 from mindspore_envs.checking import Finding
 from mindspore_envs.evaluation import Evaluation
 
@@ -64,7 +64,7 @@ def entry(value: Any) -> str:
 
 def page() -> str:
     parts = [INTRO]
-    for module in (mindspore_envs, wrappers):
+    for module in (mindspore_envs, heads, wrappers):
         parts += [
             f"## `{module.__name__}`\n",
             *(entry(getattr(module, name)) for name in module.__all__),

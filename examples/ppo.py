@@ -1,4 +1,4 @@
-"""PPO for any environment, with collection and updates compiled into MindSpore graphs."""
+"""PPO for any environment, with collection and updates in compiled MindSpore functions."""
 
 import argparse
 import math
@@ -15,101 +15,43 @@ from mindspore import Tensor, nn, ops
 from mindspore.common.initializer import Orthogonal
 from tqdm import tqdm
 
-from mindspore_envs import Environment, ObsNormEnv, RewardNormEnv, Rollout, Space, evaluate, make
+from mindspore_envs import Actor, Environment, ObsNormEnv, RewardNormEnv, Rollout, evaluate, make
 
 # Otherwise this thread spins while an update runs, and on few cores starves those that run it.
 os.environ.setdefault("MS_DEV_JIT_PIPELINE", "0")
 
 
-def mlp(inputs: int, outputs: int, last_gain: float) -> nn.Cell:
-    def dense(width_in: int, width_out: int, gain: float) -> nn.Dense:
-        return nn.Dense(width_in, width_out, weight_init=Orthogonal(gain), bias_init="zeros")
+class Mlp(nn.Cell):
+    """Two hidden layers on the vector that `features` makes of an observation."""
 
-    hidden = [dense(inputs, 64, 1.4), nn.Tanh(), dense(64, 64, 1.4), nn.Tanh()]
-    return nn.SequentialCell([*hidden, dense(64, outputs, last_gain)])
+    def __init__(
+        self, name: str, features: Callable[[Any], Tensor], inputs: int, outputs: int, gain: float
+    ) -> None:
+        super().__init__(auto_prefix=False)
 
+        def dense(width_in: int, width_out: int, gain: float) -> nn.Dense:
+            return nn.Dense(width_in, width_out, weight_init=Orthogonal(gain), bias_init="zeros")
 
-class Categorical(nn.Cell):
-    """Turns the actor's output into a choice among the values of a Discrete space."""
+        hidden = [dense(inputs, 64, 1.4), nn.Tanh(), dense(64, 64, 1.4), nn.Tanh()]
+        self.layers = nn.SequentialCell([*hidden, dense(64, outputs, gain)])
+        self.layers.update_parameters_name(f"{name}.")
+        self.features = features
 
-    def __init__(self, space: Space) -> None:
-        super().__init__()
-        self.first = int(space.boundary[0])
-        self.count = space.num_values
-
-    def sample(self, logits: Tensor) -> Tensor:
-        chances = ops.softmax(logits.reshape(-1, self.count))
-        return ops.multinomial(chances, 1).reshape(logits.shape[:-1])
-
-    def best(self, logits: Tensor) -> Tensor:
-        return logits.argmax(-1)
-
-    def action(self, choice: Tensor) -> Tensor:
-        return choice + self.first if self.first else choice
-
-    def score(self, logits: Tensor, choice: Tensor) -> tuple[Tensor, Tensor]:
-        """The log-probability of the choice, and the entropy."""
-        log_p = ops.log_softmax(logits, -1)
-        return (log_p * ops.one_hot(choice, self.count)).sum(-1), -(log_p * log_p.exp()).sum(-1)
-
-
-class Gaussian(nn.Cell):
-    """The same for a Box. Choices are made around [-1, 1], and then scaled to the bounds."""
-
-    def __init__(self, space: Space) -> None:
-        super().__init__()
-        self.space = space
-        self.is_bounded = bool(np.isfinite(space.boundary).all())
-        self.log_std = ms.Parameter(ops.full((space.num_values,), -0.5, dtype=ms.float32))
-
-    def sample(self, mean: Tensor) -> Tensor:
-        return mean + self.log_std.exp() * ops.standard_normal(mean.shape)
-
-    def best(self, mean: Tensor) -> Tensor:
-        return mean
-
-    def action(self, choice: Tensor) -> Tensor:
-        action = choice.reshape(self.space.shape)
-        return self.space.clip(self.space.scale(action) if self.is_bounded else action)
-
-    def score(self, mean: Tensor, choice: Tensor) -> tuple[Tensor, Tensor]:
-        """Both without their constant terms, which PPO does not need."""
-        deviation = (choice - mean) / self.log_std.exp()
-        return (-0.5 * deviation * deviation - self.log_std).sum(-1), self.log_std.sum()
+    def construct(self, observation: Any) -> Tensor:
+        return self.layers(self.features(observation))
 
 
 class Agent(nn.Cell):
-    """An actor and a critic, sized from the spaces."""
+    """An actor and a critic. Each input is a function of the observation, and its width."""
 
-    def __init__(self, env: Environment) -> None:
-        super().__init__()
-        space = env.action_space
-        if not isinstance(space.np_dtype, np.dtype) or (space.is_discrete and space.feature_shape):
-            raise SystemExit(f"This example needs a Discrete or Box action, got {space.gymnasium}.")
-        self.observation_space = env.observation_space
-        actor_width, critic_width = self.input_widths()
-        self.actor = mlp(actor_width, space.num_values, 0.01)
-        self.critic = mlp(critic_width, 1, 1.0)
-        self.head = Categorical(space) if space.is_discrete else Gaussian(space)
+    def __init__(self, env: Environment, seed: int, actor_input: Any, critic_input: Any) -> None:
+        super().__init__(auto_prefix=False)
+        network = Mlp("actor", *actor_input, env.action_space.num_values, 0.01)
+        self.actor = Actor(network, env.action_space, seed=seed)
+        self.critic = Mlp("critic", *critic_input, 1, 1.0)
 
-    def input_widths(self) -> tuple[int, int]:
-        return self.observation_space.size, self.observation_space.size
-
-    def actor_input(self, observation: Any) -> Tensor:
-        return self.observation_space.flatten(observation)
-
-    def critic_input(self, observation: Any) -> Tensor:
-        return self.actor_input(observation)
-
-    def value(self, critic_input: Tensor) -> Tensor:
-        return self.critic(critic_input).squeeze(-1)
-
-    def construct(self, observation: Any) -> tuple[Tensor, dict[str, Tensor]]:
-        choice = self.head.sample(self.actor(self.actor_input(observation)))
-        return self.head.action(choice), {"choice": choice}
-
-    def greedy(self, observation: Any) -> Tensor:
-        return self.head.action(self.head.best(self.actor(self.actor_input(observation))))
+    def value(self, observation: Any) -> Tensor:
+        return self.critic(observation).squeeze(-1)
 
 
 class Model(nn.Cell):
@@ -118,6 +60,15 @@ class Model(nn.Cell):
     def __init__(self, agent: Agent, env: Environment) -> None:
         super().__init__(auto_prefix=False)
         self.agent, self.env = agent, env
+
+
+def each(function: Callable[[Tensor], Tensor], nest: Any) -> Any:
+    """An observation or a choice may be a dict or a tuple of tensors."""
+    if isinstance(nest, dict):
+        return {key: each(function, nest[key]) for key in nest}
+    if isinstance(nest, tuple):
+        return tuple([each(function, part) for part in nest])
+    return function(nest)
 
 
 def discounted_sums(terms: Tensor, decay: Tensor) -> Tensor:
@@ -136,7 +87,7 @@ class PPO(nn.Cell):
     def __init__(self, env: Environment, agent: Agent, args: argparse.Namespace) -> None:
         super().__init__(auto_prefix=False)
         keep = ["next_observation", "terminated", "episode_return", "episode_over"]
-        self.rollout = Rollout(env, agent, args.rollout_steps, keep)
+        self.rollout = Rollout(env, agent.actor, args.rollout_steps, keep, args.inference)
         self.agent = agent
         self.gamma, self.trace, self.reward_scale = args.gamma, args.trace, args.reward_scale
         self.entropy_weight = args.entropy_weight
@@ -146,40 +97,38 @@ class PPO(nn.Cell):
         self.optimizer = nn.AdamWeightDecay(agent.trainable_params(), rates, beta2=0.99)
         self.gradients = ms.grad(self.loss, None, self.optimizer.parameters)
 
-    def collect(self, observation: Any) -> tuple[Any, tuple[Tensor, ...], Tensor, Tensor]:
+    def collect(self, observation: Any) -> tuple[Any, tuple[Any, ...], Tensor, Tensor]:
         observation, trajectory = self.rollout(observation)
         agent = self.agent
         info, reward = trajectory["info"], trajectory["reward"]
-        actor_input = agent.actor_input(trajectory["observation"])
-        critic_input = agent.critic_input(trajectory["observation"])
-        choice = trajectory["extras"]["choice"]
-        value = agent.value(critic_input)
+        seen, extras = trajectory["observation"], trajectory["extras"]
+        value = agent.value(seen)
 
         # A time limit ends the trace but not the value: `next_observation` is where the step led.
         flag_shape = reward.shape[:2] + (1,) * (value.ndim - 2)
         goes_on = 1 - info["terminated"].astype(ms.float32).reshape(flag_shape)
         same_episode = 1 - trajectory["done"].astype(ms.float32).reshape(flag_shape)
-        future = self.gamma * goes_on * agent.value(agent.critic_input(info["next_observation"]))
+        future = self.gamma * goes_on * agent.value(info["next_observation"])
         error = self.reward_scale * reward + future - value
         advantage = discounted_sums(error, self.gamma * self.trace * same_episode)
 
-        log_p = agent.head.score(agent.actor(actor_input), choice)[0]
         target = advantage + value
         advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-        samples = [actor_input, critic_input, choice, log_p, advantage, target]
-        samples = [sample.reshape((-1,) + sample.shape[value.ndim :]) for sample in samples]
-        return observation, tuple(samples), info["episode_return"], info["episode_over"]
+        samples = (seen, extras["choice"], extras["log_prob"], advantage, target)
+        samples = each(lambda sample: sample.reshape((-1,) + sample.shape[2:]), samples)
+        return observation, samples, info["episode_return"], info["episode_over"]
 
-    def loss(self, *minibatch: Tensor) -> Tensor:
-        actor_input, critic_input, choice, old_log_p, advantage, target = minibatch
-        log_p, entropy = self.agent.head.score(self.agent.actor(actor_input), choice)
+    def loss(self, minibatch: tuple[Any, ...]) -> Tensor:
+        seen, choice, old_log_p, advantage, target = minibatch
+        log_p, entropy = self.agent.actor.score(seen, choice)
         ratio = (log_p - old_log_p).exp()
         gain = ops.minimum(ratio * advantage, ratio.clip(0.8, 1.2) * advantage).mean()
-        value_error = (self.agent.value(critic_input) - target).square().mean()
+        value_error = (self.agent.value(seen) - target).square().mean()
         return 0.5 * value_error - gain - self.entropy_weight * entropy.mean()
 
-    def update(self, samples: tuple[Tensor, ...], rows: Tensor) -> Any:
-        return self.optimizer(self.gradients(*[ops.gather(sample, rows, 0) for sample in samples]))
+    def update(self, samples: tuple[Any, ...], rows: Tensor) -> Any:
+        minibatch = each(lambda sample: ops.gather(sample, rows, 0), samples)
+        return self.optimizer(self.gradients(minibatch))
 
 
 def train(env: Environment, agent: Agent, args: argparse.Namespace) -> list[tuple[int, float]]:
@@ -194,9 +143,9 @@ def train(env: Environment, agent: Agent, args: argparse.Namespace) -> list[tupl
         for finished in range(1, ppo.rounds + 1):
             # Without `mutable`, a dict or tuple argument is a constant, and compiles anew.
             observation, samples, returns, over = collect(ms.mutable(observation))
-            samples, count = ms.mutable(samples), len(samples[0])
+            samples = ms.mutable(samples)
             for _ in range(args.epochs):
-                order = shuffler.permutation(count)[: count - count % args.minibatches]
+                order = shuffler.permutation(steps_a_round)[steps_a_round % args.minibatches :]
                 for rows in order.reshape(args.minibatches, -1):
                     update(samples, Tensor(rows))
             ended = returns.asnumpy()[over.asnumpy()]
@@ -224,6 +173,20 @@ def save(model: nn.Cell, curve: list[tuple[int, float]], name: str, folder: Path
     print(f"Saved {folder / 'agent.ckpt'} and {folder / 'curve.png'}")
 
 
+def load(model: Model, path: str) -> None:
+    """MindSpore only warns of a name that it misses, and would leave those weights untrained."""
+    stream = model.agent.actor.stream
+    # Greedy play draws no noise, so a checkpoint need not hold the stream.
+    saved = {stream.name: stream} | ms.load_checkpoint(path)
+    names = {parameter.name for parameter in model.get_parameters()}
+    if names != saved.keys():
+        raise SystemExit(
+            f"{path} does not fit. Missing: {sorted(names - saved.keys())}. Left over: "
+            f"{sorted(saved.keys() - names)}. Pass the --env and --normalize it was trained with."
+        )
+    ms.load_param_into_net(model, saved)
+
+
 def report(
     env: Environment, policy: Callable[..., Any], args: argparse.Namespace, who: str
 ) -> None:
@@ -238,6 +201,7 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("--mode", choices=["graph", "pynative"], default="graph", help="compiled, or eager")
+    add("--inference", choices=["host", "graph"], default="host", help="where the policy runs")
     add("--backend", help="where the instances run; serial for a Python environment")
     add("--seed", type=int, default=0, help="for the environments, the weights and the sampling")
     add("--steps", type=int, default=250_000, help="environment steps to train for")
@@ -269,15 +233,16 @@ def main() -> None:
     if args.normalize:
         observed = ObsNormEnv(env)
         env, test_env = RewardNormEnv(observed, args.gamma), ObsNormEnv(test_env, share=observed)
-    agent = Agent(env)
+    whole = env.observation_space.flatten, env.observation_space.size
+    agent = Agent(env, args.seed, whole, whole)
     model = Model(agent, env)
     with env:
         if args.load:
-            ms.load_param_into_net(model, ms.load_checkpoint(args.load))
+            load(model, args.load)
         else:
             curve = train(env, agent, args)
             save(model, curve, args.env, args.out / args.env.replace("/", "-").replace(":", "-"))
-    report(test_env, in_mode(agent.greedy, args), args, "Mean return")
+    report(test_env, in_mode(agent.actor.greedy, args), args, "Mean return")
     print(f"Finished in {time.monotonic() - started:.0f} s")
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mindspore_envs.atari import make_atari as make_atari
+    from mindspore_envs.cells.actor import Actor as Actor
     from mindspore_envs.cells.engine_cells import BatchedEnvironment as BatchedEnvironment
     from mindspore_envs.cells.engine_cells import GymEnvironment as GymEnvironment
     from mindspore_envs.cells.environment import Environment as Environment
@@ -36,6 +37,7 @@ _MODULES = {
     "BatchedEnvironment": "cells.engine_cells",
     "Space": "cells.space",
     "Rollout": "cells.rollout",
+    "Actor": "cells.actor",
     "evaluate": "evaluation",
     "Wrapper": "cells.wrapper",
     "ObsNormEnv": "cells.obs_norm",
@@ -54,6 +56,8 @@ __all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("heads", "wrappers"):
+        return importlib.import_module(f"{__name__}.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

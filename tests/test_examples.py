@@ -1,11 +1,15 @@
 """The examples run as they stand."""
 
+import importlib
+import os
 import re
+import sys
 
 import mindspore as ms
+import numpy as np
 import pytest
 
-from tests.support import ROOT, numpy, python
+from tests.support import ROOT, assert_same, numpy, python
 
 pytestmark = pytest.mark.slow
 
@@ -77,3 +81,31 @@ def test_ppo_keeps_its_normalisers_statistics_in_the_checkpoint(tmp_path):
     assert saved["reward_norm.var"] > 100
     loaded = example("ppo", *flags.split(), "--load", path, cwd=tmp_path)
     assert score(loaded.stdout) == score(trained.stdout)
+
+
+@pytest.mark.parametrize(
+    ("name", "env_id"),
+    [("ppo-pendulum-v1", "Pendulum-v1"), ("ppo-cartpole-normalized-v1", "CartPole-v1")],
+)
+def test_a_released_checkpoint_gives_the_released_greedy_actions(name, env_id, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.setenv("MS_DEV_JIT_PIPELINE", os.environ.get("MS_DEV_JIT_PIPELINE", "1"))
+    ppo, data = importlib.import_module("ppo"), ROOT / "tests" / "data"
+    expected, actions = np.load(data / "ppo-greedy-actions-v1.npz"), []
+
+    def act(env, policy, *_):
+        observation = ms.Tensor(expected[f"{name}.observation"])
+        actions.append(policy(getattr(env, "normalize", lambda x: x)(observation)))
+
+    def load(*flags):
+        command = ["ppo.py", "--env", env_id, "--mode", "pynative", "--load", f"{data / name}.ckpt"]
+        monkeypatch.setattr(sys, "argv", [*command, *flags])
+        ppo.main()
+
+    monkeypatch.setattr(ppo, "report", act)
+    monkeypatch.setattr(ms, "set_seed", lambda seed: None)
+    right, wrong = (["--normalize"], []) if "normalized" in name else ([], ["--normalize"])
+    load(*right)
+    assert_same(actions[0], expected[f"{name}.action"], 1e-6)
+    with pytest.raises(SystemExit, match=r"does not fit.*obs_norm\.count"):
+        load(*wrong)

@@ -12,6 +12,7 @@ from mindspore_envs.batch.host import Step, Transition
 from mindspore_envs.batch.ids import check_ids, check_mask, lead_of
 from mindspore_envs.batch.lease import Lease
 from mindspore_envs.batch.options import Options
+from mindspore_envs.batch.play import Run, Script
 from mindspore_envs.batch.preview import Preview
 from mindspore_envs.batch.status import BUSY, ENDED, FAILED, READY, UNSTARTED, WHY_NOT, Status
 from mindspore_envs.core.errors import EnvFailure, WorkerLost
@@ -154,6 +155,20 @@ class Driver:
         self._is_moving = True
         for index, column in enumerate(engine.table.action):
             column[rows] = actions[index]
+
+    def load(self, script: Script) -> Run:
+        return self._call(lambda engine: engine.load(script))
+
+    def play(self, run: Run, inputs: list[Array], cue: Any) -> None:
+        """Take a whole rollout, which is then in the run's sheet."""
+        self._call(self._play, run, inputs, cue)
+
+    def _play(self, engine: Engine, run: Run, inputs: list[Array], cue: Any) -> None:
+        self._status.check_ready(None)
+        self._is_moving = True
+        for array, value in zip(run.sheet.inputs, inputs, strict=True):
+            array[...] = value
+        run.play(cue)
 
     def send(self, action: Nest, ids: Any = None) -> None:
         self._call(self._send, action, ids)

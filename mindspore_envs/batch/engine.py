@@ -1,8 +1,10 @@
 """The interface that every backend implements."""
 
 import abc
+import os
 from typing import Any
 
+from mindspore_envs.batch.play import Run, Script
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
 from mindspore_envs.core.nests import Array
@@ -59,6 +61,16 @@ class Engine(abc.ABC):
     def step_without_info(self, ids: Ids) -> None:
         """The same, but the columns of info may be left as they are."""
         self.step(ids)
+
+    @property
+    def largest_share(self) -> int:
+        """The most instances that one copy of a script has to move."""
+        return self.size
+
+    def load(self, script: Script) -> Run:
+        """Put a policy beside the instances."""
+        cores = len(os.sched_getaffinity(0))
+        return script.rehearse(self, script.form().allocate(self.size), 0, cores, lambda: True)
 
     def check_subset(self) -> None:  # noqa: B027
         """Raise `ValueError` if this engine can step only all its instances together."""

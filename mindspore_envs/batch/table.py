@@ -16,24 +16,33 @@ from mindspore_envs.spaces.info import standard_info
 _CACHE_LINE = 64
 
 
-def _private_memory(size: int) -> Array:
+def private_memory(size: int) -> Array:
     memory = np.zeros(size + _CACHE_LINE, np.uint8)
     return memory[-memory.ctypes.data % _CACHE_LINE :]
 
 
-def allocate_columns(
-    row: Nest, size: int, allocate: Callable[[int], Any] = _private_memory
-) -> Nest:
-    """For each array in `row`, a column of `size` like it, all in one block of zeros."""
+def allocate_like(blanks: Nest, allocate: Callable[[int], Any] = private_memory) -> Nest:
+    """Arrays of these shapes and dtypes, all in one block of memory."""
     offsets = [0]
-    for cell in leaves(row):
+    for array in leaves(blanks):
         # The spare line keeps columns whose lengths are powers of two from sharing cache sets.
-        offsets.append(offsets[-1] + (size * cell.nbytes // _CACHE_LINE + 1) * _CACHE_LINE)
-    check_memory(offsets[-1], f"A batch of {size:,} instances", "Lower num_envs.")
+        offsets.append(offsets[-1] + (array.nbytes // _CACHE_LINE + 1) * _CACHE_LINE)
     memory, starts = allocate(offsets[-1]), iter(offsets)
     return map_leaves(
-        lambda cell: np.ndarray((size, *cell.shape), cell.dtype, memory, next(starts)), row
+        lambda array: np.ndarray(array.shape, array.dtype, memory, next(starts)), blanks
     )
+
+
+def allocate_columns(row: Nest, size: int, allocate: Callable[[int], Any] = private_memory) -> Nest:
+    """For each array in `row`, a column of `size` like it, all in one block of zeros."""
+    _check_fits(row, size)
+    blanks = map_leaves(lambda cell: blank((size, *cell.shape), cell.dtype), row)
+    return allocate_like(blanks, allocate)
+
+
+def _check_fits(row: Nest, size: int) -> None:
+    needed = size * sum(cell.nbytes for cell in leaves(row))
+    check_memory(needed, f"A batch of {size:,} instances", "Lower num_envs.")
 
 
 def blank_results(spec: Spec, lead: Shape) -> Transition:
@@ -46,8 +55,7 @@ def blank_results(spec: Spec, lead: Shape) -> Transition:
 
 def check_room(spec: Spec, size: int) -> None:
     """Refuse a batch whose results would not fit, before its instances are built."""
-    needed = sum(column.nbytes for column in leaves(blank_results(spec, (size,))))
-    check_memory(needed, f"A batch of {size:,} instances", "Lower num_envs.")
+    _check_fits(blank_results(spec, ()), size)
 
 
 class Table:
@@ -57,7 +65,7 @@ class Table:
     """
 
     def __init__(
-        self, spec: Spec, size: int, allocate: Callable[[int], Any] = _private_memory
+        self, spec: Spec, size: int, allocate: Callable[[int], Any] = private_memory
     ) -> None:
         row = (spec.action.blank(()), blank_results(spec, ()))
         self._name_columns(*allocate_columns(row, size, allocate))

@@ -1,13 +1,23 @@
-"""Parameters whose memory the host reads and writes in place."""
+"""Parameters that keep their memory, so that the host and compiled graphs go on seeing them."""
 
 from typing import Any
 
 import numpy as np
-from mindspore import Parameter, Tensor
+from mindspore import Parameter, Tensor, ops
 
 from mindspore_envs.bridge.runtime import wait_for_graphs
 from mindspore_envs.bridge.tensors import to_numpy
 from mindspore_envs.core.nests import Array
+
+
+class _LoadsInPlace:
+    """A checkpoint would give it new memory, while compiled graphs went on using the old."""
+
+    def set_data(self: Any, data: Any, slice_shape: bool = False) -> Any:
+        if self.has_init or not isinstance(data, Tensor) or data.shape != self.shape:
+            return super().set_data(data, slice_shape)  # type: ignore[misc]
+        ops.assign(self, data.astype(self.dtype))
+        return self
 
 
 class _Pinned:
@@ -52,7 +62,16 @@ class _Pinned:
 def pinned(value: Array, name: str, keeps_name: bool = False) -> Parameter:
     """With `keeps_name`, a checkpoint finds it under that name whatever Cell holds it."""
     parameter = Parameter(Tensor(value), name, requires_grad=False)
-    # Parameter's constructor ignores subclasses, and builds a class of its own.
-    parameter.__class__ = type("Parameter", (_Pinned, type(parameter)), {})
+    _mix_in(_Pinned, parameter)
     parameter.array, parameter.keeps_name = parameter.asnumpy(), keeps_name
     return parameter
+
+
+def load_in_place(parameter: Parameter) -> None:
+    if not isinstance(parameter, (_LoadsInPlace, _Pinned)):
+        _mix_in(_LoadsInPlace, parameter)
+
+
+def _mix_in(behaviour: type, parameter: Parameter) -> None:
+    # Parameter's constructor ignores subclasses, and builds a class of its own.
+    parameter.__class__ = type("Parameter", (behaviour, type(parameter)), {})

@@ -40,7 +40,7 @@ class EngineEnvironment(Environment):
         self._calls = HostCalls(driver)
         seed_actions(self, options.seed)
         wiring = wiring_of(self)
-        wiring.offer_host(self, driver)
+        wiring.offer_driver(self, driver)
         wiring.info_spaces = {key: self._space(space) for key, space in spec.declared.items()}
         wiring.render_mode = driver.render_mode
 

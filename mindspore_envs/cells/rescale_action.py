@@ -13,10 +13,13 @@ from mindspore_envs.cells.space import (
     map_fields,
     with_leaves,
 )
+from mindspore_envs.cells.wiring import fuses
 from mindspore_envs.cells.wrapper import Wrapper
 from mindspore_envs.core.nests import Nest
+from mindspore_envs.host.action_stage import RescaleStage
 
 
+@fuses
 class RescaleAction(Wrapper):
     """The policy acts in [-1, 1], which is mapped onto the bounds. It does not clip.
 
@@ -38,6 +41,8 @@ class RescaleAction(Wrapper):
         }
         self.action_space = with_leaves(env.action_space, units)
         seed_actions(self, wiring_of(env).first_seed)
+        stage = RescaleStage([field_of(leaf) for leaf in leaves_of(env.action_space).values()])
+        wiring_of(self).offer_stage(self, wiring_of(env), stage)
 
     def action(self, action: Nest) -> Nest:
         return map_fields(_scaled, self.env.action_space, action)

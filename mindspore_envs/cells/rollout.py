@@ -11,6 +11,7 @@ from mindspore_envs.bridge.function import HostFunction, returns_nothing
 from mindspore_envs.bridge.outline import Outline, Tensors, detach, put_together, take_apart
 from mindspore_envs.bridge.tensors import as_variable
 from mindspore_envs.cells.environment import Environment, wiring_of
+from mindspore_envs.cells.host_inference import HostInference
 from mindspore_envs.cells.policy import act, forget_where, ordered_like, tuple_depth
 from mindspore_envs.cells.space import in_order, parts_in
 from mindspore_envs.core.arguments import whole_number
@@ -36,6 +37,9 @@ class Rollout(CopiesDeeply, nn.Cell):
             a row of its state goes back to zeros when its episode ends.
         num_steps: The length of each trajectory.
         keep: The info keys to store; all by default. `next_observation` doubles the memory.
+        inference: With `"graph"`, MindSpore runs the policy at every step. With `"host"`, which is
+            faster, the policy is an `Actor` whose network is exported to run beside the instances,
+            and normalisers learn only after each rollout. That needs the `host` extra.
     """
 
     def __init__(
@@ -44,6 +48,7 @@ class Rollout(CopiesDeeply, nn.Cell):
         policy: Callable[..., Any],
         num_steps: int,
         keep: Iterable[str] | None = None,
+        inference: str = "graph",
     ) -> None:
         super().__init__(auto_prefix=False)
         if not isinstance(env, Environment):
@@ -55,10 +60,19 @@ class Rollout(CopiesDeeply, nn.Cell):
             )
         if not callable(policy):
             raise TypeError(f"policy must be callable, got {policy!r}.")
+        if inference not in ("graph", "host"):
+            raise ValueError(f'inference must be "graph" or "host", got {inference!r}.')
         self.env = env
         self.policy = policy
         self.num_steps = whole_number("num_steps", num_steps)
         self._keep = _checked_keys(keep, tuple(parts_in(env.info_space)))
+        self._is_on_host = inference == "host"
+        if self._is_on_host:
+            self._on_host = HostInference(env, policy, self.num_steps, self._keep)
+        else:
+            self._prepare_loop(env)
+
+    def _prepare_loop(self, env: Environment) -> None:
         self._action_depth = tuple_depth(env.action_space)
         self._loop_turns, self._steps_before_loop = divmod(self.num_steps - 1, _STEPS_PER_TURN)
         host = wiring_of(env).host
@@ -78,6 +92,8 @@ class Rollout(CopiesDeeply, nn.Cell):
         return super().__call__(as_variable(observation), as_variable(state))
 
     def construct(self, observation: Nest, state: Nest = None) -> tuple[Nest, ...]:
+        if self._is_on_host:
+            return self._on_host(observation, state)
         # A dict that crosses a loop loses its static type, so only its tensors do.
         outline, tensors = take_apart((in_order(self.env.observation_space, observation), state))
         # The first step stands outside the loop, to show the shapes of what is stored.

@@ -36,6 +36,7 @@ class StageWrapper(Wrapper):
         inner = wiring_of(env).host
         host = None if inner is None else StagedHost(inner, stage)
         route_through(self, _StagedRoute(env, stage, host))
+        wiring_of(self).offer_stage(self, wiring_of(env), stage)
         if host is not None:
             wiring_of(self).offer_host(self, host)
 

@@ -4,8 +4,10 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from mindspore_envs.batch.driver import Driver
 from mindspore_envs.batch.host import Host
 from mindspore_envs.cells.space import Space
+from mindspore_envs.host.stage import Stage
 
 _Class = TypeVar("_Class", bound=type)
 _FUSING: set[type] = set()
@@ -20,6 +22,8 @@ class Wiring:
     # The same methods on arrays, if nothing between them and the graph changes the results. A
     # Rollout or a normaliser then adds its work to the host's operator instead of taking another.
     host: Host | None = None
+    # The driver and the stages after it, if that is all it does. A policy can then run there too.
+    beside: tuple[Driver, tuple[Stage, ...]] | None = None
     # The environment that it wraps.
     inner: Any = None
     # The keys of its info beyond the standard ones, and beyond those of the inner environment.
@@ -32,9 +36,17 @@ class Wiring:
         if type(owner) in _FUSING:
             self.host = host
 
+    def offer_driver(self, owner: object, driver: Driver) -> None:
+        if type(owner) in _FUSING:
+            self.host, self.beside = driver, (driver, ())
+
+    def offer_stage(self, owner: object, inner: "Wiring", stage: Stage) -> None:
+        if type(owner) in _FUSING and inner.beside:
+            self.beside = inner.beside[0], (*inner.beside[1], stage)
+
 
 def fuses(cls: _Class) -> _Class:
-    """Declares that a cell's methods are exactly its host's.
+    """Declares that a cell's methods do exactly what the NumPy object that it offers does.
 
     A subclass does not inherit this, since it may have changed what a step does.
     """

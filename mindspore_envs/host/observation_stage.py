@@ -7,6 +7,7 @@ import numpy as np
 
 from mindspore_envs.batch.host import Transition
 from mindspore_envs.core.nests import Array, Nest
+from mindspore_envs.host.lens import Lens
 from mindspore_envs.host.moments import Moments
 from mindspore_envs.host.stage import Stage
 from mindspore_envs.spaces.agents import ALIVE
@@ -29,7 +30,39 @@ def _is_real(values: Array, alive: Array) -> Array:
     return alive | values.any(tuple(range(alive.ndim, values.ndim)))
 
 
+class _Standardizing(Lens):
+    """Means and spreads by field; `None` for a part that is not yet warm."""
+
+    def __init__(self, parts: list[Part], clip: float, warmup: int, alive: int | None) -> None:
+        self._clip, self._alive = clip, alive
+        self._parts = [
+            (
+                part.index,
+                part.dtype,
+                part.is_per_agent,
+                (part.moments.mean, part.moments.spread()) if part.moments.count > warmup else None,
+            )
+            for part in parts
+        ]
+
+    def show(self, observation: list[Array], valid: Array | None = None) -> list[Array]:
+        fields = list(observation)
+        for index, dtype, is_per_agent, units in self._parts:
+            values = fields[index]
+            if units:
+                values = (values - units[0]) / units[1]
+                values = np.minimum(np.maximum(values, -self._clip), self._clip)
+                if valid is not None:
+                    values[~valid] = 0
+                if is_per_agent and self._alive is not None:
+                    values[~_is_real(fields[index], fields[self._alive])] = 0
+            fields[index] = np.asarray(values, dtype)
+        return fields
+
+
 class ObservationStage(Stage):
+    reads = ("next_observation", "restarted")
+
     def __init__(
         self, layout: Layout, parts: list[Part], clip: float, warmup: int, has_finals: bool
     ) -> None:
@@ -37,6 +70,8 @@ class ObservationStage(Stage):
         self._clip, self._warmup = clip, warmup
         # Whether `next_observation`, when an episode ends, is one that `observation` never shows.
         self._has_finals = has_finals
+        has_agents = any(part.is_per_agent for part in parts)
+        self._alive = layout.fields.index(layout.nest[ALIVE]) if has_agents else None
 
     def _count(self, observation: Nest, rows: Any = ...) -> None:
         fields = self._layout.split(observation)
@@ -46,19 +81,11 @@ class ObservationStage(Stage):
                 is_real = _is_real(values, observation[ALIVE][rows]) if part.is_per_agent else ...
                 part.moments.add(values[is_real])
 
+    def lens(self) -> _Standardizing:
+        return _Standardizing(self._parts, self._clip, self._warmup, self._alive)
+
     def show(self, observation: Nest, valid: Array | None = None) -> Nest:
-        fields = self._layout.split(observation)
-        for part in self._parts:
-            values = fields[part.index]
-            if part.moments.count > self._warmup:
-                values = (values - part.moments.mean) / part.moments.spread()
-                values = np.minimum(np.maximum(values, -self._clip), self._clip)
-                if valid is not None:
-                    values[~valid] = 0
-                if part.is_per_agent:
-                    values[~_is_real(fields[part.index], observation[ALIVE])] = 0
-            fields[part.index] = np.asarray(values, part.dtype)
-        return self._layout.join(fields)
+        return self._layout.join(self.lens().show(self._layout.split(observation), valid))
 
     def on_reset(self, observation: Nest, rows: Any) -> Nest:
         self._count(observation)
@@ -69,8 +96,18 @@ class ObservationStage(Stage):
         return self.show(observation)
 
     def on_step(self, results: Transition, rows: Any) -> Transition:
-        observation, reward, done, info = results
-        valid, has_ended = info.get("valid"), np.count_nonzero(done)
+        has_ended = bool(np.count_nonzero(results.done))
+        self._take_in(results, has_ended)
+        return self._shown(results, has_ended)
+
+    def on_rollout(self, results: Transition) -> Transition:
+        shown = self._shown(results, True)
+        self._take_in(results, True)
+        return shown
+
+    def _take_in(self, results: Transition, has_ended: bool) -> None:
+        observation, _, done, info = results
+        valid = info.get("valid")
         # A lost episode ends where it was last seen, and that was counted then.
         is_new = ~info["restarted"] if has_ended and "restarted" in info else True
         if self._has_finals or is_new is True:
@@ -79,6 +116,9 @@ class ObservationStage(Stage):
             self._count(observation, is_new if valid is None else is_new & valid)
         if has_ended and self._has_finals:
             self._count(info["next_observation"], done & is_new)
-        shown = self.show(observation, valid)
-        following = self.show(info["next_observation"], valid) if has_ended else shown
+
+    def _shown(self, results: Transition, has_ended: bool) -> Transition:
+        observation, reward, done, info = results
+        shown = self.show(observation, info.get("valid"))
+        following = self.show(info["next_observation"], info.get("valid")) if has_ended else shown
         return Transition(shown, reward, done, info | {"next_observation": following})

@@ -8,6 +8,8 @@ from mindspore_envs.batch.host import Host, Moves
 from mindspore_envs.core.arguments import check_memory
 from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
 
+TOO_LONG = "Lower num_steps, or name fewer keys in keep."
+
 
 class Track:
     """A nest of time-major arrays, written one step at a time. Its memory is reused."""
@@ -23,7 +25,7 @@ class Track:
         )
         # Once here, and once in the tensors that are returned.
         needed = 2 * sum(column.nbytes for column in leaves(blanks))
-        check_memory(needed, "This trajectory", "Lower num_steps, or name fewer keys in keep.")
+        check_memory(needed, "This trajectory", TOO_LONG)
         return blanks
 
     def fit(self, step: Nest) -> None:

@@ -1,5 +1,6 @@
 """Scaling rewards by the spread of the discounted return."""
 
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from mindspore_envs.batch.host import Transition
 from mindspore_envs.core.nests import Array, Nest, map_leaves
 from mindspore_envs.host.moments import EPSILON, Moments
 from mindspore_envs.host.stage import Stage
-from mindspore_envs.spaces.agents import ALIVE, leaving
+from mindspore_envs.spaces.agents import AGENT_INFO, ALIVE, leaving
 
 
 class RewardStage(Stage):
@@ -18,6 +19,7 @@ class RewardStage(Stage):
         self._moments, self._discount = moments, discount
         self._returns = np.zeros(shape)
         self._has_left = np.zeros(shape, bool) if is_per_agent else None
+        self.reads = ("restarted", *(("next_observation", *AGENT_INFO) if is_per_agent else ()))
 
     def on_reset(self, observation: Nest, rows: Any) -> Nest:
         rows = ... if rows is None else np.asarray(rows)
@@ -33,27 +35,42 @@ class RewardStage(Stage):
         return self.on_reset(observation, None)
 
     def on_step(self, results: Transition, rows: Any) -> Transition:
-        reward, info = results.reward, results.info
-        if "valid" in info:
-            real = map_leaves(lambda column: column[info["valid"]], results)
-            self._count(real, real.info["env_id"])
+        if "valid" in results.info:
+            real = map_leaves(lambda column: column[results.info["valid"]], results)
+            self._count(self._returns_after(real, real.info["env_id"]))
         else:
-            self._count(results, ... if rows is None else np.asarray(rows))
+            self._count(self._returns_after(results, ... if rows is None else np.asarray(rows)))
+        return self._scaled(results)
+
+    def on_rollout(self, results: Transition) -> Transition:
+        scaled = self._scaled(results)
+        info = {key: results.info[key] for key in self.reads if key in results.info}
+        needed = Transition((), results.reward, results.done, info)
+        steps = [map_leaves(itemgetter(time), needed) for time in range(len(results.done))]
+        self._count(np.concatenate([self._returns_after(step, ...) for step in steps], None))
+        return scaled
+
+    def _scaled(self, results: Transition) -> Transition:
         # Until returns have differed there is no spread to divide by.
         spread = np.where(self._moments.var > EPSILON, self._moments.spread(), 1)
-        return results._replace(reward=np.asarray(reward / spread, np.float32))
+        return results._replace(reward=np.asarray(results.reward / spread, np.float32))
 
-    def _count(self, results: Transition, rows: Any) -> None:
+    def _count(self, returns: Array) -> None:
+        if self.learns(self._moments):
+            self._moments.add(returns)
+
+    def _returns_after(self, results: Transition, rows: Any) -> Array:
+        """Move the returns on by a step. Gives those that are to be counted."""
         returns = np.asarray(self._returns[rows] * self._discount + results.reward)
         # A lost episode's zero is no reward, and nor is that of an agent that is not there.
         is_real = ~results.info["restarted"] if "restarted" in results.info else None
         if self._has_left is not None:
             present = self._present(self._has_left, results, rows)
             is_real = present if is_real is None else present & is_real[..., None]
-        if self.learns(self._moments):
-            self._moments.add(returns if is_real is None else returns[is_real])
+        counted = returns.copy() if is_real is None else returns[is_real]
         returns[results.done != 0] = 0
         self._returns[rows] = returns
+        return counted
 
     def _present(self, has_left: Array, results: Transition, rows: Any) -> Array:
         left_now, after = leaving(results.info), results.info["next_observation"]

@@ -7,6 +7,7 @@ import numpy as np
 
 from mindspore_envs.batch.host import Host, Moves, Step, Transition
 from mindspore_envs.core.nests import Nest
+from mindspore_envs.host.lens import Lens
 from mindspore_envs.host.moments import Moments
 
 
@@ -14,6 +15,8 @@ class Stage:
     """`rows` names instances: `None` for all, or ids. Inputs are borrowed, and never changed."""
 
     frozen = False
+    # The keys of info that it needs, if the environment has them.
+    reads: tuple[str, ...] = ()
 
     def show(self, observation: Nest) -> Nest:
         """An observation as the policy sees it. This counts nothing."""
@@ -32,6 +35,14 @@ class Stage:
     def on_plain_step(self, results: tuple[Nest, ...], rows: Any) -> Transition:
         """The same for results that come out of a graph, which has only plain tuples."""
         return self.on_step(Transition(*results), rows)
+
+    def lens(self) -> Lens:
+        """The stage as it is now, for a policy that runs beside the instances."""
+        return Lens()
+
+    def on_rollout(self, results: Transition) -> Transition:
+        """Time-major results as they were seen through `lens`. Only then does it learn."""
+        return results
 
     def on_restore(self, observation: Nest) -> Nest:
         """The wrapped environment was put into a saved state."""

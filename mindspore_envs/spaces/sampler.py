@@ -30,7 +30,7 @@ class Sampler:
         space = copy.deepcopy(self._field.space)
         if isinstance(space, spaces.Box) and space.dtype == np.float64 != self._field.dtype:
             # A finite bound past the narrow type's range would make every draw overflow.
-            largest = float(np.finfo(self._field.dtype).max)
+            largest = float(np.finfo(np.float32).max)
             for bound in (space.low, space.high):
                 np.clip(bound, -largest, largest, bound, where=np.isfinite(bound))
         elif isinstance(space, spaces.Box) and space.dtype == np.int64:

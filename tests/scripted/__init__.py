@@ -142,6 +142,22 @@ class Fragile(Counter):
                 file.write(f"{self.pid} {id(self)}\n")
 
 
+class Doomed(Fragile):
+    """With `doom = (path, count)` it meets its fate at that step, unless `path` exists."""
+
+    doom = None
+
+    def __init__(self, fate="kill"):
+        super().__init__(fate)
+        self.action_space = spaces.Discrete(4)
+
+    def step(self, action):
+        if self.doom and self.steps + 1 == self.doom[1] and not self.doom[0].exists():
+            self.doom[0].touch()
+            self.meet_fate()
+        return super().step(action)
+
+
 class Gated(Counter):
     """Its reset waits until the file `reset_gate` exists."""
 

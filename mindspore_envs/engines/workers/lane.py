@@ -13,7 +13,15 @@ from mindspore_envs.core.errors import WorkerLost
 from mindspore_envs.core.nests import Array
 from mindspore_envs.core.seeds import Seeds, derived_seed, seeds_for
 from mindspore_envs.engines.workers.link import Gone, Job, Link
-from mindspore_envs.engines.workers.worker import Settings, restore_traceback
+from mindspore_envs.engines.workers.worker import Scripts, Settings, restore_traceback
+
+_ACTIVITIES = {
+    "ask": "call",
+    "build": "construction",
+    "rebuild": "construction",
+    "load": "the loading of a policy",
+    "play": "a rollout",
+}
 
 
 class Lane:
@@ -23,8 +31,9 @@ class Lane:
         self.packed_plan = packed_plan
         self.link: Link | None = None
         self.jobs: collections.deque[Job] = collections.deque()
-        self.deadline = math.inf
+        self.deadline = self._began = math.inf
         self.settings: Settings = {}
+        self.scripts: Scripts = {}
         self._step_timeout = step_timeout
         self._base_seeds = seeds_for(None, len(rows))
         self._rebuilds = 0
@@ -52,6 +61,9 @@ class Lane:
                 if len(lost) == len(rows):
                     return
                 job.ids = np.setdiff1d(rows, lost)
+        elif job.name == "play":
+            job.seeds = {row: self._fresh_seeds[row] for row in sorted(self._lost)}
+            self._lost.clear()
         elif job.name in ("reset", "restart"):
             rows = self.listed(job.ids)
             self._lost.difference_update(rows)
@@ -65,7 +77,18 @@ class Lane:
 
     def _start_clock(self) -> None:
         is_timed = self._step_timeout and self.jobs and self.jobs[0].moves_instances
-        self.deadline = time.monotonic() + (self._step_timeout or 0) if is_timed else math.inf
+        self._began = time.monotonic()
+        self.deadline = self._began + (self._step_timeout or 0) if is_timed else math.inf
+
+    def is_late(self, now: float) -> bool:
+        """A rollout has `step_timeout` for each of its steps."""
+        if self.deadline > now:
+            return False
+        job = self.jobs[0]
+        if job.name == "play" and not job.is_abandoned and self.link and self._step_timeout:
+            began = self.link.step_began(job, self._began, self._step_timeout)
+            self.deadline = began + self._step_timeout
+        return self.deadline <= now
 
     def receive(self) -> Any:
         """The reply to the oldest job, which stays in the queue if it failed."""
@@ -94,15 +117,14 @@ class Lane:
         env_id = int(self.env_ids[cursor if cursor in rows else rows[0]])
         first, last = self.env_ids[[0, -1]]
         shared = f", which ran instances {first} to {last}," if last > first else ""
-        activity = {"ask": "call", "build": "construction", "rebuild": "construction"}
+        activity = _ACTIVITIES.get(job.name, job.name)
         remedy = (
             " Call reset to rebuild it, or pass max_restarts to go on by itself."
             if job.moves_instances
             else ""
         )
         return WorkerLost(
-            f"Instance {env_id} failed in {activity.get(job.name, job.name)}: its worker{shared} "
-            f"{gone}.{remedy}",
+            f"Instance {env_id} failed in {activity}: its worker{shared} {gone}.{remedy}",
             env_id,
             signal=gone.signal,
         )
@@ -116,6 +138,12 @@ class Lane:
         self.jobs.clear()
         self.deadline = math.inf
         return undone
+
+    def abandon(self) -> None:
+        for job in self.jobs:
+            job.is_abandoned = job.name != "rebuild"
+        if self.link:
+            self.link.halt()
 
     def recover(self, seconds: float) -> None:
         """Forget every job. A worker that does not fall in is ended, and built anew when needed."""
@@ -131,4 +159,4 @@ class Lane:
         self._fresh_seeds = {
             row: derived_seed(seed, 1 + self._rebuilds) for row, seed in enumerate(self._base_seeds)
         }
-        self.post(Job("rebuild", arguments=(self.packed_plan, spec, self.settings)))
+        self.post(Job("rebuild", arguments=(self.packed_plan, spec, self.settings, self.scripts)))

@@ -24,10 +24,12 @@ class Job:
     seeds: dict[int, int] | None = None
     reply: Any = None
     error: Exception | None = None
+    # For "play": the pool's side of the run.
+    run: Any = None
 
     @property
     def moves_instances(self) -> bool:
-        return self.name in ("step", "reset", "restart")
+        return self.name in ("step", "reset", "restart", "play")
 
     def packed_arguments(self) -> bytes:
         leading = () if self.seeds is None else (self.ids, self.seeds)
@@ -69,6 +71,13 @@ class Link(abc.ABC):
     def cursor(self) -> int | None:
         """The instance that the worker was last moving, if that can be known."""
         return None
+
+    @abc.abstractmethod
+    def step_began(self, job: Job, job_began: float, step_timeout: float) -> float:
+        """The latest time at which the worker may have begun its current step of a rollout."""
+
+    def halt(self) -> None:  # noqa: B027
+        """Ask the worker to leave a rollout unfinished, if it can be reached during one."""
 
     @abc.abstractmethod
     def stop(self) -> None:

@@ -3,9 +3,12 @@
 import abc
 import collections
 import contextlib
+import dataclasses
+import itertools
 import logging
 import math
 import time
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,6 +16,8 @@ import numpy as np
 
 from mindspore_envs.batch.engine import Engine, Ids
 from mindspore_envs.batch.options import Options
+from mindspore_envs.batch.play import Run, Script
+from mindspore_envs.batch.sheet import Sheet
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
 from mindspore_envs.core.errors import EnvFailure, WorkerLost
@@ -27,6 +32,19 @@ _log = logging.getLogger("mindspore_envs")
 # The time for steps in flight to end, at a close or after an interrupt, and for instances to close.
 _FINISHING_SECONDS = 2.0
 _CLOSING_SECONDS = 30.0
+
+
+@dataclasses.dataclass(eq=False)
+class _PoolRun:
+    """A `Run` whose script every worker holds, under `number`."""
+
+    pool: "Pool"
+    number: int
+    num_steps: int
+    sheet: Sheet
+
+    def play(self, cue: Any) -> None:
+        self.pool.play(self, cue)
 
 
 class Pool(Engine):
@@ -44,6 +62,8 @@ class Pool(Engine):
             plan = Plan(factories[rows.start : rows.stop], options, rows.start)
             self.lanes.append(Lane(rows, pack(plan, "source and wrappers"), options.step_timeout))
         self._owners = [lane for lane in self.lanes for _ in lane.env_ids]
+        self._runs: weakref.WeakValueDictionary[int, _PoolRun] = weakref.WeakValueDictionary()
+        self._run_numbers = itertools.count()
         self._restarts_left = 0
         self._last_good: LastGood | None = None
         try:
@@ -59,6 +79,10 @@ class Pool(Engine):
 
     @abc.abstractmethod
     def _open_inbox(self, spec: Spec) -> Table: ...
+
+    @abc.abstractmethod
+    def _open_sheet(self, form: Sheet) -> Sheet:
+        """Where the results of a rollout arrive. Sheets may share their memory."""
 
     @abc.abstractmethod
     def _ready(self, lanes: list[Lane], timeout: float) -> list[Lane]:
@@ -112,6 +136,24 @@ class Pool(Engine):
             lane.post(Job("step", rows, is_sent=is_sent))
         return [lane for lane, _ in parts]
 
+    @property
+    def largest_share(self) -> int:
+        return max(len(lane.env_ids) for lane in self.lanes)
+
+    def load(self, script: Script) -> Run:
+        sheet = self._open_sheet(script.form())
+        run = _PoolRun(self, next(self._run_numbers), script.num_steps, sheet)
+        kept = {key: value for key, value in self.lanes[0].scripts.items() if key in self._runs}
+        scripts = kept | {run.number: pack(script, "The policy")}
+        self._run([(lane, Job("load", arguments=(scripts,))) for lane in self.lanes])
+        self._runs[run.number] = run
+        for lane in self.lanes:
+            lane.scripts = scripts
+        return run
+
+    def play(self, run: _PoolRun, cue: Any) -> None:
+        self._run([(lane, Job("play", None, (run.number, cue), run=run)) for lane in self.lanes])
+
     def collect(self, timeout: float | None) -> list[int]:
         if not self.finished:
             self._pump(self.lanes, math.inf if timeout is None else timeout)
@@ -120,11 +162,10 @@ class Pool(Engine):
     def abandon(self) -> None:
         super().abandon()
         for lane in self.lanes:
-            for job in lane.jobs:
-                job.is_abandoned = job.name != "rebuild"
+            lane.abandon()
 
     def recover(self) -> None:
-        self.finished = []
+        self.abandon()
         for lane in self.lanes:
             lane.recover(_FINISHING_SECONDS)
 
@@ -163,7 +204,7 @@ class Pool(Engine):
             self._receive(lane)
         for lane in lanes:
             # `now` is from before the wait, so this worker was asked after its time was up.
-            if lane.deadline <= now and lane not in ready:
+            if lane not in ready and lane.is_late(now):
                 self._replace_worker(
                     lane, lane.describe(Gone("gave no answer within step_timeout"))
                 )
@@ -178,7 +219,7 @@ class Pool(Engine):
             if job.name == "rebuild":
                 problem = f"A worker could not be rebuilt. {error}"
                 self._replace_worker(lane, WorkerLost(problem, **vars(error)))
-            elif job.moves_instances and self._restarts_left and not job.is_abandoned:
+            elif isinstance(error, EnvFailure) and self._may_restart(job):
                 self._replace_worker(lane, error)
             else:
                 lane.drop_oldest()
@@ -187,10 +228,16 @@ class Pool(Engine):
                     raise
         else:
             if job.moves_instances and not job.is_abandoned:
-                if self._last_good:
+                if self._last_good and job.run:
+                    lost = lane.env_ids[list(job.seeds or ())]
+                    self._last_good.take_rollout(job.run.sheet, lane.env_ids, lost)
+                elif self._last_good:
                     self._last_good.take(job.name, lane.in_batch(job.ids))
                 if job.is_sent:
                     self.finished += lane.in_batch(job.ids).tolist()
+
+    def _may_restart(self, job: Job) -> bool:
+        return job.moves_instances and bool(self._restarts_left) and not job.is_abandoned
 
     def _replace_worker(self, lane: Lane, failure: Exception) -> None:
         """Replace a worker and repeat its jobs, or raise if that is not allowed."""

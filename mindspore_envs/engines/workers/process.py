@@ -11,18 +11,26 @@ import subprocess
 import sys
 import time
 from multiprocessing import Pipe
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from mindspore_envs.batch.engine import Engine
 from mindspore_envs.batch.options import Options
+from mindspore_envs.batch.sheet import Sheet
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
 from mindspore_envs.engines.workers.lane import Lane
 from mindspore_envs.engines.workers.link import Gone, Job, Link
 from mindspore_envs.engines.workers.pool import Pool
-from mindspore_envs.engines.workers.process_worker import ECHO, STEP
+from mindspore_envs.engines.workers.process_worker import (
+    BEAT,
+    CURSOR,
+    ECHO,
+    HALT,
+    SIGNS_BYTES,
+    STEP,
+)
 
 # A fresh interpreter: a fork would inherit MindSpore's threads, and `multiprocessing`'s spawn
 # would run the user's script again.
@@ -43,25 +51,35 @@ def _worker_environment() -> dict[str, str]:
     return dict.fromkeys(_THREAD_COUNTS, threads) | dict(os.environ)
 
 
+def _shared_file(name: str) -> IO[bytes]:
+    """Anonymous memory: the kernel frees it with its last user, however that one ends."""
+    return open(os.memfd_create(f"mindspore_envs {name}"), "r+b", 0)
+
+
+def _mapped(file: IO[bytes], size: int) -> mmap.mmap:
+    file.truncate(max(size, os.fstat(file.fileno()).st_size))
+    return mmap.mmap(file.fileno(), size)
+
+
 def open_engine(source: Any, options: Options) -> Engine:
     return ProcessPool(source, options)
 
 
 class ProcessPool(Pool):
     def __init__(self, source: Any, options: Options) -> None:
-        # Anonymous memory: the kernel frees it with its last user, however that one ends.
-        self._memory = open(os.memfd_create("mindspore_envs table"), "r+b", 0)  # noqa: SIM115
+        self._memory, self._sheets = _shared_file("table"), _shared_file("sheets")
         super().__init__(source, options, len(os.sched_getaffinity(0)))
 
     def _connect(self, lane: Lane) -> Link:
-        return ProcessLink(self._memory.fileno(), lane.rows.start, self.size)
+        return ProcessLink(
+            [self._memory.fileno(), self._sheets.fileno()], lane.rows.start, self.size
+        )
 
     def _open_inbox(self, spec: Spec) -> Table:
-        def allocate(size: int) -> mmap.mmap:
-            self._memory.truncate(size)
-            return mmap.mmap(self._memory.fileno(), size)
+        return Table(spec, self.size, lambda size: _mapped(self._memory, size))
 
-        return Table(spec, self.size, allocate)
+    def _open_sheet(self, form: Sheet) -> Sheet:
+        return form.allocate(self.size, lambda size: _mapped(self._sheets, size))
 
     def _ready(self, lanes: list[Lane], timeout: float) -> list[Lane]:
         poller, by_pipe = select.poll(), {}
@@ -75,21 +93,20 @@ class ProcessPool(Pool):
         return [lane for lane, link in links.items() if link.has_died()]
 
     def close(self) -> None:
-        with self._memory:
+        with self._memory, self._sheets:
             super().close()
 
 
 class ProcessLink(Link):
-    def __init__(self, memory: int, first_id: int, batch_size: int) -> None:
+    def __init__(self, memories: list[int], first_id: int, batch_size: int) -> None:
         commands, self._commands = Pipe(duplex=False)
         self._replies, replies = Pipe(duplex=False)
         lifeline, self._lifeline = Pipe(duplex=False)
         self.reply_pipe = self._replies.fileno()
         self._is_dead = self._is_half_sent = False
-        with commands, replies, lifeline, open(os.memfd_create("cursor"), "r+b", 0) as cursor:
-            cursor.truncate(8)
-            self._cursor = memoryview(mmap.mmap(cursor.fileno(), 8)).cast("q")
-            files = [end.fileno() for end in (commands, replies, lifeline, cursor)] + [memory]
+        with commands, replies, lifeline, _shared_file("signs") as signs:
+            self._signs = memoryview(_mapped(signs, SIGNS_BYTES)).cast("q")
+            files = [end.fileno() for end in (commands, replies, lifeline, signs)] + memories
             numbers = " ".join(map(str, [*files, first_id, batch_size]))
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _BOOT, numbers, *map(str, sys.path)],
@@ -101,6 +118,8 @@ class ProcessLink(Link):
 
     def post(self, job: Job) -> None:
         if job.name != "step":
+            if job.name == "play":
+                self._signs[HALT] = False
             message = pickle.dumps((job.name, job.packed_arguments()))
         else:
             message = b"" if job.ids is None else STEP + job.ids.astype(np.int32).tobytes()
@@ -161,7 +180,13 @@ class ProcessLink(Link):
         return Gone(f"exited with code {code}")
 
     def cursor(self) -> int | None:
-        return self._cursor[0]
+        return self._signs[CURSOR]
+
+    def step_began(self, job: Job, job_began: float, step_timeout: float) -> float:
+        return max(job_began, self._signs[BEAT] / 1e9)
+
+    def halt(self) -> None:
+        self._signs[HALT] = True
 
     def stop(self) -> None:
         self._is_dead = True

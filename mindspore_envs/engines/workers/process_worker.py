@@ -7,27 +7,47 @@ import os
 import pickle
 import signal
 import sys
+import time
 from multiprocessing.connection import Connection
 
 import numpy as np
 
+from mindspore_envs.batch.sheet import Sheet
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
 from mindspore_envs.engines.workers.worker import Worker, pack
 
 # A command is empty (step all), STEP and int32 ids (step those), ECHO and a token, or a pickle.
 STEP, ECHO = b"s", b"e"
+# A worker and its pool share three integers: the instance that is running, the time in nanoseconds
+# at which a rollout began its current step, and whether the pool wants that rollout left.
+CURSOR, BEAT, HALT = range(3)
+SIGNS_BYTES = 3 * 8
 
 
 class _SharedMemoryWorker(Worker):
-    def __init__(self, memory: int, cursor: int, first_id: int, batch_size: int) -> None:
-        super().__init__(first_id, memoryview(mmap.mmap(cursor, 8)).cast("q"))
-        self._memory = memory
+    def __init__(
+        self, signs: int, memory: int, sheets: int, first_id: int, batch_size: int
+    ) -> None:
+        self._signs = memoryview(mmap.mmap(signs, SIGNS_BYTES)).cast("q")
+        super().__init__(first_id, self._signs)
+        self._memory, self._sheets = memory, sheets
         self._batch_size = batch_size
 
     def open_table(self, spec: Spec) -> Table:
         whole = Table(spec, self._batch_size, lambda size: mmap.mmap(self._memory, size))
-        return whole.part(slice(self.first_id, self.first_id + self.engine.size))
+        return whole.part(self._own_rows())
+
+    def open_sheet(self, form: Sheet) -> Sheet:
+        whole = form.allocate(self._batch_size, lambda size: mmap.mmap(self._sheets, size))
+        return whole.part(self._own_rows())
+
+    def _own_rows(self) -> slice:
+        return slice(self.first_id, self.first_id + self.engine.size)
+
+    def pulse(self) -> bool:
+        self._signs[BEAT] = time.monotonic_ns()
+        return not self._signs[HALT]
 
     def close(self) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -58,14 +78,12 @@ def _die_with_parent(lifeline: int) -> None:
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def serve(
-    commands: int, replies: int, lifeline: int, cursor: int, memory: int, first_id: int, size: int
-) -> None:
+def serve(commands: int, replies: int, lifeline: int, *shared: int) -> None:
     _die_with_parent(lifeline)
     del sys.argv[1:]
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     inbound, outbound = Connection(commands, writable=False), Connection(replies, readable=False)
-    worker = _SharedMemoryWorker(memory, cursor, first_id, size)
+    worker = _SharedMemoryWorker(*shared)
     try:
         with contextlib.suppress(EOFError, BrokenPipeError):
             while True:

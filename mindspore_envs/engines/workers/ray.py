@@ -3,6 +3,7 @@
 import collections
 import math
 import pickle
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ import ray
 
 from mindspore_envs.batch.engine import Engine, Ids, rows_of
 from mindspore_envs.batch.options import Options
+from mindspore_envs.batch.sheet import Sheet
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
-from mindspore_envs.core.nests import Array
+from mindspore_envs.core.nests import Array, leaves
 from mindspore_envs.engines.workers.lane import Lane
 from mindspore_envs.engines.workers.link import Gone, Job, Link
 from mindspore_envs.engines.workers.pool import Pool
@@ -34,26 +36,48 @@ def _columns_moved_by(name: str, table: Table) -> list[Array]:
     return table.result_columns if name == "step" else table.observation
 
 
+# Ray spends more on each array than on its bytes, so all travel as one string.
+def _joined(arrays: list[Array]) -> bytes:
+    return b"".join([np.ascontiguousarray(array).data.cast("B") for array in arrays])
+
+
+def _parted(data: bytes, likes: list[Array]) -> Iterator[Array]:
+    offset = 0
+    for like in likes:
+        yield np.ndarray(like.shape, like.dtype, data, offset)
+        offset += like.nbytes
+
+
+def _fill(arrays: list[Array], data: bytes) -> None:
+    for array, values in zip(arrays, _parted(data, arrays), strict=True):
+        array[...] = values
+
+
 class _Actor(Worker):
     def report(self) -> bool:
         return self.is_ready
 
     def answer(self, name: str, ids: Ids, payload: Any) -> tuple[Any, Exception | None]:
-        """One message each way. A step's payload is its actions, and its reply the rows."""
+        """One message each way, for a step and for a whole rollout."""
         try:
             if name == "step":
                 for column, actions in zip(self.engine.table.action, payload, strict=True):
                     column[rows_of(ids)] = actions
                 self.engine.step(ids)
+            elif name == "play":
+                number, inputs, arguments = payload
+                sheet = self.runs[number].sheet
+                _fill(sheet.inputs, inputs)
+                self.obey(name, arguments)
+                return _joined(leaves([sheet.outputs, self.engine.table.result_columns])), None
             else:
                 reply = self.obey(name, payload)
                 if name not in ("reset", "restart"):
                     return pack(reply, "The result"), None
         except Exception as error:
             return None, error
-        # Ray spends more on each array than on its bytes, so all travel as one string.
         columns = _columns_moved_by(name, self.engine.table)
-        return b"".join([column[rows_of(ids)].tobytes() for column in columns]), None
+        return _joined([column[rows_of(ids)] for column in columns]), None
 
 
 class RayPool(Pool):
@@ -79,6 +103,9 @@ class RayPool(Pool):
 
     def _open_inbox(self, spec: Spec) -> Table:
         return Table(spec, self.size)
+
+    def _open_sheet(self, form: Sheet) -> Sheet:
+        return form.allocate(self.size)
 
     def _ready(self, lanes: list[Lane], timeout: float) -> list[Lane]:
         links: dict[Lane, Any] = {lane: lane.link for lane in lanes}
@@ -111,6 +138,9 @@ class RayLink(Link):
         payload: Any
         if job.name == "step":
             payload = [column[self._lane.in_batch(job.ids)] for column in self._pool.inbox.action]
+        elif job.name == "play":
+            inputs = _joined(job.run.sheet.part(self._lane.rows).inputs)
+            payload = job.run.number, inputs, job.packed_arguments()
         else:
             payload = job.packed_arguments()
         self.replies.append(self._actor.answer.remote(job.name, job.ids, payload))
@@ -124,12 +154,25 @@ class RayLink(Link):
             raise error
         if not job.moves_instances:
             return pickle.loads(reply)
-        rows, offset = self._lane.in_batch(job.ids), 0
-        for column in _columns_moved_by(job.name, self._pool.inbox):
-            values: Array = np.ndarray((len(rows), *column.shape[1:]), column.dtype, reply, offset)
-            column[rows] = values
-            offset += values.nbytes
+        if job.name != "play":
+            rows, columns = (
+                self._lane.in_batch(job.ids),
+                _columns_moved_by(job.name, self._pool.inbox),
+            )
+            likes = [column[: len(rows)] for column in columns]
+            for column, values in zip(columns, _parted(reply, likes), strict=True):
+                column[rows] = values
+        else:
+            sheet, table = (
+                job.run.sheet.part(self._lane.rows),
+                self._pool.inbox.part(self._lane.rows),
+            )
+            _fill(leaves([sheet.outputs, table.result_columns]), reply)
         return None
+
+    def step_began(self, job: Job, job_began: float, step_timeout: float) -> float:
+        """Nothing is heard during a rollout, so every earlier step may have taken all its time."""
+        return job_began + (job.run.num_steps - 1) * step_timeout
 
     def resync(self, seconds: float) -> bool:
         self.replies.clear()

@@ -3,9 +3,12 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
+
+from mindspore_envs.batch.sheet import Sheet
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table, copy_rows
-from mindspore_envs.core.nests import leaves, map_leaves
+from mindspore_envs.core.nests import Array, leaves, map_leaves
 from mindspore_envs.spaces.layout import unbounded
 
 
@@ -35,6 +38,17 @@ class LastGood:
             self.table.info["episode_over"][rows] = True
         else:
             self._take_restart(rows)
+
+    def take_rollout(self, sheet: Sheet, rows: Array, lost: Array) -> None:
+        """The worker reset the `lost` instances in place of a first step, which is filled in."""
+        recorded, table = sheet.record["results"], self.table
+        if "restarted" in recorded.info:
+            recorded.info["restarted"][:, rows] = False
+        self._take_restart(lost)
+        targets = leaves([recorded.reward, recorded.done, recorded.info])
+        sources = leaves([table.reward, table.done, *map(table.info.get, recorded.info)])
+        copy_rows([column[0] for column in targets], sources, lost)
+        self.take("step", rows if len(recorded.done) > 1 else np.setdiff1d(rows, lost))
 
     def _take_restart(self, rows: Any) -> None:
         """End the lost episodes as truncated, where they were last seen."""

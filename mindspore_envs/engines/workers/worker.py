@@ -1,8 +1,9 @@
 """What runs in a worker process or an actor: the serial engine on a slice of the batch."""
 
 import dataclasses
+import functools
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cloudpickle
@@ -10,6 +11,8 @@ import numpy as np
 
 from mindspore_envs.batch.engine import Ids
 from mindspore_envs.batch.options import Options
+from mindspore_envs.batch.play import Run, Script
+from mindspore_envs.batch.sheet import Sheet
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
 from mindspore_envs.core.errors import EnvFailure, failure_from
@@ -22,6 +25,8 @@ _CALLERS_ERRORS = (ValueError, TypeError, ImportError, AttributeError)
 _TRACEBACK = "worker_traceback"
 # The packed value that `set_attr` gave each attribute of each instance.
 Settings = dict[tuple[str, int], bytes]
+# The packed policies that a worker holds, by number.
+Scripts = dict[int, bytes]
 
 
 @dataclasses.dataclass
@@ -33,6 +38,23 @@ class Plan:
     first_id: int
 
 
+class _Steps:
+    """A worker's instances as a policy moves them. `instead` takes the place of the next step."""
+
+    def __init__(self, engine: SerialEngine) -> None:
+        self.spec, self.table, self._engine = engine.spec, engine.table, engine
+        self.instead: Callable[[], None] | None = None
+
+    def step(self, ids: Ids) -> None:
+        if self.instead is None:
+            self._engine.step(ids)
+        else:
+            self.instead()
+            self.instead = None
+
+    step_without_info = step
+
+
 class Worker:
     """Each public method is a command that a pool can post."""
 
@@ -41,6 +63,7 @@ class Worker:
     def __init__(self, first_id: int, cursor: Any = None) -> None:
         self.first_id = first_id
         self.is_ready = self.is_closed = False
+        self.runs: dict[int, Run] = {}
         self._cursor = cursor
 
     def obey(self, name: str, packed_arguments: bytes) -> Any:
@@ -69,15 +92,19 @@ class Worker:
         # Equal spaces may declare their keys in different orders, and columns follow the batch's.
         self.engine.spec = spec
         self.engine.use_table(self.open_table(spec))
+        self._steps = _Steps(self.engine)
         self.apply(settings or {})
         self.is_ready = True
 
     def open_table(self, spec: Spec) -> Table:
         return Table(spec, self.engine.size)
 
-    def rebuild(self, packed_plan: bytes, spec: Spec, settings: Settings) -> None:
+    def rebuild(self, packed_plan: bytes, spec: Spec, settings: Settings, scripts: Scripts) -> None:
         self.build(packed_plan)
         self.join(spec, settings)
+        self.is_ready = False
+        self.load(scripts)
+        self.is_ready = True
 
     def reset(self, ids: Ids, seeds: dict[int, int], options: dict[str, Any] | None = None) -> None:
         if 0 in seeds:
@@ -87,6 +114,35 @@ class Worker:
 
     # A reset in place of a step, for instances whose episodes were lost with an earlier worker.
     restart = reset
+
+    def load(self, scripts: Scripts) -> None:
+        """Hold these policies, and no others."""
+        self.runs = {
+            number: self.runs.get(number) or self._rehearsed(cloudpickle.loads(packed))
+            for number, packed in scripts.items()
+        }
+
+    def _rehearsed(self, script: Script) -> Run:
+        sheet = self.open_sheet(script.form())
+        return script.rehearse(self._steps, sheet, self.first_id, 1, self.pulse)
+
+    def open_sheet(self, form: Sheet) -> Sheet:
+        return form.allocate(self.engine.size)
+
+    def pulse(self) -> bool:
+        return True
+
+    def play(self, ids: None, seeds: dict[int, int], number: int, cue: Any) -> None:
+        """The instances that have `seeds` lost their episodes with an earlier worker."""
+        self._steps.instead = functools.partial(self._restart_some, seeds) if seeds else None
+        self.runs[number].play(cue)
+
+    def _restart_some(self, seeds: dict[int, int]) -> None:
+        lost = np.array(list(seeds))
+        if len(others := np.setdiff1d(self.engine.every_id, lost)):
+            self.engine.step(others)
+        self.restart(lost, dict(seeds))
+        self.engine.table.done[lost] = True
 
     def apply(self, settings: Settings) -> None:
         for (name, row), packed_value in settings.items():

@@ -1,0 +1,74 @@
+"""Exporting a network to ONNX, with its Parameters as inputs."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import mindspore as ms
+import numpy as np
+from mindspore import Parameter, Tensor, nn
+
+from mindspore_envs.bridge.outline import Outline, Tensors, put_together, tensors_of
+from mindspore_envs.core.nests import Array
+from mindspore_envs.host.network import input_name, weight_name
+
+
+class FlatNetwork(nn.Cell):
+    """A network of nests as one of tensors, since the export takes no dicts.
+
+    `outline` is that of the network's arguments.
+    """
+
+    def __init__(self, network: nn.Cell, outline: Outline) -> None:
+        super().__init__(auto_prefix=False)
+        self.network, self._outline = network, outline
+
+    def construct(self, *tensors: Tensor) -> Tensors:
+        return tensors_of(self.network(*put_together(self._outline, tensors)))
+
+    def on_arrays(self, arrays: Sequence[Array]) -> list[Array]:
+        return [output.asnumpy().copy() for output in self(*map(Tensor, arrays))]
+
+
+def export(flat: FlatNetwork, inputs: Sequence[Array], weights: Sequence[Parameter]) -> bytes:
+    """The network as it is outside training mode. `weights` are named by their places."""
+    with tempfile.TemporaryDirectory() as folder, keeping_modes(flat), _renamed(weights):
+        file = Path(folder, "network.onnx")
+        ms.onnx.export(
+            flat,
+            *[Tensor(np.array(array)) for array in inputs],
+            file_name=str(file),
+            input_names=[input_name(index) for index in range(len(inputs))],
+            export_params=False,
+        )
+        return file.read_bytes()
+
+
+def cells_of(network: nn.Cell) -> list[nn.Cell]:
+    return [cell for _, cell in network.cells_and_names()]
+
+
+@contextlib.contextmanager
+def keeping_modes(network: nn.Cell) -> Iterator[None]:
+    """The export would leave every Cell in the mode of the outermost."""
+    modes = [(cell, cell.training) for cell in cells_of(network)]
+    try:
+        yield
+    finally:
+        for cell, is_training in modes:
+            cell.add_flags(training=is_training)
+
+
+@contextlib.contextmanager
+def _renamed(weights: Sequence[Parameter]) -> Iterator[None]:
+    """Users' names may be repeated, or be those that the export gives to other tensors."""
+    names: list[Any] = [weight.param_info.name for weight in weights]
+    try:
+        for index, weight in enumerate(weights):
+            weight.param_info.name = weight_name(index)
+        yield
+    finally:
+        for weight, name in zip(weights, names, strict=True):
+            weight.param_info.name = name

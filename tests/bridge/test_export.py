@@ -1,0 +1,164 @@
+"""What host inference refuses, and that the remedy works."""
+
+import mindspore as ms
+import numpy as np
+import pytest
+from gymnasium import spaces
+from mindspore import nn, ops
+
+from mindspore_envs import Actor, ObsNormEnv, Rollout, Space, Wrapper
+from mindspore_envs.bridge import export_check
+from tests.scripted import Counter
+from tests.scripted.cells import OpsCounter, count_up
+from tests.scripted.networks import Applies, actor_for, dense, recurrent_actor_for
+from tests.support import assert_same, numpy, python
+
+
+def check_refused(env, policy, message):
+    before = [numpy(weight).copy() for weight in getattr(policy, "get_parameters", list)()]
+    with pytest.raises(ValueError, match=f'{message}.*Use inference="graph"'):
+        Rollout(env, policy, 2, inference="host")
+    assert_same(tuple(getattr(policy, "get_parameters", list)()), tuple(before))
+    assert Rollout(env, policy, 2)(env.reset())[1]["reward"].shape[0] == 2
+
+
+def with_elu(layer, x):
+    return ops.elu(layer(x))
+
+
+def centred(layer, x):
+    return layer(x - x.mean(0))
+
+
+def rolled(layer, x):
+    return layer(ops.cat([x[1:], x[:1]]))
+
+
+def noisy(layer, x):
+    return layer(x) + ops.standard_normal((4,))
+
+
+def with_a_total(layer, x):
+    return layer(x), {"total": x.sum()}
+
+
+class Silenced(nn.Cell):
+    """Mixes rows, behind a weight that is zero at first."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer, self.gate = dense(3, 4), ms.Parameter(ops.zeros(1))
+
+    def construct(self, x):
+        return self.layer(x + self.gate * x.sum(0))
+
+
+NETWORKS = {
+    "elu": (lambda: Applies(with_elu), r"cannot be exported to ONNX \(.+\)"),
+    "centred": (lambda: Applies(centred), "mixes rows"),
+    "rolled": (lambda: Applies(rolled), "mixes rows"),
+    "silenced": (Silenced, "mixes rows"),
+    "noisy": (lambda: Applies(noisy), "is random"),
+    "total": (lambda: Applies(with_a_total), "a row for each instance"),
+    "dropout": (lambda: nn.SequentialCell(dense(3, 4), nn.Dropout(p=0.5)).set_train(), "is random"),
+    "batch norm": (
+        lambda: nn.SequentialCell(dense(3, 4), nn.BatchNorm1d(4)).set_train(),
+        "mixes rows",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_network_that_is_refused(build, name):
+    env, (network, message) = build(Counter, 3), NETWORKS[name]
+    check_refused(env, Actor(network(), env.action_space), message)
+
+
+def test_mixing_is_seen_when_each_worker_has_one_instance(build):
+    env = build(Counter, 2, backend="process", num_workers=2)
+    check_refused(env, Actor(Applies(centred), env.action_space), "mixes rows")
+
+
+def test_an_export_that_differs(build, monkeypatch):
+    env, export = build(Counter, 3), export_check.export
+
+    def miscompiled(*arguments):
+        return export(*arguments).replace(b"Sigmoid", b"Softmax")
+
+    monkeypatch.setattr(export_check, "export", miscompiled)
+    check_refused(env, actor_for(env), "gives other numbers")
+
+
+class Overrides(Actor):
+    def construct(self, observation):
+        return self.greedy(observation)
+
+
+class Doubles(ObsNormEnv):
+    def observation(self, observation):
+        return 2 * observation
+
+
+def test_policies_and_environments_that_are_refused(build):
+    env = build(Counter, 2)
+    check_refused(env, count_up, "must be an Actor, and is a function")
+    check_refused(env, Overrides(dense(3, 4), env.action_space), "not its own construct")
+    refused = {
+        "Wrapper": ObsNormEnv(Wrapper(env)),
+        "Doubles": Doubles(env),
+        "OpsCounter": OpsCounter(2),
+    }
+    for name, other in refused.items():
+        check_refused(other, actor_for(other), f"{name} works in graph operators")
+    with pytest.raises(ValueError, match="this environment's action_space"):
+        Rollout(env, Actor(dense(3, 4), Space(spaces.Discrete(4, start=1))), 2, inference="host")
+    with pytest.raises(ValueError, match='must be "graph" or "host"'):
+        Rollout(env, count_up, 2, inference="onnx")
+
+
+@pytest.mark.slow_to_compile
+def test_a_later_change_of_mode_is_noticed_where_it_matters(build, either_mode):
+    env = build(Counter, 2)
+    network = nn.SequentialCell(dense(3, 4), nn.Dropout(p=0.5), nn.BatchNorm1d(4))
+    network[0].set_train()
+    names = [weight.name for weight in network.get_parameters()]
+    rollout = Rollout(env, Actor(network, env.action_space), 2, (), inference="host")
+    assert [cell.training for cell in network] == [True, False, False]
+    assert [weight.name for weight in network.get_parameters()] == names
+    run = ms.jit(rollout.construct) if either_mode == "jit" else rollout
+    observation = env.reset()
+    for _ in range(20):  # The mode changes before the compiled call need have begun.
+        network.set_train(False)
+        observation, _ = run(observation)
+        network.set_train()
+    steps = env.get_attr("steps")
+    with pytest.raises(ValueError, match=r"Dropout is now in training mode.*set_train\(False\)"):
+        numpy(run(observation))
+    assert env.get_attr("steps") == steps == [40, 40]
+
+
+def test_a_call_that_is_refused_moves_nothing(build):
+    env = build(Counter, 2)
+    actor = recurrent_actor_for(env)
+    rollout, state = Rollout(env, actor, 2, inference="host"), actor.initial_state()
+    with pytest.raises(ValueError, match="has not been reset"):
+        rollout(np.zeros((2, 3)), state)
+    observation = env.reset()
+    for wrong in (None, {"hidden": state["hidden"][:1], "seen": state["seen"]}):
+        with pytest.raises(ValueError, match=r"state must be .*\(2, 8\).*initial_state"):
+            rollout(observation, wrong)
+    with pytest.raises(ValueError, match="observation must have shape"):
+        rollout(observation[:1], state)
+    assert (env.get_attr("steps"), numpy(actor.stream)[1]) == ([0, 0], 0)
+    rollout(numpy(observation).tolist(), dict(reversed(state.items())))
+    assert env.get_attr("steps") == [2, 2]
+
+
+def test_onnx_runtime_is_told_not_to_report(tmp_path, monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
+    text = (
+        "import os, sys; from mindspore_envs.host import network;"
+        "network.require = lambda *_: print(os.environ['ORT_DISABLE_TELEMETRY']);"
+        "network.onnx_runtime(); print('onnxruntime' in sys.modules)"
+    )
+    assert python("-c", text, cwd=tmp_path).stdout.split() == ["1", "False"]
