@@ -8,6 +8,7 @@ import pytest
 from gymnasium import spaces
 
 from mindspore_envs import CompiledEnv, EnvConfig, EnvFailure, EnvState
+from mindspore_envs.compiled.compiler.functions import compilable
 from tests.scripted.compiled import CompiledCounter, driven
 
 # `x` and `y` are local variables, through which any array can meet any statement.
@@ -138,7 +139,18 @@ def test_the_remedies_for_those_refusals_work():
             state.a = self.table
             state.a += self.table.copy() + 5
             state.a //= 2
+            state.program = int(1.5)
             state.a += np.full(4, 1.5).astype(int)
 
     with driven(Mended(jit=False), 1) as batch:
         assert batch.reset().tolist() == batch.reset().tolist() == [[3, 4, 5, 6]]
+
+
+@pytest.mark.slow
+def test_a_dict_still_takes_its_type_from_what_fills_it():
+    def fill(value):
+        items = {}
+        items[0] = value
+        return items[0]
+
+    assert compilable(fill)(3) == 3

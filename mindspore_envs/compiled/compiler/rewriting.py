@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numba.core import compiler, compiler_machinery, ir, ir_utils, untyped_passes
+from numba.typed import Dict
 
 from mindspore_envs.compiled.compiler.named_parts import no_parts, part_setter
 from mindspore_envs.compiled.compiler.numpy_rules import (
@@ -73,12 +74,12 @@ class _Rewriter:
             # As `row["x"] = value`, where the value's type can be seen.
             key = self._emit(ir.Const(line.attr, line.loc))
             return ir.SetItem(line.target, key, line.value, line.loc)
-        if isinstance(line, (ir.SetItem, ir.StaticSetItem)):
+        if isinstance(line, (ir.SetItem, ir.StaticSetItem)) and self._may_be_array(line.target):
             line.value = self._apply(apart_from, line.target, line.value)
             if isinstance(line, ir.SetItem):
                 line.index = self._apply(apart_from, line.target, line.index)
         elif isinstance(line, ir.Assign) and isinstance(line.value, ir.Expr):
-            if line.value.op == "inplace_binop":
+            if line.value.op == "inplace_binop" and self._may_be_array(line.value.lhs):
                 self._mend_in_place(line.value)
             elif line.value.op == "call":
                 self._mend_call(line.value)
@@ -89,6 +90,16 @@ class _Rewriter:
             if line.target.is_temp and line.value.op in ("binop", "unary", "call"):
                 self._recent.add(line.target.name)
         return line
+
+    def _may_be_array(self, variable: Any) -> bool:
+        """An empty dict or list has no type until it is filled, so no call can take it before."""
+        for source in self._function._definitions[variable.name]:
+            operation = source.op if isinstance(source, ir.Expr) else None
+            maker = constant_in(self._function, source.func) if operation == "call" else None
+            is_dict = operation == "build_map" or maker is dict or maker is Dict
+            if not is_dict and operation != "build_list":
+                return True
+        return False
 
     def _in_order(self, operand: Any) -> Any:
         return self._apply(settled, operand) if operand.name in self._early else operand
