@@ -10,7 +10,12 @@ MODULES = sorted((ROOT / "mindspore_envs").rglob("*.py"))
 # Other packages' private names, each in its one place. docs/architecture.md gives the reasons.
 BORROWED = {
     "dm_env.py": {"_random"},
-    "envpool.py": {"_reset"},
+    "envpool_control.py": {
+        *("_send", "_recv", "_reset", "_from", "_to", "_check_action"),
+        *("_gym_observation_space", "_gym_action_space"),
+    },
+    "async_vector.py": {"_state", "_children"},
+    "simulators.py": {"_add_info"},
     "guard.py": {"_getframe", "_current_frames"},  # Documented, despite their names.
     "smac.py": {"_seed", "_episode_count", "_sc2_proc"},
     "field_types.py": {"_getvalue"},

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import VectorEnv, VectorWrapper
 
 from mindspore_envs.batch.driver import Driver
 from mindspore_envs.batch.options import Options
@@ -23,9 +23,14 @@ BACKENDS = {
 }
 
 
+def _is_pool(source: Any) -> bool:
+    """A wrapper may pass on a pool's attributes, but its own `step` must still be called."""
+    return hasattr(source, "all_env_ids") and not isinstance(source, VectorWrapper)
+
+
 def _own_backend(source: Any) -> str | None:
     """The backend that a source brings with it."""
-    if hasattr(source, "all_env_ids"):
+    if _is_pool(source):
         return "envpool"
     if issubclass(source if isinstance(source, type) else type(source), CompiledEnv):
         return "compiled"
@@ -38,7 +43,7 @@ def batch_size_of(source: Any) -> int | None:
         if not source:
             raise ValueError("source is an empty list. Give one factory for each instance.")
         return len(source)
-    if hasattr(source, "all_env_ids"):
+    if _is_pool(source):
         return len(source)
     return source.num_envs if isinstance(source, VectorEnv) else None
 

@@ -1,8 +1,11 @@
 """What the engines over simulators that batch themselves have in common."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import operator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from mindspore_envs.batch.episodes import EpisodeEngine
 from mindspore_envs.batch.options import Options
@@ -10,6 +13,8 @@ from mindspore_envs.batch.spec import Spec
 from mindspore_envs.core.errors import failure_from
 from mindspore_envs.core.nests import Array, Nest, leaves
 from mindspore_envs.spaces.layout import Layout
+
+_CALL = operator.methodcaller("__call__")
 
 
 class SourceStep(NamedTuple):
@@ -19,14 +24,31 @@ class SourceStep(NamedTuple):
     reward: Array
     terminated: Array
     truncated: Array
-    info: dict[str, Any]
+    info: Any
 
 
-def spec_of(source: Any, options: Options) -> Spec:
-    spaces = source.single_observation_space, source.single_action_space
+def together(*calls: Callable[[], Any]) -> list[Any]:
+    """Call built-in functions in turn. No bytecode runs between them, so no interrupt can land."""
+    return list(map(_CALL, calls))
+
+
+def spec_of(
+    source: Any, options: Options, correct: Callable[[Any], Any] = lambda same: same
+) -> Spec:
+    spaces = correct(source.single_observation_space), correct(source.single_action_space)
     # One instance's, as MO-Gymnasium declares it.
     reward_shape = source.reward_space.shape if hasattr(source, "reward_space") else ()
     return Spec(*spaces, reward_shape, options.info or {}, options.narrow)
+
+
+def refuse_absent_info(options: Options, keys: Collection[str]) -> None:
+    """For a simulator whose info has the same keys at every step."""
+    for key in options.info or {}:
+        if key not in keys:
+            raise ValueError(
+                f"info declares {key!r}, which this simulator never gives. Choose from "
+                f"{sorted(keys)}."
+            )
 
 
 class NativeEngine(EpisodeEngine):
@@ -52,24 +74,65 @@ class NativeEngine(EpisodeEngine):
         self._write(self.spec.observation, self.table.observation, rows, batch)
 
     def write_step(self, rows: Any, results: SourceStep, paid: Any = None) -> None:
-        """All that comes before `finish_step`. `paid` is the game's own reward, if that differs."""
+        """The observations and totals. `paid` is the game's own reward, if that differs."""
         self.write_observation(rows, results.observation)
         self.spec.reward.check_output(results.reward, self.every_id[rows].shape)
         self.totals.add(rows, results.reward if paid is None else paid)
-        self.write_declared(rows, results.info)
 
-    def write_declared(self, rows: Any, extra: Mapping[str, Any]) -> None:
+    def write_declared(self, rows: Any, info: Any) -> None:
+        """`info` is a dict of columns, or a list with a dict for each of the rows."""
         for key, layout in self.spec.declared_layouts.items():
-            columns = leaves(self.table.info[key])
-            if key in extra:
-                self._write(layout, columns, rows, _without_masks(extra[key]))
-            else:
-                for column in columns:
-                    column[rows] = 0
+            if isinstance(info, Mapping) and _is_whole(info, key):
+                self._write(layout, leaves(self.table.info[key]), rows, _without_masks(info[key]))
+                continue
+            for column in leaves(self.table.info[key]):
+                column[rows] = 0
+            ids = self.every_id[rows]
+            for index in _rows_with(info, key, len(ids)):
+                self.write_info_row(key, ids[index], value_at(info, key, index))
+
+    def write_info_row(self, key: str, row: int, value: Nest | None) -> None:
+        columns = leaves(self.table.info[key])
+        if value is not None:
+            self.spec.declared_layouts[key].write(columns, row, value)
+            return
+        for column in columns:
+            column[row] = 0
+
+
+def value_at(info: Any, key: str, row: int) -> Nest | None:
+    """What one instance gave for a key of a batch's info, if it gave any."""
+    if not isinstance(info, Mapping):
+        return info[row].get(key)
+    if key not in info or (f"_{key}" in info and not info[f"_{key}"][row]):
+        return None
+    column = info[key]
+    if isinstance(column, Mapping):
+        parts = {name: value_at(column, name, row) for name in _without_masks(column)}
+        return {name: part for name, part in parts.items() if part is not None}
+    if isinstance(column, tuple):
+        return tuple(value_at({key: part}, key, row) for part in column)
+    return column[row]
+
+
+def _rows_with(info: Any, key: str, count: int) -> Any:
+    if not isinstance(info, Mapping):
+        return range(count)
+    return np.flatnonzero(info.get(f"_{key}", np.full(count, key in info)))
+
+
+def _is_whole(info: Mapping[str, Any], key: str) -> bool:
+    """Whether every row has the key, as numbers. Gymnasium holds lists as objects."""
+    return (
+        key in info
+        and bool(np.all(info.get(f"_{key}", True)))
+        and all(getattr(leaf, "dtype", object) != np.dtype(object) for leaf in leaves(info[key]))
+    )
 
 
 def _without_masks(value: Any) -> Any:
     """Gymnasium puts a mask named `_key` beside each key of a batched info dict."""
     if not isinstance(value, Mapping):
         return value
-    return {key: _without_masks(part) for key, part in value.items() if key[:1] != "_"}
+    masks = {f"_{key}" for key in value}
+    return {key: _without_masks(part) for key, part in value.items() if key not in masks}

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -11,9 +10,11 @@ import numpy as np
 
 from mindspore_envs.batch.engine import EVERY_ROW, Engine, Ids
 from mindspore_envs.batch.options import Options
+from mindspore_envs.core.errors import failure_from
 from mindspore_envs.core.nests import Array
 from mindspore_envs.core.seeds import Seeds, seeds_for
-from mindspore_envs.engines.native.base import NativeEngine, SourceStep, spec_of
+from mindspore_envs.engines.native.base import NativeEngine, SourceStep, refuse_absent_info, spec_of
+from mindspore_envs.engines.native.envpool_control import FIXED_SEEDS, NO_OPTIONS, PoolControl
 
 _SET_BY_MAKE = ("num_envs", "batch_size", "num_threads", "seed", "env_seed")
 
@@ -30,7 +31,7 @@ def open_engine(source: Any, options: Options) -> Engine:
         if not hasattr(source, "all_env_ids"):
             raise TypeError(f'backend="envpool" takes an EnvPool id or pool, got {source!r:.80}.')
         options.refuse("env_kwargs", "num_workers", why="this pool is built; configure it first")
-        return EnvPoolEngine(source, None, options)
+        return EnvPoolEngine(PoolControl(source), None, options)
     if source not in envpool.list_all_envs():
         raise ValueError(
             f"EnvPool has no environment {source!r}. envpool.list_all_envs() gives its ids, such "
@@ -42,75 +43,68 @@ def open_engine(source: Any, options: Options) -> Engine:
     return EnvPoolEngine(build(seeds_for(options.seed, options.size)), build, options)
 
 
-def _build_pool(env_id: str, options: Options, seeds: Seeds) -> Any:
+def _check_seeds(seeds: Seeds) -> None:
     if max(seeds) >= 2**31:
         raise ValueError(f"EnvPool's seeds must be below 2**31, got {max(seeds)}.")
+
+
+def _build_pool(env_id: str, options: Options, seeds: Seeds) -> PoolControl:
+    _check_seeds(seeds)
     overlaps = options.wait_num not in (None, options.size)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*precision lowered")  # From its float64 bounds.
-        pool = envpool.make_gymnasium(
-            env_id,
-            num_envs=options.size,
-            batch_size=1 if overlaps else options.size,
-            num_threads=min(options.num_workers or len(os.sched_getaffinity(0)), options.size),
-            env_seed=list(seeds),
-            **options.env_kwargs or {},
-        )
-        pool.observation_space, pool.action_space  # noqa: B018
-    return pool
-
-
-def start_resets(pool: Any, rows: Array) -> None:
-    """The public `reset` also receives, which in an asynchronous pool takes only one row."""
-    pool._reset(rows)
+    settings = options.env_kwargs or {}
+    pool = envpool.make_gymnasium(
+        env_id,
+        num_envs=options.size,
+        batch_size=1 if overlaps else options.size,
+        num_threads=min(options.num_workers or len(os.sched_getaffinity(0)), options.size),
+        env_seed=list(seeds),
+        **settings,
+    )
+    return PoolControl(pool, settings.get("max_episode_steps"))
 
 
 class EnvPoolEngine(NativeEngine):
-    """An ended instance is given one more action at once, which EnvPool answers with a reset."""
+    """An ended instance is started again at once, and its step is whole when that has come back."""
 
     starts_seeded = True
 
-    def __init__(self, pool: Any, build: Callable[[Seeds], Any] | None, options: Options) -> None:
-        config = pool.config
-        if not hasattr(pool, "single_observation_space") or config["max_num_players"] > 1:
+    def __init__(
+        self, control: PoolControl, build: Callable[[Seeds], PoolControl] | None, options: Options
+    ) -> None:
+        batch_size = control.pool.config["batch_size"]
+        if control.is_async and batch_size != 1:
             raise ValueError(
-                'The pool must be for one player, and built with env_type="gymnasium".'
-            )
-        if pool.is_async and config["batch_size"] != 1:
-            raise ValueError(
-                f"A pool with batch_size={config['batch_size']} cannot hand over fewer results "
+                f"A pool with batch_size={batch_size} cannot hand over fewer results "
                 "than that. Build it with batch_size=1, and pass wait_num to make."
             )
         if build is None and options.seed is not None:
-            raise ValueError(_FIXED_SEEDS)
-        super().__init__(spec_of(pool, options), options)
-        self._pool, self._build = pool, build
-        self._is_async = pool.is_async
-        self._is_atari = "episodic_life" in config
+            raise ValueError(FIXED_SEEDS)
+        refuse_absent_info(options, control.info_keys())
+        super().__init__(spec_of(control.pool, options), options)
+        self._control, self._build = control, build
         self._new_seeds: Seeds | None = None
-        self._in_flight = 0
         self._writes_info = True
         self._is_resetting = np.zeros(self.size, bool)
         self._sent: set[int] = set()
 
     def seed(self, seeds: Seeds) -> None:
         if self._build is None:
-            raise ValueError(_FIXED_SEEDS)
+            raise ValueError(FIXED_SEEDS)
+        _check_seeds(seeds)
         self._new_seeds = seeds
 
     def check_reset(self, ids: Ids, options: dict[str, Any] | None) -> None:
         if options:
-            raise ValueError("EnvPool takes no reset options. Configure it with env_kwargs.")
+            raise ValueError(NO_OPTIONS)
         if self._new_seeds and len(self.listed(ids)) < self.size:
             raise ValueError("EnvPool takes new seeds only in a reset of all its instances.")
 
     def reset(self, ids: Ids, options: dict[str, Any] | None) -> None:
         self._drain()
         if self._new_seeds and self._build:
-            self._pool, self._new_seeds = self._build(self._new_seeds), None
-        rows = self.every_id if ids is None else ids.astype(np.int32)
-        start_resets(self._pool, rows)
-        self._in_flight += len(rows)
+            self._control, self._new_seeds = self._build(self._new_seeds), None
+        rows = self.every_id if ids is None else ids
+        self._control.start_resets(rows)
         self._is_resetting[rows] = True
         self.totals.clear(rows)
         self._drain()
@@ -120,11 +114,9 @@ class EnvPoolEngine(NativeEngine):
         self._drain()
 
     def step_without_info(self, ids: Ids) -> None:
-        self._writes_info = bool(self._in_flight)  # Those are for `recv`.
-        try:
-            self.step(ids)
-        finally:
-            self._writes_info = True
+        self._writes_info = bool(self._control.owed)  # Those are for `recv`.
+        self.step(ids)
+        self._writes_info = True
 
     def send(self, ids: Ids) -> None:
         rows = self.every_id if ids is None else ids
@@ -132,10 +124,9 @@ class EnvPoolEngine(NativeEngine):
         self._sent.update(rows.tolist())
 
     def _start(self, rows: Array) -> None:
-        if not self._is_async:
+        if not self._control.is_async:
             self._drain()  # Such a pool holds one batch at a time.
-        self._pool.send(self.spec.action.for_source(self.table.action, rows), rows)
-        self._in_flight += len(rows)
+        self._control.send(self.spec.action.for_source(self.table.action, rows), rows)
 
     def collect(self, timeout: float | None) -> list[int]:
         if not self.finished:
@@ -144,59 +135,56 @@ class EnvPoolEngine(NativeEngine):
 
     def abandon(self) -> None:
         super().abandon()
+        self._control.discard()
         self._sent.clear()
+        self._is_resetting[:], self._writes_info = False, True
 
     def _drain(self) -> None:
-        while self._in_flight:
+        while self._control.owed:
             self._receive()
 
     def _receive(self) -> None:
         """One batch: all of it first observations, or all of it steps."""
-        results = SourceStep(*self._pool.recv())
+        results = self._control.receive()
         ids = results.info["env_id"]
-        self._in_flight -= len(ids)
         rows = EVERY_ROW if ids.tobytes() == self.every_id.tobytes() else ids
-        with self.reporting("step"):
+        try:
             if self._is_resetting[ids[0]]:
                 self._is_resetting[rows] = False
                 self.write_observation(rows, results.observation)
             else:
                 self._take_step(rows, results)
+        except Exception as error:
+            raise failure_from(error, None, "step") from error
         if self._sent:
             arrived = [row for row in ids[~self._is_resetting[ids]].tolist() if row in self._sent]
             self._sent.difference_update(arrived)
             self.finished += arrived
 
     def _take_step(self, rows: Any, results: SourceStep) -> None:
-        paid = over = None
-        if self._is_atari:  # Its rewards may be clipped, and its episodes single lives.
-            paid, over = results.info["reward"], results.info["terminated"] | results.truncated
+        paid, over = self._control.true_outcome(results)
         self.write_step(rows, results, paid)
+        if self._writes_info and self.spec.declared:
+            self.write_declared(rows, results.info)
         self.finish_step(
             rows, results.reward, results.terminated, results.truncated, over, self._writes_info
         )
 
     def start_next(self, ended: Array) -> None:
-        self._start(ended)
+        self._control.start_next(ended)
         self._is_resetting[ended] = True
 
     def render_mode(self) -> str | None:
-        return self._pool.render_mode
+        return self._control.pool.render_mode
 
     def render(self) -> list[Any]:
         self._drain()
         try:
-            return list(self._pool.render(self.every_id))
+            return list(self._control.pool.render(self.every_id))
         except RuntimeError as error:
             raise ValueError(f"EnvPool cannot render: {error}.") from error
 
     def close(self) -> None:
-        self._drain()
-        self._pool.close()
-        self._pool = None
-
-
-_FIXED_SEEDS = (
-    "A pool's seeds are fixed when it is built. Pass seed to envpool.make, or give make the id "
-    'and backend="envpool".'
-)
+        self._control.discard()
+        self._control.pool.close()
+        del self._control  # Its threads end only when it is freed.

@@ -15,6 +15,11 @@ from tests.support import assert_same, in_mode, numpy
 pytestmark = pytest.mark.filterwarnings("ignore:.*precision lowered")
 
 
+class DropsOptions(SyncVectorEnv):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)
+
+
 def numpy_cartpole(size):
     return gymnasium.make_vec("CartPole-v1", size, "vector_entry_point")
 
@@ -69,7 +74,9 @@ def test_ales_own_vector_keeps_its_final_frames(build, mode):
     def pong(mode):
         return ale_py.AtariVectorEnv("pong", 2, max_num_frames_per_episode=60, autoreset_mode=mode)
 
-    env, peer = build(pong(mode), seed=[5, 3], info={"lives": int}), pong("SameStep")
+    with pytest.warns(UserWarning, match="settings of this AtariVectorEnv cannot be read"):
+        env = build(pong(mode), seed=[5, 3], info={"lives": int} if mode == "NextStep" else {})
+    peer = pong("SameStep")
     assert_same(env.reset(), peer.reset(seed=np.array([5, 3]))[0])
     endings = 0
     for action in np.random.default_rng(0).integers(6, size=(70, 2)):
@@ -107,7 +114,7 @@ def test_what_a_source_cannot_do_is_an_error(build):
         env.step([0], [1])
     with pytest.raises(ValueError, match="no Python instances"):
         env.get_attr("gravity")
-    env = build(VectorWrapper(numpy_cartpole(2)))
+    env = build(DropsOptions([Counter] * 2))
     env.reset()
     with pytest.raises(EnvFailure, match=r"ignores options\[.reset_mask"):
         env.reset([0])

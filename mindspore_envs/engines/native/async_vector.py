@@ -1,0 +1,204 @@
+"""Gymnasium's AsyncVectorEnv. This is the one module that knows what its workers are sent."""
+
+import contextlib
+import inspect
+import logging
+import multiprocessing.process
+import os
+import secrets
+import time
+from typing import Any
+
+import cloudpickle
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode
+from gymnasium.vector.async_vector_env import AsyncState
+
+from mindspore_envs.core.errors import WorkerLost, failure_from
+from mindspore_envs.core.seeds import seeds_for
+from mindspore_envs.engines.native.simulators import ResetOptions, Simulator, Started
+
+# Seconds that the workers get to finish what they were doing when a call was cut short.
+GRACE = 2.0
+_MARKER = "mindspore_envs_marker"
+_UNCHANGED = object()
+_log = logging.getLogger("mindspore_envs")
+
+
+class _Pickled:
+    """Arrives in a worker as the value itself, be it a lambda."""
+
+    def __init__(self, value: Any) -> None:
+        self._pickled = cloudpickle.dumps(value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return cloudpickle.loads, (self._pickled,)
+
+
+class _Line:
+    """The pipe to one worker.
+
+    With `must_fill`, a worker whose episode has ended spends its next step on a reset, even if it
+    has been reset since. So that step is asked for in place of the reset.
+    """
+
+    def __init__(self, pipe: Any, must_fill: bool, first_seed: int | None = None) -> None:
+        self.pipe, self._must_fill, self._first_seed = pipe, must_fill, first_seed
+        self._has_ended = False
+        self._asked = ""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.pipe, name)
+
+    def send(self, message: tuple[str, Any]) -> None:
+        self._asked, data = message
+        if self._asked == "_setattr" and data[1] is _UNCHANGED:
+            self.pipe.send(("reset-noop", None))
+        elif self._asked == "reset":
+            seed = self._first_seed if data["seed"] is None else data["seed"]
+            self._send_reset(seed, data["options"] or None)
+            self._first_seed = None
+        else:
+            self.pipe.send(message)
+
+    def _send_reset(self, seed: int | None, options: Any) -> None:
+        if self._has_ended:
+            self._has_ended = False
+            self.pipe.send(("step", None))
+            if seed is None and options is None:
+                self._asked = "filler"
+                return
+            self.pipe.recv()
+        self.pipe.send(("reset", {"seed": seed, "options": options}))
+
+    def recv(self) -> tuple[Any, bool]:
+        reply, succeeded = self.pipe.recv()
+        if succeeded and self._asked == "filler":
+            return (reply[0], reply[4]), True
+        if succeeded and self._must_fill and self._asked == "step":
+            self._has_ended = bool(reply[2] or reply[3])
+        return reply, succeeded
+
+
+class AsyncSimulator(Simulator):
+    honours_mask = True
+
+    def take_over(self) -> None:
+        super().take_over()
+        env = self.env
+        self._must_fill = env.autoreset_mode == AutoresetMode.NEXT_STEP and not env.shared_memory
+        env.parent_pipes = [_Line(pipe, self._must_fill) for pipe in env.parent_pipes]
+        self._is_down = False
+        # The last value that `set_attr` gave each name in each row, for rebuilt workers.
+        self._attributes: dict[str, list[Any]] = {}
+
+    def reset(self, seed: Any, options: ResetOptions) -> Started:
+        # Ctrl-C in a terminal ends the workers too, even between calls.
+        is_whole = "reset_mask" not in (options or {})
+        if is_whole and not all(process.is_alive() for process in self.env.processes):
+            self.recover()
+            self.revive()
+        return super().reset(seed, options)
+
+    def recover(self) -> None:
+        # Where a worker must fill, it cannot be asked whether its episode had ended.
+        if self._is_down or self._must_fill or not self._catch_up():
+            self._is_down = True
+            self._stop()
+        self.env._state = AsyncState.DEFAULT
+
+    def _catch_up(self) -> bool:
+        """Drop all that the workers say before they echo a marker, half-read messages too."""
+        marker, deadline = secrets.token_hex(), time.monotonic() + GRACE
+        if None in self.env.parent_pipes:
+            return False
+        try:
+            for line in self.env.parent_pipes:
+                line.pipe.send(("_setattr", (_MARKER, marker)))
+                line.pipe.send(("_call", (_MARKER, (), {})))
+            return all(
+                _skip_past(line, marker.encode(), deadline) for line in self.env.parent_pipes
+            )
+        except OSError:
+            return False
+
+    def _stop(self) -> None:
+        for line in filter(None, self.env.parent_pipes):
+            with contextlib.suppress(OSError):
+                line.pipe.send(("close", None))
+            line.pipe.close()
+        deadline = time.monotonic() + GRACE
+        for process in self.env.processes:
+            process.join(max(0.0, deadline - time.monotonic()))
+            process.kill()
+            process.join()
+
+    def revive(self) -> None:
+        if not self._is_down:
+            return
+        _log.warning(
+            "The workers of an AsyncVectorEnv were lost, and are rebuilt from its env_fns with "
+            "fresh seeds. Only the attributes set through this environment are set again."
+        )
+        env = self.env
+        self._stop()
+        settings = inspect.signature(AsyncVectorEnv).parameters  # It keeps each as an attribute.
+        new: Any = AsyncVectorEnv(**{name: getattr(env, name) for name in settings})
+        seeds = seeds_for(None, env.num_envs)
+        lines = [
+            _Line(pipe, self._must_fill, seed)
+            for pipe, seed in zip(new.parent_pipes, seeds, strict=True)
+        ]
+        parts = {name: getattr(new, name) for name in ("processes", "error_queue", "observations")}
+        vars(env).update(parts, parent_pipes=lines)
+        new.closed = True  # Or it would end the workers as it is freed.
+        for name, values in self._attributes.items():
+            env.set_attr(name, values)
+        self._is_down = False
+
+    def disown(self) -> None:
+        self.env.closed = True
+        for line in filter(None, self.env.parent_pipes):
+            line.pipe.close()
+        # At exit, `multiprocessing` ends every daemon that it takes for a child of this process.
+        multiprocessing.process._children.difference_update(self.env.processes)  # type: ignore[attr-defined]
+
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        if name != "has_wrapper_attr":
+            self.require_attr(name, range(self.env.num_envs))
+        args, kwargs = tuple(map(_Pickled, args)), {k: _Pickled(v) for k, v in kwargs.items()}
+        try:
+            return super().call(name, args, kwargs)
+        except Exception as error:
+            raise _lost(error, name) from error
+
+    def get_attr(self, name: str) -> list[Any]:
+        return self.call(name, (), {})
+
+    def set_attr(self, name: str, value: Any, rows: list[int]) -> None:
+        self.require_attr(name, rows)
+        values, value = [_UNCHANGED] * self.env.num_envs, _Pickled(value)
+        kept = list(self._attributes.get(name, values))
+        for row in rows:
+            values[row] = kept[row] = value
+        try:
+            self.env.set_attr(name, values)
+        except Exception as error:
+            raise _lost(error, "set_attr") from error
+        self._attributes[name] = kept
+
+
+def _lost(error: Exception, activity: str) -> WorkerLost:
+    """Any exception ends the worker that it is raised in."""
+    failure = failure_from(error, None, activity)
+    return WorkerLost(str(failure), traceback=failure.traceback)
+
+
+def _skip_past(pipe: Any, marker: bytes, deadline: float) -> bool:
+    heard, has_echoed = b"", False
+    # The echo is written at once, so its last bytes have arrived as soon as any have.
+    while pipe.poll(0 if has_echoed else max(0.0, deadline - time.monotonic())):
+        if not (chunk := os.read(pipe.fileno(), 2**16)):
+            return False
+        heard = heard[-len(marker) :] + chunk
+        has_echoed = has_echoed or marker in heard
+    return has_echoed
