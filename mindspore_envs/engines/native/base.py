@@ -32,15 +32,6 @@ def together(*calls: Callable[[], Any]) -> list[Any]:
     return list(map(_CALL, calls))
 
 
-def spec_of(
-    source: Any, options: Options, correct: Callable[[Any], Any] = lambda same: same
-) -> Spec:
-    spaces = correct(source.single_observation_space), correct(source.single_action_space)
-    # One instance's, as MO-Gymnasium declares it.
-    reward_shape = source.reward_space.shape if hasattr(source, "reward_space") else ()
-    return Spec(*spaces, reward_shape, options.info or {}, options.narrow)
-
-
 def refuse_absent_info(options: Options, keys: Collection[str]) -> None:
     """For a simulator whose info has the same keys at every step."""
     for key in options.info or {}:

@@ -10,10 +10,11 @@ import numpy as np
 
 from mindspore_envs.batch.engine import EVERY_ROW, Engine, Ids
 from mindspore_envs.batch.options import Options
+from mindspore_envs.batch.spec import Spec
 from mindspore_envs.core.errors import failure_from
 from mindspore_envs.core.nests import Array
 from mindspore_envs.core.seeds import Seeds, seeds_for
-from mindspore_envs.engines.native.base import NativeEngine, SourceStep, refuse_absent_info, spec_of
+from mindspore_envs.engines.native.base import NativeEngine, SourceStep, refuse_absent_info
 from mindspore_envs.engines.native.envpool_control import FIXED_SEEDS, NO_OPTIONS, PoolControl
 
 _SET_BY_MAKE = ("num_envs", "batch_size", "num_threads", "seed", "env_seed")
@@ -80,7 +81,8 @@ class EnvPoolEngine(NativeEngine):
         if build is None and options.seed is not None:
             raise ValueError(FIXED_SEEDS)
         refuse_absent_info(options, control.info_keys())
-        super().__init__(spec_of(control.pool, options), options)
+        spaces = control.pool.observation_space, control.pool.action_space
+        super().__init__(Spec(*spaces, (), options.info or {}, options.narrow), options)
         self._control, self._build = control, build
         self._new_seeds: Seeds | None = None
         self._writes_info = True

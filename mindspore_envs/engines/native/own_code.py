@@ -18,6 +18,8 @@ from gymnasium.vector import VectorEnv
 
 # What their classes do is known, and is dealt with in `simulators` and `wrapper_stack`.
 _KNOWN_PACKAGES = ("gymnasium", "ale_py", "envpool")
+# MO-Gymnasium's simulators keep only a buffer of rewards beside what Gymnasium's keep.
+_KNOWN_CLASSES = ("MOSyncVectorEnv", "MOAsyncVectorEnv")
 RESETTING = ("reset", "reset_async", "reset_wait", "observations")
 STEPPING = ("step", "step_async", "step_wait")
 _CONTAINERS = (np.ndarray, list, dict, set, collections.deque)
@@ -38,6 +40,7 @@ class OwnCode:
                 if not inspect.isfunction(method):
                     continue
                 is_known = str(method.__module__).partition(".")[0] in _KNOWN_PACKAGES
+                is_known = is_known or kind.__name__ in _KNOWN_CLASSES
                 (self._inherited if is_known else self._methods[name]).append(method)
 
     def defines(self, names: Iterable[str]) -> bool:

@@ -10,11 +10,13 @@ from gymnasium.vector import (
     SyncVectorEnv,
     VectorEnv,
     VectorObservationWrapper,
+    VectorRewardWrapper,
 )
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
 from mindspore_envs.batch.engine import EVERY_ROW, Engine, Ids, rows_of
 from mindspore_envs.batch.options import Options
+from mindspore_envs.batch.spec import Spec
 from mindspore_envs.core.errors import failure_from, require
 from mindspore_envs.core.nests import Array
 from mindspore_envs.core.seeds import Seeds, seeds_for
@@ -24,7 +26,6 @@ from mindspore_envs.engines.native.base import (
     NativeEngine,
     SourceStep,
     refuse_absent_info,
-    spec_of,
     value_at,
 )
 from mindspore_envs.engines.native.own_code import RESETTING, STEPPING, OwnCode
@@ -98,6 +99,27 @@ def _kind_of(env: Any) -> type[Simulator]:
     return AleSimulator if is_ale(env) else Simulator
 
 
+def _spec_of(layers: list[Any], simulator: Simulator, options: Options) -> Spec:
+    return Spec(
+        simulator.true_space(layers[0].single_observation_space),
+        simulator.true_space(layers[0].single_action_space),
+        _reward_shape(layers),
+        options.info or {},
+        options.narrow,
+    )
+
+
+def _reward_shape(layers: list[Any]) -> tuple[int, ...]:
+    """One instance's, as MO-Gymnasium declares it. A wrapper that may join objectives hides it."""
+    for layer in layers:
+        if hasattr(layer, "reward_space"):
+            return layer.reward_space.shape
+        may_join = isinstance(layer, VectorRewardWrapper) or OwnCode(layer).defines(STEPPING)
+        if may_join and not isinstance(layer, RecordEpisodeStatistics):
+            break
+    return ()
+
+
 def _may_add_info(layer: Any) -> bool:
     return isinstance(layer, RecordEpisodeStatistics) or OwnCode(layer).defines(STEPPING)
 
@@ -146,7 +168,7 @@ class VectorEngine(NativeEngine):
         options: Options,
     ) -> None:
         self._source = layers[0]
-        super().__init__(spec_of(self._source, options, simulator.true_space), options)
+        super().__init__(_spec_of(layers, simulator, options), options)
         self._simulator, self._why_not_partly = simulator, why_not_partly
         self.starts_seeded, self.survives_fork = simulator.starts_seeded, simulator.survives_fork
         self._resets_in_step = mode == AutoresetMode.SAME_STEP

@@ -8,6 +8,7 @@ import ale_py
 import array_api_compat.numpy as array_api
 import envpool
 import gymnasium
+import mo_gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
@@ -21,6 +22,7 @@ from gymnasium.vector import (
     VectorWrapper,
 )
 from gymnasium.wrappers import vector
+from mo_gymnasium.wrappers import vector as objectives
 
 from mindspore_envs.batch.options import Options
 from mindspore_envs.core.nests import leaves, map_leaves
@@ -69,7 +71,12 @@ def _ale(mode):
     """Building one is slow, and so is seeding it. With no no-ops it needs no seed."""
     settings = {"img_height": 8, "img_width": 8, "stack_num": 1, "grayscale": False, "noop_max": 1}
     return ale_py.AtariVectorEnv(
-        "breakout", SIZE, max_num_frames_per_episode=40, autoreset_mode=mode, **settings
+        "breakout",
+        SIZE,
+        max_num_frames_per_episode=40,
+        autoreset_mode=mode,
+        num_threads=1,
+        **settings,
     )
 
 
@@ -104,7 +111,9 @@ def forked(shared_memory=True):
 
 
 def pool(env_id, limit):
-    return lambda *_: envpool.make_gymnasium(env_id, num_envs=SIZE, max_episode_steps=limit)
+    return lambda *_: envpool.make_gymnasium(
+        env_id, num_envs=SIZE, num_threads=1, max_episode_steps=limit
+    )
 
 
 # Each source: how to build it, its modes, and what it offers to wrappers.
@@ -497,3 +506,45 @@ def test_rows_that_end_together_are_normalised_exactly_as_without_us():
         return vector.NormalizeReward(vector.NormalizeObservation(env))
 
     check_same_without_us(wrap, "pendulums", NEXT)
+
+
+@pytest.mark.parametrize("mode", [NEXT, SAME, DISABLED])
+def test_resetting_one_row_by_hand_keeps_the_others_statistics(mode):
+    records = vector.RecordEpisodeStatistics(
+        gymnasium.make_vec("CartPole-v1", 2, "sync", {"autoreset_mode": mode})
+    )
+    source = vector.NormalizeReward(records, gamma=0.5)
+    driver = open_driver(source, Options(seed=0))
+    driver.reset()
+    for _ in range(2):
+        driver.step([0, 1])
+    driver.reset([0])
+    assert source.accumulated_reward.tolist() == [0, 1.5]
+    assert records.episode_lengths.tolist() == [0, 2]
+    driver.reset()
+    assert not source.accumulated_reward.any()
+
+
+def test_the_numpy_cartpole_does_not_ignore_a_partial_resets_options_or_seed():
+    driver = open_driver(CartPoleVectorEnv(2), Options())
+    driver.reset()
+    assert driver.reset([1], {"low": 0.125, "high": 0.125}).tolist() == [[0.125] * 4]
+    driver.seed(1)
+    with pytest.raises(ValueError, match="only in a reset of all"):
+        driver.reset([0])
+    np.testing.assert_array_equal(driver.reset(), CartPoleVectorEnv(2).reset(seed=1)[0])
+
+
+@pytest.mark.parametrize("kind", [objectives.MOSyncVectorEnv, objectives.MOAsyncVectorEnv])
+def test_several_objectives_pass_through_wrappers_unless_one_joins_them(kind):
+    def treasure():
+        return kind([lambda: mo_gymnasium.make("deep-sea-treasure-v0")] * 2)
+
+    for source, paid in [
+        (objectives.MORecordEpisodeStatistics(treasure()), [[0.7, -1], [0, -1]]),
+        (vector.TransformReward(treasure(), lambda reward: reward.sum(-1)), [-0.3, -1]),
+    ]:
+        with contextlib.closing(open_driver(source, Options())) as driver:
+            driver.reset()
+            for _ in range(2):
+                np.testing.assert_allclose(driver.step([1, 3]).reward, paid, rtol=1e-6)
