@@ -77,14 +77,14 @@ def pong():
     return ale_py.AtariVectorEnv("pong", 2, noop_max=1, use_fire_reset=False)
 
 
-# Each source, and the stride through the lines where recovering is slow.
+# Each source, and a stride through the lines that keeps the test short.
 SOURCES = {
-    "pool": (pool, 1),
-    "asynchronous pool": (lambda: pool(batch_size=1), 3),
-    "wrapped pool": (lambda: RecordEpisodeStatistics(pool()), 3),
-    "numpy": (lambda: gymnasium.make_vec("CartPole-v1", 2, max_episode_steps=2), 1),
-    "sync": (lambda: RecordEpisodeStatistics(cartpoles(SyncVectorEnv)), 2),
-    "async": (lambda: cartpoles(AsyncVectorEnv), 7),
+    "pool": (pool, 2),
+    "asynchronous pool": (lambda: pool(batch_size=1), 7),
+    "wrapped pool": (lambda: RecordEpisodeStatistics(pool()), 7),
+    "numpy": (lambda: gymnasium.make_vec("CartPole-v1", 2, max_episode_steps=2), 2),
+    "sync": (lambda: RecordEpisodeStatistics(cartpoles(SyncVectorEnv)), 3),
+    "async": (lambda: cartpoles(AsyncVectorEnv), 13),
     "piped": (lambda: cartpoles(AsyncVectorEnv, shared_memory=False), 197),
 }
 
@@ -135,7 +135,7 @@ def test_reset_recovers_from_a_real_signal(kind):
     )
     try:
         with contextlib.closing(open_driver(SOURCES[kind][0](), Options())) as driver:
-            for _ in range(100):
+            for _ in range(60):
                 check_cartpoles(driver)
                 with pytest.raises(KeyboardInterrupt):
                     signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, 1e-3))

@@ -73,7 +73,8 @@ def _ale(mode):
     return ale_py.AtariVectorEnv(
         "breakout",
         SIZE,
-        max_num_frames_per_episode=40,
+        frameskip=1,
+        max_num_frames_per_episode=10,
         autoreset_mode=mode,
         num_threads=1,
         **settings,
