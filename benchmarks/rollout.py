@@ -12,7 +12,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn
 
-from benchmarks.contenders import foreign, lean_factory, sync_vector
+from benchmarks.contenders import foreign, lean_factory, python_loop, sync_vector
 from benchmarks.memory import peak_growth
 from benchmarks.timing import Contender, Row, compare
 from mindspore_envs import Actor, Environment, Rollout, make, make_atari
@@ -57,7 +57,7 @@ def ours(
     return run
 
 
-def by_hand(vector: Any, network: nn.Cell) -> Contender:
+def by_hand(vector: Any, network: nn.Cell, num_steps: int = STEPS) -> Contender:
     """The network is compiled. NumPy draws the actions, which is faster than graph operators."""
     infer, observation = ms.jit(network.construct), vector.reset()[0]
     space, rng, size = vector.single_action_space, np.random.default_rng(0), len(observation)
@@ -83,22 +83,20 @@ def by_hand(vector: Any, network: nn.Cell) -> Contender:
 
     def run() -> int:
         nonlocal observation
-        for time in range(STEPS):
+        for time in range(num_steps):
             observations[time] = observation
             output = infer(Tensor.from_numpy(observations[time])).asnumpy()
             actions[time], log_probs[time] = draw(output)
             observation, rewards[time], terminated, truncated, _ = vector.step(actions[time])
             np.logical_or(terminated, truncated, dones[time])
-        return STEPS * size
+        return num_steps * size
 
     return run
 
 
-def _compare(
-    work: str, build: Any, vectors: dict[str, Any], network_for: Any = mlp, **others: Contender
-) -> list[Row]:
+def _compare(work: str, build: Any, vectors: dict[str, Any], **others: Contender) -> list[Row]:
     env = build()
-    network = network_for(env)
+    network = mlp(env)
     peers = {f"{name} by hand": by_hand(vector, network) for name, vector in vectors.items()}
     peers |= others | {"ours, in the graph": ours(build(), network, "graph")}
     return compare(f"Rollout, {work}", ours(env, network), peers)
@@ -148,8 +146,14 @@ def pong() -> list[Row]:
     from ale_py import AtariVectorEnv
 
     native = AtariVectorEnv("pong", 8, repeat_action_probability=0.25, autoreset_mode="SameStep")
-    build = functools.partial(make_atari, "ALE/Pong-v5", 8, **WORKERS)
-    return _compare("8 Pong, process", build, {"ALE's native vector": native}, AtariNetwork)
+    env = make_atari("ALE/Pong-v5", 8, **WORKERS)
+    network = AtariNetwork(env)
+    peers = {
+        # MindSpore's convolutions are so slow on a CPU that a whole rollout would take minutes.
+        "ALE's native vector by hand": by_hand(native, network, num_steps=2),
+        "ALE's native vector with no policy": python_loop(native),
+    }
+    return compare("Rollout, 8 Pong, process", ours(env, network), peers)
 
 
 def pong_memory() -> Iterator[Row]:

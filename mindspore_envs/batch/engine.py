@@ -37,6 +37,8 @@ class Engine(abc.ABC):
     starts_seeded = False
     # Whether a forked child gets a working copy of its own. Otherwise the driver refuses it there.
     survives_fork = False
+    # Whether a step takes less time than even a small network does.
+    steps_are_cheap = False
 
     def __init__(self, size: int) -> None:
         self.size = size

@@ -4,19 +4,23 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import mindspore as ms
 import numpy as np
 from mindspore import Parameter, Tensor, nn, ops
 
 from mindspore_envs.bridge.export import FlatNetwork, cells_of, export, keeping_modes
+from mindspore_envs.bridge.onnx_edits import edited, onnx_package
 from mindspore_envs.bridge.runtime import wait_for_graphs
 from mindspore_envs.core.nests import Array
-from mindspore_envs.host.network import Model, Network, onnx_runtime
+from mindspore_envs.host.network import Model, Network, onnx_runtime, weight_name
 
 # As a share of an output's largest value, or of 1. MindSpore's own tanh is out by up to 1e-4.
 _TOLERANCE = 3e-4
+# A large network runs twice as fast with its weights as constants, which takes a few runs' time at
+# the start of each rollout.
+_WEIGHTS_FOR_CONSTANTS, _STEPS_FOR_CONSTANTS = 200_000, 16
 _IN_EVALUATION = (
     "If a layer such as Dropout or BatchNorm is the cause, call set_train(False) on it."
 )
@@ -48,13 +52,24 @@ def _assign(weights: Sequence[Parameter], values: Sequence[Array]) -> None:
     wait_for_graphs()
 
 
+class Use(NamedTuple):
+    """The export is to run `num_steps` times a rollout, on `rows` of a batch's `size` rows."""
+
+    rows: int
+    size: int
+    num_steps: int
+    mindspores_tanh: bool
+
+
 class CheckedExport:
-    """Exports a network for `rows` of a batch's `size` rows, or refuses. Build it `on_trial`."""
+    """Exports a network, or refuses. Build it `on_trial`."""
 
     def __init__(
-        self, flat: FlatNetwork, weights: list[Parameter], examples: Examples, rows: int, size: int
+        self, flat: FlatNetwork, weights: list[Parameter], examples: Examples, use: Use
     ) -> None:
         onnx_runtime()  # A missing package is not the network's fault.
+        onnx_package()
+        self._use, rows, size = use, use.rows, use.size
         self._flat, self._weights, self._rng = flat, weights, np.random.default_rng(0)
         inputs = examples(rows)
         self._shuffle_weights()
@@ -113,10 +128,16 @@ class CheckedExport:
             )
 
     def _exported(self, inputs: list[Array], outputs: list[Array]) -> Model:
+        is_large = sum(weight.size for weight in self._weights) > _WEIGHTS_FOR_CONSTANTS
+        count = (
+            len(self._weights) if is_large and self._use.num_steps >= _STEPS_FOR_CONSTANTS else 0
+        )
         with _blaming_the_export():
             file = export(self._flat, inputs, self._weights)
+            names = [weight_name(index) for index in range(count)]
+            file, constants = edited(file, self._use.mindspores_tanh, names)
         rows = [[np.array(array[0]) for array in arrays] for arrays in (inputs, outputs)]
-        return Model(file, len(inputs[0]), *rows)
+        return Model(file, len(inputs[0]), rows[0], rows[1], constants)
 
     def _compare(self, inputs: list[Array]) -> None:
         values = [weight.asnumpy().copy() for weight in self._weights]

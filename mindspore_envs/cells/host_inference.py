@@ -7,7 +7,7 @@ import numpy as np
 from mindspore import Tensor, ops
 
 from mindspore_envs.bridge.export import FlatNetwork
-from mindspore_envs.bridge.export_check import CheckedExport, on_trial, refusal
+from mindspore_envs.bridge.export_check import CheckedExport, Use, on_trial, refusal
 from mindspore_envs.bridge.function import HostFunction
 from mindspore_envs.bridge.outline import Outline, put_together, take_apart
 from mindspore_envs.bridge.tensors import as_variable, to_tensors
@@ -33,8 +33,13 @@ class HostInference:
             weight for weight in actor.get_parameters() if weight is not actor.stream
         )
         examples = _Examples(env, anatomy_of(actor).row_state)
+        engine = driver.engine
+        # MindSpore's tanh triples a small network's time. Without it, only a Gaussian, whose
+        # deviation magnifies the difference, would be far from `score`.
+        is_exact = not (engine.steps_are_cheap and env.action_space.is_discrete)
+        use = Use(engine.largest_share, engine.size, num_steps, is_exact)
         with on_trial(self._weights):
-            policy, export = _exported(actor, self._weights, examples, driver.engine)
+            policy, export = _exported(actor, self._weights, examples, use)
         lead = (env.num_envs,) if env.batched else ()
         self._state = examples.state(lead) if policy.state else None
         self._state_outline = take_apart(self._state)[0]
@@ -119,10 +124,10 @@ class _Examples:
 
 
 def _exported(
-    actor: Actor, weights: tuple[Any, ...], examples: _Examples, engine: Any
+    actor: Actor, weights: tuple[Any, ...], examples: _Examples, use: Use
 ) -> tuple[Policy, CheckedExport]:
     parts, wants, row_state = anatomy_of(actor)
-    rows = engine.largest_share
+    rows = use.rows
     arguments = map_leaves(Tensor, examples.arguments(rows))
     result = actor.network(*arguments)
     given, returned = (slots_of(take_apart(nest)[0]) for nest in (arguments, result))
@@ -141,7 +146,7 @@ def _exported(
         )
     extras = map_leaves(lambda slot: slot.index, returned[1]) if reading.has_extras else {}
     flat = FlatNetwork(actor.network, take_apart(arguments)[0])
-    export = CheckedExport(flat, list(weights), examples, rows, engine.size)
+    export = CheckedExport(flat, list(weights), examples, use)
     places = {id(weight): index for index, weight in enumerate(weights)}
     policy = Policy(
         export.model,

@@ -7,6 +7,7 @@ import numpy as np
 
 from mindspore_envs.batch.engine import Engine, Ids, rows_of
 from mindspore_envs.batch.options import Options
+from mindspore_envs.batch.play import Run, Script
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table, allocate_columns
 from mindspore_envs.compiled import cautions, saved
@@ -20,7 +21,12 @@ from mindspore_envs.compiled.state import defaults_of
 from mindspore_envs.compiled.watch import ArrayWatch
 from mindspore_envs.core.nests import Array, blank
 from mindspore_envs.core.seeds import Seeds, seeds_for
+from mindspore_envs.engines.threads import Players, Share
 from mindspore_envs.envs import BUILT_IN, fixed_sources
+
+# A rollout is split among threads in multiples of the first, so that chunks stay long, and only
+# where each gets the second, below which they would mostly wait for the GIL.
+_SHARE_UNIT, _LEAST_SHARE = 128, 512
 
 
 def open_engine(source: Any, options: Options) -> Engine:
@@ -60,7 +66,7 @@ def _spec_of(env: CompiledEnv[Any, Any], options: Options) -> Spec:
 
 
 class CompiledEngine(Engine):
-    survives_fork = True
+    survives_fork = steps_are_cheap = True
 
     def __init__(self, env: CompiledEnv[Any, Any], spec: Spec, options: Options) -> None:
         super().__init__(options.size)
@@ -84,7 +90,9 @@ class CompiledEngine(Engine):
         captures = Captures(env)
         cautions.warn_of_random_sources(type(env).__name__, captures.random_sources)
         self._batch = self._group(defaults, [array for _, array in captures.arrays])
+        self._threads = min(options.num_workers or len(os.sched_getaffinity(0)), self.size)
         self._run = self._runner(captures, options.num_workers)
+        self._players = Players()
         # The interpreter reads the arrays themselves, so it follows an edit.
         self._watch = ArrayWatch(captures.arrays if is_jitted(env) else [])
         mark_in_use(env, captures.names)
@@ -98,8 +106,7 @@ class CompiledEngine(Engine):
         runner: kernel.Kernel | kernel.Interpreter
         if is_jitted(env):
             function = kernel_of(batch, captures, fixed_sources(type(env)))
-            threads = min(num_workers or len(os.sched_getaffinity(0)), self.size)
-            runner = kernel.Kernel(function, batch, self.size, threads, bool(num_workers))
+            runner = kernel.Kernel(function, batch, self.size, self._threads, bool(num_workers))
         else:
             runner = kernel.Interpreter(batch, self.size)
             if confusable:
@@ -157,7 +164,34 @@ class CompiledEngine(Engine):
             self._watch.check_due()
         self._run(self._step_task, ids)
 
+    def _shares(self) -> list[range]:
+        count = min(self._threads, self.size // _LEAST_SHARE) if is_jitted(self._env) else 1
+        length = _SHARE_UNIT * -(-self.size // (max(count, 1) * _SHARE_UNIT))
+        return [range(at, min(at + length, self.size)) for at in range(0, self.size, length)]
+
+    @property
+    def largest_share(self) -> int:
+        return len(self._shares()[0])
+
+    def load(self, script: Script) -> Run:
+        if self.largest_share == self.size:
+            return super().load(script)
+        shares = list(map(self._share, self._shares()))
+        return self._players.load(script, shares, self.size, self._watch.check_all)
+
+    def _share(self, rows: range) -> Share:
+        run: Any = self._run
+        task, part = self._step_task, slice(rows.start, rows.stop)
+        return Share(
+            part,
+            self.spec,
+            self.table.part(part),
+            lambda _: run.over(task | episodes.WITH_INFO, rows),
+            lambda _: run.over(task, rows),
+        )
+
     def recover(self) -> None:
+        self._players.halt()
         self._run.wait()
         super().recover()
 
@@ -185,4 +219,5 @@ class CompiledEngine(Engine):
         return [self._env.render(row_at(states, index)) for index in range(self.size)]
 
     def close(self) -> None:
+        self._players.close()
         self._run.close()

@@ -36,6 +36,7 @@ class Distribution(abc.ABC):
 
     choice_dtype: Any = np.int32
     shaped_noise: Callable[[Array], Array]
+    uniforms_each = 1
 
     def __init__(self, field: Field) -> None:
         self.field = field
@@ -45,9 +46,9 @@ class Distribution(abc.ABC):
 
     def noise(self, seed: int, part: int, calls: range, first_row: int, lead: Shape) -> Array:
         """For each call, the noise of the rows in `lead`, which are those from `first_row` on."""
-        size = math.prod(self.noise_shape)
+        size = self.uniforms_each * math.prod(self.noise_shape)
         elements = range(first_row * size, (first_row + math.prod(lead)) * size)
-        drawn = self.shaped_noise(noise.words(seed, part, calls, elements))
+        drawn = self.shaped_noise(noise.uniforms(seed, part, calls, elements))
         return drawn.reshape(len(calls), *lead, *self.noise_shape)
 
     def terms(self, inputs: Sequence[Array], mask: Array | None, setting: Any) -> Array:
@@ -101,23 +102,29 @@ class Categorical(Distribution):
             return flat.reshape(flat.shape[:-1] + self.noise_shape)
         return flat[..., self.places]
 
-    def _allowed(self, mask: Array | None) -> Array | None:
+    def _allowed(self, mask: Array | None) -> Any:
         if self.places is None:
             return None if mask is None else self._padded(mask)
         return self.is_real if mask is None else np.logical_and(self._padded(mask), self.is_real)
 
     def _terms(self, inputs: Sequence[Array], mask: Array | None, setting: Any) -> Array:
-        logits, allowed = self._padded(inputs[0]), self._allowed(mask)
-        return logits if allowed is None else np.where(allowed, logits, self.floor)
+        logits = self._padded(inputs[0])
+        if mask is None and self.places is None:
+            return logits
+        return np.where(self._allowed(mask), logits, self.floor)
 
     def draw(self, terms: Array, noise: Array, setting: Any) -> Array:
-        return (terms + noise).argmax(-1)
+        scores = terms + noise
+        if scores.shape[-1] == 2:  # `argmax` spends a function call on every row.
+            return scores[..., 1] > scores[..., 0]
+        return scores.argmax(-1)
 
     def log_prob(self, terms: Array, choice: Array, setting: Any) -> Array:
         # NumPy is slow to reduce along a short last axis.
         logits = np.moveaxis(terms, -1, 0).copy()
         logits -= logits.max(0)
-        chosen = np.take_along_axis(logits, choice[None], 0)[0]
+        places = np.arange(choice.size).reshape(choice.shape)
+        chosen = logits.take(places + choice.astype(np.intp) * choice.size)
         return (chosen - np.log(np.exp(logits, out=logits).sum(0))).sum(-1)
 
     def action(self, choice: Array) -> Array:
@@ -156,6 +163,7 @@ class Bernoulli(Distribution):
 class Gaussian(Distribution):
     choice_dtype = np.float32
     shaped_noise = staticmethod(noise.normal)
+    uniforms_each = 2
 
     def __init__(self, field: Field) -> None:
         super().__init__(field)

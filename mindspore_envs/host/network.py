@@ -24,15 +24,17 @@ def weight_name(index: int) -> str:
 
 @dataclasses.dataclass
 class Model:
-    """An ONNX file that takes exactly `rows` rows. Its weights are inputs too.
+    """An ONNX file that takes exactly `rows` rows.
 
-    `inputs` and `outputs` are examples of one row.
+    `inputs` and `outputs` are examples of one row. Its weights are inputs too, except `constants`,
+    which ONNX Runtime rearranges for speed when it loads the file.
     """
 
     file: bytes
     rows: int
     inputs: list[Array]
     outputs: list[Array]
+    constants: list[str]
 
 
 def onnx_runtime() -> Any:
@@ -42,45 +44,58 @@ def onnx_runtime() -> Any:
 
 
 class Network:
-    """`run` reads `inputs` and `weights` as they then are, and overwrites `outputs`.
+    """`run` reads `inputs` as they then are, and overwrites `outputs`.
 
-    It has `size` rows. If the model takes more, the rest are zeros that nobody sees.
+    It has `size` rows. If the model takes more, the rest are zeros that nobody sees. Call
+    `take_weights` first, and whenever the arrays in `weights` have changed.
     """
 
     def __init__(self, model: Model, weights: Sequence[Array], size: int, cores: int = 1) -> None:
-        runtime = onnx_runtime()
-        options = runtime.SessionOptions()
-        options.log_severity_level = 4  # Its errors are raised as well as logged.
+        self._model = model
         work = model.rows * sum(weight.size for weight in weights)
-        options.intra_op_num_threads = cores if work > _WORK_FOR_THREADS else 1
-        # Between runs the cores belong to the simulator.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        self._session = runtime.InferenceSession(model.file, options, ["CPUExecutionProvider"])
-        self._binding = self._session.io_binding()
-        inputs, outputs = (
+        self._threads = cores if work > _WORK_FOR_THREADS else 1
+        inputs, self._outputs = (
             [np.zeros((model.rows, *row.shape), row.dtype) for row in rows]
             for rows in (model.inputs, model.outputs)
         )
         self._arrays = {input_name(at): array for at, array in enumerate(inputs)}
         self._arrays |= {weight_name(at): array for at, array in enumerate(weights)}
-        for node in self._session.get_inputs():
-            self._binding.bind_input(node.name, *_described(self._arrays[node.name]))
-        names = [node.name for node in self._session.get_outputs()]
-        # A tensor that the network returns twice has one name.
-        by_name = dict(zip(names, outputs, strict=True))
-        # ONNX Runtime does not write an output that is an input as it came.
-        self._passed = [
-            (by_name[name], self._arrays[name]) for name in by_name.keys() & self._arrays
-        ]
-        for name in by_name.keys() - self._arrays:
-            self._binding.bind_output(name, *_described(by_name[name]))
         self.inputs = [array[:size] for array in inputs]
-        self.outputs = [by_name[name][:size] for name in names]
+        self.outputs = [array[:size] for array in self._outputs]
+        self._open()
+
+    def take_weights(self) -> None:
+        if self._model.constants:
+            self._open()
+
+    def _open(self) -> None:
+        runtime, constants = onnx_runtime(), self._model.constants
+        options = runtime.SessionOptions()
+        options.log_severity_level = 4  # Its errors are raised as well as logged.
+        options.intra_op_num_threads = self._threads
+        # Between runs the cores belong to the simulator.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        values = [runtime.OrtValue.ortvalue_from_numpy(self._arrays[name]) for name in constants]
+        if constants:
+            options.add_external_initializers(constants, values)
+        session = runtime.InferenceSession(self._model.file, options, ["CPUExecutionProvider"])
+        binding, written = session.io_binding(), dict(self._arrays)
+        for node in session.get_inputs():
+            binding.bind_input(node.name, *_described(self._arrays[node.name]))
+        # ONNX Runtime writes no output that is an input as it came, and a repeated one only once.
+        copies = []
+        for node, array in zip(session.get_outputs(), self._outputs, strict=True):
+            if written.setdefault(node.name, array) is array:
+                binding.bind_output(node.name, *_described(array))
+            else:
+                copies.append((array, written[node.name]))
+        self._opened = session, binding, copies
 
     def run(self) -> None:
-        self._session.run_with_iobinding(self._binding)
-        for output, given in self._passed:
-            output[...] = given
+        session, binding, copies = self._opened
+        session.run_with_iobinding(binding)
+        for output, source in copies:
+            output[...] = source
 
 
 def _described(array: Array) -> tuple[Any, ...]:

@@ -62,6 +62,7 @@ class _Part:
         setting = policy.settings[index]
         self._setting = None if setting is None else sheet.weights[setting]
         self._choices, self._actions = sheet.record["choice"][index], sheet.record["action"][index]
+        self._shape = self._choices.shape[1:]
         self._are_single = all(values.dtype == np.float32 for values in self._inputs)
         self._terms: list[Array] = []
 
@@ -80,7 +81,7 @@ class _Part:
         terms = distribution.terms(inputs, mask, self._setting)
         drawn = distribution.draw(terms, self._noise[len(self._terms)], self._setting)
         self._terms.append(terms.copy())
-        self._choices[time] = choice = drawn.reshape(self._choices.shape[1:])
+        self._choices[time] = choice = drawn.reshape(self._shape)
         self._actions[time] = action = distribution.action(choice)
         return action
 
@@ -133,6 +134,7 @@ class Player:
         log_probs = self.sheet.record["log_prob"]
         for array, value in zip(self._network.inputs, self.sheet.start, strict=True):
             array[...] = value
+        self._network.take_weights()
         for first in range(0, len(log_probs), self._block):
             last = min(first + self._block, len(log_probs))
             for part in self._parts:

@@ -8,7 +8,7 @@ from mindspore import nn, ops
 
 from mindspore_envs import Actor, ObsNormEnv, Rollout, Space, Wrapper
 from mindspore_envs.bridge import export_check
-from tests.scripted import Counter
+from tests.scripted import Counter, Echo
 from tests.scripted.cells import OpsCounter, count_up
 from tests.scripted.networks import Applies, actor_for, dense, recurrent_actor_for
 from tests.support import assert_same, numpy, python
@@ -83,7 +83,7 @@ def test_an_export_that_differs(build, monkeypatch):
     env, export = build(Counter, 3), export_check.export
 
     def miscompiled(*arguments):
-        return export(*arguments).replace(b"Sigmoid", b"Softmax")
+        return export(*arguments).replace(b"Tanh", b"Relu")
 
     monkeypatch.setattr(export_check, "export", miscompiled)
     check_refused(env, actor_for(env), "gives other numbers")
@@ -162,3 +162,19 @@ def test_onnx_runtime_is_told_not_to_report(tmp_path, monkeypatch):
         "network.onnx_runtime(); print('onnxruntime' in sys.modules)"
     )
     assert python("-c", text, cwd=tmp_path).stdout.split() == ["1", "False"]
+
+
+def with_tanh(layer, x):
+    return x * 0, {"tanh": ops.tanh(x)}
+
+
+def test_the_exports_tanh_is_mindspores_own(build):
+    """It fails if MindSpore changes how it approximates tanh."""
+    env = build(lambda: Echo(spaces.Box(-9, 9, (3,))), 200)
+    actor = Actor(Applies(with_tanh), env.action_space)
+    x = np.linspace(-8, 8, 600, dtype=np.float32).reshape(200, 3)
+    x[0] = -1e30, 0, 1e30
+    env.reset()
+    exported = numpy(Rollout(env, actor, 1, inference="host")(x)[1]["extras"]["tanh"][0])
+    assert_same(exported, ops.tanh(ms.Tensor(x)), 1e-6)
+    assert np.abs(exported - np.tanh(x)).max() > 5e-5

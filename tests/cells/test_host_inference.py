@@ -268,3 +268,31 @@ def test_several_rollouts_share_workers_and_dropped_ones_are_forgotten(build):
     gc.collect()
     on_host(env, actors[0], 1)(rollouts[0](observation)[0])
     assert list(env._driver.engine.lanes[0].scripts) == [0, 2]
+
+
+@pytest.mark.slow
+def test_a_large_compiled_batch_is_split_among_threads(build):
+    def make_env():
+        return build("Pendulum-v1", 1700, backend="compiled", seed=0, num_workers=3)
+
+    check_against_graph(make_env, actor_for, 3)
+    env = make_env()
+    actor = actor_for(env)
+    rollout = on_host(env, actor, 3, keep=())
+    assert env._driver.engine.largest_share == 640
+    observation = numpy(env.reset()).copy()
+    observation[-1] = np.nan
+    with pytest.raises(ValueError, match="NaN or infinite"):
+        rollout(observation)
+    check_score(actor, numpy(rollout(env.reset())[1]))
+
+
+@pytest.mark.slow
+def test_a_large_network_takes_new_weights_too(python_env):
+    env = python_env(Counter, 2)
+    network = nn.SequentialCell(nn.Dense(3, 512), nn.ReLU(), nn.Dense(512, 512), nn.Dense(512, 4))
+    actor = Actor(network, env.action_space)
+    rollout = on_host(env, actor, 16)
+    for _ in range(2):
+        check_score(actor, numpy(rollout(env.reset())[1]))
+        ops.assign(network[2].weight, -3 * network[2].weight)

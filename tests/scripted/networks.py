@@ -15,11 +15,6 @@ def dense(inputs, outputs, seed=0):
     return nn.Dense(inputs, outputs, weight, bias)
 
 
-def squashed(x):
-    """Not tanh, whose errors in MindSpore would hide small ones of ours."""
-    return 2 * x.sigmoid() - 1
-
-
 class Through(nn.Cell):
     """The observation is the head's input, or holds it as `x`."""
 
@@ -51,7 +46,7 @@ class Mlp(nn.Cell):
         )
 
     def construct(self, observation):
-        hidden = squashed(self.first(self.space.flatten(observation)))
+        hidden = ops.tanh(self.first(self.space.flatten(observation)))
         return self.last(hidden), {"value": self.critic(hidden).squeeze(-1)}
 
 
@@ -67,7 +62,7 @@ class Remembers(Mlp):
 
     def construct(self, observation, state):
         seen = self.space.flatten(observation)
-        hidden = squashed(
+        hidden = ops.tanh(
             self.first(seen) + self.again(state["hidden"]) + self.earlier(state["seen"])
         )
         return self.last(hidden), {"seen": seen, "hidden": hidden}

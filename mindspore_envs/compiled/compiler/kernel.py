@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from time import perf_counter, sleep
 from typing import Any, NamedTuple
 
@@ -94,6 +95,17 @@ class Kernel:
         may_change = seconds > _SLOW_SECONDS or self._threads > 1 or self._trials
         if may_change and self._adapts and ids is None and task & episodes.STEP:
             self._adapt(seconds)
+
+    def over(self, task: int, rows: range) -> None:
+        """Only these rows, on the calling thread. Others may do other rows meanwhile."""
+        chunk_size, scratch = math.gcd(rows.start, _CHUNK), np.empty(_SCRATCH, np.int64)
+        counters = np.array([rows.start // chunk_size, 0])
+        try:
+            self.function(
+                self._addresses, task, rows.stop, chunk_size, _NO_IDS, counters, scratch, 0, 0
+            )
+        except Exception as error:
+            raise _failure(error, scratch, task) from None
 
     def _adapt(self, seconds: float) -> None:
         if self._threads_for(seconds) == self._threads:

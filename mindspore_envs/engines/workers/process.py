@@ -68,11 +68,15 @@ def open_engine(source: Any, options: Options) -> Engine:
 class ProcessPool(Pool):
     def __init__(self, source: Any, options: Options) -> None:
         self._memory, self._sheets = _shared_file("table"), _shared_file("sheets")
-        super().__init__(source, options, len(os.sched_getaffinity(0)))
+        self._cores = len(os.sched_getaffinity(0))
+        super().__init__(source, options, self._cores)
 
     def _connect(self, lane: Lane) -> Link:
         return ProcessLink(
-            [self._memory.fileno(), self._sheets.fileno()], lane.rows.start, self.size
+            [self._memory.fileno(), self._sheets.fileno()],
+            lane.rows.start,
+            self.size,
+            len(self.lanes) <= self._cores,
         )
 
     def _open_inbox(self, spec: Spec) -> Table:
@@ -98,7 +102,7 @@ class ProcessPool(Pool):
 
 
 class ProcessLink(Link):
-    def __init__(self, memories: list[int], first_id: int, batch_size: int) -> None:
+    def __init__(self, memories: list[int], first_id: int, batch_size: int, may_spin: bool) -> None:
         commands, self._commands = Pipe(duplex=False)
         self._replies, replies = Pipe(duplex=False)
         lifeline, self._lifeline = Pipe(duplex=False)
@@ -107,7 +111,7 @@ class ProcessLink(Link):
         with commands, replies, lifeline, _shared_file("signs") as signs:
             self._signs = memoryview(_mapped(signs, SIGNS_BYTES)).cast("q")
             files = [end.fileno() for end in (commands, replies, lifeline, signs)] + memories
-            numbers = " ".join(map(str, [*files, first_id, batch_size]))
+            numbers = " ".join(map(str, [*files, first_id, batch_size, int(may_spin)]))
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _BOOT, numbers, *map(str, sys.path)],
                 stdin=subprocess.DEVNULL,

@@ -5,10 +5,12 @@ import fcntl
 import mmap
 import os
 import pickle
+import select
 import signal
 import sys
 import time
 from multiprocessing.connection import Connection
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +25,7 @@ STEP, ECHO = b"s", b"e"
 # at which a rollout began its current step, and whether the pool wants that rollout left.
 CURSOR, BEAT, HALT = range(3)
 SIGNS_BYTES = 3 * 8
+_SPIN_SECONDS = 300e-6
 
 
 class _SharedMemoryWorker(Worker):
@@ -78,17 +81,28 @@ def _die_with_parent(lifeline: int) -> None:
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def serve(commands: int, replies: int, lifeline: int, *shared: int) -> None:
+def _stay_awake(poller: Any) -> None:
+    """Waking a sleeping core can cost as much as a step. Whoever else wants this one gets it."""
+    deadline = time.monotonic() + _SPIN_SECONDS
+    while not poller.poll(0) and time.monotonic() < deadline:
+        os.sched_yield()
+
+
+def serve(commands: int, replies: int, lifeline: int, *settings: int) -> None:
     _die_with_parent(lifeline)
     del sys.argv[1:]
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     inbound, outbound = Connection(commands, writable=False), Connection(replies, readable=False)
-    worker = _SharedMemoryWorker(*shared)
+    *shared, may_spin = settings
+    worker, poller = _SharedMemoryWorker(*shared), select.poll()
+    poller.register(commands, select.POLLIN)
     try:
         with contextlib.suppress(EOFError, BrokenPipeError):
             while True:
                 outbound.send_bytes(worker.answer(inbound.recv_bytes()))
                 if worker.is_closed:
                     return
+                if may_spin:
+                    _stay_awake(poller)
     finally:
         worker.close()

@@ -148,7 +148,10 @@ def test_reset_recovers_from_a_real_signal(kind):
 @pytest.mark.parametrize("fate", ["raise", "kill", "hang", "ctrl-c"])
 def test_lost_workers_are_rebuilt_with_their_attributes(fate, monkeypatch, caplog):
     monkeypatch.setattr("mindspore_envs.engines.native.async_vector.GRACE", 0.2)
+    # A job in the background ignores SIGINT, and so would the workers that it forks.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
     source = AsyncVectorEnv([lambda: Fragile(fate)] * 2)
+    signal.signal(signal.SIGINT, earlier)
     with contextlib.closing(open_driver(source, Options(seed=0))) as driver:
         driver.set_attr("limit", 7, [1])
         driver.reset()

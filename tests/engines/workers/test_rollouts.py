@@ -3,6 +3,7 @@
 import itertools
 import os
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -129,3 +130,14 @@ def test_reset_recovers_from_an_interrupt_at_any_line(python_env):
             break
         check_rows(numpy(rollout(env.reset())[1]))
     assert line > 300
+
+
+def test_reset_recovers_from_an_interrupt_of_a_rollout_on_threads(build):
+    env = build("CartPole-v1", 1024, backend="compiled", num_workers=2)
+    rollout = Rollout(env, actor_for(env), 300, (), inference="host")
+    for line in range(100, 2000, 200):
+        observation = env.reset()
+        assert interrupted_at(line, lambda: rollout(observation))  # noqa: B023
+        observation = numpy(env.reset())
+        time.sleep(0.01)
+        assert not env.get_state()["steps"].any()

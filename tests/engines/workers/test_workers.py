@@ -191,3 +191,15 @@ def test_a_script_needs_no_guard_and_its_hung_workers_die_with_it(tmp_path):
 def test_ray_needs_a_cluster(tmp_path):
     text = 'from mindspore_envs import make; make("CartPole-v1", 2, backend="ray")'
     assert "there is none. Call ray.init()" in script(text, tmp_path, check=False).stderr
+
+
+def test_an_idle_batch_uses_no_cpu(build):
+    env = build(Counter, 1, backend="process")
+    worker = next(lane.link._process.pid for lane in env._driver.engine.lanes)
+    env.reset()
+    env.step([1])
+    time.sleep(0.1)
+    before = psutil.Process(worker).num_ctx_switches()
+    time.sleep(0.2)
+    assert psutil.Process(worker).status() == psutil.STATUS_SLEEPING
+    assert psutil.Process(worker).num_ctx_switches() == before
