@@ -23,18 +23,22 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("words", nargs="*", help="such as serial, or serial.memory")
     parser.add_argument("--rounds", type=int, default=ROUNDS, help="turns for each contender")
+    parser.add_argument("--publish", action="store_true", help="rewrite the named groups' tables")
     args = parser.parse_args()
+    if args.publish and set(args.words) - set(GROUPS):
+        parser.error(f"--publish takes whole groups: {GROUPS}")
     os.environ.setdefault("GLOG_v", "3")
     print(HEADER)
     tables: dict[str, list[Row]] = {}
     for group in GROUPS:
         module = importlib.import_module(f"benchmarks.{group}")
         for case in module.CASES:
-            if not args.words or any(word in f"{group}.{case.__name__}" for word in args.words):
+            name = f"{group}.{case.__name__}"
+            if not args.words or any(name.startswith(word) for word in args.words):
                 rows = measure(case, args.rounds)
                 tables.setdefault(module.__doc__, []).extend(rows)
                 print(*rows, sep="\n", flush=True)
-    if not args.words:
+    if args.publish or not args.words:
         publish(tables, args.rounds)
 
 

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import textwrap
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,18 +14,41 @@ from benchmarks.timing import Row
 DOCS = Path(__file__).parent.parent / "docs"
 HEADER = "| Work | Ours | Peer | Peer's | Ratio (quartiles) |\n|---|---:|---|---:|---|"
 MARK = "<!-- make bench rewrites all that follows. -->\n"
-PACKAGES = ["mindspore", "gymnasium", "numpy", "numba", "envpool", "ale-py", "mujoco"]
+PACKAGES = [
+    "mindspore",
+    "gymnasium",
+    "numpy",
+    "numba",
+    "envpool",
+    "ale-py",
+    "mujoco",
+    "onnxruntime",
+    "ray",
+]
+
+
+_ROW = re.compile(
+    r"^\| (.+) \| [\d,]+ (\S+) \| (.+) \| [\d,]+ \| \*\*(\S+)\*\* \((\S+) to (\S+)\) \|$",
+    re.MULTILINE,
+)
 
 
 def publish(tables: dict[str, list[Row]], rounds: int) -> None:
+    """Tables that were not measured stay as they are."""
     page = DOCS / "benchmarks.md"
-    sections = [
-        f"## {title}\n\n{HEADER}\n" + "".join(f"{row}\n" for row in rows)
-        for title, rows in tables.items()
-    ]
-    written = page.read_text().partition(MARK)[0]
-    page.write_text("\n".join([written + MARK, _machine(rounds), *sections]))
-    draw([row for rows in tables.values() for row in rows], DOCS / "images" / "benchmarks.png")
+    written, _, figures = page.read_text().partition(MARK)
+    sections = dict(part.split("\n", 1) for part in figures.split("\n## ")[1:])
+    for title, rows in tables.items():
+        sections[title] = f"\n{_machine(rounds)}\n{HEADER}\n" + "".join(f"{row}\n" for row in rows)
+    figures = "".join(f"\n## {title}\n{text}" for title, text in sections.items())
+    page.write_text(written + MARK + figures)
+    draw(list(map(_row_from, _ROW.findall(figures))), DOCS / "images" / "benchmarks.png")
+
+
+def _row_from(cells: tuple[str, ...]) -> Row:
+    """Five ratios that have the published median and quartiles."""
+    work, unit, peer, median, low, high = cells
+    return Row(work, peer, 0, 0, list(map(float, [low, low, median, high, high])), unit)
 
 
 def _machine(rounds: int) -> str:
@@ -35,11 +59,12 @@ def _machine(rounds: int) -> str:
     for name in ("gymnax", "tianshou"):
         found = next(DOCS.parent.glob(f".venv-{name}/lib/*/site-packages/{name}-*.dist-info"))
         versions.append(found.stem.replace("-", " "))
-    return (
-        f"## Machine\n\n{len(os.sched_getaffinity(0))} cores of {model[1] if model else 'a CPU'} "
+    text = (
+        f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else 'a CPU'} "
         f"({', '.join(vectors) or platform.machine()}), Python {platform.python_version()}, "
-        f"{rounds} rounds.\n{', '.join(versions)}.\n"
+        f"{rounds} rounds. {', '.join(versions)}."
     )
+    return textwrap.fill(text, 100) + "\n"
 
 
 def draw(rows: list[Row], path: Path) -> None:
