@@ -9,7 +9,7 @@ import mindspore as ms
 import numpy as np
 import pytest
 
-from tests.support import ROOT, assert_same, numpy, python
+from tests.support import ROOT, assert_same, narrowed, numpy, python
 
 pytestmark = pytest.mark.slow
 
@@ -106,6 +106,6 @@ def test_a_released_checkpoint_gives_the_released_greedy_actions(name, env_id, m
     monkeypatch.setattr(ms, "set_seed", lambda seed: None)
     right, wrong = (["--normalize"], []) if "normalized" in name else ([], ["--normalize"])
     load(*right)
-    assert_same(actions[0], expected[f"{name}.action"], 1e-6)
+    assert_same(actions[0], narrowed(expected[f"{name}.action"]), 1e-6)
     with pytest.raises(SystemExit, match=r"does not fit.*obs_norm\.count"):
         load(*wrong)

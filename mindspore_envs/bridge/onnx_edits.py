@@ -8,8 +8,9 @@ import numpy as np
 
 from mindspore_envs.core.errors import require
 
-# MindSpore's tanh on a CPU is the Pade approximant of order 7 over 6, clipped to [-1, 1]. In
-# partial fractions that is x * (slope + the sum of residue / (x**2 + pole)).
+# MindSpore's tanh on a CPU is the Pade approximant of order 7 over 6, and 1 beyond 5. In partial
+# fractions that is x * (slope + the sum of residue / (x**2 + pole)). Ours is clipped to [-1, 1],
+# which the approximant passes by up to 1e-5 just short of 5.
 _SLOPE = 1 / 28
 _RESIDUES = 2.00000005, 2.04546904, 5.43667377
 _POLES = 2.46740111, 22.29340591, 87.73919298

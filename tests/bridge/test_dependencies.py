@@ -68,7 +68,7 @@ def test_parameter_ignores_subclasses_which_is_why_its_class_is_swapped():
 
 
 def test_a_pinned_parameter_keeps_its_name_and_memory_through_a_parent_and_a_load():
-    plain, kept = Parameter(Tensor(np.zeros(2)), "mine"), pinned(np.zeros(2), "mine")
+    plain, kept = Parameter(Tensor(np.zeros(2)), "mine"), pinned(np.zeros(2), "mine", True)
     view = kept.asnumpy()
     _, holder = Holder(plain), Holder(kept)
     assert plain.name != "mine" == kept.name

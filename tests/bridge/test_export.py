@@ -176,5 +176,6 @@ def test_the_exports_tanh_is_mindspores_own(build):
     x[0] = -1e30, 0, 1e30
     env.reset()
     exported = numpy(Rollout(env, actor, 1, inference="host")(x)[1]["extras"]["tanh"][0])
-    assert_same(exported, ops.tanh(ms.Tensor(x)), 1e-6)
+    assert_same(exported, ops.tanh(ms.Tensor(x)).clip(-1, 1), 1e-6)
+    assert_same(exported, ops.tanh(ms.Tensor(x)), 1.1e-5)
     assert np.abs(exported - np.tanh(x)).max() > 5e-5
