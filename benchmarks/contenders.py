@@ -81,10 +81,11 @@ def gymnasium_vectors(factory: Callable[[], gymnasium.Env], size: int) -> dict[s
     }
 
 
-def foreign(name: str, *arguments: object) -> Contender:
+def foreign(name: str, *arguments: object, module: str = "") -> Contender:
     """A peer in a virtual environment of its own, which works only when it is asked to."""
     root = Path(__file__).parent.parent
-    command = [root / f".venv-{name}" / "bin" / "python", "-m", f"benchmarks.foreign.{name}_peer"]
+    python = root / f".venv-{name}" / "bin" / "python"
+    command = [python, "-m", f"benchmarks.foreign.{module or name}_peer"]
     peer = subprocess.Popen(
         [*command, *map(str, arguments)], stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=root
     )

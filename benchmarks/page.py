@@ -56,7 +56,7 @@ def _machine(rounds: int) -> str:
     model = re.search(r"model name\s*: (.*)", cpu)
     vectors = [name for name in ("avx2", "avx512f") if f" {name} " in cpu]
     versions = [f"{name} {version(name)}" for name in PACKAGES]
-    for name in ("gymnax", "tianshou"):
+    for name in ("gymnax", "pgx", "jaxmarl", "xminigrid", "tianshou"):
         found = next(DOCS.parent.glob(f".venv-{name}/lib/*/site-packages/{name}-*.dist-info"))
         versions.append(found.stem.replace("-", " "))
     text = (

@@ -5,10 +5,11 @@ from typing import Any
 
 import mindspore as ms
 from mindspore import Tensor, ops
-from mpe2 import simple_spread_v4
-from ppo import Agent, argument_parser, in_mode, report, save, train
+from ppo import PPO, Agent, argument_parser, in_mode, report, save, train
 
 from mindspore_envs import Environment, make
+
+PYTHON_SPREAD = "mpe2.simple_spread_v4:parallel_env"
 
 
 # The agent axis is one more batch axis, so the single-agent networks serve as they are.
@@ -23,19 +24,22 @@ def with_state(observation: Any) -> Tensor:
 
 def main() -> None:
     parser = argument_parser(__doc__)
-    parser.set_defaults(backend="process", steps=200_000, rollout_steps=50, epochs=6)
+    parser.add_argument(
+        "--env", default=PYTHON_SPREAD, help="or SimpleSpread-v0, which is compiled"
+    )
+    parser.set_defaults(steps=200_000, rollout_steps=50, epochs=6)
     parser.set_defaults(gamma=0.9, trace=0.8, reward_scale=0.2, entropy_weight=0.01)
     args = parser.parse_args()
     ms.set_seed(args.seed)
 
     def build() -> Environment:
-        source = simple_spread_v4.parallel_env
-        return make(source, args.num_envs, backend=args.backend, seed=args.seed)
+        backend = args.backend or ("process" if ":" in args.env else None)
+        return make(args.env, args.num_envs, backend=backend, seed=args.seed)
 
     with build() as env:
         own, state = (env.observation_space[key].size for key in ("observation", "state"))
         team = Agent(env, args.seed, (own_view, own), (with_state, own + state))
-        save(team, train(env, team, args), "MPE spread", Path(args.out, "spread"))
+        save(team, train(PPO(env, team, args), args), "MPE spread", Path(args.out, "spread"))
     report(build(), in_mode(team.actor.greedy, args), args, "Mean return of an agent")
     at_random = build()
     report(at_random, lambda _: at_random.action_space.sample(), args, "A random policy's")

@@ -97,10 +97,14 @@ class PPO(nn.Cell):
         self.optimizer = nn.AdamWeightDecay(agent.trainable_params(), rates, beta2=0.99)
         self.gradients = ms.grad(self.loss, None, self.optimizer.parameters)
 
+    def point_of_view(self, trajectory: dict[str, Any]) -> tuple[Tensor, Any]:
+        """The reward of whoever acted, and the sign that the next step's value has for them."""
+        return trajectory["reward"], 1
+
     def collect(self, observation: Any) -> tuple[Any, tuple[Any, ...], Tensor, Tensor]:
         observation, trajectory = self.rollout(observation)
         agent = self.agent
-        info, reward = trajectory["info"], trajectory["reward"]
+        info, (reward, side) = trajectory["info"], self.point_of_view(trajectory)
         seen, extras = trajectory["observation"], trajectory["extras"]
         value = agent.value(seen)
 
@@ -108,9 +112,9 @@ class PPO(nn.Cell):
         flag_shape = reward.shape[:2] + (1,) * (value.ndim - 2)
         goes_on = 1 - info["terminated"].astype(ms.float32).reshape(flag_shape)
         same_episode = 1 - trajectory["done"].astype(ms.float32).reshape(flag_shape)
-        future = self.gamma * goes_on * agent.value(info["next_observation"])
+        future = self.gamma * side * goes_on * agent.value(info["next_observation"])
         error = self.reward_scale * reward + future - value
-        advantage = discounted_sums(error, self.gamma * self.trace * same_episode)
+        advantage = discounted_sums(error, self.gamma * self.trace * side * same_episode)
 
         target = advantage + value
         advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
@@ -131,9 +135,11 @@ class PPO(nn.Cell):
         return self.optimizer(self.gradients(minibatch))
 
 
-def train(env: Environment, agent: Agent, args: argparse.Namespace) -> list[tuple[int, float]]:
-    """Returns the learning curve: steps taken, and the mean return of the episodes that ended."""
-    ppo = PPO(env, agent, args)
+def train(
+    ppo: PPO, args: argparse.Namespace, measure: Callable[[np.ndarray], Any] = np.mean
+) -> list[tuple[int, float]]:
+    """Returns the learning curve: steps taken, and `measure` of the returns of ended episodes."""
+    env = ppo.rollout.env
     collect, update = in_mode(ppo.collect, args), in_mode(ppo.update, args)
     shuffler = np.random.default_rng(args.seed)
     steps_a_round = args.rollout_steps * env.num_envs
@@ -150,8 +156,8 @@ def train(env: Environment, agent: Agent, args: argparse.Namespace) -> list[tupl
                     update(samples, Tensor(rows))
             ended = returns.asnumpy()[over.asnumpy()]
             if ended.size:
-                curve.append((finished * steps_a_round, float(ended.mean())))
-                progress.set_postfix({"return": f"{ended.mean():.1f}"}, refresh=False)
+                curve.append((finished * steps_a_round, float(measure(ended))))
+                progress.set_postfix({"score": f"{curve[-1][1]:.2f}"}, refresh=False)
             progress.update(steps_a_round)
     return curve
 
@@ -160,13 +166,23 @@ def in_mode(function: Callable[..., Any], args: argparse.Namespace) -> Callable[
     return ms.jit(function) if args.mode == "graph" else function
 
 
-def save(model: nn.Cell, curve: list[tuple[int, float]], name: str, folder: Path) -> None:
+def folder_for(args: argparse.Namespace) -> Path:
+    return args.out / args.env.replace("/", "-").replace(":", "-")
+
+
+def save(
+    model: nn.Cell,
+    curve: list[tuple[int, float]],
+    name: str,
+    folder: Path,
+    label: str = "mean episode return",
+) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     ms.save_checkpoint(model, str(folder / "agent.ckpt"))
     figure = Figure(figsize=(6.4, 3.6), layout="constrained")
     axes = figure.subplots()
     axes.plot(*np.reshape(curve, (-1, 2)).T)
-    axes.set(title=f"PPO on {name}", xlabel="environment steps", ylabel="mean episode return")
+    axes.set(title=f"PPO on {name}", xlabel="environment steps", ylabel=label)
     axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.grid(alpha=0.3)
     figure.savefig(folder / "curve.png", dpi=120)
@@ -188,11 +204,16 @@ def load(model: Model, path: str) -> None:
 
 
 def report(
-    env: Environment, policy: Callable[..., Any], args: argparse.Namespace, who: str
+    env: Environment,
+    policy: Callable[..., Any],
+    args: argparse.Namespace,
+    who: str,
+    digits: int = 1,
 ) -> None:
     with env:
         scores = evaluate(env, policy, args.episodes, args.seed + 10_000, max_steps=30_000).returns
-    print(f"{who} over {len(scores)} episodes: {scores.mean():.1f} +/- {scores.std():.1f}")
+    mean, spread = (f"{value:.{digits}f}" for value in (scores.mean(), scores.std()))
+    print(f"{who} over {len(scores)} episodes: {mean} +/- {spread}")
 
 
 def argument_parser(description: str | None) -> argparse.ArgumentParser:
@@ -240,8 +261,8 @@ def main() -> None:
         if args.load:
             load(model, args.load)
         else:
-            curve = train(env, agent, args)
-            save(model, curve, args.env, args.out / args.env.replace("/", "-").replace(":", "-"))
+            curve = train(PPO(env, agent, args), args)
+            save(model, curve, args.env, folder_for(args))
     report(test_env, in_mode(agent.actor.greedy, args), args, "Mean return")
     print(f"Finished in {time.monotonic() - started:.0f} s")
 

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from mindspore_envs.cells.engine_cells import BatchedEnvironment as BatchedEnvironment
     from mindspore_envs.cells.engine_cells import GymEnvironment as GymEnvironment
     from mindspore_envs.cells.environment import Environment as Environment
+    from mindspore_envs.cells.frame_stack import FrameStackEnv as FrameStackEnv
     from mindspore_envs.cells.host_operator import HostOperator as HostOperator
     from mindspore_envs.cells.obs_norm import ObsNormEnv as ObsNormEnv
     from mindspore_envs.cells.rescale_action import RescaleAction as RescaleAction
@@ -20,8 +21,10 @@ if TYPE_CHECKING:
     from mindspore_envs.checking import check_env as check_env
     from mindspore_envs.compiled.config import EnvConfig as EnvConfig
     from mindspore_envs.compiled.env import CompiledEnv as CompiledEnv
+    from mindspore_envs.compiled.game import CompiledGame as CompiledGame
     from mindspore_envs.compiled.random import Random as Random
     from mindspore_envs.compiled.state import EnvState as EnvState
+    from mindspore_envs.compiled.state import persistent as persistent
     from mindspore_envs.core.errors import EnvFailure as EnvFailure
     from mindspore_envs.evaluation import evaluate as evaluate
     from mindspore_envs.factory import make as make
@@ -42,11 +45,14 @@ _MODULES = {
     "Wrapper": "cells.wrapper",
     "ObsNormEnv": "cells.obs_norm",
     "RewardNormEnv": "cells.reward_norm",
+    "FrameStackEnv": "cells.frame_stack",
     "RescaleAction": "cells.rescale_action",
     "RunningMeanStd": "cells.running_mean_std",
     "CompiledEnv": "compiled.env",
+    "CompiledGame": "compiled.game",
     "EnvConfig": "compiled.config",
     "EnvState": "compiled.state",
+    "persistent": "compiled.state",
     "Random": "compiled.random",
     "HostOperator": "cells.host_operator",
     "check_env": "checking",

@@ -120,7 +120,8 @@ def _findings(build: Callable[[], Environment], steps: int) -> Iterator[Finding]
             observation = trial.steps[-1].observation
         yield from _strays(env, trial)
     with build() as env:
-        if env.num_envs > 1 and _instances_agree(env, steps):
+        # Most board games have no chance in them.
+        if env.num_envs > 1 and not env.turn_based and _instances_agree(env, steps):
             yield Finding(
                 "Instances with different seeds play the same episode when given the same actions.",
                 remedies.same_episodes,

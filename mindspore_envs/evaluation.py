@@ -8,7 +8,7 @@ import numpy as np
 
 from mindspore_envs.bridge.tensors import as_variable, to_tensors
 from mindspore_envs.cells.environment import Environment
-from mindspore_envs.cells.policy import act, forget_where, tuple_depth
+from mindspore_envs.cells.policy import act, check_memory_is_private, forget_where, tuple_depth
 from mindspore_envs.cells.stage_wrapper import frozen_normalizers
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.nests import Array, Nest
@@ -50,6 +50,7 @@ def evaluate(
     """
     episodes = whole_number("episodes", episodes)
     limit = np.inf if max_steps is None else whole_number("max_steps", max_steps)
+    check_memory_is_private(env.turn_based, state is not None)
     if seed is not None:
         env.seed(seed)
     with frozen_normalizers(env):

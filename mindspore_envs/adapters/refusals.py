@@ -7,7 +7,7 @@ import gymnasium
 from mindspore_envs.spaces.layout import parts_of
 
 _APIS = (
-    "Gymnasium and Gym (observation_space, action_space), PettingZoo's parallel API "
+    "Gymnasium and Gym (observation_space, action_space), PettingZoo's two APIs "
     "(possible_agents, observation_space(agent), action_space(agent)), SMAC (get_env_info, "
     "get_obs, get_state, get_avail_actions) and dm_env (observation_spec and action_spec that "
     "give array specs), each with reset and step"
@@ -15,6 +15,11 @@ _APIS = (
 
 
 def no_adapter(source: Any) -> TypeError:
+    if type(source).__module__.partition(".")[0] in ("open_spiel", "pyspiel"):
+        return TypeError(
+            "OpenSpiel's own classes have none of the APIs that we take. Go through Shimmy: "
+            'make(lambda: shimmy.OpenSpielCompatibilityV0(game_name="tic_tac_toe")).'
+        )
     return TypeError(
         f"A factory must return an environment, and {source!r:.80} has none of the APIs that we "
         f"take: {_APIS}. Put it behind a gymnasium.Env of your own."

@@ -151,7 +151,7 @@ class Driver:
         if self.spec.team.obeys_mask:
             env_ids = np.arange(self.size)[rows]
             seen = _select(engine.table.results.observation, ids)
-            self.spec.team.check_available(actions[0].reshape(len(env_ids), -1), seen, env_ids)
+            self.spec.check_available(actions, seen, env_ids)
         self._is_moving = True
         for index, column in enumerate(engine.table.action):
             column[rows] = actions[index]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from mindspore_envs.core.nests import Array, Nest
 from mindspore_envs.spaces.agents import Team
 from mindspore_envs.spaces.field import GymSpace, Shape
 from mindspore_envs.spaces.layout import Layout, unbounded
@@ -28,11 +29,15 @@ class Spec:
         self.observation = Layout(self.observation_space, "observation", self.narrow)
         self.action = Layout(self.action_space, "action", self.narrow)
         self.reward = Layout(unbounded(np.float32, self.reward_shape), "reward")
-        self.team.check_observation(self.observation)
+        self.team.check_layouts(self.observation, self.action)
         self.declared_layouts = {
             key: Layout(space, f"info[{key!r}]", self.narrow)
             for key, space in self.declared.items()
         }
+
+    def check_available(self, actions: list[Array], observation: Nest, env_ids: Array) -> None:
+        """For a team that obeys its mask. Each argument has a row an instance."""
+        self.team.check_available(actions[0], self.action.fields[0].low, observation, env_ids)
 
     def check_same(self, other: "Spec", env_id: int) -> None:
         for field in dataclasses.fields(self):

@@ -32,10 +32,10 @@ class EngineEnvironment(Environment):
         self.batched = driver.batched
         self.num_envs = driver.size
         self.autoreset = driver.autoreset
-        self.agents = spec.team.agents
+        self.agents, self.turn_based = spec.team.agents, spec.team.turn_based
         self.observation_space = self._space(spec.observation_space, shared=(STATE,))
         self.action_space = self._space(spec.action_space)
-        self.reward_space = self._space(spec.reward.space)
+        self.reward_space = per_agent(self._whole(spec.reward.space), len(self.agents))
         self.config = driver.engine.config
         self._calls = HostCalls(driver)
         seed_actions(self, options.seed)
@@ -45,9 +45,11 @@ class EngineEnvironment(Environment):
         wiring.render_mode = driver.render_mode
 
     def _space(self, space: GymSpace, shared: tuple[str, ...] = ()) -> Space:
+        return per_agent(self._whole(space), sum(self._driver.spec.team.axis), shared)
+
+    def _whole(self, space: GymSpace) -> Space:
         batch_shape = (self.num_envs,) if self.batched else ()
-        whole = Space(space, batch_shape, narrow=self._driver.spec.narrow)
-        return per_agent(whole, len(self.agents), shared)
+        return Space(space, batch_shape, narrow=self._driver.spec.narrow)
 
     def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
         return as_variable(self._calls.reset(ids, options))

@@ -41,6 +41,7 @@ class Environment(CopiesDeeply, nn.Cell):
         batched: Whether there is a batch axis.
         num_envs: The number of instances, 1 without a batch axis.
         agents: The names of the agents along the agent axis; empty for a single agent.
+        turn_based: Whether the agents move in turns. Only the reward then has their axis.
         config: The `EnvConfig` of a compiled environment, which cannot be assigned; else `None`.
         autoreset: Whether the observation that comes with `done` starts the next episode.
     """
@@ -49,6 +50,7 @@ class Environment(CopiesDeeply, nn.Cell):
     action_space: Space
     autoreset: bool = False
     agents: tuple[Any, ...] = ()
+    turn_based: bool = False
     config: Any = None
 
     def __init__(self) -> None:
@@ -148,7 +150,10 @@ class Environment(CopiesDeeply, nn.Cell):
         raise NotImplementedError(f"{type(self).__name__} has no instances to read {name} from.")
 
     def set_attr(self, name: str, value: Any, ids: Any = None) -> None:
-        """Set an existing attribute to one value on every instance, or on those in `ids`."""
+        """Set an existing attribute to one value on every instance, or on those in `ids`.
+
+        In a compiled environment, the attributes are the `persistent` fields of its state.
+        """
         raise NotImplementedError(f"{type(self).__name__} has no instances to set {name} on.")
 
     def get_state(self) -> dict[str, Array]:

@@ -65,7 +65,8 @@ def _refuse_environment(env: Environment) -> Any:
         env = inner
     raise refusal(
         f"{type(env).__name__} works in graph operators. Beside the instances there can be only "
-        "what make returns, with ObsNormEnv, RewardNormEnv and RescaleAction around it."
+        "what make returns, with ObsNormEnv, RewardNormEnv, FrameStackEnv and RescaleAction "
+        "around it."
     )
 
 

@@ -94,11 +94,19 @@ class ObsNormEnv(Normalizer):
             path for path in taken if alive is not None and own[path].batch_shape == alive.shape
         )
         parts = [
-            Part(list(own).index(path), moments_of(cell), own[path].np_dtype, path in per_agent)
+            Part(
+                list(own).index(path),
+                moments_of(cell),
+                own[path].np_dtype,
+                path in per_agent,
+                own[path].shape,
+            )
             for path, cell in cells.items()
         ]
         layout, _ = layout_of(env.observation_space, "observation")
-        stage = ObservationStage(layout, parts, clip, warmup, has_final_observations(env))
+        stage = ObservationStage(
+            layout, parts, clip, warmup, has_final_observations(env), env.batched
+        )
         super().__init__(env, stage, share is not None)
         self.observation_space, self.clip, self.warmup = space, clip, warmup
         self._taken, self._shapes, self._per_agent = taken, shapes, per_agent

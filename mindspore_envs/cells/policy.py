@@ -38,6 +38,16 @@ def act(policy: Any, action_depth: int, observation: Nest, state: Nest) -> tuple
     return action, state, extras
 
 
+@ops.constexpr
+def check_memory_is_private(turn_based: bool, is_recurrent: bool) -> bool:
+    if turn_based and is_recurrent:
+        raise ValueError(
+            "A recurrent policy cannot play a game in turns: its one state for an instance would "
+            "show each player what the others saw. Use a policy without a state."
+        )
+    return True
+
+
 def ordered_like(model: Nest, nest: Nest) -> Nest:
     """`nest` with its dicts in the order of `model`'s, as far as the two have the same keys."""
     if isinstance(model, dict) and isinstance(nest, dict):

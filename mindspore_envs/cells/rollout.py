@@ -12,7 +12,13 @@ from mindspore_envs.bridge.outline import Outline, Tensors, detach, put_together
 from mindspore_envs.bridge.tensors import as_variable
 from mindspore_envs.cells.environment import Environment, wiring_of
 from mindspore_envs.cells.host_inference import HostInference
-from mindspore_envs.cells.policy import act, forget_where, ordered_like, tuple_depth
+from mindspore_envs.cells.policy import (
+    act,
+    check_memory_is_private,
+    forget_where,
+    ordered_like,
+    tuple_depth,
+)
 from mindspore_envs.cells.space import in_order, parts_in
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.nests import Nest
@@ -92,6 +98,7 @@ class Rollout(CopiesDeeply, nn.Cell):
         return super().__call__(as_variable(observation), as_variable(state))
 
     def construct(self, observation: Nest, state: Nest = None) -> tuple[Nest, ...]:
+        check_memory_is_private(self.env.turn_based, state is not None)
         if self._is_on_host:
             return self._on_host(observation, state)
         # A dict that crosses a loop loses its static type, so only its tensors do.

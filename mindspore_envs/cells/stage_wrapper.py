@@ -1,7 +1,9 @@
 """The bases of the wrapper cells whose work is a `Stage` on the host."""
 
 import contextlib
-from collections.abc import Iterator
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import mindspore as ms
@@ -20,7 +22,8 @@ from mindspore_envs.cells.environment import (
     wiring_of,
 )
 from mindspore_envs.cells.wrapper import Wrapper, route_through
-from mindspore_envs.core.nests import Nest, map_leaves
+from mindspore_envs.core import stored
+from mindspore_envs.core.nests import Array, Nest, map_leaves
 from mindspore_envs.host.stage import Stage, StagedHost, StagePreview
 
 
@@ -35,16 +38,31 @@ class StageWrapper(Wrapper):
         self._stage = stage
         inner = wiring_of(env).host
         host = None if inner is None else StagedHost(inner, stage)
-        route_through(self, _StagedRoute(env, stage, host))
+        twins = sum(type(getattr(cell, "_stage", None)) is type(stage) for cell in _layers(env))
+        self._prefix = f"{stored.WRAPPER}{stage.title}.{twins}."
+        route_through(self, _StagedRoute(env, stage, host, self._prefix))
         wiring_of(self).offer_stage(self, wiring_of(env), stage)
         if host is not None:
             wiring_of(self).offer_host(self, host)
 
+    def get_state(self) -> dict[str, Array]:
+        state = self.env.get_state()
+        if not isinstance(state, dict):  # A user's own environment may save anything.
+            return state
+        wait_for_graphs()
+        return state | {self._prefix + key: x.copy() for key, x in self._stage.memory().items()}
+
+
+def _layers(env: Environment | None) -> Iterator[Environment]:
+    while env is not None:
+        yield env
+        env = wiring_of(env).inner
+
 
 @ms.jit_class
 class _StagedRoute:
-    def __init__(self, env: Environment, stage: Stage, host: Host | None) -> None:
-        self._env, self._stage = env, stage
+    def __init__(self, env: Environment, stage: Stage, host: Host | None, prefix: str) -> None:
+        self._env, self._stage, self._prefix = env, stage, prefix
         self._is_fused = host is not None
         if host is not None:
             self._calls = HostCalls(host)
@@ -85,8 +103,21 @@ class _StagedRoute:
         return self._on_step(results, None)
 
     def set_state(self, state: Any) -> Nest:
+        """Its own part is checked first and restored last, so a refusal changes nothing."""
+        wait_for_graphs()
+        memory = {self._prefix + key: array for key, array in self._stage.memory().items()}
+        own: dict[str, Array] = {}
+        is_file = isinstance(state, (str, os.PathLike)) and zipfile.is_zipfile(state)
+        if is_file or isinstance(state, Mapping):
+            limit = stored.room_for(memory.values())
+            own = stored.entries(state, lambda key: key.startswith(self._prefix), limit)
+        if own:
+            own = stored.columns_from(own, memory)
+            state = state if is_file else {key: state[key] for key in state if key not in own}
         observation = map_leaves(to_numpy, self._env.set_state(state))
-        return to_tensors(self._stage.on_restore(observation))
+        for key, array in own.items():
+            memory[key][...] = array
+        return to_tensors(self._stage.on_restore(observation, bool(own)))
 
 
 class Normalizer(StageWrapper):

@@ -42,7 +42,7 @@ class Wrapper(Environment):
         check_wrappable(self, env)
         super().__init__()
         self.env = env
-        for name in (*_FORWARDED, "batched", "num_envs", "agents", "config"):
+        for name in (*_FORWARDED, "batched", "num_envs", "agents", "turn_based", "config"):
             setattr(self, name, getattr(env, name))
         at = functools.partial(defined_at, self)
         self._skips_own_step = min(at("step"), at("step_with_info")) < min(at("recv"), at("send"))

@@ -17,6 +17,7 @@ from gymnasium import Space
 
 from mindspore_envs.compiled.config import EnvConfig
 from mindspore_envs.compiled.env import CompiledEnv, state_class_of
+from mindspore_envs.compiled.game import HOOKS, CompiledGame
 from mindspore_envs.compiled.state import defaults_of
 from mindspore_envs.core.nests import Array
 
@@ -31,7 +32,7 @@ _NEVER_COMPILED = (list, dict, set, Space)
 
 
 class Captures:
-    """All that can be reached from the attributes `roots` of an environment.
+    """All that can be reached from the attributes `roots`, by default those that the loop reads.
 
     Attributes:
         digest: Equal for two environments only if their compiled code would be the same.
@@ -42,9 +43,10 @@ class Captures:
         random_sources: The names of the sources of random numbers other than `rng`.
     """
 
-    def __init__(self, env: CompiledEnv[Any, Any], roots: Iterable[str] = _READ_BY_LOOP) -> None:
+    def __init__(self, env: CompiledEnv[Any, Any], roots: Iterable[str] = ()) -> None:
+        hooks = (*HOOKS, "agents") if isinstance(env, CompiledGame) else ()
         self.held: list[Any] = []
-        self.names = set(roots)
+        self.names = set(roots or _READ_BY_LOOP + hooks)
         self.functions: list[types.FunctionType] = []
         self.arrays: list[tuple[str, Array]] = []
         self.random_sources: set[str] = set()

@@ -14,7 +14,7 @@ def warn_of_random_sources(env_name: str, sources: set[str]) -> None:
         _warn(
             f"{env_name} draws from {', '.join(sorted(sources))}, which neither the seed nor a "
             "saved state controls. Draw from the rng that reset and step are given: it has "
-            "random, uniform, integers and normal."
+            "random, uniform, integers, normal, choice, permutation and shuffle."
         )
 
 

@@ -64,15 +64,18 @@ class CompiledEnv(abc.ABC, Generic[Config, State]):
         """Set the fields of `state` for a new episode."""
 
     @abc.abstractmethod
-    def step(self, state: State, action: Any, rng: Random) -> tuple[float, bool]:
-        """Change `state` in place, and return `(reward, terminated)`.
+    def step(self, state: State, action: Any, rng: Random) -> tuple[Any, ...]:
+        """Change `state` in place, and return `(reward, terminated)`, or those and `truncated`.
 
         The action is a number for Discrete, and an array for Box; index a nested one by its keys.
         """
 
     @abc.abstractmethod
-    def observe(self, state: State) -> Any:
-        """A number, a tuple of numbers or an array. For a Dict space, a dict of those."""
+    def observe(self, *args: Any, **kwargs: Any) -> Any:
+        """Takes `state`, and returns a number, a tuple of numbers or an array.
+
+        For a Dict space it returns a dict of those.
+        """
 
     def render(self, state: State) -> Array:
         """An RGB image. This is optional, and never compiled."""

@@ -14,13 +14,16 @@ from mindspore_envs.compiled import cautions, saved
 from mindspore_envs.compiled.captures import Captures
 from mindspore_envs.compiled.compiler import episodes, kernel
 from mindspore_envs.compiled.compiler.building import kernel_of
-from mindspore_envs.compiled.compiler.rows import Group, group_of, row_at
+from mindspore_envs.compiled.compiler.rows import Group, row_at
 from mindspore_envs.compiled.env import CompiledEnv, is_jitted, mark_in_use, state_class_of
+from mindspore_envs.compiled.game import Declaration
 from mindspore_envs.compiled.random import Random, scramble
-from mindspore_envs.compiled.state import defaults_of
+from mindspore_envs.compiled.state import defaults_of, persistent_names
 from mindspore_envs.compiled.watch import ArrayWatch
+from mindspore_envs.core import stored
 from mindspore_envs.core.nests import Array, blank
 from mindspore_envs.core.seeds import Seeds, seeds_for
+from mindspore_envs.engines.compiled_rows import batch_of, observed_groups
 from mindspore_envs.engines.threads import Players, Share
 from mindspore_envs.envs import BUILT_IN, fixed_sources
 
@@ -40,7 +43,7 @@ def open_engine(source: Any, options: Options) -> Engine:
     kwargs = dict(options.env_kwargs or {})
     if isinstance(source, CompiledEnv):
         options.refuse("env_kwargs", why="this environment is built; pass its class instead")
-        return CompiledEngine(source, _spec_of(source, options), options)
+        return CompiledEngine(source, options)
     if isinstance(source, str):
         if source not in BUILT_IN:
             raise ValueError(
@@ -58,54 +61,67 @@ def open_engine(source: Any, options: Options) -> Engine:
         raise TypeError(
             f'backend="compiled" takes a CompiledEnv or a built-in id, got {env!r:.80}.'
         )
-    return CompiledEngine(env, _spec_of(env, options), options)
-
-
-def _spec_of(env: CompiledEnv[Any, Any], options: Options) -> Spec:
-    return Spec(env.observation_space, env.action_space, (), options.info or {}, options.narrow)
+    return CompiledEngine(env, options)
 
 
 class CompiledEngine(Engine):
     survives_fork = steps_are_cheap = True
 
-    def __init__(self, env: CompiledEnv[Any, Any], spec: Spec, options: Options) -> None:
+    def __init__(self, env: CompiledEnv[Any, Any], options: Options) -> None:
         super().__init__(options.size)
-        self._env, self.config, self.spec = env, env.config, spec
+        declared = Declaration(env)
+        self._env, self.config, team = env, env.config, declared.team
+        spaces = declared.observation_space, declared.action_space, declared.reward_shape
+        self.spec = Spec(*spaces, {**team.info, **(options.info or {})}, options.narrow, team)
         self.table = Table(self.spec, self.size)
         self._step_task = episodes.STEP | episodes.RESET_ENDED * options.resets_itself
         defaults = defaults_of(state_class_of(env))
-        for key, layout in self.spec.declared_layouts.items():
-            if key not in defaults or defaults[key].shape != layout.plain_form[0]:
+        for key in options.info or ():
+            shape = self.spec.declared_layouts[key].plain_form[0]
+            if key not in defaults or defaults[key].shape != shape:
                 raise ValueError(
                     f"info declares {key!r}, and a compiled environment's info is the fields of "
                     f"its state, in their own shapes: {list(defaults)}."
                 )
-        word = blank((), np.uint64)
-        self._no_totals: dict[str, Array] = {
+        word, flag = blank((), np.uint64), blank((), bool)
+        no_totals: dict[str, Array] = {
             "steps": np.zeros((), np.int32),
-            "total": np.zeros(spec.reward_shape),
+            "total": np.zeros(declared.reward_shape),
         }
-        own = {"stream": word, **self._no_totals, "seed": word, "has_seed": blank((), bool)}
+        if team.agents or declared.hooks:
+            no_totals["is_over"] = np.zeros((), bool)
+        if team.axis:
+            no_totals["has_left"] = np.zeros(team.axis, bool)
+        own = {"stream": word, **no_totals, "seed": word, "has_seed": flag}
         self._own, self._fields = allocate_columns((own, defaults), self.size)
+        self._persistent = persistent_names(state_class_of(env))
         captures = Captures(env)
         cautions.warn_of_random_sources(type(env).__name__, captures.random_sources)
-        self._batch = self._group(defaults, [array for _, array in captures.arrays])
+        own_groups = self._groups(defaults, no_totals, [array for _, array in captures.arrays])
+        self._batch = batch_of(self.spec, self.table, declared, own_groups)
         self._threads = min(options.num_workers or len(os.sched_getaffinity(0)), self.size)
+        self._fill(defaults)
         self._run = self._runner(captures, options.num_workers)
+        self._fill(defaults)  # A rehearsal may have changed them.
         self._players = Players()
         # The interpreter reads the arrays themselves, so it follows an edit.
         self._watch = ArrayWatch(captures.arrays if is_jitted(env) else [])
         mark_in_use(env, captures.names)
         self.seed(seeds_for(None, self.size))
 
+    def _fill(self, defaults: dict[str, Array]) -> None:
+        for name in self._persistent:
+            self._fields[name][...] = defaults[name]
+
     def _runner(
         self, captures: Captures, num_workers: int | None
     ) -> kernel.Kernel | kernel.Interpreter:
         env, batch = self._env, self._batch
-        confusable = [group for group in batch.groups_in("observation") if group.is_confusable()]
+        observed = observed_groups(batch)
+        confusable = [group for group in observed if group.is_confusable()]
         runner: kernel.Kernel | kernel.Interpreter
         if is_jitted(env):
-            function = kernel_of(batch, captures, fixed_sources(type(env)))
+            function = kernel_of(batch, observed, captures, fixed_sources(type(env)))
             runner = kernel.Kernel(function, batch, self.size, self._threads, bool(num_workers))
         else:
             runner = kernel.Interpreter(batch, self.size)
@@ -114,26 +130,20 @@ class CompiledEngine(Engine):
         cautions.warn_of_tuples(type(env).__name__, confusable)
         return runner
 
-    def _group(self, defaults: dict[str, Array], constants: list[Array]) -> Group:
-        env, table, own = self._env, self.table, self._own
-        columns: dict[str, Any] = {
-            key: table.info[key] for key in table.info if key not in self.spec.declared
+    def _groups(
+        self, defaults: dict[str, Array], no_totals: dict[str, Array], constants: list[Array]
+    ) -> dict[str, Any]:
+        env, own, state = self._env, self._own, state_class_of(self._env)
+        episodic = [name for name in defaults if name not in self._persistent]
+        return {
+            "totals": {key: own[key] for key in no_totals},
+            "no_totals": {key: value[None] for key, value in no_totals.items()},
+            "episodic": {name: self._fields[name] for name in episodic},
+            "defaults": {name: defaults[name][None] for name in episodic},
+            "state": Group(state.__name__, self._fields, state, constants=constants),
+            "rng": Group("rng", {"stream": own["stream"]}, Random),
+            "env": Group(type(env).__name__, {}, env),
         }
-        columns |= {
-            "observation": table.results.observation,
-            "action": self.spec.action.join(table.action),
-        }
-        columns |= {"reward": table.reward, "done": table.done}
-        columns["totals"] = {key: own[key] for key in self._no_totals}
-        columns["no_totals"] = {key: value[None] for key, value in self._no_totals.items()}
-        columns["declared"] = {key: table.info[key] for key in self.spec.declared}
-        columns["defaults"] = {key: value[None] for key, value in defaults.items()}
-        members = {key: group_of(key, nest) for key, nest in columns.items()}
-        state = state_class_of(env)
-        members["state"] = Group(state.__name__, self._fields, state, constants=constants)
-        members["rng"] = Group("rng", {"stream": own["stream"]}, Random)
-        members["env"] = Group(type(env).__name__, {}, env)
-        return Group("batch", members)
 
     def seed(self, seeds: Seeds) -> None:
         if isinstance(seeds, range):
@@ -195,6 +205,24 @@ class CompiledEngine(Engine):
         self._run.wait()
         super().recover()
 
+    def _persistent_column(self, name: str) -> Array:
+        if name not in self._persistent:
+            raise ValueError(
+                "A compiled environment has no Python instances. get_attr and set_attr reach the "
+                f"fields of its state that are declared persistent, {self._persistent}, and not "
+                f"{name!r}. get_state and set_state reach them all."
+            )
+        return self._fields[name]
+
+    def get_attr(self, name: str) -> list[Any]:
+        column = self._persistent_column(name)
+        return list(column.copy()) if column.ndim > 1 else column.tolist()
+
+    def set_attr(self, name: str, value: Any, ids: Ids) -> None:
+        column = self._persistent_column(name)
+        remedy = "Give one value, and name the instances that get it in ids."
+        column[rows_of(ids)] = stored.fitted(name, np.asarray(value), column[0], remedy)
+
     def _stored(self, status: Array) -> dict[str, Array]:
         fields = {f"state.{key}": column for key, column in self._fields.items()}
         return fields | self._own | {"status": status}
@@ -204,7 +232,7 @@ class CompiledEngine(Engine):
         return saved.header_for(self._env) | copies
 
     def check_state(self, state: Any, status: Array) -> dict[str, Array]:
-        return saved.read(state, saved.header_for(self._env), self._stored(status))
+        return stored.read(state, saved.header_for(self._env), self._stored(status))
 
     def set_state(self, state: dict[str, Array], status: Array) -> None:
         for key, column in self._stored(status).items():

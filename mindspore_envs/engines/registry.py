@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+import gymnasium
 from gymnasium.vector import VectorEnv, VectorWrapper
 
 from mindspore_envs.batch.driver import Driver
@@ -11,6 +12,7 @@ from mindspore_envs.compiled.env import CompiledEnv
 from mindspore_envs.core.errors import require
 from mindspore_envs.core.seeds import seeds_for
 from mindspore_envs.engines.python.sources import named_object
+from mindspore_envs.envs import ONLY_COMPILED
 
 # Each module has `open_engine(source, options)`, and is imported only when it is chosen.
 BACKENDS = {
@@ -33,6 +35,8 @@ def _own_backend(source: Any) -> str | None:
     if _is_pool(source):
         return "envpool"
     if issubclass(source if isinstance(source, type) else type(source), CompiledEnv):
+        return "compiled"
+    if isinstance(source, str) and source in ONLY_COMPILED and source not in gymnasium.registry:
         return "compiled"
     return "vector" if isinstance(source, VectorEnv) else None
 

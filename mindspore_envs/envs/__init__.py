@@ -7,9 +7,12 @@ from typing import Any
 
 from mindspore_envs.envs.acrobot import Acrobot
 from mindspore_envs.envs.cartpole import CartPole
+from mindspore_envs.envs.connect_four import ConnectFour
+from mindspore_envs.envs.door_key import DoorKey
 from mindspore_envs.envs.mountain_car import MountainCar
 from mindspore_envs.envs.mountain_car_continuous import MountainCarContinuous
 from mindspore_envs.envs.pendulum import Pendulum
+from mindspore_envs.envs.simple_spread import SimpleSpread
 
 BUILT_IN: dict[str, Callable[..., Any]] = {
     "CartPole-v0": functools.partial(CartPole, max_steps=200),
@@ -18,7 +21,13 @@ BUILT_IN: dict[str, Callable[..., Any]] = {
     "Acrobot-v1": Acrobot,
     "MountainCar-v0": MountainCar,
     "MountainCarContinuous-v0": MountainCarContinuous,
+    "ConnectFour-v0": ConnectFour,
+    "SimpleSpread-v0": SimpleSpread,
+    "MiniGrid-DoorKey-5x5-v0": functools.partial(DoorKey, size=5, max_steps=250),
+    "MiniGrid-DoorKey-8x8-v0": DoorKey,
 }
+# No Python environment is known by these ids, so they need no `backend`.
+ONLY_COMPILED = ("ConnectFour-v0", "SimpleSpread-v0")
 
 
 def fixed_sources(env_class: type) -> list[Path] | None:

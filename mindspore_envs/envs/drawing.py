@@ -6,6 +6,7 @@ from mindspore_envs.core.nests import Array
 
 Point = tuple[float, float]
 DARK, BLUE, ORANGE = (50, 55, 65), (45, 110, 190), (235, 140, 50)
+GREEN, GREY, WHITE = (70, 170, 90), (225, 228, 232), (255, 255, 255)
 _WIDTH, _HEIGHT = 480, 320
 
 
@@ -32,3 +33,6 @@ class Canvas:
 
     def disc(self, centre: Point, radius: float, colour: tuple[int, int, int]) -> None:
         self.rod(centre, centre, radius, colour)
+
+    def square(self, centre: Point, radius: float, colour: tuple[int, int, int]) -> None:
+        self.fill(radius - np.maximum(abs(self.x - centre[0]), abs(self.y - centre[1])), colour)

@@ -68,7 +68,7 @@ class Collector:
         # With what the stages have just learnt, as the next rollout's other observations will be.
         last = map_leaves(lambda column: column[-1, ...], recorded.observation)
         for stage in self._stages:
-            last = stage.show(last)
+            last = stage.after_rollout(last)
         return self._shaped(last, seen, results)
 
     def preview(self, observation: Nest, state: tuple[Array, ...], weights: Any) -> Nest:

@@ -4,7 +4,14 @@ from mindspore_envs.core.nests import Array
 
 
 class Lens:
-    """It changes nothing, and learns nothing. Both methods take and give a list of fields."""
+    """It learns nothing, and this one changes nothing. Values come as lists of fields."""
+
+    def for_rows(self, rows: slice) -> "Lens":
+        """The lens for one player's instances. It may remember their observations."""
+        return self
+
+    def after_step(self, observation: list[Array], done: Array) -> list[Array]:
+        return self.show(observation)
 
     def show(self, observation: list[Array]) -> list[Array]:
         """What the policy sees."""

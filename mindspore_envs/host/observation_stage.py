@@ -9,7 +9,7 @@ from mindspore_envs.batch.host import Transition
 from mindspore_envs.core.nests import Array, Nest
 from mindspore_envs.host.lens import Lens
 from mindspore_envs.host.moments import Moments
-from mindspore_envs.host.stage import Stage
+from mindspore_envs.host.stage import Stage, differs, index_of, rows_in
 from mindspore_envs.spaces.agents import ALIVE
 from mindspore_envs.spaces.layout import Layout
 
@@ -23,6 +23,8 @@ class Part:
     dtype: Any
     # It has an agent axis, and the rows of agents that have left are padding.
     is_per_agent: bool
+    # Of all instances together.
+    shape: tuple[int, ...]
 
 
 def _is_real(values: Array, alive: Array) -> Array:
@@ -61,10 +63,17 @@ class _Standardizing(Lens):
 
 
 class ObservationStage(Stage):
+    title = "obs_norm"
     reads = ("next_observation", "restarted")
 
     def __init__(
-        self, layout: Layout, parts: list[Part], clip: float, warmup: int, has_finals: bool
+        self,
+        layout: Layout,
+        parts: list[Part],
+        clip: float,
+        warmup: int,
+        has_finals: bool,
+        batched: bool,
     ) -> None:
         self._layout, self._parts = layout, parts
         self._clip, self._warmup = clip, warmup
@@ -72,6 +81,40 @@ class ObservationStage(Stage):
         self._has_finals = has_finals
         has_agents = any(part.is_per_agent for part in parts)
         self._alive = layout.fields.index(layout.nest[ALIVE]) if has_agents else None
+        self._batched = batched
+        # Each part as it last came and was shown. A restored run may not have its statistics yet.
+        self._last = [
+            (
+                np.zeros(part.shape, layout.fields[part.index].dtype),
+                np.zeros(part.shape, part.dtype),
+            )
+            for part in parts
+        ]
+
+    def _note(self, raw: Nest, shown: Nest, instances: Any = ..., real: Any = ...) -> Nest:
+        came, went = self._layout.split(raw), self._layout.split(shown)
+        for part, (last_raw, last_shown) in zip(self._parts, self._last, strict=True):
+            last_raw[instances] = came[part.index][real]
+            last_shown[instances] = went[part.index][real]
+        return shown
+
+    def memory(self) -> dict[str, Array]:
+        return {
+            f"{kind}.{self._layout.fields[part.index].name}": array
+            for part, last in zip(self._parts, self._last, strict=True)
+            for kind, array in zip(("raw", "shown"), last, strict=True)
+        }
+
+    def on_restore(self, observation: Nest, has_memory: bool) -> Nest:
+        came, went = self._layout.split(observation), self._layout.split(self.show(observation))
+        for part, (raw, shown) in zip(self._parts, self._last if has_memory else (), strict=False):
+            is_edited = differs(raw, came[part.index], self._batched)
+            shown[is_edited] = went[part.index][is_edited]
+            went[part.index] = shown.copy()
+        return self._note(observation, self._layout.join(went))
+
+    def after_rollout(self, observation: Nest) -> Nest:
+        return self._note(observation, self.show(observation))
 
     def _count(self, observation: Nest, rows: Any = ...) -> None:
         fields = self._layout.split(observation)
@@ -89,16 +132,18 @@ class ObservationStage(Stage):
 
     def on_reset(self, observation: Nest, rows: Any) -> Nest:
         self._count(observation)
-        return self.show(observation)
+        return self._note(observation, self.show(observation), index_of(rows))
 
     def on_reset_where(self, observation: Nest, mask: Any) -> Nest:
         self._count(observation, np.asarray(mask, bool))
-        return self.show(observation)
+        return self._note(observation, self.show(observation))
 
     def on_step(self, results: Transition, rows: Any) -> Transition:
         has_ended = bool(np.count_nonzero(results.done))
         self._take_in(results, has_ended)
-        return self._shown(results, has_ended)
+        shown = self._shown(results, has_ended)
+        self._note(results.observation, shown.observation, *rows_in(results, rows))
+        return shown
 
     def on_rollout(self, results: Transition) -> Transition:
         shown = self._shown(results, True)

@@ -135,11 +135,13 @@ class Player:
         for array, value in zip(self._network.inputs, self.sheet.start, strict=True):
             array[...] = value
         self._network.take_weights()
+        rows = slice(self._env_ids[0], self._env_ids[-1] + 1)
+        lenses = [lens.for_rows(rows) for lens in cue.lenses]
         for first in range(0, len(log_probs), self._block):
             last = min(first + self._block, len(log_probs))
             for part in self._parts:
                 part.begin(cue.seed, range(cue.calls + first, cue.calls + last), self._first_row)
-            if not self._advance(range(first, last), cue.lenses):
+            if not self._advance(range(first, last), lenses):
                 return
             log_probs[first:last] = sum(part.log_prob(slice(first, last)) for part in self._parts)
             if np.isnan(log_probs[first:last]).any():
@@ -168,7 +170,7 @@ class Player:
                 column[time] = values
             observation = table.observation
             for lens in lenses:
-                observation = lens.show(observation)
+                observation = lens.after_step(observation, table.done)
             for index, seen in enumerate(self._seen):
                 seen[...] = observation[index]
             for remembered, values in self._state:
@@ -184,4 +186,4 @@ class Player:
         )
         spec.action.check_action(whole, self._env_ids.shape)
         if spec.team.obeys_mask:
-            spec.team.check_available(action[0], observation, self._env_ids)
+            spec.check_available(action, observation, self._env_ids)

@@ -8,11 +8,13 @@ import numpy as np
 from mindspore_envs.batch.host import Transition
 from mindspore_envs.core.nests import Array, Nest, map_leaves
 from mindspore_envs.host.moments import EPSILON, Moments
-from mindspore_envs.host.stage import Stage
+from mindspore_envs.host.stage import Stage, index_of
 from mindspore_envs.spaces.agents import AGENT_INFO, ALIVE, leaving
 
 
 class RewardStage(Stage):
+    title = "reward_norm"
+
     def __init__(
         self, moments: Moments, shape: tuple[int, ...], discount: float, is_per_agent: bool
     ) -> None:
@@ -22,7 +24,7 @@ class RewardStage(Stage):
         self.reads = ("restarted", *(("next_observation", *AGENT_INFO) if is_per_agent else ()))
 
     def on_reset(self, observation: Nest, rows: Any) -> Nest:
-        rows = ... if rows is None else np.asarray(rows)
+        rows = index_of(rows)
         self._returns[rows] = 0
         if self._has_left is not None:
             self._has_left[rows] = False
@@ -31,15 +33,19 @@ class RewardStage(Stage):
     def on_reset_where(self, observation: Nest, mask: Any) -> Nest:
         return self.on_reset(observation, np.asarray(mask, bool))
 
-    def on_restore(self, observation: Nest) -> Nest:
-        return self.on_reset(observation, None)
+    def memory(self) -> dict[str, Array]:
+        left = {} if self._has_left is None else {"has_left": self._has_left}
+        return {"returns": self._returns} | left
+
+    def on_restore(self, observation: Nest, has_memory: bool) -> Nest:
+        return observation if has_memory else self.on_reset(observation, None)
 
     def on_step(self, results: Transition, rows: Any) -> Transition:
         if "valid" in results.info:
             real = map_leaves(lambda column: column[results.info["valid"]], results)
             self._count(self._returns_after(real, real.info["env_id"]))
         else:
-            self._count(self._returns_after(results, ... if rows is None else np.asarray(rows)))
+            self._count(self._returns_after(results, index_of(rows)))
         return self._scaled(results)
 
     def on_rollout(self, results: Transition) -> Transition:

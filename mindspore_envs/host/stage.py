@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mindspore_envs.batch.host import Host, Moves, Step, Transition
-from mindspore_envs.core.nests import Nest
+from mindspore_envs.core.nests import Array, Nest
 from mindspore_envs.host.lens import Lens
 from mindspore_envs.host.moments import Moments
 
@@ -15,6 +15,8 @@ class Stage:
     """`rows` names instances: `None` for all, or ids. Inputs are borrowed, and never changed."""
 
     frozen = False
+    # Names its `memory` in a saved state, and so must never change.
+    title = ""
     # The keys of info that it needs, if the environment has them.
     reads: tuple[str, ...] = ()
 
@@ -44,8 +46,16 @@ class Stage:
         """Time-major results as they were seen through `lens`. Only then does it learn."""
         return results
 
-    def on_restore(self, observation: Nest) -> Nest:
-        """The wrapped environment was put into a saved state."""
+    def after_rollout(self, observation: Nest) -> Nest:
+        """The last observation once more, with what the stages beneath have just learnt."""
+        return self.show(observation)
+
+    def memory(self) -> dict[str, Array]:
+        """What it holds of each instance. These very arrays are saved, and restored in place."""
+        return {}
+
+    def on_restore(self, observation: Nest, has_memory: bool) -> Nest:
+        """The wrapped environment was put into a saved state, which may have held `memory`."""
         return self.show(observation)
 
     def learns(self, moments: Moments) -> bool:
@@ -56,6 +66,23 @@ class Stage:
                 stacklevel=1,
             )
         return not self.frozen
+
+
+def rows_in(results: Transition, rows: Any) -> tuple[Any, Any]:
+    """Two indices: the instances that took a step, and their rows in its results."""
+    if "valid" in results.info:
+        return results.info["env_id"][results.info["valid"]], results.info["valid"]
+    return index_of(rows), ...
+
+
+def index_of(rows: Any) -> Any:
+    return ... if rows is None else np.asarray(rows)
+
+
+def differs(first: Array, second: Array, batch_rank: int) -> Array:
+    """For each instance, whether any of its values differ."""
+    unequal = (first != second) & ((first == first) | (second == second))
+    return np.asarray(unequal).any(tuple(range(batch_rank, first.ndim)))
 
 
 class StagePreview(Stage):

@@ -32,6 +32,11 @@ class AgentStack:
         self.space = space_of(map_leaves(lambda *fields: _stacked(fields, is_output), *nests))
         self.whole = Layout(self.space, name, narrow=False)
 
+    @property
+    def one_space(self) -> GymSpace:
+        """The smallest space that holds any one agent's padded row."""
+        return space_of(self.whole.map(one_agents))
+
     def join(self, values: Mapping[int, Nest]) -> Nest:
         columns = [
             field.low.copy() if field.is_discrete else np.zeros(field.shape, field.dtype)
@@ -114,3 +119,17 @@ def _like(kind: GymSpace, low: Array, high: Array) -> GymSpace:
     if not low.ndim:
         return spaces.Discrete(int(high - low + 1), start=int(low))
     return spaces.MultiDiscrete(high - low + 1, dtype, start=low)
+
+
+def masks_of(field: Any) -> tuple[Any, Any]:
+    """For each agent, the actions that it has, and the first of them; if they are discrete."""
+    if not isinstance(field, Field) or field.categories is None:
+        return None, None
+    shared = Field(one_agents(field), field.name, narrow=False)
+    ends = zip(shared.low.ravel(), shared.high.ravel(), strict=True)
+    values = np.concatenate([np.arange(low, high + 1) for low, high in ends])
+    low, high = (
+        np.repeat(bound.reshape(len(bound), -1), shared.categories, axis=1)  # type: ignore[arg-type]
+        for bound in (field.low, field.high)
+    )
+    return (low <= values) & (values <= high), values == low

@@ -4,13 +4,16 @@ import dataclasses
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from mindspore_envs.core.nests import Array, Nest
-from mindspore_envs.spaces.field import GymSpace
+from mindspore_envs.spaces.field import GymSpace, Shape
 from mindspore_envs.spaces.layout import Layout, space_of, unbounded
 
 # The parts of an observation that has agents. All but the state begin with the agent axis.
 OWN, ALIVE, ACTION_MASK, STATE = "observation", "alive", "action_mask", "state"
+# In a game in turns no part has an agent axis, and this one says whose move it is.
+PLAYER = "player"
 AGENT_INFO = ("agent_terminated", "agent_truncated")
 
 
@@ -23,10 +26,17 @@ class Team:
     obeys_mask: bool = False
     # Keys of the simulator's info that are true or false of the whole team.
     flags: tuple[str, ...] = ()
+    # One agent moves at a time. Only the reward then has an agent axis.
+    turn_based: bool = False
+
+    @property
+    def axis(self) -> Shape:
+        """The agent axis of observations and actions, if they have one."""
+        return (len(self.agents),) if self.agents and not self.turn_based else ()
 
     @property
     def info(self) -> dict[str, GymSpace]:
-        each = dict.fromkeys(AGENT_INFO if self.agents else (), (len(self.agents),))
+        each = dict.fromkeys(AGENT_INFO if self.axis else (), self.axis)
         shapes = each | dict.fromkeys(self.flags, ())
         return {key: unbounded(bool, shape) for key, shape in shapes.items()}
 
@@ -38,34 +48,57 @@ class Team:
         self, own: GymSpace, mask_width: int | None, state: GymSpace | None
     ) -> GymSpace:
         """`own` has the agent axis already."""
-        count = len(self.agents)
-        mask = None if mask_width is None else unbounded(bool, (count, mask_width))
-        return space_of(self.observation(own, unbounded(bool, (count,)), mask, state))
+        mask = None if mask_width is None else unbounded(bool, (*self.axis, mask_width))
+        acting: Any = unbounded(bool, self.axis) if self.axis else None
+        if self.turn_based:
+            acting = spaces.Discrete(len(self.agents))
+        return space_of(self.observation(own, acting, mask, state))
 
-    def observation(self, own: Nest, alive: Any, mask: Any, state: Nest) -> dict[str, Nest]:
-        """A part that is `None` is left out."""
-        parts = {OWN: own, ALIVE: alive, ACTION_MASK: mask, STATE: state}
-        return {key: part for key, part in parts.items() if part is not None}
+    def observation(self, own: Nest, acting: Any, mask: Any, state: Nest) -> dict[str, Nest]:
+        """`acting` is who is alive, or whose turn it is. A part that is `None` is left out."""
+        who = {ACTION_MASK: mask, PLAYER: acting}
+        parts = {OWN: own, **(who if self.turn_based else {ALIVE: acting, ACTION_MASK: mask})}
+        return {key: part for key, part in (parts | {STATE: state}).items() if part is not None}
 
-    def check_observation(self, layout: Layout) -> None:
-        alive = layout.nest.get(ALIVE) if isinstance(layout.nest, dict) else None
-        if self.agents and getattr(alive, "shape", None) != (len(self.agents),):
+    def check_layouts(self, observation: Layout, action: Layout) -> None:
+        """A wrapper may have changed them."""
+        parts = observation.nest if isinstance(observation.nest, dict) else {}
+        shapes = {key: getattr(part, "shape", None) for key, part in parts.items()}
+        if self.axis and shapes.get(ALIVE) != self.axis:
             raise ValueError(
                 "With several agents, a wrapper must keep the observation a Dict whose parts begin "
-                f"with the agent axis, alive among them; got {layout.space}."
+                f"with the agent axis, alive among them; got {observation.space}."
+            )
+        if self.turn_based and (
+            shapes.get(PLAYER) != ()
+            or (self.obeys_mask and shapes.get(ACTION_MASK) != (action.fields[0].width,))
+        ):
+            raise ValueError(
+                "In a game in turns, a wrapper must keep the observation a Dict, with its player "
+                f"and a flag of action_mask for each action; got {observation.space}."
             )
 
-    def check_available(self, action: Array, observation: Nest, env_ids: Array) -> None:
-        """Refuse a living agent's action that its mask forbids. Each has a row an instance."""
+    def check_available(self, action: Array, first: Any, observation: Nest, env_ids: Array) -> None:
+        """Refuse an action that its mask forbids. `first` is the value that a mask begins with."""
         mask = observation[ACTION_MASK]
-        chosen = np.take_along_axis(mask, action[..., None].astype(int), -1)
-        for row, agent in np.argwhere(observation[ALIVE] & ~chosen[..., 0]):
-            raise ValueError(
-                f"action {action[row, agent]} is not available to {self.agents[agent]} in "
-                f"instance {env_ids[row]}, which may take "
-                f"{np.flatnonzero(mask[row, agent]).tolist()}. Choose within "
-                f'observation["{ACTION_MASK}"].'
-            )
+        width = mask.shape[-1]
+        places = (action - first).ravel() + np.arange(0, mask.size, width)
+        is_allowed = mask.ravel().take(places)
+        if self.axis:
+            is_allowed = is_allowed | ~observation[ALIVE].ravel()
+        if is_allowed.all():
+            return
+        seat = int(is_allowed.argmin())
+        row, agent = divmod(seat, len(self.agents) if self.axis else 1)
+        if self.turn_based:
+            agent = observation[PLAYER][row]
+        allowed = np.flatnonzero(mask.reshape(-1, width)[seat]) + np.min(first)
+        raise ValueError(
+            f"action {action.flat[seat]} is not available "
+            + (f"to {self.agents[agent]} " if self.agents else "")
+            + f"in instance {env_ids[row]}, which may take {allowed.tolist()}. Choose within "
+            f'observation["{ACTION_MASK}"].'
+        )
 
 
 def leaving(info: dict[str, Nest]) -> Array:

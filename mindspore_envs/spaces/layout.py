@@ -151,3 +151,9 @@ def _split(nest: Nest, value: Nest, name: str) -> list[Any]:
             raise Misfit(f"{name} must be a tuple of {len(nest)} parts, got {came}.")
         keys = range(len(nest))
     return [leaf for key in keys for leaf in _split(nest[key], value[key], f"{name}[{key!r}]")]
+
+
+def repeated(space: GymSpace, count: int) -> GymSpace:
+    """A new leading axis on each field. Gymnasium's `batch_space` would sort a Dict's keys."""
+    layout = Layout(space, "observation", narrow=False)
+    return space_of(layout.map(lambda field: batch_space(field.space, count)))

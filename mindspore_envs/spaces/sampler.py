@@ -78,6 +78,11 @@ class Sampler:
             drawn: Any = self.whole.sample()
         elif mask is None:
             drawn = (self._batch_space if self._lead else self._row_space).sample()
+        elif isinstance(field.space, spaces.Discrete):
+            self.preview(mask)
+            # Gymnasium's draws a row at a time, and a compiled game has thousands.
+            lots = (1 - self._row_space.np_random.random(np.shape(mask))) * np.not_equal(mask, 0)
+            drawn = field.low + lots.argmax(-1)
         else:
             self.preview(mask)
             rows = np.reshape(mask, (-1, field.width))

@@ -12,9 +12,8 @@ from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.nests import Nest
 from mindspore_envs.spaces.field import GymSpace
 from mindspore_envs.spaces.info import declared_info
-from mindspore_envs.spaces.layout import Layout, parts_of, space_of
+from mindspore_envs.spaces.layout import Layout, parts_of, repeated, space_of
 from mindspore_envs.wrappers.atari import Env, Start, Step, Wrapper
-from mindspore_envs.wrappers.frames import repeated
 
 Encoder = Callable[[Any], Nest]
 

@@ -6,20 +6,12 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector.utils import batch_space
 
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.errors import require
 from mindspore_envs.core.nests import Array
-from mindspore_envs.spaces.field import GymSpace
-from mindspore_envs.spaces.layout import Layout, space_of
+from mindspore_envs.spaces.layout import Layout, repeated
 from mindspore_envs.wrappers.atari import Env, Start
-
-
-def repeated(space: GymSpace, count: int) -> GymSpace:
-    """A new leading axis on each field. Gymnasium's `batch_space` would sort a Dict's keys."""
-    layout = Layout(space, "observation", narrow=False)
-    return space_of(layout.map(lambda field: batch_space(field.space, count)))
 
 
 class _BoxWrapper(gymnasium.ObservationWrapper[Any, Any, Any]):

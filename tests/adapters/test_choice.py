@@ -3,6 +3,7 @@
 import gymnasium
 import numpy as np
 import pytest
+import shimmy
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
@@ -20,23 +21,12 @@ def test_open_spiel_is_not_taken_for_dm_env(build):
     def game():
         return rl_environment.Environment("catch")
 
-    class Catch(gymnasium.Env):
-        observation_space, action_space = spaces.Box(0, 1, (50,)), spaces.Discrete(3)
-
-        def reset(self, *, seed=None, options=None):
-            self.game = game()
-            return self.game.reset().observations["info_state"][0], {}
-
-        def step(self, action):
-            step = self.game.step([action])
-            return step.observations["info_state"][0], step.rewards[0], step.last(), False, {}
-
     for source in (game, game()):
-        with pytest.raises(TypeError, match=f"none of the APIs.*{APIS}.*behind a gymnasium.Env"):
+        with pytest.raises(TypeError, match=r"none of the APIs.*OpenSpielCompatibilityV0"):
             make(source)
-    env = build(Catch)
+    env = build(lambda: shimmy.OpenSpielCompatibilityV0(game_name="catch"))
     env.reset()
-    assert numpy(env.step(1)[0]).sum() == 2  # The ball and the paddle.
+    assert numpy(env.step(1))[0]["observation"].sum() == 2  # The ball and the paddle.
 
 
 @pytest.mark.parametrize("name", ["action_space", "possible_agents", "get_avail_agent_actions"])

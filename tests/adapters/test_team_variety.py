@@ -47,14 +47,10 @@ def test_no_possible_agents_is_named(build):
     assert build(nameless).reset()["alive"].shape == (2,)
 
 
-def test_turns_are_refused_in_disguise_too(build):
-    for source in (
-        simple_spread_v4.env,
-        lambda: turn_based_aec_to_parallel(simple_spread_v4.env()),
-    ):
-        with pytest.raises(TypeError, match=r"turn-based.*parallel_env"):
-            make(source)
-    assert len(build(simple_spread_v4.parallel_env).agents) == 3
+def test_turns_in_disguise_are_refused(build):
+    with pytest.raises(TypeError, match=r"drops the moves.*environment itself"):
+        make(lambda: turn_based_aec_to_parallel(simple_spread_v4.env()))
+    assert build(simple_spread_v4.env).turn_based
 
 
 def test_agents_parts_are_matched_by_name_and_keep_the_first_order(build):

@@ -135,8 +135,6 @@ def test_what_cannot_share_an_agent_axis_is_refused():
         def action_space(self, agent):
             return spaces.Box(0, 1) if agent == "last" else spaces.Discrete(2)
 
-    with pytest.raises(TypeError, match=r"turn-based.*parallel_env"):
-        make(simple_spread_v4.env)
     with pytest.raises(ValueError, match="of one kind and rank"):
         make(Mixed, env_kwargs={"mask_in_info": True})
     with pytest.raises(ValueError, match="begin with the agent axis"):

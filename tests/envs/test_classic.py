@@ -10,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mindspore_envs import evaluate, make
-from mindspore_envs.envs import BUILT_IN
 from tests.support import assert_same, narrowed, numpy
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*out of date")
@@ -73,7 +72,7 @@ def test_a_transition_is_gymnasiums(env_id, data):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("env_id", BUILT_IN)
+@pytest.mark.parametrize("env_id", ["CartPole-v0", *STATES])
 def test_spaces_starts_limits_and_pictures(env_id, build):
     env, peer = build(env_id, 2000, backend="compiled", seed=0), gymnasium.make(env_id)
     assert env.observation_space.gymnasium == peer.observation_space

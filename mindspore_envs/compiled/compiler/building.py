@@ -31,18 +31,29 @@ _run = compilable(episodes.run)
 _BUILT: dict[str, tuple[Any, RowType, list[Any]]] = {}
 
 
-def kernel_of(batch: Group, captures: Captures, sources: list[Path] | None) -> Any:
-    """With `sources`, the files that hold all the environment's code, it is also kept on disk."""
+def kernel_of(
+    batch: Group, observed: list[Group], captures: Captures, sources: list[Path] | None
+) -> Any:
+    """`observed` are the groups that the author's observations fill.
+
+    With `sources`, the files that hold all the environment's code, the kernel is also kept on disk.
+    """
     env = batch.members["env"].owner  # type: ignore[union-attr]
     files = sorted(LIBRARY_FOLDER.rglob("*.py")) + sources if sources else []
     # The code of these says nothing of what is compiled for them.
     overloaded = [] if sources else list(filter(has_overload, captures.functions))
-    facts = type(env).__name__, captures.digest, batch.form(), list(map(id, overloaded))
+    facts = (
+        type(env).__name__,
+        batch.owner.__name__,
+        captures.digest,
+        batch.form(),
+        list(map(id, overloaded)),
+    )
     parts = [repr(facts).encode(), *map(Path.read_bytes, files)]
     tag = hashlib.sha256(b"".join(parts)).hexdigest()[:24]
     if tag not in _BUILT:
-        if any(group.is_dict for group in batch.groups_in("observation")):
-            observing = Captures(env, ["observe"]).functions
+        if any(group.is_dict for group in observed):
+            observing = Captures(env, ["observe", *{"global_state"} & captures.names]).functions
             RETURNS_PARTS.update(function.__code__ for function in observing)
         try:
             built = _build(batch, tag, bool(sources) and not captures.held)

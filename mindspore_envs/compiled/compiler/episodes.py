@@ -1,6 +1,7 @@
 """The episode logic of compiled environments, on a range of rows. It also runs uncompiled.
 
-A row has the table's columns, the author's `state`, its `defaults`, `rng`, and `env`.
+A row has the table's columns, the author's `state`, its `defaults`, `rng`, and `env`. Its methods
+are those of a class in `views`, which write what the agents see.
 """
 
 from typing import Any
@@ -34,10 +35,10 @@ def run(batch: Any, task: int, start: int, stop: int, cursor: Array, chosen: Arr
         row = row_at(batch, index)
         state = open_state(row.state)
         if task != OBSERVE:
-            row.state = row_at(batch, 0).defaults
+            row.episodic = row_at(batch, 0).defaults
             row.totals = row_at(batch, 0).no_totals
             row.env.reset(state, row.rng)
-        row.observation = row.env.observe(state)
+        row.show_start(batch, index, state)
         close_state(state)
 
 
@@ -48,16 +49,17 @@ def _step(batch: Any, start: int, stop: int, cursor: Array, with_info: bool) -> 
         cursor[0] = index
         row = row_at(batch, index)
         state = open_state(row.state)
-        reward, terminated = outcome(row.env.step(state, row.action, row.rng))
-        observation = row.env.observe(state)
+        reward, terminated, truncated = outcome(row.env.step(state, row.action, row.rng))
+        row.reward = reward
         steps, total = row.totals.steps + 1, plus(row.totals.total, reward)
-        truncated = steps >= row.env.config.max_steps
-        row.observation, row.reward, row.done = observation, reward, bool(terminated) | truncated
-        row.totals = steps, total
+        truncated |= steps >= row.env.config.max_steps
+        terminated, truncated = row.show_step(batch, index, state, terminated, truncated, with_info)
+        row.done = terminated | truncated
+        row.totals.steps, row.totals.total = steps, total
         if with_info:
-            row.next_observation, row.episode_over = observation, row.done
+            row.episode_over = row.done
             row.episode_length, row.episode_return = steps, total
-            row.terminated, row.truncated = bool(terminated), truncated
+            row.terminated, row.truncated = terminated, truncated
         # Only now, since what the author returned may be a view of a column that this writes.
         close_state(state)
         if with_info:

@@ -71,6 +71,9 @@ class Cell:
             for index, part in enumerate(cgutils.unpack_tuple(builder, value, len(kind))):
                 pointer = builder.gep(pointers[0], [cgutils.intp_t(index * inner.size)])
                 inner.store(context, builder, [pointer], kind[index], part)
+        elif self.shape and getattr(kind, "layout", None) == "C" and kind.dtype == self.dtype:
+            data = self._checked(context, builder, kind, value).data
+            cgutils.raw_memmove(builder, pointers[0], data, cgutils.intp_t(self._layout.nbytes), 1)
         elif self.shape:
             target = self.load(context, builder, pointers)
             signature = types.none(self.value_type, kind)
@@ -78,6 +81,16 @@ class Cell:
         else:
             value = context.cast(builder, value, kind, self.dtype)
             context.pack_value(builder, self.dtype, value, pointers[0])
+
+    def _checked(self, context: Any, builder: Any, kind: Any, value: Any) -> Any:
+        """The array's parts, once it is known to have this shape."""
+        array = context.make_array(kind)(context, builder, value)
+        shape = [cgutils.intp_t(length) for length in self.shape]
+        with cgutils.if_unlikely(
+            builder, _differ(builder, cgutils.unpack_tuple(builder, array.shape), shape)
+        ):
+            context.call_conv.return_user_exc(builder, ValueError, (_WRONG_SHAPE,))
+        return array
 
 
 class Binding(Cell):
@@ -130,12 +143,7 @@ class Binding(Cell):
         if not self._can_be_bound_to(kind):
             self._bind_copy(context, builder, pointers[0], kind, value)
             return
-        array = context.make_array(kind)(context, builder, value)
-        shape = [cgutils.intp_t(length) for length in self.shape]
-        with cgutils.if_unlikely(
-            builder, _differ(builder, cgutils.unpack_tuple(builder, array.shape), shape)
-        ):
-            context.call_conv.return_user_exc(builder, ValueError, (_WRONG_SHAPE,))
+        array = self._checked(context, builder, kind, value)
         context.nrt.incref(builder, kind, value)
         strides = cgutils.unpack_tuple(builder, array.strides)
         _bind(context, builder, pointers[0], array.data, array.meminfo, strides)

@@ -8,22 +8,30 @@ from numba import types
 from numba.core.errors import TypingError
 from numba.extending import intrinsic, lower_builtin, overload, type_callable
 
-_OUTCOME_RULE = "step must return (reward, terminated), a number and a flag, got {}."
+from mindspore_envs.compiled.random import population
+
+_OUTCOME_RULE = (
+    "step must return (reward, terminated), a number and a flag, or those and truncated; got {}."
+)
+_INLINED: dict[str, Any] = {"strict": False, "jit_options": {"forceinline": True}}
+_SCALARS = (types.Number, types.Boolean)
 
 
 def outcome(result: Any) -> Any:
-    """What the author's `step` returned, after a check that is made while compiling."""
-    if not isinstance(result, tuple) or len(result) != 2:
+    """`(reward, terminated, truncated)` from what the author's `step` returned."""
+    if not isinstance(result, tuple) or len(result) not in (2, 3) or any(map(np.ndim, result[1:])):
         raise TypeError(_OUTCOME_RULE.format(result))
-    return result
+    return result[0], bool(result[1]), len(result) == 3 and bool(result[2])
 
 
-@overload(outcome, strict=False, jit_options={"forceinline": True})
+@overload(outcome, **_INLINED)
 def _compiled_outcome(result: Any) -> Any:
-    is_pair = isinstance(result, types.BaseTuple) and len(result) == 2
-    if not is_pair or not isinstance(result[1], (types.Number, types.Boolean)):
+    fits = isinstance(result, types.BaseTuple) and len(result) in (2, 3)
+    if not fits or not all(isinstance(flag, _SCALARS) for flag in list(result)[1:]):
         raise TypingError(_OUTCOME_RULE.format(result))
-    return lambda result: result
+    if len(result) == 2:
+        return lambda result: (result[0], bool(result[1]), False)
+    return lambda result: (result[0], bool(result[1]), bool(result[2]))
 
 
 def plus(total: Any, reward: Any) -> Any:
@@ -31,11 +39,25 @@ def plus(total: Any, reward: Any) -> Any:
     return total + np.asarray(reward)
 
 
-@overload(plus, strict=False, jit_options={"forceinline": True})
+def _add_in_place(total: Any, reward: Any) -> Any:
+    for index in range(len(total)):
+        total[index] += reward[index]
+    return total
+
+
+@overload(plus, **_INLINED)
 def _compiled_plus(total: Any, reward: Any) -> Any:
-    if isinstance(reward, (types.Number, types.Boolean)):
+    if isinstance(reward, _SCALARS):
         return lambda total, reward: total + reward
-    return plus
+    is_flat = isinstance(reward, types.UniTuple) and isinstance(reward.dtype, _SCALARS)
+    return _add_in_place if is_flat else plus
+
+
+@overload(population, **_INLINED)
+def _compiled_population(options: Any) -> Any:
+    if isinstance(options, types.Integer):
+        return lambda options: np.arange(options)
+    return lambda options: np.asarray(options)
 
 
 def promise_no_overlap() -> None:

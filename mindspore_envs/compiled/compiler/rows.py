@@ -68,8 +68,9 @@ class Group:
         raise Misfit(f"{self.name} must be {form}{came}.")
 
 
-def row_at(batch: Group, index: int) -> Any:
-    return Row(batch, index)
+def row_at(batch: "Group | Row", index: int) -> Any:
+    """From a row, it counts on from there."""
+    return Row(batch._group, batch._index + index) if isinstance(batch, Row) else Row(batch, index)
 
 
 def open_state(state: Any) -> Any:

@@ -1,0 +1,72 @@
+"""PPO that plays both sides of a two-player, zero-sum game in turns."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+import mindspore as ms
+import numpy as np
+import pettingzoo
+from mindspore import Tensor, ops
+from ppo import PPO, Agent, argument_parser, folder_for, in_mode, save, train
+
+from mindspore_envs import Environment, evaluate, make
+
+
+class SelfPlay(PPO):
+    """A value is the mover's, so it changes sign when the turn passes to the other player."""
+
+    def point_of_view(self, trajectory: dict[str, Any]) -> tuple[Tensor, Any]:
+        mover = trajectory["observation"]["player"]
+        rewards, following = trajectory["reward"], trajectory["info"]["next_observation"]["player"]
+        side = 2 * (following == mover).astype(ms.float32) - 1
+        return ops.select(mover == 0, rewards[..., 0], rewards[..., 1]), side
+
+
+def build(args: argparse.Namespace, num_envs: int, backend: str | None) -> Environment:
+    is_classic = args.env.startswith("classic/")
+    source = (lambda: pettingzoo.make("aec", args.env)) if is_classic else args.env
+    return make(source, num_envs, backend=backend, seed=args.seed)
+
+
+def against_random(env: Environment, policy: Callable[[Any], Tensor], games: int) -> np.ndarray:
+    """The policy's returns. It moves first in one half of the instances."""
+    seats = np.arange(env.num_envs) % 2
+
+    def both(observation: Any) -> np.ndarray:
+        at_random = env.action_space.sample(observation["action_mask"]).asnumpy()
+        is_own_turn = observation["player"].asnumpy() == seats
+        return np.where(is_own_turn, policy(observation).asnumpy(), at_random)
+
+    each = -(-games // env.num_envs)
+    returns = evaluate(env, both, each * env.num_envs).returns
+    return returns[np.arange(len(returns)), seats.repeat(each)]
+
+
+def main() -> None:
+    parser = argument_parser(__doc__)
+    parser.add_argument("--env", default="classic/tictactoe_v3", help="or ConnectFour-v0")
+    parser.set_defaults(steps=150_000, num_envs=64, rollout_steps=32, epochs=4, episodes=1000)
+    parser.set_defaults(gamma=1.0, trace=0.8, reward_scale=1.0, entropy_weight=0.05)
+    parser.set_defaults(learning_rate=4e-3)
+    args = parser.parse_args()
+    ms.set_seed(args.seed)
+
+    with build(args, args.num_envs, args.backend) as env, build(args, 50, None) as arena:
+        board = env.observation_space["observation"]
+        features = (lambda seen: board.flatten(seen["observation"])), board.size
+        agent = Agent(env, args.seed, features, features)
+        greedy = in_mode(agent.actor.greedy, args)
+
+        def win_rate(_: np.ndarray) -> float:
+            return (against_random(arena, greedy, 50) > 0).mean()
+
+        curve = train(SelfPlay(env, agent, args), args, win_rate)
+        save(agent, curve, args.env, folder_for(args), "share of wins against a random player")
+        results = against_random(arena, greedy, args.episodes)
+    won, lost = (results > 0).mean(), (results < 0).mean()
+    print(f"Against a random player, of {len(results)} games: won {won:.1%}, lost {lost:.1%}")
+
+
+if __name__ == "__main__":
+    main()

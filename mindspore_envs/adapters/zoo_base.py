@@ -1,0 +1,106 @@
+"""What PettingZoo's two APIs have in common: a space for each agent, masks, and resets."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from mindspore_envs.adapters.base import Adapter
+from mindspore_envs.adapters.gym_spaces import converted
+from mindspore_envs.adapters.resets import Resetter, seed_method
+from mindspore_envs.core.nests import Array, Nest
+from mindspore_envs.spaces.agent_axis import AgentStack, masks_of
+from mindspore_envs.spaces.field import GymSpace
+from mindspore_envs.spaces.layout import parts_of, space_of, unbounded
+
+# Where PettingZoo puts an agent's legal actions, in its observation or its info.
+_THEIR_MASK = "action_mask"
+
+
+class ZooAdapter(Adapter):
+    """A subclass sets `team` and `action_space`, and then calls `_declare_observation`."""
+
+    def __init__(self, source: Any) -> None:
+        if not len(getattr(source, "possible_agents", ())):
+            raise TypeError(
+                f"{type(source).__name__} has PettingZoo's methods but no possible_agents, and a "
+                "tensor needs a fixed row for each agent. When it is built, set possible_agents to "
+                "every agent that may ever appear."
+            )
+        super().__init__(source)
+        self._rows = {name: row for row, name in enumerate(source.possible_agents)}
+        self._own_spaces = own = _spaces_of(source, "observation_space")
+        self._observations = AgentStack([_without_mask(each, each) for each in own], "observation")
+        self._actions = AgentStack(_spaces_of(source, "action_space"), "action")
+        self._legal, self._idle = masks_of(self._actions.whole.nest)
+        self._has_state = hasattr(source, "state_space")
+        self._reset = Resetter(source)
+        self.reward_space = unbounded(np.float32, (len(self._rows),))
+
+    def _declare_observation(self, own: GymSpace) -> None:
+        self.observation_space = self.team.observation_space(
+            own,
+            None if self._legal is None else self._legal.shape[1],
+            converted(self.source.state_space) if self._has_state else None,
+        )
+
+    def _start(self, seed: int | None, options: dict[str, Any] | None) -> Any:
+        # Early versions, and SMAC's own wrapper, heed only this method. Later ones refuse it.
+        if seed is not None and (method := seed_method(self.source)):
+            with contextlib.suppress(NotImplementedError):
+                method(seed)
+        wants_options = options or "options" in self._reset.own_keywords
+        return self._reset.seeded(seed, **{"options": options} if wants_options else {})
+
+    def _by_row(self, values: Mapping[Any, Any], absent: Any) -> Array:
+        return np.array([values.get(name, absent) for name in self._rows], type(absent))
+
+    def _stacked(self, seen: Mapping[int, Any]) -> Nest:
+        """The observations of the agents in these rows, without their masks."""
+        return self._observations.join(
+            {row: _without_mask(self._own_spaces[row], value) for row, value in seen.items()}
+        )
+
+    def _mask_of(self, row: int, observation: Any, info: Any) -> Array:
+        """For an agent that is about to move."""
+        mask = self._legal[row].copy()
+        holder = observation if _has_mask(self._own_spaces[row]) else info
+        if holder and _THEIR_MASK in holder and np.any(own := _flat(holder[_THEIR_MASK])):
+            mask[self._legal[row]] = own
+        return mask
+
+    def _state(self) -> Nest:
+        return self.source.state() if self._has_state else None
+
+
+def ending(terminated: Array, truncated: Array, is_over: bool) -> tuple[bool, bool]:
+    """The episode's two flags, from the agents'."""
+    # A value goes on past the end if any agent was cut short while it could still act.
+    is_cut = bool((truncated & ~terminated).any())
+    return is_over and not is_cut, is_over and bool(truncated.any())
+
+
+def _flat(mask: Any) -> Array:
+    return mask.ravel() if isinstance(mask, np.ndarray) else np.hstack(mask)
+
+
+def _spaces_of(source: Any, kind: str) -> list[GymSpace]:
+    method = getattr(source, kind, None)
+    of_agent = method if callable(method) else getattr(source, f"{kind}s").get
+    return [converted(of_agent(name)) for name in source.possible_agents]
+
+
+def _has_mask(space: GymSpace) -> bool:
+    return isinstance(space, spaces.Dict) and _THEIR_MASK in space.spaces
+
+
+def _without_mask(space: GymSpace, value: Any) -> Any:
+    """An agent's observation, or its space, with the mask taken out."""
+    if not _has_mask(space):
+        return value
+    rest = {key: value[key] for key in parts_of(space) or () if key != _THEIR_MASK}
+    if list(rest) == ["observation"]:
+        return rest["observation"]
+    return space_of(rest) if value is space else rest

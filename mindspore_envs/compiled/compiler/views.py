@@ -1,0 +1,162 @@
+"""Writing what an instance's agents see. These are methods of a row, and also run uncompiled.
+
+For a game, `batch.seats` has a row for each view of each instance: one for every agent of a team,
+and otherwise one. A seat has the parts of the observation as `shown`, and again as `final`.
+"""
+
+from typing import Any
+
+from mindspore_envs.compiled.compiler.rows import row_at
+
+_NO_MOVE = "action_mask allows no action, and the episode is not over. End it, or allow a pass."
+_NO_PLAYER = "player must return the index of one of the agents."
+
+
+class Plain:
+    """One agent, whose observation is what `observe` returns."""
+
+    def show_start(row: Any, batch: Any, index: int, state: Any) -> None:
+        row.observation = row.env.observe(state)
+
+    def show_step(
+        row: Any, batch: Any, index: int, state: Any, ended: bool, cut: bool, with_info: bool
+    ) -> tuple[bool, bool]:
+        """Returns whether the episode is terminated, and whether it is truncated."""
+        observation = row.env.observe(state)
+        row.observation = observation
+        if with_info:
+            row.next_observation = observation
+        return ended, cut
+
+
+def _nothing(row: Any, state: Any, with_info: bool) -> None:
+    pass
+
+
+def _show_global_state(row: Any, state: Any, with_info: bool) -> None:
+    overview = row.env.global_state(state)
+    row.global_state = overview
+    if with_info:
+        row.final_global_state = overview
+
+
+def _no_mask(row: Any, shown: Any, state: Any, agent: int, moves: bool) -> None:
+    pass
+
+
+def _full_mask(row: Any, shown: Any, state: Any, agent: int, moves: bool) -> None:
+    shown.action_mask = row.legal if moves else row.idle
+
+
+def _own_mask(row: Any, shown: Any, state: Any, agent: int, moves: bool) -> None:
+    if moves:
+        shown.action_mask = row.env.action_mask(state, agent)
+        if not _any(shown.action_mask):
+            raise ValueError(_NO_MOVE)
+    else:
+        shown.action_mask = row.idle
+
+
+def _any(flags: Any) -> bool:
+    found = False
+    for index in range(len(flags)):
+        found |= flags[index]
+    return found
+
+
+def _always_alive(row: Any, state: Any, agent: int) -> bool:
+    return True
+
+
+def _own_alive(row: Any, state: Any, agent: int) -> bool:
+    return bool(row.env.alive(state, agent))
+
+
+class _OneSeat:
+    def show_start(row: Any, batch: Any, index: int, state: Any) -> None:
+        row.show(row_at(row_at(batch, 0).seats, index).shown, state, row.totals.is_over)
+        row.show_global_state(state, False)
+
+    def show_step(
+        row: Any, batch: Any, index: int, state: Any, ended: bool, cut: bool, with_info: bool
+    ) -> tuple[bool, bool]:
+        seat = row_at(row_at(batch, 0).seats, index)
+        row.totals.is_over = ended | cut
+        row.show(seat.shown, state, ended | cut)
+        if with_info:
+            seat.final = seat.shown
+        row.show_global_state(state, with_info)
+        return ended, cut
+
+
+class Masked(_OneSeat):
+    """One agent with an `action_mask`. Its last mask is its own too, for a value beyond the end."""
+
+    def show(row: Any, shown: Any, state: Any, is_over: bool) -> None:
+        shown.observation = row.env.observe(state)
+        shown.action_mask = row.env.action_mask(state)
+        if not _any(shown.action_mask):
+            if not is_over:
+                raise ValueError(_NO_MOVE)
+            shown.action_mask = row.idle
+
+
+class InTurns(_OneSeat):
+    def show(row: Any, shown: Any, state: Any, is_over: bool) -> None:
+        player = row.env.player(state)
+        if not 0 <= player < row.agent_count:
+            raise ValueError(_NO_PLAYER)
+        shown.player = player
+        shown.observation = row.env.observe(state, player)
+        row.show_mask(shown, state, player, not is_over)
+
+
+class Together:
+    """A team. An agent's last observation comes in the step in which it leaves; then zeros."""
+
+    def show(
+        row: Any, batch: Any, seat: Any, state: Any, agent: int, acts: bool, has_left: bool
+    ) -> None:
+        seat.shown.alive = acts
+        if acts | has_left:
+            seat.shown.observation = row.env.observe(state, agent)
+        else:
+            seat.shown.observation = row_at(batch, 0).absent
+        row.show_mask(seat.shown, state, agent, acts)
+
+    def show_start(row: Any, batch: Any, index: int, state: Any) -> None:
+        game = row.totals
+        for agent in range(row.agent_count):
+            seat = row_at(row_at(batch, 0).seats, index * row.agent_count + agent)
+            acts = row.is_alive(state, agent) and not game.is_over
+            row.show(batch, seat, state, agent, acts, game.has_left[agent])
+        row.show_global_state(state, False)
+
+    def show_step(
+        row: Any, batch: Any, index: int, state: Any, ended: bool, cut: bool, with_info: bool
+    ) -> tuple[bool, bool]:
+        game, survivors = row.totals, 0
+        for agent in range(row.agent_count):
+            seat = row_at(row_at(batch, 0).seats, index * row.agent_count + agent)
+            acted, lives = seat.shown.alive, row.is_alive(state, agent) and not ended
+            game.has_left[agent] = acted and (cut or not lives)
+            row.show(batch, seat, state, agent, lives and not cut, game.has_left[agent])
+            if with_info:
+                seat.final = seat.shown
+                seat.agent_terminated = acted and not lives
+                seat.agent_truncated = acted and lives and cut
+            survivors += lives
+        game.is_over = cut or not survivors
+        row.show_global_state(state, with_info)
+        return not survivors, cut and survivors > 0
+
+
+def game_view(base: type, hooks: set[str], **constants: Any) -> type:
+    """The methods for a game that has these hooks. Code for one that it lacks would not compile."""
+    without_hook = _no_mask if constants["legal"] is None else _full_mask
+    methods = {
+        "show_global_state": _show_global_state if "global_state" in hooks else _nothing,
+        "show_mask": _own_mask if "action_mask" in hooks else without_hook,
+        "is_alive": _own_alive if "alive" in hooks else _always_alive,
+    }
+    return type(base.__name__, (base,), methods | constants)

@@ -1,0 +1,66 @@
+"""The columns of a compiled batch, named as the episode logic and its views expect."""
+
+from typing import Any
+
+import numpy as np
+
+from mindspore_envs.batch.spec import Spec
+from mindspore_envs.batch.table import Table
+from mindspore_envs.compiled.compiler import views
+from mindspore_envs.compiled.compiler.rows import Group, group_of
+from mindspore_envs.compiled.game import Declaration
+from mindspore_envs.core.nests import Nest, map_leaves
+from mindspore_envs.spaces.agents import OWN, STATE
+
+
+def batch_of(spec: Spec, table: Table, declared: Declaration, more: dict[str, Any]) -> Group:
+    """`more` has the engine's own columns, as nests or as groups."""
+    team = declared.team
+    columns = {key: column for key, column in table.info.items() if key not in spec.declared}
+    columns |= {
+        "observation": table.results.observation,
+        "action": spec.action.join(table.action),
+        "reward": table.reward,
+        "done": table.done,
+        "declared": {key: table.info[key] for key in spec.declared if key not in team.info},
+    }
+    view: type = views.Plain
+    if team.agents or declared.hooks:
+        shown, final = dict(columns.pop("observation")), dict(columns.pop("next_observation"))
+        if STATE in shown:
+            columns |= {"global_state": shown.pop(STATE), "final_global_state": final.pop(STATE)}
+        seats = {"shown": shown, "final": final} | {key: table.info[key] for key in team.info}
+        if team.axis:
+            seats = map_leaves(lambda column: column.reshape(-1, *column.shape[2:]), seats)
+            columns["absent"] = map_leaves(
+                lambda column: np.zeros_like(column[:1]), seats["shown"][OWN]
+            )
+        columns["seats"] = seats
+        view = views.game_view(
+            views.Together if team.axis else views.InTurns if team.agents else views.Masked,
+            declared.hooks,
+            agent_count=len(team.agents),
+            legal=declared.legal,
+            idle=declared.idle,
+        )
+    members = {key: _member(key, nest) for key, nest in (columns | more).items()}
+    return Group("batch", members, view)
+
+
+def _member(name: str, nest: Nest) -> Any:
+    if name == "seats":
+        # Errors then speak of the observation, which is what its author knows.
+        parts = {key: group_of(key, part) for key, part in nest.items()}
+        for key in ("shown", "final"):
+            parts[key] = Group(key, {at: group_of(at, part) for at, part in nest[key].items()})
+        return Group(name, parts)
+    return nest if isinstance(nest, Group) else group_of(name, nest)
+
+
+def observed_groups(batch: Group) -> list[Group]:
+    """The nested parts of what the author's `observe` and `global_state` return."""
+    if "seats" not in batch.members:
+        return batch.groups_in("observation")
+    shown: Any = batch.members["seats"].members["shown"]  # type: ignore[union-attr]
+    overview = batch.groups_in("global_state") if "global_state" in batch.members else []
+    return shown.groups_in(OWN) + overview

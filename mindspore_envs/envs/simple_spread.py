@@ -1,0 +1,131 @@
+"""Three agents cover three landmarks, and avoid each other (Lowe and others, 2017)."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from mindspore_envs.compiled.config import EnvConfig
+from mindspore_envs.compiled.game import CompiledGame
+from mindspore_envs.compiled.random import Random
+from mindspore_envs.compiled.state import EnvState
+from mindspore_envs.core.nests import Array
+from mindspore_envs.envs.drawing import BLUE, DARK, Canvas
+
+COUNT = 3
+# Beyond this many margins, the force of a contact is less than a rounding error.
+_OUT_OF_TOUCH = 40
+
+
+class SimpleSpreadConfig(EnvConfig):
+    max_steps: int = 25
+    # The weight of an agent's own collisions, against that of the team's distances.
+    local_ratio: float = 0.5
+    radius: float = 0.15
+    force: float = 5.0
+    damping: float = 0.25
+    contact_force: float = 100.0
+    contact_margin: float = 0.001
+    dt: float = 0.1
+
+
+class SimpleSpreadState(EnvState):
+    positions: Array = np.zeros((COUNT, 2))
+    velocities: Array = np.zeros((COUNT, 2))
+    landmarks: Array = np.zeros((COUNT, 2))
+
+
+class SimpleSpread(CompiledGame[SimpleSpreadConfig, SimpleSpreadState]):
+    agents = ("agent_0", "agent_1", "agent_2")
+    observation_space = spaces.Box(-np.inf, np.inf, (18,))
+    state_space = spaces.Box(-np.inf, np.inf, (COUNT * 18,))
+    # Nothing, left, right, down, up.
+    action_space = spaces.Discrete(5)
+
+    def reset(self, state: SimpleSpreadState, rng: Random) -> None:
+        for index in range(COUNT):
+            for axis in range(2):
+                state.positions[index, axis] = rng.uniform(-1, 1)
+                state.landmarks[index, axis] = rng.uniform(-1, 1)
+
+    def step(self, state: SimpleSpreadState, action: Array, rng: Random) -> tuple[Any, bool]:
+        config, places, speeds = self.config, state.positions, state.velocities
+        forces = (
+            self.force_on(places, 0, action[0]),
+            self.force_on(places, 1, action[1]),
+            self.force_on(places, 2, action[2]),
+        )
+        for agent in range(COUNT):
+            for axis in range(2):
+                places[agent, axis] += speeds[agent, axis] * config.dt
+                speeds[agent, axis] *= 1 - config.damping
+                speeds[agent, axis] += forces[agent][axis] * config.dt
+        uncovered = 0.0
+        for mark in range(COUNT):
+            nearest = math.inf
+            for agent in range(COUNT):
+                nearest = min(nearest, _distance(places, agent, state.landmarks, mark))
+            uncovered += nearest
+        shared, own = -uncovered * (1 - config.local_ratio), config.local_ratio
+        return (
+            shared - own * self.collisions(places, 0),
+            shared - own * self.collisions(places, 1),
+            shared - own * self.collisions(places, 2),
+        ), False
+
+    def force_on(self, places: Array, agent: int, move: int) -> tuple[float, float]:
+        config = self.config
+        x = config.force * (int(move == 2) - int(move == 1))
+        y = config.force * (int(move == 4) - int(move == 3))
+        for other in _others(agent):
+            distance = _distance(places, agent, places, other)
+            depth = (2 * config.radius - distance) / config.contact_margin
+            if depth > -_OUT_OF_TOUCH:
+                push = config.contact_force * config.contact_margin * np.logaddexp(0.0, depth)
+                away = _offset(places, other, places, agent)
+                x, y = x + push * away[0] / distance, y + push * away[1] / distance
+        return x, y
+
+    def collisions(self, places: Array, agent: int) -> int:
+        count = 0
+        for other in _others(agent):
+            count += _distance(places, agent, places, other) < 2 * self.config.radius
+        return count
+
+    def observe(self, state: SimpleSpreadState, agent: int) -> tuple[float, ...]:
+        places, speeds, marks = state.positions, state.velocities, state.landmarks
+        first, second = _others(agent)
+        return (
+            (speeds[agent, 0], speeds[agent, 1], places[agent, 0], places[agent, 1])
+            + _offset(places, agent, marks, 0)
+            + _offset(places, agent, marks, 1)
+            + _offset(places, agent, marks, 2)
+            + _offset(places, agent, places, first)
+            + _offset(places, agent, places, second)
+            + (0.0, 0.0, 0.0, 0.0)  # What the two others say; here they are silent.
+        )
+
+    def global_state(self, state: SimpleSpreadState) -> tuple[float, ...]:
+        return self.observe(state, 0) + self.observe(state, 1) + self.observe(state, 2)
+
+    def render(self, state: SimpleSpreadState) -> Array:
+        canvas = Canvas(3 * max(1.2, abs(state.positions).max() + self.config.radius))
+        for place in state.positions:
+            canvas.disc(tuple(place), self.config.radius, BLUE)
+        for place in state.landmarks:
+            canvas.disc(tuple(place), 0.05, DARK)
+        return canvas.image
+
+
+def _others(agent: int) -> tuple[int, int]:
+    return int(agent == 0), 2 - int(agent == 2)
+
+
+def _offset(starts: Array, start: int, ends: Array, end: int) -> tuple[float, float]:
+    return ends[end, 0] - starts[start, 0], ends[end, 1] - starts[start, 1]
+
+
+def _distance(starts: Array, start: int, ends: Array, end: int) -> float:
+    x, y = _offset(starts, start, ends, end)
+    return math.sqrt(x * x + y * y)
