@@ -45,7 +45,7 @@ def main() -> None:
         inputs = features, 7 * 7 * (KINDS.size + DOOR_STATES.size)
         agent = Agent(env, args.seed, inputs, inputs)
         curve = train(PPO(env, agent, args), args, promote)
-        save(agent, curve, "DoorKey with a curriculum", args.out / "curriculum")
+        save(agent, curve, "PPO on DoorKey with a curriculum", args.out / "curriculum")
     report(build(), in_mode(agent.actor.construct, args), args, "Mean return on 8 by 8", digits=2)
 
 

@@ -39,7 +39,7 @@ def main() -> None:
     with build() as env:
         own, state = (env.observation_space[key].size for key in ("observation", "state"))
         team = Agent(env, args.seed, (own_view, own), (with_state, own + state))
-        save(team, train(PPO(env, team, args), args), "MPE spread", Path(args.out, "spread"))
+        save(team, train(PPO(env, team, args), args), "PPO on MPE spread", Path(args.out, "spread"))
     report(build(), in_mode(team.actor.greedy, args), args, "Mean return of an agent")
     at_random = build()
     report(at_random, lambda _: at_random.action_space.sample(), args, "A random policy's")

@@ -4,7 +4,7 @@ import argparse
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from mindspore import Tensor, nn, ops
 from mindspore.common.initializer import Orthogonal
+from runs import Run, add_arguments, folder_for
 from tqdm import tqdm
 
 from mindspore_envs import Actor, Environment, ObsNormEnv, RewardNormEnv, Rollout, evaluate, make
@@ -25,15 +26,21 @@ class Mlp(nn.Cell):
     """Two hidden layers on the vector that `features` makes of an observation."""
 
     def __init__(
-        self, name: str, features: Callable[[Any], Tensor], inputs: int, outputs: int, gain: float
+        self,
+        name: str,
+        features: Callable[[Any], Tensor],
+        inputs: int,
+        outputs: int,
+        gain: float,
+        width: int = 64,
     ) -> None:
         super().__init__(auto_prefix=False)
 
         def dense(width_in: int, width_out: int, gain: float) -> nn.Dense:
             return nn.Dense(width_in, width_out, weight_init=Orthogonal(gain), bias_init="zeros")
 
-        hidden = [dense(inputs, 64, 1.4), nn.Tanh(), dense(64, 64, 1.4), nn.Tanh()]
-        self.layers = nn.SequentialCell([*hidden, dense(64, outputs, gain)])
+        hidden = [dense(inputs, width, 1.4), nn.Tanh(), dense(width, width, 1.4), nn.Tanh()]
+        self.layers = nn.SequentialCell([*hidden, dense(width, outputs, gain)])
         self.layers.update_parameters_name(f"{name}.")
         self.features = features
 
@@ -44,11 +51,13 @@ class Mlp(nn.Cell):
 class Agent(nn.Cell):
     """An actor and a critic. Each input is a function of the observation, and its width."""
 
-    def __init__(self, env: Environment, seed: int, actor_input: Any, critic_input: Any) -> None:
+    def __init__(
+        self, env: Environment, seed: int, actor_input: Any, critic_input: Any, width: int = 64
+    ) -> None:
         super().__init__(auto_prefix=False)
-        network = Mlp("actor", *actor_input, env.action_space.num_values, 0.01)
+        network = Mlp("actor", *actor_input, env.action_space.num_values, 0.01, width)
         self.actor = Actor(network, env.action_space, seed=seed)
-        self.critic = Mlp("critic", *critic_input, 1, 1.0)
+        self.critic = Mlp("critic", *critic_input, 1, 1.0, width)
 
     def value(self, observation: Any) -> Tensor:
         return self.critic(observation).squeeze(-1)
@@ -136,44 +145,46 @@ class PPO(nn.Cell):
 
 
 def train(
-    ppo: PPO, args: argparse.Namespace, measure: Callable[[np.ndarray], Any] = np.mean
+    ppo: PPO,
+    args: argparse.Namespace,
+    measure: Callable[[np.ndarray], Any] = np.mean,
+    saved_as: Path | None = None,
 ) -> list[tuple[int, float]]:
     """Returns the learning curve: steps taken, and `measure` of the returns of ended episodes."""
-    env = ppo.rollout.env
+    run = Run(saved_as, args, ppo.rounds, ppo, ppo.rollout.env)
     collect, update = in_mode(ppo.collect, args), in_mode(ppo.update, args)
-    shuffler = np.random.default_rng(args.seed)
-    steps_a_round = args.rollout_steps * env.num_envs
-    curve = []
-    observation = env.reset()
-    with tqdm(total=ppo.rounds * steps_a_round, unit="step", unit_scale=True) as progress:
-        for finished in range(1, ppo.rounds + 1):
-            # Without `mutable`, a dict or tuple argument is a constant, and compiles anew.
-            observation, samples, returns, over = collect(ms.mutable(observation))
-            samples = ms.mutable(samples)
-            for _ in range(args.epochs):
-                order = shuffler.permutation(steps_a_round)[steps_a_round % args.minibatches :]
-                for rows in order.reshape(args.minibatches, -1):
-                    update(samples, Tensor(rows))
-            ended = returns.asnumpy()[over.asnumpy()]
-            if ended.size:
-                curve.append((finished * steps_a_round, float(measure(ended))))
-                progress.set_postfix({"score": f"{curve[-1][1]:.2f}"}, refresh=False)
+    steps_a_round = args.rollout_steps * ppo.rollout.env.num_envs
+    for number in with_progress(run, steps_a_round):
+        # Without `mutable`, a dict or tuple argument is a constant, and compiles anew.
+        run.observation, samples, returns, over = collect(ms.mutable(run.observation))
+        samples, shuffler = ms.mutable(samples), np.random.default_rng([args.seed, number])
+        for _ in range(args.epochs):
+            order = shuffler.permutation(steps_a_round)[steps_a_round % args.minibatches :]
+            for rows in order.reshape(args.minibatches, -1):
+                update(samples, Tensor(rows))
+        if (ended := returns.asnumpy()[over.asnumpy()]).size:
+            run.curve.append(((number + 1) * steps_a_round, float(measure(ended))))
+    return run.curve
+
+
+def with_progress(run: Run, steps_a_round: int) -> Iterator[int]:
+    total, done = run.rounds * steps_a_round, run.finished * steps_a_round
+    with tqdm(total=total, initial=done, unit="step", unit_scale=True) as progress:
+        for number in run:
+            yield number
+            if run.curve:
+                progress.set_postfix({"score": f"{run.curve[-1][1]:.2f}"}, refresh=False)
             progress.update(steps_a_round)
-    return curve
 
 
 def in_mode(function: Callable[..., Any], args: argparse.Namespace) -> Callable[..., Any]:
     return ms.jit(function) if args.mode == "graph" else function
 
 
-def folder_for(args: argparse.Namespace) -> Path:
-    return args.out / args.env.replace("/", "-").replace(":", "-")
-
-
 def save(
     model: nn.Cell,
     curve: list[tuple[int, float]],
-    name: str,
+    title: str,
     folder: Path,
     label: str = "mean episode return",
 ) -> None:
@@ -182,7 +193,7 @@ def save(
     figure = Figure(figsize=(6.4, 3.6), layout="constrained")
     axes = figure.subplots()
     axes.plot(*np.reshape(curve, (-1, 2)).T)
-    axes.set(title=f"PPO on {name}", xlabel="environment steps", ylabel=label)
+    axes.set(title=title, xlabel="environment steps", ylabel=label)
     axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.grid(alpha=0.3)
     figure.savefig(folder / "curve.png", dpi=120)
@@ -246,10 +257,12 @@ def main() -> None:
     parser.add_argument("--env", default="CartPole-v1", help="a Gymnasium id, or module:Id")
     parser.add_argument("--normalize", action="store_true", help="observations and rewards")
     parser.add_argument("--load", help="evaluate this checkpoint instead of training")
+    add_arguments(parser)
     args = parser.parse_args()
     ms.set_seed(args.seed)
 
-    env = make(args.env, args.num_envs, backend=args.backend, seed=args.seed)
+    can_resume = args.backend != "envpool" and not args.load
+    env = make(args.env, args.num_envs, backend=args.backend, seed=args.seed, resumable=can_resume)
     test_env = make(args.env, args.num_envs, backend=args.backend)
     if args.normalize:
         observed = ObsNormEnv(env)
@@ -261,8 +274,9 @@ def main() -> None:
         if args.load:
             load(model, args.load)
         else:
-            curve = train(PPO(env, agent, args), args)
-            save(model, curve, args.env, folder_for(args))
+            path = folder_for(args) / "run.npz" if can_resume or args.resume else None
+            curve = train(PPO(env, agent, args), args, saved_as=path)
+            save(model, curve, f"PPO on {args.env}", folder_for(args))
     report(test_env, in_mode(agent.actor.greedy, args), args, "Mean return")
     print(f"Finished in {time.monotonic() - started:.0f} s")
 

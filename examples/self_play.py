@@ -8,7 +8,8 @@ import mindspore as ms
 import numpy as np
 import pettingzoo
 from mindspore import Tensor, ops
-from ppo import PPO, Agent, argument_parser, folder_for, in_mode, save, train
+from ppo import PPO, Agent, argument_parser, in_mode, save, train
+from runs import folder_for
 
 from mindspore_envs import Environment, evaluate, make
 
@@ -46,23 +47,33 @@ def against_random(env: Environment, policy: Callable[[Any], Tensor], games: int
 def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--env", default="classic/tictactoe_v3", help="or ConnectFour-v0")
-    parser.set_defaults(steps=150_000, num_envs=64, rollout_steps=32, epochs=4, episodes=1000)
-    parser.set_defaults(gamma=1.0, trace=0.8, reward_scale=1.0, entropy_weight=0.05)
-    parser.set_defaults(learning_rate=4e-3)
+    parser.set_defaults(steps=150_000, num_envs=64, rollout_steps=32, epochs=8, episodes=1000)
+    parser.set_defaults(gamma=1.0, trace=0.8, reward_scale=1.0, entropy_weight=0.25)
+    parser.set_defaults(learning_rate=3e-3)
     args = parser.parse_args()
     ms.set_seed(args.seed)
 
     with build(args, args.num_envs, args.backend) as env, build(args, 50, None) as arena:
         board = env.observation_space["observation"]
-        features = (lambda seen: board.flatten(seen["observation"])), board.size
-        agent = Agent(env, args.seed, features, features)
+
+        def features(observation: Any) -> Tensor:
+            return board.flatten(observation["observation"])
+
+        inputs = features, board.size
+        agent = Agent(env, args.seed, inputs, inputs, width=128)
         greedy = in_mode(agent.actor.greedy, args)
 
         def win_rate(_: np.ndarray) -> float:
             return (against_random(arena, greedy, 50) > 0).mean()
 
         curve = train(SelfPlay(env, agent, args), args, win_rate)
-        save(agent, curve, args.env, folder_for(args), "share of wins against a random player")
+        save(
+            agent,
+            curve,
+            f"Self-play on {args.env}",
+            folder_for(args),
+            "share of wins against a random player",
+        )
         results = against_random(arena, greedy, args.episodes)
     won, lost = (results > 0).mean(), (results < 0).mean()
     print(f"Against a random player, of {len(results)} games: won {won:.1%}, lost {lost:.1%}")

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from mindspore_envs.cells.frame_stack import FrameStackEnv as FrameStackEnv
     from mindspore_envs.cells.host_operator import HostOperator as HostOperator
     from mindspore_envs.cells.obs_norm import ObsNormEnv as ObsNormEnv
+    from mindspore_envs.cells.replay_buffer import ReplayBuffer as ReplayBuffer
     from mindspore_envs.cells.rescale_action import RescaleAction as RescaleAction
     from mindspore_envs.cells.reward_norm import RewardNormEnv as RewardNormEnv
     from mindspore_envs.cells.rollout import Rollout as Rollout
@@ -41,6 +42,7 @@ _MODULES = {
     "Space": "cells.space",
     "Rollout": "cells.rollout",
     "Actor": "cells.actor",
+    "ReplayBuffer": "cells.replay_buffer",
     "evaluate": "evaluation",
     "Wrapper": "cells.wrapper",
     "ObsNormEnv": "cells.obs_norm",

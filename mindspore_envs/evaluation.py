@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from mindspore_envs.bridge.tensors import as_variable, to_tensors
+from mindspore_envs.bridge.tensors import as_variable, to_numpy, to_tensors
 from mindspore_envs.cells.environment import Environment
 from mindspore_envs.cells.policy import act, check_memory_is_private, forget_where, tuple_depth
 from mindspore_envs.cells.stage_wrapper import frozen_normalizers
 from mindspore_envs.core.arguments import whole_number
-from mindspore_envs.core.nests import Array, Nest
+from mindspore_envs.core.nests import Array, Nest, map_leaves
 from mindspore_envs.engines.python.meter import CONTINUE_GAME
+from mindspore_envs.spaces.info import RESERVED_INFO
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,10 +23,13 @@ class Evaluation:
     Attributes:
         returns: What the source itself paid: unclipped, over whole games.
         lengths: The steps that the source itself ran.
+        info: Each episode's last value of every key that `make(info=...)` or the simulator's
+            adapter declared, such as `battle_won`.
     """
 
     returns: Array
     lengths: Array
+    info: dict[str, Nest] = dataclasses.field(default_factory=dict)
 
 
 def evaluate(
@@ -60,7 +64,7 @@ def evaluate(
 def _play(env: Environment, policy: Any, episodes: int, state: Nest, limit: float) -> Evaluation:
     size, action_depth = env.num_envs, tuple_depth(env.action_space)
     owed = (episodes + np.arange(size)[::-1]) // size
-    scores: list[tuple[int, Array, Array]] = []
+    scores: list[tuple[int, Array, Array, Nest]] = []
     steps = np.zeros(size, np.int64)
     observation = env.reset()
     while owed.any():
@@ -81,10 +85,12 @@ def _play(env: Environment, policy: Any, episodes: int, state: Nest, limit: floa
         if not env.autoreset and goes_on.any():
             observation, ended_meanwhile = _continue_games(env, goes_on)
             ended |= ended_meanwhile
+        declared = {key: info[key] for key in info if key not in RESERVED_INFO}
         for row, (paid, length) in ended.items():
             steps[row] = 0
             if owed[row]:
-                scores.append((row, np.array(paid, returns.dtype), np.array(length, lengths.dtype)))
+                totals = np.array(paid, returns.dtype), np.array(length, lengths.dtype)
+                scores.append((row, *totals, _row_of(declared, row if env.batched else ())))
                 owed[row] -= 1
         to_reset = cut if env.autoreset else cut | (done & over)
         if to_reset.any() and owed.any():
@@ -92,9 +98,11 @@ def _play(env: Environment, policy: Any, episodes: int, state: Nest, limit: floa
         if state is not None:
             state = forget_where(to_tensors((done | cut).reshape(done_tensor.shape)), state)
     scores.sort(key=lambda score: score[0])
-    return Evaluation(
-        np.array([score[1] for score in scores]), np.array([score[2] for score in scores])
-    )
+    return Evaluation(*map_leaves(lambda *rows: np.array(rows), *[score[1:] for score in scores]))
+
+
+def _row_of(nest: Nest, row: Any) -> Nest:
+    return map_leaves(lambda column: np.array(to_numpy(column)[row]), nest)
 
 
 def _continue_games(env: Environment, mask: Array) -> tuple[Nest, dict[Any, Any]]:

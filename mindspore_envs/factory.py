@@ -23,6 +23,7 @@ def make(
     wait_timeout: float | None = None,
     step_timeout: float | None = None,
     max_restarts: int = 0,
+    resumable: bool = False,
 ) -> GymEnvironment | BatchedEnvironment:
     """Build an environment cell. Nothing is reset or stepped.
 
@@ -49,6 +50,8 @@ def make(
         wait_timeout: Seconds after which `recv` returns the rows that are ready.
         step_timeout: Seconds that a worker may take to step or reset its instances.
         max_restarts: How many times in all a failed worker is rebuilt instead of raising.
+        resumable: Give Python instances `get_state` and `set_state`, by keeping what it takes to
+            play each one's present episode again. A compiled environment always has them.
     """
     is_batch = num_envs is not None or batch_size_of(source)
     return (BatchedEnvironment if is_batch else GymEnvironment)(
@@ -66,4 +69,5 @@ def make(
         wait_timeout=wait_timeout,
         step_timeout=step_timeout,
         max_restarts=max_restarts,
+        resumable=resumable,
     )

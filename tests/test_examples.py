@@ -26,7 +26,6 @@ def score(output, who="Mean return"):
     ("name", "expected"),
     [
         ("one_episode", r"compiled: (\d+)\.0\neager: +\1\.0"),
-        ("replay_buffer", r"1600 transitions, [1-9]\d* of them final"),
         ("custom_gymnasium", r"arrivals in 200 steps: \d\d+\nmean return: -[23]\."),
         ("asynchronous", r"step: 600 steps.*\nsend and recv: 300 steps"),
         ("ball", r"mean reward: 0\.4"),

@@ -233,8 +233,8 @@ class Driver:
     def set_attr(self, name: str, value: Any, ids: Any) -> None:
         self._call(lambda engine: engine.set_attr(name, value, self._check_ids(ids)))
 
-    def render(self) -> list[Any]:
-        return self._call(lambda engine: engine.render())
+    def render(self, ids: Any) -> list[Any]:
+        return self._call(lambda engine: engine.render(self._check_ids(ids)))
 
     def render_mode(self) -> str | None:
         return self._call(lambda engine: engine.render_mode())

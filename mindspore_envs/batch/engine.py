@@ -17,7 +17,10 @@ _NO_INSTANCES = (
     "This simulator has no Python instances for call, get_attr or set_attr to reach. "
     "Configure it when you build it."
 )
-_NO_STATE = 'Only backend="compiled" can take and restore its state.'
+_NO_STATE = (
+    'Only backend="compiled", and Python instances built with make(..., resumable=True), can take '
+    "and restore their state."
+)
 
 
 def rows_of(ids: Ids) -> Any:
@@ -120,20 +123,24 @@ class Engine(abc.ABC):
         """Everything about the batch. `status` is the driver's part of that."""
         raise ValueError(_NO_STATE)
 
-    def check_state(self, state: Any, status: Array) -> dict[str, Array]:
+    def check_state(self, state: Any, status: Array) -> dict[str, Any]:
         raise ValueError(_NO_STATE)
 
-    def set_state(self, state: dict[str, Array], status: Array) -> None:
+    def set_state(self, state: dict[str, Any], status: Array) -> None:
         """Restore what `check_state` returned."""
         raise ValueError(_NO_STATE)
 
     def render_mode(self) -> str | None:
         return next(filter(None, self.get_attr("render_mode")), None)
 
-    def render(self) -> list[Any]:
+    def render(self, ids: Ids) -> list[Any]:
         if not self.render_mode():
             raise ValueError('render needs make(..., env_kwargs={"render_mode": "rgb_array"}).')
-        return self.call("render", (), {})
+        return self.frames(ids)
+
+    def frames(self, ids: Ids) -> list[Any]:
+        """Of instances that are known to have a render mode."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def close(self) -> None: ...

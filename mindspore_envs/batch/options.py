@@ -24,6 +24,9 @@ class Options:
     wait_timeout: float | None = None
     step_timeout: float | None = None
     max_restarts: int = 0
+    resumable: bool = False
+    # Not an argument: whether the same id or factory builds every instance.
+    has_one_factory: bool = dataclasses.field(default=True, kw_only=True)
 
     def __post_init__(self) -> None:
         for name in ("num_envs", "num_workers", "wait_num"):
@@ -32,7 +35,7 @@ class Options:
         for name in ("wait_timeout", "step_timeout"):
             if getattr(self, name) is not None:
                 setattr(self, name, positive_number(name, getattr(self, name)))
-        for name in ("autoreset", "narrow"):
+        for name in ("autoreset", "narrow", "resumable"):
             if getattr(self, name) not in (None, True, False):
                 raise TypeError(f"{name} must be True or False, got {getattr(self, name)!r}.")
         if not isinstance(self.env_kwargs, (Mapping, type(None))):

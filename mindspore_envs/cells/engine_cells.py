@@ -86,8 +86,8 @@ class EngineEnvironment(Environment):
         wait_for_graphs()
         return as_variable(to_tensors(self._driver.set_state(state)))
 
-    def render(self) -> Any:
-        return self._per_instance(self._driver.render)
+    def render(self, ids: Any = None) -> Any:
+        return self._per_instance(self._driver.render, map_leaves(to_numpy, ids))
 
     def _per_instance(self, method: Callable[..., list[Any]], *args: Any) -> Any:
         wait_for_graphs()

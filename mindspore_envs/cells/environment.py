@@ -137,9 +137,10 @@ class Environment(CopiesDeeply, nn.Cell):
         """Give instance `i` the seed `seed + i`, or `seed[i]`, at its next explicit reset."""
         raise NotImplementedError(f"{type(self).__name__} does not define seed.")
 
-    def render(self) -> Any:
-        """The instance's frame, or a list of them for a batch. Needs a `render_mode`."""
-        return self.call("render")
+    def render(self, ids: Any = None) -> Any:
+        """The instance's frame, or a list for a batch or its `ids`. Needs a `render_mode`."""
+        frames = self.call("render")
+        return frames if ids is None else [frames[row] for row in to_numpy(ids)]
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
         """Call a method of the instance, or of each in a batch, which gives a list."""
@@ -157,9 +158,10 @@ class Environment(CopiesDeeply, nn.Cell):
         raise NotImplementedError(f"{type(self).__name__} has no instances to set {name} on.")
 
     def get_state(self) -> dict[str, Array]:
-        """A copy of all that a compiled environment holds, random streams included.
+        """All that a compiled or `resumable` environment holds, random streams included.
 
-        Save it with `numpy.savez(path, **state)`. The author's fields are under `"state.<name>"`.
+        Save it with `numpy.savez(path, **state)`. Wrapper cells add all but their Parameters. The
+        fields of a compiled environment are under `"state.<name>"`.
         """
         raise NotImplementedError(f"{type(self).__name__} does not define get_state.")
 

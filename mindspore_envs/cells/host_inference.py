@@ -19,13 +19,21 @@ from mindspore_envs.core.nests import Array, Nest, leaves, map_leaves
 from mindspore_envs.host.collector import Collector
 from mindspore_envs.host.drawing import Stream
 from mindspore_envs.host.player import Policy
+from mindspore_envs.host.raw import Normalizers
 from mindspore_envs.host.reading import read
 from mindspore_envs.spaces.field import Field, Shape
 
 
 @ms.jit_class
 class HostInference:
-    def __init__(self, env: Environment, actor: Any, num_steps: int, keep: tuple[str, ...]) -> None:
+    def __init__(
+        self,
+        env: Environment,
+        actor: Any,
+        num_steps: int,
+        keep: tuple[str, ...],
+        normalizers: Normalizers,
+    ) -> None:
         driver, stages = wiring_of(env).beside or _refuse_environment(env)
         _check_actor(actor, env.action_space)
         self._space = env.observation_space
@@ -46,7 +54,15 @@ class HostInference:
         join_action = layout_of(env.action_space, "action")[0].join
         stream = Stream(actor.stream)
         collector = Collector(
-            driver, stages, policy, stream, num_steps, keep, join_action, export.check_mode
+            driver,
+            stages,
+            policy,
+            stream,
+            num_steps,
+            keep,
+            normalizers,
+            join_action,
+            export.check_mode,
         )
         self._collect = HostFunction(collector.collect, collector.preview)
 

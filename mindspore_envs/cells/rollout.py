@@ -20,8 +20,10 @@ from mindspore_envs.cells.policy import (
     tuple_depth,
 )
 from mindspore_envs.cells.space import in_order, parts_in
+from mindspore_envs.cells.stage_wrapper import normalizers_of
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.nests import Nest
+from mindspore_envs.host.raw import Normalizers
 from mindspore_envs.host.recorder import Recorder, SteppingRecorder
 
 # A turn of a compiled loop costs as much as several operators; each unrolled step, compile time.
@@ -35,6 +37,7 @@ class Rollout(CopiesDeeply, nn.Cell):
     `rollout(observation, state)` returns `(observation, state, trajectory)`. The trajectory is a
     dict of time-major tensors: `observation`, `action`, `reward`, `done`, and the dicts `info` and
     `extras`. Nothing in it carries a gradient. Compile time does not grow with `num_steps`.
+    Behind normalisers, and with `next_observation` kept, it also has `raw`, for a `ReplayBuffer`.
 
     Args:
         env: An environment that resets itself.
@@ -73,20 +76,22 @@ class Rollout(CopiesDeeply, nn.Cell):
         self.num_steps = whole_number("num_steps", num_steps)
         self._keep = _checked_keys(keep, tuple(parts_in(env.info_space)))
         self._is_on_host = inference == "host"
+        # Without `next_observation` no buffer could take the trajectory.
+        normalizers = ("next_observation" in self._keep and normalizers_of(env)[0]) or Normalizers()
         if self._is_on_host:
-            self._on_host = HostInference(env, policy, self.num_steps, self._keep)
+            self._on_host = HostInference(env, policy, self.num_steps, self._keep, normalizers)
         else:
-            self._prepare_loop(env)
+            self._prepare_loop(env, normalizers)
 
-    def _prepare_loop(self, env: Environment) -> None:
+    def _prepare_loop(self, env: Environment, normalizers: Normalizers) -> None:
         self._action_depth = tuple_depth(env.action_space)
         self._loop_turns, self._steps_before_loop = divmod(self.num_steps - 1, _STEPS_PER_TURN)
         host = wiring_of(env).host
         self._is_fused = host is not None
         if host is not None:
-            recorder: Recorder = SteppingRecorder(self.num_steps, self._keep, host)
+            recorder: Recorder = SteppingRecorder(self.num_steps, self._keep, normalizers, host)
         else:
-            recorder = Recorder(self.num_steps, self._keep)
+            recorder = Recorder(self.num_steps, self._keep, normalizers)
         self._store = HostFunction(recorder.store, recorder.preview_store)
         self._fetch = HostFunction(recorder.fetch, recorder.preview_fetch)
         self._park = HostFunction(recorder.park, returns_nothing)

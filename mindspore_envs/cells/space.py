@@ -13,8 +13,9 @@ from mindspore_envs.bridge.outline import concatenated, tensors_of
 from mindspore_envs.bridge.runtime import wait_for_graphs
 from mindspore_envs.bridge.tensors import MS_DTYPES, as_tensor, as_variable, to_numpy
 from mindspore_envs.cells.field_ops import FieldOps
+from mindspore_envs.core import stored
 from mindspore_envs.core.arguments import whole_number
-from mindspore_envs.core.nests import Nest, map_leaves
+from mindspore_envs.core.nests import Array, Nest, map_leaves
 from mindspore_envs.core.seeds import derived_seed
 from mindspore_envs.spaces.agent_axis import one_agents
 from mindspore_envs.spaces.field import Field, GymSpace, Shape
@@ -136,6 +137,22 @@ class Space(CopiesDeeply):
             self._sampler.seed(seed)
         for index, part in enumerate(self._parts):
             part.seed(None if seed is None else derived_seed(seed, index))
+
+    def get_state(self) -> dict[str, Array]:
+        """Where the stream of `sample` stands, as a dict for `numpy.savez`."""
+        wait_for_graphs()
+        return stored.header(space=str(self.shape)) | self._streams()
+
+    def set_state(self, state: Any) -> None:
+        """Restore what `get_state` gave, or its `.npz` file."""
+        wait_for_graphs()
+        streams = stored.read(state, stored.header(space=str(self.shape)), self._streams())
+        for leaf, words in zip(leaves_of(self).values(), streams.values(), strict=True):
+            leaf._sampler.set_state(words)
+
+    def _streams(self) -> dict[str, Array]:
+        parts = enumerate(leaves_of(self).values())
+        return {f"stream.{index}": leaf._sampler.get_state() for index, leaf in parts}
 
     def sample(self, mask: Nest = None) -> Nest:
         """Tensors that `step` takes as they are; fresh at every call, in a graph too.
@@ -274,6 +291,10 @@ def layout_of(space: Space, name: str) -> tuple[Layout, list[Shape]]:
     """The layout of one row under this name, and the axes that stand before each field."""
     leads = [leaf.batch_shape for leaf in leaves_of(space).values()]
     return Layout(space.gymnasium, name, space._narrow), leads
+
+
+def is_narrow(space: Space) -> bool:
+    return space._narrow
 
 
 def field_of(leaf: Space) -> Field:

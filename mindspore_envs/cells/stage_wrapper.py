@@ -24,7 +24,14 @@ from mindspore_envs.cells.environment import (
 from mindspore_envs.cells.wrapper import Wrapper, route_through
 from mindspore_envs.core import stored
 from mindspore_envs.core.nests import Array, Nest, map_leaves
+from mindspore_envs.host.raw import Normalizers
+from mindspore_envs.host.reward_stage import RewardStage
 from mindspore_envs.host.stage import Stage, StagedHost, StagePreview
+
+_CHANGED_IN = {
+    "observation": ("observation", "step", "step_with_info"),
+    "reward": ("reward", "step", "step_with_info"),
+}
 
 
 class StageWrapper(Wrapper):
@@ -141,6 +148,32 @@ class Normalizer(StageWrapper):
         """Undo `freeze`."""
         wait_for_graphs()
         self._is_frozen = self._stage.frozen = False
+
+
+def normalizers_of(env: Environment) -> tuple[Normalizers, Environment, str | None]:
+    """Its normalisers, and the environment whose observations are raw.
+
+    If they could not be applied to stored values there are none, and a cell is named as the cause.
+    """
+    found: dict[str, Any] = {}
+    changed_by: dict[str, str] = {}
+    source = env
+    for cell in _layers(env):
+        changes = {kind for kind, hooks in _CHANGED_IN.items() if _overrides(cell, hooks)}
+        if isinstance(cell, StageWrapper):
+            kind = "reward" if isinstance(cell._stage, RewardStage) else "observation"
+            if isinstance(cell, Normalizer):
+                if obstacle := changed_by.get(kind) or (kind in changes and type(cell).__name__):
+                    return Normalizers(), env, obstacle
+                found[kind] = cell._stage
+                source = cell.env if kind == "observation" else source
+            changes.add(kind)
+        changed_by |= dict.fromkeys(changes, type(cell).__name__)
+    return Normalizers(**found), source, None
+
+
+def _overrides(cell: Environment, hooks: tuple[str, ...]) -> bool:
+    return any(getattr(type(cell), name, None) is not getattr(Wrapper, name) for name in hooks)
 
 
 def check_share(kind: type, share: Any) -> None:

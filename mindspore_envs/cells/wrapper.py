@@ -108,8 +108,8 @@ class Wrapper(Environment):
         if self.action_space is not self.env.action_space:
             seed_actions(self, seed)
 
-    def render(self) -> Any:
-        return self.env.render()
+    def render(self, ids: Any = None) -> Any:
+        return self.env.render() if ids is None else self.env.render(ids)
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
         return self.env.call(name, *args, **kwargs)

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from mindspore_envs.core import stored
 from mindspore_envs.core.nests import Array
-
-FORMAT_VERSION = 1
 
 
 def header_for(env: Any) -> dict[str, Array]:
@@ -17,9 +16,4 @@ def header_for(env: Any) -> dict[str, Array]:
         sort_keys=True,
         default=lambda value: value.tolist() if isinstance(value, np.ndarray) else repr(value),
     )
-    entries = {
-        "format_version": FORMAT_VERSION,
-        "environment": type(env).__name__,
-        "config": config,
-    }
-    return {key: np.array(value) for key, value in entries.items()}
+    return stored.header(environment=type(env).__name__, config=config)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mindspore_envs.core.arguments import whole_number
+from mindspore_envs.core.nests import Array
 
 Seeds = Sequence[int]
 
@@ -31,3 +32,19 @@ def seeds_for(seed: Any, size: int) -> Seeds:
 def derived_seed(seed: int, purpose: int) -> int:
     """A seed whose stream has nothing to do with that of `seed` or its neighbours."""
     return int(np.random.SeedSequence(seed, spawn_key=(purpose,)).generate_state(1)[0] >> 1)
+
+
+def words_of(generator: np.random.Generator) -> Array:
+    """The state of one of NumPy's default generators, as six numbers. The fourth is never 0."""
+    state = generator.bit_generator.state
+    halves = [half for key in ("state", "inc") for half in divmod(state["state"][key], 2**64)]
+    return np.array([*halves, state["has_uint32"], state["uinteger"]], np.uint64)
+
+
+def set_words(generator: np.random.Generator, words: Array) -> None:
+    high, low, step_high, step_low, has_spare, spare = words.tolist()
+    generator.bit_generator.state = dict(generator.bit_generator.state) | {
+        "state": {"state": high << 64 | low, "inc": step_high << 64 | step_low},
+        "has_uint32": has_spare % 2,
+        "uinteger": spare % 2**32,
+    }

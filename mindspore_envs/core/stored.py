@@ -14,6 +14,11 @@ from mindspore_envs.core.nests import Array
 WRAPPER = "wrapper."
 
 
+def header(**facts: Any) -> dict[str, Array]:
+    """What a state says of its format, and of the thing that it came from."""
+    return {key: np.array(value) for key, value in ({"format_version": 1} | facts).items()}
+
+
 def room_for(arrays: Iterable[Array]) -> int:
     """The most bytes that a file needs for such arrays, in the widest dtype."""
     return sum(8 * array.size + 4 * array.nbytes + 2**16 for array in arrays)
@@ -40,10 +45,10 @@ def _load(path: Any, is_wanted: Callable[[str], bool], limit: int) -> dict[str, 
     raise ValueError(f"{path} holds {size:,} bytes: it is not the state of a batch of this size.")
 
 
-def check_header(found: Mapping[str, Any], header: Mapping[str, Array]) -> None:
+def _check_header(found: Mapping[str, Any], facts: Mapping[str, Array]) -> None:
     if "format_version" not in found:
         raise ValueError("This is not a saved state: it has no format_version.")
-    for key, expected in header.items():
+    for key, expected in facts.items():
         if not np.array_equal(found.get(key, ()), expected):
             raise ValueError(
                 f"The state's {key} is {found.get(key)}, and this one needs {expected}. "
@@ -64,14 +69,25 @@ def columns_from(
     }
 
 
-def read(
-    source: Any, header: Mapping[str, Array], columns: Mapping[str, Array]
-) -> dict[str, Array]:
-    """The arrays for `columns` from a mapping or a file, all checked before any is used."""
-    limit = room_for([*header.values(), *columns.values()])
+def opened(source: Any, facts: Mapping[str, Array], limit: int) -> dict[str, Any]:
+    """All of a state but what wrapper cells added, if its header has these facts."""
+    limit += room_for(facts.values())
     found = entries(source, lambda key: not key.startswith(WRAPPER), limit)
-    check_header(found, header)
-    return columns_from(found, columns, header)
+    _check_header(found, facts)
+    return found
+
+
+def read(source: Any, facts: Mapping[str, Array], columns: Mapping[str, Array]) -> dict[str, Array]:
+    """The arrays for `columns` from a mapping or a file, all checked before any is used."""
+    return columns_from(opened(source, facts, room_for(columns.values())), columns, facts)
+
+
+def count_in(found: Mapping[str, Any], key: str, most: int) -> int:
+    """A number on which the shapes of other entries depend."""
+    value = np.asarray(found.get(key, -1))
+    if value.shape or value.dtype.kind not in "iu" or not 0 <= value <= most:
+        raise ValueError(f"The state's {key} must be a number from 0 to {most:,}, got {value}.")
+    return int(value)
 
 
 def fitted(name: str, array: Array, model: Array, remedy: str) -> Array:

@@ -242,9 +242,9 @@ class CompiledEngine(Engine):
     def render_mode(self) -> str | None:
         return None if type(self._env).render is CompiledEnv.render else "rgb_array"
 
-    def render(self) -> list[Any]:
+    def render(self, ids: Ids) -> list[Any]:
         states: Any = self._batch.members["state"]
-        return [self._env.render(row_at(states, index)) for index in range(self.size)]
+        return [self._env.render(row_at(states, index)) for index in self.listed(ids)]
 
     def close(self) -> None:
         self._players.close()

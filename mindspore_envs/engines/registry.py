@@ -72,7 +72,10 @@ def _settle(source: Any, options: Options) -> Options:
     size = batch_size_of(source) or options.num_envs
     if options.num_envs not in (None, size):
         raise ValueError(f"num_envs is {options.num_envs}, but source holds {size}. Leave it out.")
-    options = dataclasses.replace(options, backend=backend, num_envs=size)
+    is_one = not isinstance(source, (list, tuple)) or all(each is source[0] for each in source)
+    options = dataclasses.replace(options, backend=backend, num_envs=size, has_one_factory=is_one)
+    if backend in ("envpool", "vector"):
+        options.refuse("resumable", why="this simulator keeps its instances to itself")
     if size is None:
         options.refuse("wait_num", "wait_timeout", why="one instance has no recv; pass num_envs")
     elif (options.wait_num or 0) > size:

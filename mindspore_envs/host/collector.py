@@ -12,6 +12,7 @@ from mindspore_envs.core.arguments import check_memory
 from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
 from mindspore_envs.host.drawing import Stream
 from mindspore_envs.host.player import Cue, Policy
+from mindspore_envs.host.raw import Normalizers
 from mindspore_envs.host.recorder import TOO_LONG, Row, trajectory_of
 from mindspore_envs.host.script import PolicyScript
 from mindspore_envs.host.stage import Stage
@@ -34,11 +35,13 @@ class Collector:
         stream: Stream,
         num_steps: int,
         keep: tuple[str, ...],
+        normalizers: Normalizers,
         join_action: Callable[[list[Array]], Nest],
         check: Callable[[], None],
     ) -> None:
         self._driver, self._stages, self._stream = driver, stages, stream
         self._num_steps, self._keep = num_steps, keep
+        self._normalizers, self._blank_raw = normalizers, normalizers.blanks((num_steps,))
         self._join_action, self._check = join_action, check
         needed = {*keep, *(key for stage in stages for key in stage.reads)}
         results = blank_results(driver.spec, ())
@@ -69,20 +72,20 @@ class Collector:
         last = map_leaves(lambda column: column[-1, ...], recorded.observation)
         for stage in self._stages:
             last = stage.after_rollout(last)
-        return self._shaped(last, seen, results)
+        return self._shaped(last, seen, results, self._normalizers.latest())
 
     def preview(self, observation: Nest, state: tuple[Array, ...], weights: Any) -> Nest:
         seen = map_leaves(lambda x: blank((self._num_steps, *x.shape), x.dtype), observation)
         results = self._record["results"]
         info = results.info | {"next_observation": seen}
-        return self._shaped(observation, seen, results._replace(info=info))
+        return self._shaped(observation, seen, results._replace(info=info), self._blank_raw)
 
-    def _shaped(self, last: Nest, seen: Nest, results: Transition) -> Nest:
+    def _shaped(self, last: Nest, seen: Nest, results: Transition, raw: Nest) -> Nest:
         record = self._record
         extras = {"choice": self._join_action(record["choice"]), "log_prob": record["log_prob"]}
         action, kept = self._join_action(record["action"]), [results.info[k] for k in self._keep]
         rows = Row(action, extras | record["extras"], results.reward, results.done, kept)
-        return last, tuple(self._end), trajectory_of(seen, rows, self._keep)
+        return last, tuple(self._end), trajectory_of(seen, rows, self._keep, raw)
 
 
 def _later(column: Array) -> Array:

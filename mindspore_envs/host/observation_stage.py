@@ -13,6 +13,8 @@ from mindspore_envs.host.stage import Stage, differs, index_of, rows_in
 from mindspore_envs.spaces.agents import ALIVE
 from mindspore_envs.spaces.layout import Layout
 
+_RAW_KEYS = ("observation", "next_observation")
+
 
 @dataclasses.dataclass
 class Part:
@@ -98,6 +100,31 @@ class ObservationStage(Stage):
             last_shown[instances] = went[part.index][real]
         return shown
 
+    def blank_raw(self) -> dict[str, Array]:
+        self.raw = self.raw or {}
+        parts = [(part, raw) for part, (raw, _) in zip(self._parts, self._last, strict=True)]
+        return {self._raw_key(key, part): raw for key in _RAW_KEYS for part, raw in parts}
+
+    def _raw_key(self, key: str, part: Part) -> str:
+        return f"{key}.{part.index}"
+
+    def _keep_raw(self, results: Transition, is_rollout: bool) -> None:
+        if self.raw is None:
+            return
+        after, final = map(self._layout.split, (results[0], results.info["next_observation"]))
+        for part, (last, _) in zip(self._parts, self._last, strict=True):
+            at = part.index
+            before = np.concatenate([last[None], after[at][:-1]]) if is_rollout else last.copy()
+            for key, values in zip(_RAW_KEYS, (before, final[at].copy()), strict=True):
+                self.raw[self._raw_key(key, part)] = values
+
+    def with_raw(self, key: str, observation: Nest, raw: dict[str, Array]) -> Nest:
+        """A trajectory's `observation` or `next_observation` as it came to this stage."""
+        fields = self._layout.split(observation)
+        for part in self._parts:
+            fields[part.index] = raw[self._raw_key(key, part)]
+        return self._layout.join(fields)
+
     def memory(self) -> dict[str, Array]:
         return {
             f"{kind}.{self._layout.fields[part.index].name}": array
@@ -139,6 +166,7 @@ class ObservationStage(Stage):
         return self._note(observation, self.show(observation))
 
     def on_step(self, results: Transition, rows: Any) -> Transition:
+        self._keep_raw(results, False)
         has_ended = bool(np.count_nonzero(results.done))
         self._take_in(results, has_ended)
         shown = self._shown(results, has_ended)
@@ -146,6 +174,7 @@ class ObservationStage(Stage):
         return shown
 
     def on_rollout(self, results: Transition) -> Transition:
+        self._keep_raw(results, True)
         shown = self._shown(results, True)
         self._take_in(results, True)
         return shown

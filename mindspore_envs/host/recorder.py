@@ -7,6 +7,7 @@ import numpy as np
 from mindspore_envs.batch.host import Host, Moves
 from mindspore_envs.core.arguments import check_memory
 from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
+from mindspore_envs.host.raw import RAW, Normalizers
 
 TOO_LONG = "Lower num_steps, or name fewer keys in keep."
 
@@ -67,8 +68,10 @@ class Row(NamedTuple):
 class Recorder:
     """Stores the steps that it is handed: an observation, and the fields of a `Row`."""
 
-    def __init__(self, num_steps: int, keep: tuple[str, ...]) -> None:
+    def __init__(self, num_steps: int, keep: tuple[str, ...], normalizers: Normalizers) -> None:
         self.keep = keep
+        self._normalizers, self._raw = normalizers, Track(num_steps)
+        self._raw.fit(normalizers.blanks(()))
         self.observations = Track(num_steps)
         self.rows = Track(num_steps)
         self.time = 0
@@ -82,7 +85,12 @@ class Recorder:
         if is_first:
             self.begin(observation, Row(*row))
         self.observations.write(self.time, observation)
+        self.write_row(row)
+
+    def write_row(self, row: Nest) -> None:
         self.rows.write(self.time, row)
+        if self._raw.nest:
+            self._raw.write(self.time, self._normalizers.latest())
         self.time += 1
 
     def preview_store(self, is_first: bool, observation: Nest, *row: Nest) -> Nest:
@@ -99,12 +107,15 @@ class Recorder:
         return like
 
     def fetch(self, first_step: Nest) -> Nest:
-        return trajectory_of(self.observations.nest, self.rows.nest, self.keep)
+        return trajectory_of(self.observations.nest, self.rows.nest, self.keep, self._raw.nest)
 
     def preview_fetch(self, first_step: Nest) -> Nest:
         observation, *row = first_step
         return trajectory_of(
-            self.observations.blank(observation), self.rows.blank(Row(*row)), self.keep
+            self.observations.blank(observation),
+            self.rows.blank(Row(*row)),
+            self.keep,
+            self._raw.nest,
         )
 
 
@@ -114,8 +125,10 @@ class SteppingRecorder(Recorder):
     It is handed the action and extras, and the observation only in the first step.
     """
 
-    def __init__(self, num_steps: int, keep: tuple[str, ...], host: Host) -> None:
-        super().__init__(num_steps, keep)
+    def __init__(
+        self, num_steps: int, keep: tuple[str, ...], normalizers: Normalizers, host: Host
+    ) -> None:
+        super().__init__(num_steps, keep, normalizers)
         self._host = host
 
     def _stepped(self, moves: Moves, action: Nest, extras: Nest) -> tuple[Nest, Row]:
@@ -127,8 +140,7 @@ class SteppingRecorder(Recorder):
             self.begin(*self._stepped(self._host.preview, *row))
             self.observations.write(0, observation)
         following, whole = self._stepped(self._host, *row)
-        self.rows.write(self.time, whole)
-        self.time += 1
+        self.write_row(whole)
         if self.time < self.observations.num_steps:
             self.observations.write(self.time, following)
         return following, whole.done
@@ -143,7 +155,9 @@ class SteppingRecorder(Recorder):
         return super().preview_fetch((observation, *row))
 
 
-def trajectory_of(observations: Nest, rows: Row, keep: tuple[str, ...]) -> dict[str, Nest]:
+def trajectory_of(
+    observations: Nest, rows: Row, keep: tuple[str, ...], raw: dict[str, Array]
+) -> dict[str, Nest]:
     return {
         "observation": observations,
         "action": rows.action,
@@ -151,4 +165,4 @@ def trajectory_of(observations: Nest, rows: Row, keep: tuple[str, ...]) -> dict[
         "done": rows.done,
         "info": dict(zip(keep, rows.kept, strict=True)),
         "extras": rows.extras,
-    }
+    } | ({RAW: raw} if raw else {})

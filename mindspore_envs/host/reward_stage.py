@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mindspore_envs.batch.host import Transition
-from mindspore_envs.core.nests import Array, Nest, map_leaves
+from mindspore_envs.core.nests import Array, Nest, blank, map_leaves
 from mindspore_envs.host.moments import EPSILON, Moments
 from mindspore_envs.host.stage import Stage, index_of
 from mindspore_envs.spaces.agents import AGENT_INFO, ALIVE, leaving
@@ -57,9 +57,18 @@ class RewardStage(Stage):
         return scaled
 
     def _scaled(self, results: Transition) -> Transition:
+        if self.raw is not None:
+            self.raw["reward"] = np.array(results.reward, np.float32)
+        return results._replace(reward=self.scaled(results.reward))
+
+    def scaled(self, reward: Array) -> Array:
         # Until returns have differed there is no spread to divide by.
         spread = np.where(self._moments.var > EPSILON, self._moments.spread(), 1)
-        return results._replace(reward=np.asarray(results.reward / spread, np.float32))
+        return np.asarray(reward / spread, np.float32)
+
+    def blank_raw(self) -> dict[str, Array]:
+        self.raw = self.raw or {}
+        return {"reward": blank(self._returns.shape, np.float32)}
 
     def _count(self, returns: Array) -> None:
         if self.learns(self._moments):

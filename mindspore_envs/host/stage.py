@@ -17,6 +17,8 @@ class Stage:
     frozen = False
     # Names its `memory` in a saved state, and so must never change.
     title = ""
+    # What a normaliser was given in the last step or rollout, for a replay buffer.
+    raw: dict[str, Array] | None = None
     # The keys of info that it needs, if the environment has them.
     reads: tuple[str, ...] = ()
 
@@ -49,6 +51,10 @@ class Stage:
     def after_rollout(self, observation: Nest) -> Nest:
         """The last observation once more, with what the stages beneath have just learnt."""
         return self.show(observation)
+
+    def blank_raw(self) -> dict[str, Array]:
+        """A normaliser's `raw` for one step. From this call on, it keeps that up to date."""
+        return {}
 
     def memory(self) -> dict[str, Array]:
         """What it holds of each instance. These very arrays are saved, and restored in place."""

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from mindspore_envs.core.nests import Array, blank
+from mindspore_envs.core.seeds import set_words, words_of
 from mindspore_envs.spaces.field import Field, GymSpace, Shape
 
 
@@ -61,6 +62,22 @@ class Sampler:
             self.whole.seed(seed)
         vars(self).pop("_row_space", None)
         vars(self).pop("_batch_space", None)
+
+    def get_state(self) -> Array:
+        """Two rows for each sampler. The second is zeros until it has drawn a whole batch."""
+        batch = vars(self).get("_batch_space")
+        own = words_of(self._row_space.np_random)
+        rows = [own, np.zeros_like(own) if batch is None else words_of(batch.np_random)]
+        return np.array([*rows, *(self.whole.get_state() if self.whole else ())])
+
+    def set_state(self, words: Array) -> None:
+        if words[1].any():
+            set_words(self._batch_space.np_random, words[1])
+        else:
+            vars(self).pop("_batch_space", None)
+        set_words(self._row_space.np_random, words[0])
+        if self.whole:
+            self.whole.set_state(words[2:])
 
     def preview(self, mask: Any = None) -> Array:
         field = self._field

@@ -15,6 +15,7 @@ from mindspore_envs.wrappers.frames import (
     ScaledFloatFrame,
     WarpFrame,
 )
+from mindspore_envs.wrappers.video import RecordVideo
 
 __all__ = [
     "ClipRewardEnv",
@@ -27,6 +28,7 @@ __all__ = [
     "ObsTransposeWrapper",
     "PadObservation",
     "RamWrapper",
+    "RecordVideo",
     "ScaledFloatFrame",
     "WarpFrame",
 ]

@@ -74,10 +74,10 @@ def test_door_key(build, env_id):
     assert env.config.max_steps == original.get_attr("max_steps")[0]
     raw, rng = original.get_attr("unwrapped")[0], np.random.default_rng(0)
     codes, endings, done = set(), set(), True
-    for _ in range(2000):
+    for _ in range(3000):
         if done:
             original.reset(), env.reset()
-            raw.step_count = env.config.max_steps - 100
+            raw.step_count = env.config.max_steps - 25
             if (
                 rng.random() < 0.7
             ):  # From anywhere and with a key, so that the far room is played too.
@@ -90,7 +90,7 @@ def test_door_key(build, env_id):
             assert_same(env.set_state(state), raw.gen_obs()["image"][None])
         action = [rng.choice(7, p=[0.12, 0.18, 0.4, 0.12, 0.02, 0.15, 0.01])]
         observation, _, done, info = results = numpy(env.step_with_info(action))
-        info["episode_length"] -= env.config.max_steps - 100
+        info["episode_length"] -= env.config.max_steps - 25
         assert_same(results, numpy(original.step_with_info(action)))
         codes |= set(map(tuple, observation.reshape(-1, 3).tolist()))
         endings |= {key for key in ("terminated", "truncated") if info[key]}

@@ -179,10 +179,10 @@ class EnvPoolEngine(NativeEngine):
     def render_mode(self) -> str | None:
         return self._control.pool.render_mode
 
-    def render(self) -> list[Any]:
+    def render(self, ids: Ids) -> list[Any]:
         self._drain()
         try:
-            return list(self._control.pool.render(self.every_id))
+            return list(self._control.pool.render(self.every_id if ids is None else ids))
         except RuntimeError as error:
             raise ValueError(f"EnvPool cannot render: {error}.") from error
 

@@ -319,11 +319,12 @@ class VectorEngine(NativeEngine):
     def render_mode(self) -> str | None:
         return self._source.render_mode
 
-    def render(self) -> list[Any]:
+    def render(self, ids: Ids) -> list[Any]:
         if not self.render_mode():
             raise ValueError('render needs a VectorEnv built with render_mode="rgb_array".')
         self._simulator.revive()
-        return list(self._source.render())
+        frames = self._source.render()  # It can draw only all its instances.
+        return list(frames) if ids is None else [frames[row] for row in ids]
 
     def close(self) -> None:
         self._stack.release()

@@ -20,6 +20,7 @@ from mindspore_envs.engines.python.rewards import declared_shape, reward_shape
 from mindspore_envs.engines.python.sources import Factory, refuse_shared
 from mindspore_envs.spaces.agents import Team
 from mindspore_envs.spaces.field import Shape
+from mindspore_envs.wrappers.video import assign_recorders
 
 Instance = gymnasium.Env[Any, Any]
 
@@ -64,6 +65,10 @@ class Instances:
             except Exception as error:
                 raise self.failure(error, "construction") from error
             refuse_disguised_batch(self.envs[row])
+            # A recorder from a factory of its own has the name that the user gave it.
+            own = [] if options.has_one_factory else layers_in(sources[-1])
+            shared = [layer for layer in layers_in(self.envs[row]) if layer not in own]
+            assign_recorders(shared, self.first_id + row, options.size)
             spec = _spec_of(self.envs[row], shape, options)
             if row == 0:
                 self.spec = spec
@@ -85,15 +90,21 @@ class Instances:
                 self.envs[row] = self.meters[row] = SourceMeter(outer)
         return shape
 
-    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    def call(
+        self,
+        name: str,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        rows: Sequence[int] | None = None,
+    ) -> list[Any]:
         methods = self.get_attr(name)
         if not all(callable(method) for method in methods):
             raise TypeError(f"{name!r} is not a method. Read it with get_attr.")
         results = []
-        for row, method in enumerate(methods):
+        for row in range(len(methods)) if rows is None else rows:
             self.cursor[0] = row
             try:
-                results.append(method(*own_copy(args), **own_copy(kwargs)))
+                results.append(methods[row](*own_copy(args), **own_copy(kwargs)))
             except Exception as error:
                 raise self.failure(error, name) from error
         return results
@@ -122,6 +133,14 @@ class Instances:
                 failures.append(failure_from(error, self.first_id + row, "close"))
         if failures:
             raise failures[0]
+
+
+def layers_in(env: Any) -> list[Any]:
+    """Its Gymnasium wrappers, outermost first, and then what is inside them."""
+    layers = [env]
+    while isinstance(layers[-1], gymnasium.Wrapper):
+        layers.append(layers[-1].env)
+    return layers
 
 
 def _one_instance(source: Any) -> Instance:

@@ -9,10 +9,19 @@ from mindspore_envs.batch.engine import Engine, Ids, rows_of
 from mindspore_envs.batch.episodes import EpisodeEngine
 from mindspore_envs.batch.options import Options
 from mindspore_envs.batch.table import Table
-from mindspore_envs.core.errors import Misfit
+from mindspore_envs.core.errors import EnvFailure, Misfit
 from mindspore_envs.core.nests import Array, leaves, own_copy
 from mindspore_envs.engines.python.instances import Instances
+from mindspore_envs.engines.python.journal import (
+    Journal,
+    Record,
+    describe,
+    restore_generators,
+    states_of,
+)
 from mindspore_envs.engines.python.meter import CONTINUE_GAME
+from mindspore_envs.engines.python.replaying import play_again
+from mindspore_envs.engines.python.resuming import Resumable
 from mindspore_envs.engines.python.sources import factories_for
 
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
@@ -22,14 +31,17 @@ _GAME_GOES_ON = "game_goes_on"
 
 def open_engine(source: Any, options: Options) -> Engine:
     options.refuse_worker_options()
-    return SerialEngine(Instances(factories_for(source, options), options), options.resets_itself)
+    engine = SerialEngine(Instances(factories_for(source, options), options), options)
+    engine.offer_state(options)
+    return engine
 
 
-class SerialEngine(EpisodeEngine):
+class SerialEngine(EpisodeEngine, Resumable):
     survives_fork = True
 
-    def __init__(self, instances: Instances, autoreset: bool) -> None:
-        super().__init__(len(instances.envs), autoreset)
+    def __init__(self, instances: Instances, options: Options) -> None:
+        super().__init__(len(instances.envs), options.resets_itself)
+        self._is_resumable, self._resets_itself = options.resumable, options.resets_itself
         self.instances = instances
         self.declare(instances.spec)
         self.use_table(self.table)
@@ -38,10 +50,16 @@ class SerialEngine(EpisodeEngine):
 
     def use_table(self, table: Table) -> None:
         self.table = table
+        self._journal = (
+            Journal(self.instances.envs, self.spec.action) if self._is_resumable else None
+        )
         self._declared = [
             (key, layout, leaves(table.info[key]))
             for key, layout in self.spec.declared_layouts.items()
         ]
+
+    def check_reset(self, ids: Ids, options: dict[str, Any] | None) -> None:
+        self.check_can_be_saved(options)
 
     def reset(self, ids: Ids, options: dict[str, Any] | None) -> None:
         if options and CONTINUE_GAME in options:
@@ -64,6 +82,8 @@ class SerialEngine(EpisodeEngine):
             self.seeds.pop(row, None)
 
     def _reset_one(self, row: int, **arguments: Any) -> None:
+        if self._journal:
+            self._journal.begin(row, **arguments)
         result = self.instances.envs[row].reset(**arguments)
         if not (isinstance(result, (tuple, list)) and len(result) == 2):
             raise TypeError(f"reset must return (observation, info), got {result!r:.80}")
@@ -72,6 +92,8 @@ class SerialEngine(EpisodeEngine):
 
     def step(self, ids: Ids) -> None:
         rows, listed = rows_of(ids), self.listed(ids)
+        if self._journal:
+            self._journal.note_step(rows, self.table.action)
         actions = self.spec.action.for_instances(self.table.action, rows)
         rewards, endings = self._step_each(listed, actions)
         terminated: Any = False
@@ -166,8 +188,58 @@ class SerialEngine(EpisodeEngine):
     def get_attr(self, name: str) -> list[Any]:
         return self.instances.get_attr(name)
 
+    def require_attr(self, name: str, ids: Ids) -> None:
+        self.instances.require_attr(name, self.listed(ids))
+
     def set_attr(self, name: str, value: Any, ids: Ids) -> None:
+        self.check_can_be_saved(value)
+        if self._journal:
+            self.require_attr(name, ids)
+            for row in self.listed(ids):
+                self._journal.note_setting(row, name, value)
         self.instances.set_attr(name, value, self.listed(ids))
+
+    def frames(self, ids: Ids) -> list[Any]:
+        return self.instances.call("render", (), {}, self.listed(ids))
+
+    def descriptions(self) -> list[tuple[str, list[str]]]:
+        return list(map(describe, self.instances.envs))
+
+    def waiting_seeds(self) -> dict[int, int]:
+        return self.seeds
+
+    def records(self) -> list[Record]:
+        assert self._journal
+        return [
+            Record(
+                self._journal.episodes[row],
+                self._journal.actions_of(row, self.instances.first_id + row),
+                [column[row] for column in self.table.observation],
+                (self.totals.returns[row], self.totals.lengths[row]),
+                states_of(env),
+            )
+            for row, env in enumerate(self.instances.envs)
+        ]
+
+    def replay(self, records: list[Record], waiting_seeds: dict[int, int]) -> None:
+        assert self._journal
+        self._journal.forget()
+        failures = []
+        self.autoreset = False
+        for row, record in enumerate(records):
+            try:
+                play_again(self, row, record)
+            except EnvFailure as failure:
+                failures.append(failure)
+            restore_generators(self.instances.envs[row], record.generators)
+        self.recover()
+        self.seeds = waiting_seeds
+        if failures:
+            raise failures[0]
+
+    def recover(self) -> None:
+        super().recover()
+        self.autoreset = self._resets_itself
 
     def close(self) -> None:
         self.instances.close()

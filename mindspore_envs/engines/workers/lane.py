@@ -52,6 +52,15 @@ class Lane:
         self._base_seeds, self._rebuilds = seeds, 0
         self._given_seeds = dict(enumerate(seeds))
 
+    def waiting_seeds(self) -> list[tuple[int, int]]:
+        return list(self._given_seeds.items())
+
+    def resume(self, batch_seeds: dict[int, int], settings: Settings) -> None:
+        """Its instances are put into a saved state, whose waiting seeds are by id in the batch."""
+        ids = enumerate(self.env_ids.tolist())
+        self._given_seeds = {row: batch_seeds[at] for row, at in ids if at in batch_seeds}
+        self._fresh_seeds, self._lost, self.settings = {}, set(), settings
+
     def post(self, job: Job) -> None:
         if job.name == "step" and self._lost:
             rows = self.listed(job.ids)

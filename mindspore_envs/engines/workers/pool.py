@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from mindspore_envs.batch.engine import Engine, Ids
+from mindspore_envs.batch.engine import Ids
 from mindspore_envs.batch.options import Options
 from mindspore_envs.batch.play import Run, Script
 from mindspore_envs.batch.sheet import Sheet
@@ -22,6 +22,8 @@ from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
 from mindspore_envs.core.errors import EnvFailure, WorkerLost
 from mindspore_envs.core.seeds import Seeds
+from mindspore_envs.engines.python.journal import Record
+from mindspore_envs.engines.python.resuming import Resumable
 from mindspore_envs.engines.python.sources import factories_for
 from mindspore_envs.engines.workers.lane import Lane
 from mindspore_envs.engines.workers.link import Gone, Job, Link
@@ -47,7 +49,7 @@ class _PoolRun:
         self.pool.play(self, cue)
 
 
-class Pool(Engine):
+class Pool(Resumable):
     """Workers read actions from `inbox` and leave results there. Without restarts it is `table`."""
 
     inbox: Table
@@ -99,6 +101,7 @@ class Pool(Engine):
             self._restarts_left = options.max_restarts
             self._last_good = LastGood(self.inbox, self.spec, self.size, options.resets_itself)
             self.spec, self.table = self._last_good.spec, self._last_good.table
+        self.offer_state(options)
 
     def _split(self, ids: Ids) -> list[tuple[Lane, Ids]]:
         if ids is None:
@@ -118,6 +121,7 @@ class Pool(Engine):
 
     def check_reset(self, ids: Ids, options: dict[str, Any] | None) -> None:
         pack(options, "options")
+        self.check_can_be_saved(options)
 
     def reset(self, ids: Ids, options: dict[str, Any] | None) -> None:
         self._run([(lane, Job("reset", rows, (options,))) for lane, rows in self._split(ids)])
@@ -264,19 +268,53 @@ class Pool(Engine):
         return self._ask_all("get_attr", name)
 
     def set_attr(self, name: str, value: Any, ids: Ids) -> None:
+        self.check_can_be_saved(value)
         packed_value, parts = pack(value, "value"), self._split(ids)
-        self._run(
-            [
-                (lane, Job("ask", None, ("require_attr", name, lane.listed(rows))))
-                for lane, rows in parts
-            ]
-        )
+        self._run([(lane, Job("ask", None, ("require_attr", name, rows))) for lane, rows in parts])
         changes = {
             lane: {(name, row): packed_value for row in lane.listed(rows)} for lane, rows in parts
         }
         self._run([(lane, Job("apply", arguments=(changes[lane],))) for lane in changes])
         for lane, settings in changes.items():
             lane.settings |= settings
+
+    def frames(self, ids: Ids) -> list[Any]:
+        parts = self._split(ids)
+        replies = self._run([(lane, Job("ask", None, ("frames", rows))) for lane, rows in parts])
+        drawn = {
+            env_id: frame
+            for (lane, rows), frames in zip(parts, replies, strict=True)
+            for env_id, frame in zip(lane.in_batch(rows).tolist(), frames, strict=True)
+        }
+        return [drawn[env_id] for env_id in self.listed(ids)]
+
+    def descriptions(self) -> list[tuple[str, list[str]]]:
+        return self._ask_all("descriptions")
+
+    def records(self) -> list[Record]:
+        return self._ask_all("records")
+
+    def waiting_seeds(self) -> dict[int, int]:
+        return {
+            lane.rows.start + row: seed for lane in self.lanes for row, seed in lane.waiting_seeds()
+        }
+
+    def replay(self, records: list[Record], waiting_seeds: dict[int, int]) -> None:
+        # A lane that has lost its worker gets one first, since that marks its instances as lost.
+        self.descriptions()
+        for lane in self.lanes:
+            settings = {
+                (name, row): pack(value, "value")
+                for row, record in enumerate(records[lane.rows])
+                for name, value in record.episode.last_settings().items()
+            }
+            lane.resume(waiting_seeds, settings)
+        self._run(
+            [(lane, Job("ask", None, ("replay", records[lane.rows], {}))) for lane in self.lanes]
+        )
+        for table in (self.table, self.inbox):
+            for at, column in enumerate(table.observation):
+                column[...] = [record.observation[at] for record in records]
 
     def close(self) -> None:
         self.abandon()

@@ -83,7 +83,7 @@ class Worker:
     def build(self, packed_plan: bytes) -> Spec:
         plan = cloudpickle.loads(packed_plan)
         instances = Instances(plan.factories, plan.options, plan.first_id, self._cursor)
-        self.engine = SerialEngine(instances, plan.options.resets_itself)
+        self.engine = SerialEngine(instances, plan.options)
         return self.engine.spec
 
     def join(self, spec: Spec, settings: Settings | None = None) -> None:
@@ -149,7 +149,7 @@ class Worker:
             self.engine.set_attr(name, cloudpickle.loads(packed_value), np.array([row]))
 
     def ask(self, method: str, *arguments: Any) -> Any:
-        return getattr(self.engine.instances, method)(*arguments)
+        return getattr(self.engine, method)(*arguments)
 
     def close(self) -> None:
         self.is_closed = True

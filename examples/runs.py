@@ -1,0 +1,92 @@
+"""Saving a whole run as it goes, so that it can go on exactly where it was stopped."""
+
+import argparse
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mindspore import Tensor, nn
+
+from mindspore_envs import Environment
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--resume", action="store_true", help="go on from the last save, if any")
+    parser.add_argument("--save-every", type=float, default=30, help="seconds between saves")
+
+
+def folder_for(args: argparse.Namespace) -> Path:
+    return args.out / args.env.replace("/", "-").replace(":", "-")
+
+
+class Run:
+    """A run is the Parameters of `cell`, and the states of `env` and of the `others`.
+
+    Iterating gives the numbers of the rounds that are left, and saves between them. Keep
+    `observation` and `curve` up to date. Without a `path`, nothing is saved.
+    """
+
+    def __init__(
+        self,
+        path: Path | None,
+        args: argparse.Namespace,
+        rounds: int,
+        cell: nn.Cell,
+        env: Environment,
+        **others: Any,
+    ) -> None:
+        self.path, self.rounds, self.cell, self.parts = path, rounds, cell, {"env": env, **others}
+        self.finished, self.curve = 0, []
+        self.seconds = args.save_every if path else np.inf
+        if path and args.resume and path.exists():
+            self.load(path)
+        else:
+            self.observation = env.reset()
+
+    def __iter__(self) -> Iterator[int]:
+        saved_at = time.monotonic()
+        while self.finished < self.rounds:
+            yield self.finished
+            self.finished += 1
+            if time.monotonic() - saved_at >= self.seconds:
+                self.save(self.path)
+                saved_at = time.monotonic()
+
+    def save(self, path: Path) -> None:
+        arrays = {"progress": [self.finished, self.rounds], "curve": self.curve}
+        try:
+            # These wait for any graph that is still running, so they come before the Parameters.
+            for name, part in self.parts.items():
+                arrays |= {f"{name}/{key}": value for key, value in part.get_state().items()}
+        except ValueError as error:
+            print(f"\nThe run goes on, but cannot be saved now. {error}")
+            return
+        arrays |= {f"weights/{each.name}": each.asnumpy() for each in self.cell.get_parameters()}
+        # The last good save is replaced only by a whole one.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(path.with_suffix(".part"), "wb") as file:
+            np.savez(file, **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        path.with_suffix(".part").replace(path)
+
+    def load(self, path: Path) -> None:
+        with np.load(path) as file:
+            saved = dict(file)
+
+        def under(name: str) -> dict[str, np.ndarray]:
+            keys = [key for key in saved if key.startswith(f"{name}/")]
+            return {key.removeprefix(f"{name}/"): saved[key] for key in keys}
+
+        weights, parameters = under("weights"), list(self.cell.get_parameters())
+        self.finished, rounds = saved["progress"].tolist()
+        if rounds != self.rounds or weights.keys() != {each.name for each in parameters}:
+            raise SystemExit(f"{path} is of another run. Pass the flags that it was started with.")
+        for parameter in parameters:
+            parameter.set_data(Tensor(weights[parameter.name]))
+        shown = {name: part.set_state(under(name)) for name, part in self.parts.items()}
+        self.observation, self.curve = shown["env"], saved["curve"].tolist()
+        print(f"Resumed after round {self.finished} of {rounds}")

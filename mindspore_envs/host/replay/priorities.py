@@ -1,0 +1,78 @@
+"""Drawing slots in proportion to their priorities, from a tree of sums with wide nodes."""
+
+import numba
+import numpy as np
+
+from mindspore_envs.core.nests import Array
+
+# Wide nodes keep the tree shallow and small, and a node's children lie in a cache line or two.
+_WIDTH = 16
+_compiled = numba.njit(cache=True, nogil=True)
+
+
+class Priorities:
+    """A slot whose priority is zero is never drawn."""
+
+    def __init__(self, slots: int) -> None:
+        counts = [-(-slots // _WIDTH)]
+        while counts[-1] > 1:
+            counts.append(-(-counts[-1] // _WIDTH))
+        self.leaves = np.zeros(counts[0] * _WIDTH, np.float32)
+        # Where each level begins, from the leaves' parents up to the root.
+        self._starts = np.cumsum([0, *(-(-count // _WIDTH) * _WIDTH for count in counts)])
+        self._sums, self._least = np.zeros(self._starts[-1]), np.full(self._starts[-1], np.inf)
+
+    def set(self, slots: Array, values: Array) -> None:
+        """The last of a slot's values counts."""
+        _set(self.leaves, self._sums, self._least, self._starts, slots, values.astype(np.float32))
+
+    def draw(self, lots: Array, beta: float) -> tuple[Array, Array]:
+        """A slot for each number in [0, 1), and its weight. The rarest slot's weight is 1."""
+        slots = _find(self.leaves, self._sums, self._starts, lots)
+        least = np.float32(self._least[self._starts[-2]])
+        return slots, (least / self.leaves[slots]) ** np.float32(beta)
+
+
+@_compiled
+def _set(
+    leaves: Array, sums: Array, least: Array, starts: Array, slots: Array, values: Array
+) -> None:
+    for at in range(len(slots)):
+        leaves[slots[at]] = values[at]
+    nodes = slots
+    for level in range(len(starts) - 1):
+        nodes = np.unique(nodes // _WIDTH)
+        # Each sum is made anew from its children, so rounding never builds up.
+        for node in nodes:
+            total, smallest = 0.0, np.inf
+            for child in range(node * _WIDTH, (node + 1) * _WIDTH):
+                if level:
+                    total += sums[starts[level - 1] + child]
+                    smallest = min(smallest, least[starts[level - 1] + child])
+                elif leaves[child]:
+                    total += leaves[child]
+                    smallest = min(smallest, leaves[child])
+            sums[starts[level] + node], least[starts[level] + node] = total, smallest
+
+
+@_compiled
+def _find(leaves: Array, sums: Array, starts: Array, lots: Array) -> Array:
+    nodes, left = np.zeros(len(lots), np.int64), lots * sums[starts[-2]]
+    # A level at a time, so that the draws' cache misses overlap.
+    for level in range(len(starts) - 3, -1, -1):
+        _descend(sums[starts[level] :], nodes, left)
+    _descend(leaves, nodes, left)
+    return nodes
+
+
+@_compiled
+def _descend(children: Array, nodes: Array, left: Array) -> None:
+    for at in range(len(nodes)):
+        first, passed, before, chosen = nodes[at] * _WIDTH, 0.0, 0.0, 0
+        for child in range(_WIDTH):
+            value = children[first + child]
+            # The last that is not empty and begins at or before the lot: rounding cannot overshoot.
+            is_reached = (value > 0) & (passed <= left[at])
+            chosen, before = child if is_reached else chosen, passed if is_reached else before
+            passed += value
+        nodes[at], left[at] = first + chosen, left[at] - before

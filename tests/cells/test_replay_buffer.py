@@ -1,0 +1,212 @@
+"""`ReplayBuffer`, against a reference made of lists."""
+
+import mindspore as ms
+import numpy as np
+import pytest
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+from mindspore import nn
+from scipy import stats
+
+from mindspore_envs import (
+    Actor,
+    FrameStackEnv,
+    ObsNormEnv,
+    ReplayBuffer,
+    RescaleAction,
+    RewardNormEnv,
+    Rollout,
+    make,
+)
+from mindspore_envs.checking import random_policy
+from mindspore_envs.core.nests import map_leaves
+from tests.scripted import Echo
+from tests.scripted.games import Knockout, Race
+from tests.support import assert_same, in_mode, numpy
+
+NESTED = spaces.Dict(tag=spaces.Box(0, 9999, ()), rest=spaces.Tuple([spaces.Discrete(7)]))
+WIDTH, GAMMA = 2, 0.5
+
+
+@pytest.fixture(scope="module")
+def nested():
+    """Observations and actions both lie in `NESTED`."""
+    with make(lambda: Echo(NESTED), WIDTH, backend="process", num_workers=1, max_restarts=1) as env:
+        yield env
+
+
+def in_nest(tags):
+    tags = np.asarray(tags, np.float32)
+    return {"tag": tags, "rest": ((tags % 7).astype(np.int32),)}
+
+
+def history_of(events):
+    """A row for each step, in which every observation has a tag of its own."""
+    tags, rows = iter(range(WIDTH, 9999)), []
+    now = list(range(WIDTH))
+    for step in events:
+        following = [next(tags) for _ in step]
+        rows.append({"seen": now, "following": following, "events": step})
+        now = [
+            at if event == "on" else next(tags) for at, event in zip(following, step, strict=True)
+        ]
+    return rows
+
+
+def trajectory_of(rows):
+    seen, following, events = (np.array([row[key] for row in rows]) for key in rows[0])
+    info = {"terminated": events == "terminated", "restarted": events == "restarted"}
+    return {
+        "observation": in_nest(seen),
+        "action": in_nest(seen + 1),
+        "reward": seen % 5,
+        "done": ~np.isin(events, ["on", "reset"]),
+        "info": info | {"next_observation": in_nest(following)},
+    }
+
+
+def transitions_in(rows, n_step):
+    found = {}
+    for time, row in np.ndindex(len(rows), WIDTH):
+        window = []
+        for step in rows[time : time + n_step]:
+            if step["events"][row] == "restarted":
+                break
+            window.append({key: values[row] for key, values in step.items()})
+            if window[-1]["events"] != "on":
+                break
+        if window:
+            reward = sum(GAMMA**at * (step["seen"] % 5) for at, step in enumerate(window))
+            discount = GAMMA ** len(window) * (window[-1]["events"] != "terminated")
+            found[window[0]["seen"]] = reward, window[-1]["following"], discount
+    return found
+
+
+EVENT = st.sampled_from(["on"] * 4 + ["terminated", "truncated", "reset", "restarted"])
+CALLS = st.lists(st.lists(st.tuples(*[EVENT] * WIDTH), min_size=1, max_size=9), min_size=1)
+
+
+@pytest.mark.parametrize("prioritized", [False, True])
+@given(CALLS, st.integers(1, 24), st.integers(1, 4))
+def test_it_holds_what_a_list_would(nested, prioritized, calls, length, n_step):
+    def build():
+        return ReplayBuffer(nested, length * WIDTH + 1, n_step, GAMMA, prioritized, seed=0)
+
+    buffer, rows, added = build(), history_of([step for call in calls for step in call]), 0
+    for call in calls:
+        buffer.add(trajectory_of(rows[added : added + len(call)]))
+        added += len(call)
+        expected = transitions_in(rows[:added][-length:], n_step)
+        assert int(buffer.size()) == len(expected)
+        if not expected:
+            continue
+        saved, batch = buffer.get_state(), numpy(buffer.sample(1000))
+        tags = batch["observation"]["tag"]
+        got = zip(batch["reward"], batch["next_observation"]["tag"], batch["discount"], strict=True)
+        assert set(zip(tags, got, strict=True)) == set(expected.items())
+        assert_same(batch["action"], in_nest(tags + 1))
+        assert_same(batch["next_observation"], in_nest(batch["next_observation"]["tag"]))
+        if len(call) % 2:
+            buffer = build()
+            buffer.set_state(saved)
+            assert_same(buffer.sample(1000), batch)
+
+
+def test_draws_follow_the_priorities_and_a_stale_index_is_dropped(nested):
+    buffer = ReplayBuffer(nested, 600, prioritized=True, alpha=0.5, seed=0)
+    rows = history_of([("on", "on")] * 301)
+    buffer.add(trajectory_of(rows[:300]))
+    first = numpy(buffer.sample(20_000))
+    buffer.add(trajectory_of(rows[300:]))
+    buffer.update_priorities(first["index"], -((1 + first["observation"]["tag"] % 4) ** 2))
+    batch = numpy(buffer.sample(60_000, beta=ms.Tensor(0.5)))
+    tags, counts = np.unique(batch["observation"]["tag"], return_counts=True)
+    assert tags.tolist() == list(range(2, 602))
+    # The two newest took the places of tags 0 and 1, and have the first priority still.
+    priorities = np.where(tags < 600, 1 + tags % 4, 1).astype(float)
+    assert stats.chisquare(counts, priorities / priorities.sum() * 60_000).pvalue > 1e-3
+    drawn = priorities[batch["observation"]["tag"].astype(int) - 2]
+    assert_same(batch["weight"], (drawn**-0.5).astype(np.float32), 1e-5)
+    buffer.add(trajectory_of(history_of([("on", "on")] * 302)[301:]))
+    batch = numpy(buffer.sample(20_000, beta=1))
+    assert_same(batch["weight"][batch["observation"]["tag"] >= 602].max(), 0.25, 1e-5)
+
+
+def test_each_agent_has_its_own_discount(build):
+    env = build(Race(max_steps=4, jit=False), 1)
+    buffer = ReplayBuffer(env, 9, n_step=2, gamma=GAMMA, seed=0)
+    moves = iter([[[2, 1]], [[2, 1]], [[0, 1]], [[0, 0]]])
+    buffer.add(Rollout(env, lambda _: ms.Tensor(next(moves)), 4)(env.reset())[1])
+    batch = numpy(buffer.sample(99))
+    order = np.unique(batch["index"], return_index=True)[1]
+    assert batch["discount"][order].tolist() == [[0, 0.25]] * 3 + [[0, 0.5]]
+    assert batch["reward"][order].tolist() == [[3, 1.5], [2, 1.5], [0, 1], [0, 0]]
+    assert batch["next_observation"]["state"][order].tolist() == [[4, 2]] + [[4, 3]] * 3
+
+
+@pytest.mark.slow_to_compile
+@pytest.mark.parametrize(
+    ("mode", "inference"), [("eager", "graph"), ("eager", "host"), ("jit", "graph")]
+)
+def test_behind_normalisers_it_stores_raw_values(build, mode, inference):
+    options = {"seed": 0, "env_kwargs": {"max_episode_steps": 3}}
+    observed = ObsNormEnv(build("Pendulum-v1", 2, **options), warmup=0)
+    paid, raw = RewardNormEnv(observed), RescaleAction(build("Pendulum-v1", 2, **options))
+    env = RescaleAction(paid)
+    actor = Actor(nn.Dense(3, 1), env.action_space, seed=0)
+    rollout = Rollout(env, actor, 2, ["terminated", "next_observation"], inference)
+    buffer = ReplayBuffer(env, 99, prioritized=True, seed=0)
+
+    def step(observation):
+        observation, trajectory = rollout(observation)
+        buffer.add(trajectory)
+        batch = buffer.sample(200)
+        buffer.update_priorities(batch["index"], batch["weight"])
+        return observation, trajectory["action"], batch, buffer.size()
+
+    observation, seen, steps, compiled = env.reset(), raw.reset(), [], in_mode(mode, step)
+    for _ in range(3):
+        observation, actions, batch, size = compiled(ms.Tensor(observation))
+        for action in actions:
+            following, reward, _, info = raw.step_with_info(action)
+            steps.append(numpy((seen, reward, info["next_observation"])))
+            seen = following
+    seen, reward, following = (np.concatenate(x)[batch["index"]] for x in zip(*steps, strict=True))
+    assert size == len(set(batch["index"])) == 12
+    assert_same(batch["observation"], observed.normalize(seen), 1e-5)
+    assert_same(batch["next_observation"], observed.normalize(following), 1e-5)
+    assert_same(batch["reward"], reward / np.float32(numpy(paid.statistics.var)) ** 0.5, 1e-5)
+
+
+def test_mistakes_are_refused_and_change_nothing(build):
+    env = build("CartPole-v1", autoreset=True, seed=0)
+    buffer = ReplayBuffer(env, 9, prioritized=True)
+    with pytest.raises(ValueError, match="buffer is empty"):
+        buffer.sample(1)
+    trajectory = numpy(Rollout(env, random_policy(env), 3)(env.reset())[1])
+    buffer.add(map_leaves(lambda x: x.astype(np.float64) if x.dtype == "f" else x, trajectory))
+    before = buffer.get_state()
+    np.savez("short.npz", **before | {"reward": before["reward"][:2]})
+    for call, message in [
+        (lambda: buffer.add(trajectory | {"info": {}}), r"keep=\['terminated', 'next_observ"),
+        (lambda: buffer.add(trajectory | {"reward": np.zeros(2)}), r"reward must have shape \(3,"),
+        (lambda: buffer.update_priorities([0, 1], [5, np.nan]), "must be finite"),
+        (lambda: buffer.update_priorities([0, 3], [5, 5]), "what this buffer's sample gave"),
+        (lambda: buffer.update_priorities([0, 1], [[5], [5]]), "one number for each"),
+        (lambda: buffer.sample(1, beta=2), "beta must be"),
+        (lambda: buffer.set_state("short.npz"), "reward has shape"),
+        (lambda: buffer.set_state(ReplayBuffer(env, 8).get_state()), "8 transitions"),
+        (lambda: ReplayBuffer(env, 9).update_priorities([], []), "prioritized=True"),
+        (lambda: ReplayBuffer(env, 10**12), r"would need at least [\d,]+ GiB"),
+        (lambda: ReplayBuffer(build(Knockout), 9), "game in turns"),
+        (lambda: ReplayBuffer(ObsNormEnv(env), 9).add(trajectory), "same, outermost"),
+        (lambda: ReplayBuffer(FrameStackEnv(ObsNormEnv(env)), 9), "FrameStackEnv.*outside it"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+    np.testing.assert_equal(buffer.get_state(), before)
+    stacked = ObsNormEnv(FrameStackEnv(env))
+    buffer = ReplayBuffer(stacked, 9)
+    buffer.add(Rollout(stacked, random_policy(stacked), 3)(stacked.reset())[1])
+    assert buffer.sample(5)["observation"].shape == (5, 4, 4)
