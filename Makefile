@@ -21,7 +21,7 @@ lint: $(VENV)/with-test $(VENV)/with-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/with-test $(patsubst %,.venv-%/ready,gymnax pgx jaxmarl xminigrid tianshou)
+bench: $(VENV)/with-bench $(patsubst %,.venv-%/ready,gymnax pgx jaxmarl xminigrid tianshou)
 	$(BIN)/python -m benchmarks
 
 .venv-%/ready: | $(BIN)/uv

@@ -1,4 +1,4 @@
-"""Double DQN with three-step returns. Collecting, sampling and learning are one compiled step."""
+"""Double DQN with n-step returns. Collecting, sampling and learning are one compiled step."""
 
 import argparse
 from typing import Any
@@ -19,7 +19,7 @@ class DQN(nn.Cell):
         self.values, self.target = Network("values", *shape), Network("target", *shape)
         self.actor = Actor(self.values, actions, heads.EpsilonGreedy(1.0), args.seed)
         self.rollout = Rollout(env, self.actor, 1)
-        self.buffer = ReplayBuffer(env, args.capacity, n_step=3, gamma=args.gamma, seed=args.seed)
+        self.buffer = ReplayBuffer(env, args.capacity, n_step=8, gamma=args.gamma, seed=args.seed)
         self.one_hot, self.batch_size = actions.flatten, args.batch_size
         rates = Tensor(np.linspace(args.learning_rate, 0, args.rounds + 1), ms.float32)
         self.optimizer = nn.AdamWeightDecay(self.values.trainable_params(), rates)
@@ -46,5 +46,5 @@ class DQN(nn.Cell):
 
 
 if __name__ == "__main__":
-    flags = parse(__doc__, env="CartPole-v1", steps=120_000, num_envs=16, learning_rate=2e-3)
+    flags = parse(__doc__, env="CartPole-v1", steps=160_000, num_envs=32, learning_rate=2e-3)
     train_and_report(DQN, flags)

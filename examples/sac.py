@@ -79,5 +79,5 @@ class SAC(nn.Cell):
 
 
 if __name__ == "__main__":
-    flags = parse(__doc__, env="Pendulum-v1", steps=24_000, num_envs=4, learning_rate=2e-3)
+    flags = parse(__doc__, env="Pendulum-v1", steps=40_000, num_envs=8, learning_rate=2e-3)
     train_and_report(SAC, flags)
