@@ -3,12 +3,14 @@
 import importlib
 import os
 import re
+import runpy
 import sys
 
 import mindspore as ms
 import numpy as np
 import pytest
 
+from benchmarks.resuming import ends_the_same
 from tests.support import ROOT, assert_same, narrowed, numpy, python
 
 pytestmark = pytest.mark.slow
@@ -56,8 +58,9 @@ def test_ppo_learns_the_compiled_ball(tmp_path):
     assert "WARNING" not in trained.stderr
 
 
+@pytest.mark.xdist_group("built-in games")
 def test_mappo_beats_a_random_policy(tmp_path):
-    output = example("mappo", "--steps", 60_000, cwd=tmp_path).stdout
+    output = example("mappo", "--env", "SimpleSpread-v0", "--steps", 60_000, cwd=tmp_path).stdout
     assert score(output, "Mean return of an agent") > score(output, "A random policy's") + 4
 
 
@@ -80,6 +83,42 @@ def test_ppo_keeps_its_normalisers_statistics_in_the_checkpoint(tmp_path):
     assert saved["reward_norm.var"] > 100
     loaded = example("ppo", *flags.split(), "--load", path, cwd=tmp_path)
     assert score(loaded.stdout) == score(trained.stdout)
+
+
+def test_a_run_that_is_killed_ends_with_the_same_weights(tmp_path):
+    """`python -m benchmarks.resuming` does this for every example, compiled."""
+    flags = "--steps 4096 --num-envs 4 --epochs 1 --minibatches 1 --inference graph"
+    assert ends_the_same(f"ppo.py {flags} --backend process --normalize --mode pynative", tmp_path)
+
+
+@pytest.fixture
+def run_here(monkeypatch, capsys):
+    """An example, eagerly and in this process, which spares it the imports."""
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.setenv("MS_DEV_JIT_PIPELINE", os.environ.get("MS_DEV_JIT_PIPELINE", "1"))
+
+    def run(command):
+        script, *flags = command.split()
+        monkeypatch.setattr(sys, "argv", [script, *flags, "--mode", "pynative"])
+        runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_sac_learns_continuous_actions(run_here):
+    flags = "--steps 1600 --gamma 0 --learning-rate 0.005 --batch-size 32"
+    assert score(run_here(f"sac.py --env tests.scripted:Aim {flags}")) > 7
+
+
+def test_dqn_learns_to_balance_for_longer_than_chance(run_here):
+    assert score(run_here("dqn.py --steps 9600 --episodes 10")) > 60
+
+
+def test_self_play_learns_to_take_the_last_stick(run_here):
+    flags = "--steps 8192 --rollout-steps 8 --epochs 2 --minibatches 2 --episodes 200"
+    output = run_here(f"self_play.py --env tests.scripted.games:Nim --inference graph {flags}")
+    assert float(re.search(r"won (\S+)%", output)[1]) > 85
 
 
 @pytest.mark.parametrize(

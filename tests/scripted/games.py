@@ -109,3 +109,37 @@ class Knockout(AECEnv):
                 self.rewards[self.agent_selection] = 2
                 self.terminations[self.agent_selection] = True
         self._deads_step_first()
+
+
+class NimState(EnvState):
+    sticks: int = 10
+    mover: int
+
+
+class Nim(CompiledGame[EnvConfig, NimState]):
+    """Whoever takes the last stick wins. Each move takes one to three."""
+
+    agents = ("first", "second")
+    observation_space = spaces.Discrete(11)
+    action_space = spaces.Discrete(3, start=1)
+
+    def __init__(self):
+        super().__init__(jit=False)
+
+    def reset(self, state, rng):
+        pass
+
+    def player(self, state):
+        return state.mover
+
+    def step(self, state, action, rng):
+        state.sticks -= action
+        prize = (state.sticks == 0) * (1 - 2 * state.mover)
+        state.mover = 1 - state.mover
+        return (prize, -prize), state.sticks == 0
+
+    def observe(self, state, agent):
+        return state.sticks
+
+    def action_mask(self, state, agent):
+        return np.arange(3) < state.sticks

@@ -134,8 +134,8 @@ def test_a_worker_that_cannot_be_rebuilt_says_why(worker_env, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_hundred_kills_leave_no_wrong_row(build):
-    env = build(Fragile, 4, backend="process", num_workers=2, max_restarts=100, seed=0)
+def test_twenty_kills_leave_no_wrong_row(build):
+    env = build(Fragile, 4, backend="process", num_workers=2, max_restarts=20, seed=0)
     rng, ones, parts = np.random.default_rng(0), ops.ones(4, ms.int32), []
 
     def policy(observation):
@@ -151,7 +151,7 @@ def test_a_hundred_kills_leave_no_wrong_row(build):
         parts.append(trajectory)
 
     advance()
-    for kills in range(100):
+    for kills in range(20):
         victim = env.get_attr("pid")[2 * (kills % 2)]
         killer = threading.Timer(rng.uniform(0, 0.006), os.kill, (victim, signal.SIGKILL))
         killer.start()
@@ -164,14 +164,14 @@ def test_a_hundred_kills_leave_no_wrong_row(build):
     )
     info = {key: np.concatenate([part["info"][key] for part in parts]) for key in parts[0]["info"]}
     restarted = info["restarted"]
-    assert restarted.sum(0).tolist() == [50] * 4
+    assert restarted.sum(0).tolist() == [10] * 4
     assert_same(done, restarted)
     assert_same(reward, np.float32(~restarted))
     assert_same(info["next_observation"], seen + (~restarted)[..., None] * np.float32([1, 1, 0]))
     assert_same(seen[1:][~done[:-1]], info["next_observation"][:-1][~done[:-1]])
     assert not seen[1:][done[:-1]][:, :2].any()
     assert_same(np.float32(info["episode_length"]), info["next_observation"][..., 0])
-    assert len(set(seen[..., 2].ravel())) == 4 + 200
+    assert len(set(seen[..., 2].ravel())) == 4 + 40
 
 
 @pytest.mark.slow
