@@ -11,6 +11,7 @@ from typing import Any
 import mindspore as ms
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 from mindspore import Tensor, nn, ops
 from mindspore.common.initializer import Orthogonal
 from runs import Run, add_arguments, folder_for
@@ -194,7 +195,7 @@ def save(
     axes = figure.subplots()
     axes.plot(*np.reshape(curve, (-1, 2)).T)
     axes.set(title=title, xlabel="environment steps", ylabel=label)
-    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)
     figure.savefig(folder / "curve.png", dpi=120)
     print(f"Saved {folder / 'agent.ckpt'} and {folder / 'curve.png'}")

@@ -44,7 +44,9 @@ class SAC(nn.Cell):
         self.critic_weights = ms.ParameterTuple(self.critics.trainable_params())
         self.target_weights = ms.ParameterTuple(self.target.trainable_params())
         actor_weights = [*network.trainable_params(), self.log_temperature]
-        self.optimizer = nn.Adam([*self.critic_weights, *actor_weights], args.learning_rate)
+        self.optimizer = nn.AdamWeightDecay(
+            [*self.critic_weights, *actor_weights], args.learning_rate
+        )
         self.critic_gradients = ms.grad(self.critic_loss, None, self.critic_weights)
         self.actor_gradients = ms.grad(self.actor_loss, None, ms.ParameterTuple(actor_weights))
         follow(self.target_weights, self.critic_weights, 1.0)

@@ -53,7 +53,7 @@ def main() -> None:
     args = parser.parse_args()
     ms.set_seed(args.seed)
 
-    with build(args, args.num_envs, args.backend) as env, build(args, 50, None) as arena:
+    with build(args, args.num_envs, args.backend) as env, build(args, args.num_envs, None) as arena:
         board = env.observation_space["observation"]
 
         def features(observation: Any) -> Tensor:
@@ -64,7 +64,7 @@ def main() -> None:
         greedy = in_mode(agent.actor.greedy, args)
 
         def win_rate(_: np.ndarray) -> float:
-            return (against_random(arena, greedy, 50) > 0).mean()
+            return (against_random(arena, greedy, args.num_envs) > 0).mean()
 
         curve = train(SelfPlay(env, agent, args), args, win_rate)
         save(

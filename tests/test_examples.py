@@ -87,19 +87,19 @@ def test_ppo_keeps_its_normalisers_statistics_in_the_checkpoint(tmp_path):
 
 def test_a_run_that_is_killed_ends_with_the_same_weights(tmp_path):
     """`python -m benchmarks.resuming` does this for every example, compiled."""
-    flags = "--steps 4096 --num-envs 4 --epochs 1 --minibatches 1 --inference graph"
+    flags = "--steps 1024 --num-envs 4 --rollout-steps 16 --epochs 1 --minibatches 1 --inference graph"
     assert ends_the_same(f"ppo.py {flags} --backend process --normalize --mode pynative", tmp_path)
 
 
 @pytest.fixture
 def run_here(monkeypatch, capsys):
-    """An example, eagerly and in this process, which spares it the imports."""
+    """An example in this process, which spares it the imports."""
     monkeypatch.syspath_prepend(ROOT / "examples")
     monkeypatch.setenv("MS_DEV_JIT_PIPELINE", os.environ.get("MS_DEV_JIT_PIPELINE", "1"))
 
     def run(command):
         script, *flags = command.split()
-        monkeypatch.setattr(sys, "argv", [script, *flags, "--mode", "pynative"])
+        monkeypatch.setattr(sys, "argv", [script, *flags])
         runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
         return capsys.readouterr().out
 
@@ -117,7 +117,7 @@ def test_dqn_learns_to_balance_for_longer_than_chance(run_here):
 
 def test_self_play_learns_to_take_the_last_stick(run_here):
     flags = "--steps 8192 --rollout-steps 8 --epochs 2 --minibatches 2 --episodes 200"
-    output = run_here(f"self_play.py --env tests.scripted.games:Nim --inference graph {flags}")
+    output = run_here(f"self_play.py --env tests.scripted.games:Nim --mode pynative {flags}")
     assert float(re.search(r"won (\S+)%", output)[1]) > 85
 
 
