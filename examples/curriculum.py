@@ -23,7 +23,7 @@ def features(view: Tensor) -> Tensor:
 def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--shrink", type=int, default=3, help="how much smaller the first grid is")
-    parser.set_defaults(steps=1_500_000, num_envs=128, epochs=4, gamma=0.99, trace=0.95)
+    parser.set_defaults(steps=400_000, num_envs=128, epochs=4, gamma=0.99, trace=0.95)
     parser.set_defaults(reward_scale=1.0, entropy_weight=0.01)
     args = parser.parse_args()
     ms.set_seed(args.seed)

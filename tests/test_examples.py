@@ -87,7 +87,9 @@ def test_ppo_keeps_its_normalisers_statistics_in_the_checkpoint(tmp_path):
 
 def test_a_run_that_is_killed_ends_with_the_same_weights(tmp_path):
     """`python -m benchmarks.resuming` does this for every example, compiled."""
-    flags = "--steps 1024 --num-envs 4 --rollout-steps 16 --epochs 1 --minibatches 1 --inference graph"
+    flags = (
+        "--steps 1024 --num-envs 4 --rollout-steps 16 --epochs 1 --minibatches 1 --inference graph"
+    )
     assert ends_the_same(f"ppo.py {flags} --backend process --normalize --mode pynative", tmp_path)
 
 

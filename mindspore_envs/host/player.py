@@ -153,7 +153,8 @@ class Player:
         """The hot loop. Returns whether it was left to finish."""
         table, infer, parts, pulse = self._steps.table, self._network.run, self._parts, self._pulse
         step = self._steps.step if self._needs_info else self._steps.step_without_info
-        has_agents = bool(self._steps.spec.team.agents)
+        team = self._steps.spec.team
+        needs_check = bool(team.agents) or team.obeys_mask
         for time in times:
             if not pulse():
                 return False
@@ -161,7 +162,7 @@ class Player:
             action = [part.choose(time) for part in parts]
             for lens in reversed(lenses):
                 action = lens.act(action)
-            if has_agents:
+            if needs_check:
                 self._check_each_agents(action)
             for index, column in enumerate(table.action):
                 column[...] = action[index]

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
 from mindspore_envs.compiled.captures import Captures
@@ -42,9 +43,10 @@ def kernel_of(
     files = sorted(LIBRARY_FOLDER.rglob("*.py")) + sources if sources else []
     # The code of these says nothing of what is compiled for them.
     overloaded = [] if sources else list(filter(has_overload, captures.functions))
+    view = batch.owner.__name__, np.array(getattr(batch.owner, "idle", None)).tolist()
     facts = (
         type(env).__name__,
-        batch.owner.__name__,
+        view,
         captures.digest,
         batch.form(),
         list(map(id, overloaded)),

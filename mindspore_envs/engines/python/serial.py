@@ -226,13 +226,15 @@ class SerialEngine(EpisodeEngine, Resumable):
         self._journal.forget()
         failures = []
         self.autoreset = False
-        for row, record in enumerate(records):
-            try:
-                play_again(self, row, record)
-            except EnvFailure as failure:
-                failures.append(failure)
-            restore_generators(self.instances.envs[row], record.generators)
-        self.recover()
+        try:
+            for row, record in enumerate(records):
+                try:
+                    play_again(self, row, record)
+                except EnvFailure as failure:
+                    failures.append(failure)
+                restore_generators(self.instances.envs[row], record.generators)
+        finally:
+            self.recover()  # In a worker, no driver would.
         self.seeds = waiting_seeds
         if failures:
             raise failures[0]

@@ -185,3 +185,14 @@ def test_evaluation_gives_each_episodes_last_declared_info(build):
     scores = evaluate(env, lambda _: [0, 1], 4)
     assert list(scores.info) == ["angle"] and (scores.info["angle"] * [1, 1, -1, -1] > 0.209).all()
     assert len(env.render([1])) == 1
+
+
+def test_workers_reset_themselves_again_after_a_state_that_broke_half_way(build):
+    env = build("CartPole-v1", 1, resumable=True, wrappers=[Remembers])
+    env.set_attr("episodes", 0)
+    other = build("CartPole-v1", 1, backend="process", resumable=True, seed=0)
+    with pytest.raises(AttributeError, match="no attribute 'episodes'"):
+        other.set_state(env.get_state())
+    other.reset()
+    lengths = [int(other.step_with_info([1])[3]["episode_length"]) for _ in range(30)]
+    assert lengths.count(1) > 1
