@@ -71,7 +71,7 @@ def draw(rows: list[Row], path: Path) -> None:
     """Each work against its fastest peer in Python, and apart from that its fastest in C++."""
     hardest: dict[tuple[str, bool], Row] = {}
     for row in sorted(rows, key=lambda row: row.ratio):
-        if row.unit == "steps/s" and not row.peer.startswith("ours") and "eager" not in row.work:
+        if row.unit == "steps/s" and not row.peer.startswith("ours"):
             is_native = "compiled" not in row.work and row.peer.startswith(("EnvPool", "ALE"))
             hardest.setdefault((row.work, is_native), row)
     shown = list(hardest.values())

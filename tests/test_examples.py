@@ -60,7 +60,7 @@ def test_ppo_learns_the_compiled_ball(tmp_path):
 
 @pytest.mark.xdist_group("built-in games")
 def test_mappo_beats_a_random_policy(tmp_path):
-    output = example("mappo", "--env", "SimpleSpread-v0", "--steps", 60_000, cwd=tmp_path).stdout
+    output = example("mappo", "--env", "SimpleSpread-v0", cwd=tmp_path).stdout
     assert score(output, "Mean return of an agent") > score(output, "A random policy's") + 4
 
 

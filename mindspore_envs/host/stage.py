@@ -87,8 +87,11 @@ def index_of(rows: Any) -> Any:
 
 def differs(first: Array, second: Array, batch_rank: int) -> Array:
     """For each instance, whether any of its values differ."""
-    unequal = (first != second) & ((first == first) | (second == second))
-    return np.asarray(unequal).any(tuple(range(batch_rank, first.ndim)))
+    unequal = np.asarray(first != second)
+    if not unequal.any():
+        return np.zeros(first.shape[:batch_rank], bool)
+    unequal &= (first == first) | (second == second)  # NaN is the same as NaN.
+    return unequal.any(tuple(range(batch_rank, first.ndim)))
 
 
 class StagePreview(Stage):

@@ -3,6 +3,7 @@
 import gymnasium
 import numpy as np
 import pytest
+from minigrid.core.world_object import Door
 from minigrid.wrappers import ImgObsWrapper
 from mpe2 import simple_spread_v4
 
@@ -78,9 +79,8 @@ def test_door_key(build, env_id):
         if done:
             original.reset(), env.reset()
             raw.step_count = env.config.max_steps - 25
-            if (
-                rng.random() < 0.7
-            ):  # From anywhere and with a key, so that the far room is played too.
+            # From anywhere and with a key, so that the far room is played too.
+            if rng.random() < 0.7:
                 raw.place_agent()
                 place = np.argwhere(raw.grid.encode()[..., 0] == 5)[0]
                 raw.carrying = raw.grid.get(*place)
@@ -89,6 +89,8 @@ def test_door_key(build, env_id):
             state |= dict.fromkeys(["steps", "state.steps"], (raw.step_count,))
             assert_same(env.set_state(state), raw.gen_obs()["image"][None])
         action = [rng.choice(7, p=[0.12, 0.18, 0.4, 0.12, 0.02, 0.15, 0.01])]
+        if isinstance(raw.grid.get(*raw.front_pos), Door) and rng.random() < 0.6:
+            action = [door_key.TOGGLE]
         observation, _, done, info = results = numpy(env.step_with_info(action))
         info["episode_length"] -= env.config.max_steps - 25
         assert_same(results, numpy(original.step_with_info(action)))
