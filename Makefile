@@ -4,16 +4,19 @@ BIN = $(VENV)/bin
 # Without bytecode on disk, each worker would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick lint bench
+.PHONY: demo test test-all test-quick lint bench
 
 demo: $(VENV)/with-examples
 	$(BIN)/python examples/ppo.py
 
 test: $(VENV)/with-test
+	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "not extended"
+
+test-all: $(VENV)/with-test
 	$(BIN)/python -m pytest -n 2 --dist loadgroup
 
 test-quick: $(VENV)/with-test
-	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "not slow"
+	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "not slow and not extended"
 
 lint: $(VENV)/with-test $(VENV)/with-lint
 	$(BIN)/ruff check .

@@ -17,6 +17,9 @@ settings.load_profile("quick")
 def pytest_collection_modifyitems(items):
     """Slow tests go first, so that the quick ones even out the workers' loads at the end."""
     for item in items:
+        for mark in item.iter_markers("extended_with"):
+            if set(mark.args) & set(item.callspec.id.split("-")):
+                item.add_marker("extended")
         if item.get_closest_marker("slow_to_compile"):
             params = item.callspec.params
             if params.get("mode", params.get("either_mode")) != "eager":

@@ -52,6 +52,7 @@ def test_ppo_learns_cartpole_and_its_checkpoint_scores_the_same_on_either_backen
     assert score(compiled.stdout) == pytest.approx(score(trained.stdout), abs=10)
 
 
+@pytest.mark.extended
 def test_ppo_learns_the_compiled_ball(tmp_path):
     trained = example("ppo", "--env", "ball:Ball", "--steps", 60_000, cwd=tmp_path)
     assert score(trained.stdout) > 80
@@ -59,11 +60,13 @@ def test_ppo_learns_the_compiled_ball(tmp_path):
 
 
 @pytest.mark.xdist_group("built-in games")
+@pytest.mark.extended
 def test_mappo_beats_a_random_policy(tmp_path):
     output = example("mappo", "--env", "SimpleSpread-v0", cwd=tmp_path).stdout
     assert score(output, "Mean return of an agent") > score(output, "A random policy's") + 4
 
 
+@pytest.mark.extended
 def test_eager_ppo_learns_continuous_actions(tmp_path):
     flags = "--env tests.scripted:Aim --mode pynative --steps 3072 --rollout-steps 8 --epochs 4"
     flags += " --minibatches 1 --learning-rate 0.005 --gamma 0.5"
@@ -108,6 +111,7 @@ def run_here(monkeypatch, capsys):
     return run
 
 
+@pytest.mark.extended
 def test_sac_learns_continuous_actions(run_here):
     flags = "--steps 1600 --gamma 0 --learning-rate 0.005 --batch-size 32"
     assert score(run_here(f"sac.py --env tests.scripted:Aim {flags}")) > 7

@@ -94,6 +94,7 @@ def test_each_agent_of_each_instance_gets_its_own_reward(python_env):
 
 @pytest.mark.slow_to_compile
 @pytest.mark.parametrize("mask_in_info", [False, True])
+@pytest.mark.extended_with("jit")
 def test_agents_leave(build, mask_in_info, either_mode):
     kwargs = {"mask_in_info": mask_in_info}
     env = build(Relay, autoreset=True, env_kwargs=kwargs, info={"rank": spaces.Box(0, 9, (3,))})

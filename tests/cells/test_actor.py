@@ -32,6 +32,7 @@ def with_extras(_, observation):
 
 
 @pytest.mark.slow_to_compile
+@pytest.mark.extended_with("graph")
 def test_a_nested_action_takes_one_vector_or_a_nest_by_name(mode):
     allowed = np.tile([False, True, True, False], (50, 1))
     nested_mask = (Tensor(allowed[:, :2]), {"a": Tensor(allowed[:, 2:])})

@@ -64,6 +64,7 @@ def test_an_operator(duplicate):
 @pytest.mark.parametrize(
     ("duplicate", "mode"), [(copy.deepcopy, "jit"), (copy.copy, "eager"), (pickled, "eager")]
 )
+@pytest.mark.extended_with("jit")
 def test_a_normalised_rollout_over_an_environment_in_operators(duplicate, mode):
     original = Rollout(ObsNormEnv(OpsCounter(2)), ones, 2)
     observation = original.env.reset()

@@ -34,6 +34,7 @@ def test_step_is_derived_from_step_with_info(either_mode):
 
 
 @pytest.mark.slow_to_compile
+@pytest.mark.extended_with("graph")
 def test_a_subclass_works_in_rollout_and_evaluate(mode):
     env, action = OpsCounter(2), Tensor([1, 2])
     rollout = Rollout(env, always(action), 9)

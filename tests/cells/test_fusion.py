@@ -45,6 +45,7 @@ def normalised(env):
     ],
     ids=["plain", "normalised", "behind a user's wrapper", "a user's subclass"],
 )
+@pytest.mark.extended_with("behind a user's wrapper", "a user's subclass")
 def test_operators_a_step(build, launches, around, a_step, a_rollout_step):
     env = around(build("CartPole-v1", 2))
     observation = env.reset()

@@ -161,6 +161,7 @@ def test_nested_results_do_not_compile_their_taker_anew(build):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_the_library_causes_no_warnings(tmp_path):
     done = script(
         """

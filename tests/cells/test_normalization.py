@@ -12,6 +12,7 @@ from tests.support import ROOT, assert_same, in_mode, moments, moments_of, numpy
 
 
 @pytest.mark.slow_to_compile
+@pytest.mark.extended_with("jit")
 def test_an_environment_in_operators_and_a_single_instance(build, either_mode):
     env = RewardNormEnv(ObsNormEnv(OpsCounter(2), warmup=0))
     in_mode(either_mode, Rollout(env, always(Tensor([1, 2])), 6))(env.reset())

@@ -32,6 +32,7 @@ class Hooked(ObsNormEnv):
 
 @pytest.mark.parametrize("around", [lambda env: env, Wrapper], ids=["fused", "apart"])
 @pytest.mark.slow_to_compile
+@pytest.mark.extended_with("jit")
 def test_a_subclass_has_its_hooks_called(build, around, either_mode):
     env = Hooked(around(build(Counter, 1)), warmup=99)
     trajectory = in_mode(either_mode, Rollout(env, always(Tensor([1])), 2))(env.reset())[1]

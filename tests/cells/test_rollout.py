@@ -32,6 +32,7 @@ def lean(observation):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [BatchedEnvironment, Subclassed])
+@pytest.mark.extended_with("graph")
 def test_a_rollout_equals_stepping_by_hand(mode, kind):
     env = kind("CartPole-v1", 3, seed=0)
     rollout = Rollout(env, lean, 30)
@@ -45,6 +46,7 @@ def test_a_rollout_equals_stepping_by_hand(mode, kind):
 
 @pytest.mark.slow_to_compile
 @pytest.mark.parametrize("kind", [BatchedEnvironment, Subclassed])
+@pytest.mark.extended_with("Subclassed")
 def test_nested_observations_and_actions(either_mode, kind):
     env = kind(nested_echo, 2, seed=0)
 
@@ -80,6 +82,7 @@ def remember(observation, state):
 
 
 @pytest.mark.slow_to_compile
+@pytest.mark.extended_with("graph")
 def test_recurrent_state_is_cleared_row_by_row(build, mode):
     env = build(Counter, 2)
     rollout = Rollout(env, remember, 10)
@@ -165,6 +168,7 @@ def test_mistakes_are_named(build):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("size", [1, 2, 8])
+@pytest.mark.extended_with("graph")
 def test_one_host_calls_result_reaches_the_next(build, size):
     """The compiler is apt to put 0 in place of a tensor that passes through tuples of one type."""
 

@@ -27,6 +27,7 @@ class Shifted(Wrapper):
 
 
 @pytest.mark.slow_to_compile
+@pytest.mark.extended_with("graph")
 def test_hooks_apply_everywhere(build, mode):
     env = Shifted(build(Counter, 2, info={"odd": bool}))
 
@@ -62,6 +63,7 @@ class OwnStepWithInfo(Wrapper):
 
 @pytest.mark.slow_to_compile
 @pytest.mark.parametrize("wrapper", [OwnStep, OwnStepWithInfo])
+@pytest.mark.extended_with("jit")
 def test_an_overridden_step_is_never_gone_round(build, wrapper, either_mode):
     env, ones = wrapper(build(Counter, 2)), Tensor([1, 1])
     trajectory = in_mode(either_mode, Rollout(env, always(ones), 6))(env.reset())[1]
@@ -72,6 +74,7 @@ def test_an_overridden_step_is_never_gone_round(build, wrapper, either_mode):
 
 
 @pytest.mark.slow_to_compile
+@pytest.mark.extended_with("jit")
 def test_an_environment_in_operators_can_be_wrapped(either_mode):
     env = Shifted(OpsCounter(2))
     trajectory = in_mode(either_mode, Rollout(env, always(Tensor([0, 1])), 6))(env.reset())[1]

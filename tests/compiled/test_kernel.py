@@ -10,6 +10,7 @@ ENV_IDS = ["CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCar-v0", "Mounta
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_kernels_are_vectorised_and_cached(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
     text = """

@@ -69,6 +69,7 @@ def layout_of(raw):
 
 
 @pytest.mark.parametrize("env_id", ["MiniGrid-DoorKey-5x5-v0", "MiniGrid-DoorKey-8x8-v0"])
+@pytest.mark.extended_with("5x5")
 def test_door_key(build, env_id):
     env = build(env_id, 1, backend="compiled", seed=0, autoreset=False)
     original = build(env_id, 1, wrappers=[ImgObsWrapper], seed=0, autoreset=False)

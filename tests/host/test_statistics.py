@@ -88,6 +88,7 @@ def test_a_restart_counts_nothing_twice(build):
 
 
 @pytest.mark.slow_to_compile
+@pytest.mark.extended_with("jit")
 def test_a_dict_gives_up_its_float_parts_and_never_masks(inner, either_mode):
     box = spaces.Box(5, 6, (2,))
     image = spaces.Box(0, 255, (2,), np.uint8)
@@ -114,6 +115,7 @@ def test_a_dict_gives_up_its_float_parts_and_never_masks(inner, either_mode):
 
 
 @pytest.mark.slow_to_compile
+@pytest.mark.extended_with("jit")
 def test_the_discounted_return_is_cleared_by_truncation_and_reset(inner, either_mode):
     env = RewardNormEnv(inner(Counter, 2), 0.5)
 
@@ -134,6 +136,7 @@ def test_the_discounted_return_is_cleared_by_truncation_and_reset(inner, either_
 
 
 @pytest.mark.slow_to_compile
+@pytest.mark.extended_with("jit")
 def test_a_rollout_gives_the_numbers_of_single_steps(inner, either_mode):
     env, twin = (RewardNormEnv(ObsNormEnv(inner(Counter, 2, seed=0), warmup=3)) for _ in range(2))
     action = Tensor([1, 2])

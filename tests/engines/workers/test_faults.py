@@ -45,6 +45,7 @@ def test_a_lost_worker_names_its_instance_and_reset_rebuilds_it(build, fate, mod
 
 @pytest.mark.slow
 @pytest.mark.parametrize("fate", ["crash", "hang"])
+@pytest.mark.extended_with("ray")
 def test_no_stale_result_follows_a_failure(worker_env, fate):
     env = fragile(worker_env, fate, step_timeout=3)
     env.set_attr("delay", 0.3, ids=[0])
@@ -56,6 +57,7 @@ def test_no_stale_result_follows_a_failure(worker_env, fate):
     assert numpy(env.recv()[0])[:, :2].tolist() == [[1, 2]] * 4
 
 
+@pytest.mark.extended_with("ray")
 def test_two_workers_may_fail_at_once(worker_env):
     env = fragile(worker_env, "crash")
     with pytest.raises(EnvFailure):
@@ -66,6 +68,7 @@ def test_two_workers_may_fail_at_once(worker_env):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("fate", ["raise", "crash", "hang"])
+@pytest.mark.extended_with("ray")
 def test_a_restart_truncates_one_workers_rows(worker_env, fate, caplog):
     env = fragile(worker_env, fate, max_restarts=1, step_timeout=3, info={"odd": bool})
     env.set_attr("limit", 2, ids=[2])
@@ -116,6 +119,7 @@ def test_a_restart_is_received_like_any_result(worker_env):
     assert numpy(env.reset_where(done[order]))[:, 0].tolist() == [0, 0, 2, 2]
 
 
+@pytest.mark.extended_with("ray")
 def test_a_worker_that_cannot_be_rebuilt_says_why(worker_env, tmp_path):
     def needs_licence():
         assert not (tmp_path / "expired").exists(), "licence expired"

@@ -85,6 +85,7 @@ def test_without_restarts_the_instance_is_named_and_reset_recovers(worker_env, t
     check_rows(numpy(rollout(env.reset())[1]))
 
 
+@pytest.mark.extended_with("ray")
 def test_step_timeout_bounds_a_step_and_not_the_rollout(worker_env, tmp_path):
     env = doomed(worker_env, "hang", step_timeout=1)
     rollout = Rollout(env, actor_for(env), 4, inference="host")
