@@ -32,7 +32,8 @@ def make(
     Args:
         source: A Gymnasium id (`"module:Id"` too), a factory (or `"module:factory"`), a list
             of factories, or one instance; a factory may give any simulator that has an adapter.
-            Also a `gymnasium.vector.VectorEnv`, an EnvPool pool or a `CompiledEnv`.
+            Also a `gymnasium.vector.VectorEnv`, an EnvPool pool, a `CompiledEnv`, or a batch of
+            PyTorch tensors such as Isaac Lab's.
         num_envs: The batch size. `None` gives one instance with no batch axis. A list or a pool
             sets it.
         backend: `"serial"` (the default), `"process"`, `"ray"`, `"envpool"` or `"compiled"`.

@@ -1,8 +1,9 @@
-"""Gym's spaces as Gymnasium's. Gym is not a dependency, so its classes are known by name."""
+"""Gym's and mjlab's spaces as Gymnasium's. Neither is a dependency, so they are known by name."""
 
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium import spaces
 
 from mindspore_envs.spaces.field import GymSpace
@@ -13,7 +14,8 @@ def converted(space: Any) -> GymSpace:
         return space
     kinds = {base.__name__ for base in type(space).__mro__}
     if "Box" in kinds:
-        return spaces.Box(space.low, space.high, space.shape, space.dtype)
+        low, high = (np.full(space.shape, bound, space.dtype) for bound in (space.low, space.high))
+        return spaces.Box(low, high, space.shape, space.dtype)
     if "Discrete" in kinds:
         return spaces.Discrete(space.n, start=getattr(space, "start", 0))
     if "MultiDiscrete" in kinds:

@@ -4,13 +4,14 @@ from typing import Any
 
 import gymnasium
 
+from mindspore_envs.adapters.batches import tensor_api
 from mindspore_envs.spaces.layout import parts_of
 
 _APIS = (
     "Gymnasium and Gym (observation_space, action_space), PettingZoo's two APIs "
     "(possible_agents, observation_space(agent), action_space(agent)), SMAC (get_env_info, "
-    "get_obs, get_state, get_avail_actions) and dm_env (observation_spec and action_spec that "
-    "give array specs), each with reset and step"
+    "get_obs, get_state, get_avail_actions), SMAClite, PySC2, and dm_env (observation_spec and "
+    "action_spec that give array specs), each with reset and step"
 )
 
 
@@ -38,12 +39,14 @@ def refuse_cell(source: Any) -> None:
 
 def refuse_non_instance(source: Any) -> None:
     refuse_cell(source)
-    if isinstance(source, gymnasium.vector.VectorEnv) or hasattr(source, "all_env_ids"):
-        raise TypeError(
-            f"A {type(source).__name__} is a batch, so it cannot be one instance of another. Pass "
-            "it to make as it is, not in a factory or a list."
-        )
-    if hasattr(source, "num_envs") and not isinstance(source, gymnasium.Env):
+    is_known = isinstance(source, gymnasium.vector.VectorEnv) or hasattr(source, "all_env_ids")
+    # An Env may have a setting called num_envs. Isaac Lab's batch of teams has a device as well.
+    is_foreign = hasattr(source, "num_envs") and (
+        hasattr(source, "device") or not isinstance(source, gymnasium.Env)
+    )
+    if is_known or tensor_api(source):
+        raise _not_an_instance(source)
+    if is_foreign:
         raise _foreign_batch(source)
 
 
@@ -57,7 +60,7 @@ def refuse_disguised_batch(env: gymnasium.Env[Any, Any]) -> None:
         whole, single = (_shapes(getattr(base, key, None)) for key in (name, f"single_{name}"))
         is_batched = is_marked if single is None else whole != single
         if is_batched and _shapes(getattr(env, name, None)) == whole:
-            raise _foreign_batch(base)
+            raise (_not_an_instance if tensor_api(base) else _foreign_batch)(base)
 
 
 def _shapes(space: Any) -> Any:
@@ -68,9 +71,17 @@ def _shapes(space: Any) -> Any:
     return {key: _shapes(part) for key, part in named}
 
 
+def _not_an_instance(source: Any) -> TypeError:
+    return TypeError(
+        f"A {type(source).__name__} is a batch, so it cannot be one instance of another. Pass "
+        "it to make as it is, not in a factory or a list, and not by an id."
+    )
+
+
 def _foreign_batch(source: Any) -> TypeError:
     return TypeError(
         f"A {type(source).__name__} is a batch of its own, and the only batches that we take are "
-        "a gymnasium.vector.VectorEnv of NumPy arrays and an EnvPool pool. Put it behind a "
-        f"VectorEnv and pass that to make. For one instance we take {_APIS}."
+        "a gymnasium.vector.VectorEnv, an EnvPool pool, and PyTorch tensors behind the API of "
+        "Isaac Lab, IsaacGymEnvs, rsl_rl or ManiSkillVectorEnv. Put it behind a VectorEnv and pass "
+        f"that to make. For one instance we take {_APIS}."
     )

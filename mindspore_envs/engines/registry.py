@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv, VectorWrapper
 
+from mindspore_envs.adapters.batches import attribute_of, tensor_api
 from mindspore_envs.batch.driver import Driver
 from mindspore_envs.batch.options import Options
 from mindspore_envs.compiled.env import CompiledEnv
@@ -22,7 +23,10 @@ BACKENDS = {
     "envpool": "mindspore_envs.engines.native.envpool",
     "compiled": "mindspore_envs.engines.compiled",
     "vector": "mindspore_envs.engines.native.vector",
+    "tensors": "mindspore_envs.engines.native.tensors.engine",
 }
+# These have no name for a user to pass: a source that is built already brings them.
+_UNNAMED = ("vector", "tensors")
 
 
 def _is_pool(source: Any) -> bool:
@@ -38,6 +42,8 @@ def _own_backend(source: Any) -> str | None:
         return "compiled"
     if isinstance(source, str) and source in ONLY_COMPILED and source not in gymnasium.registry:
         return "compiled"
+    if tensor_api(source):
+        return "tensors"
     return "vector" if isinstance(source, VectorEnv) else None
 
 
@@ -49,6 +55,8 @@ def batch_size_of(source: Any) -> int | None:
         return len(source)
     if _is_pool(source):
         return len(source)
+    if tensor_api(source):
+        return int(attribute_of(source, "num_envs"))
     return source.num_envs if isinstance(source, VectorEnv) else None
 
 
@@ -64,7 +72,7 @@ def _settle(source: Any, options: Options) -> Options:
     """Fill in what the source decides, and refuse what contradicts it."""
     own = _own_backend(source)
     backend = (own or "serial") if options.backend is None else options.backend
-    choices = [name for name in BACKENDS if name != "vector"]
+    choices = [name for name in BACKENDS if name not in _UNNAMED]
     if own and backend != own:
         raise ValueError("This source brings its own backend. Leave backend out.")
     if not own and backend not in choices:
@@ -74,7 +82,7 @@ def _settle(source: Any, options: Options) -> Options:
         raise ValueError(f"num_envs is {options.num_envs}, but source holds {size}. Leave it out.")
     is_one = not isinstance(source, (list, tuple)) or all(each is source[0] for each in source)
     options = dataclasses.replace(options, backend=backend, num_envs=size, has_one_factory=is_one)
-    if backend in ("envpool", "vector"):
+    if backend in ("envpool", *_UNNAMED):
         options.refuse("resumable", why="this simulator keeps its instances to itself")
     if size is None:
         options.refuse("wait_num", "wait_timeout", why="one instance has no recv; pass num_envs")

@@ -57,7 +57,7 @@ def test_a_wrapper_that_changes_the_api_is_taken_at_its_own(build, inner):
     assert_same((env.reset(), env.step(3)[0]), (7, 3))
 
 
-class IsaacGymShaped:
+class ForeignBatch:
     num_envs, device = 3, "cpu"
     observation_space = action_space = spaces.Box(-1, 1, (2,))
 
@@ -68,24 +68,28 @@ class IsaacGymShaped:
         return action, action.sum(1), np.zeros(3, bool), np.zeros(3, bool), {}
 
 
-class IsaacLabShaped(IsaacGymShaped, gymnasium.Env):
-    is_vector_env = True
-    single_observation_space = single_action_space = IsaacGymShaped.action_space
+class BatchAsEnv(ForeignBatch, gymnasium.Env):
+    single_observation_space = single_action_space = ForeignBatch.action_space
     observation_space = action_space = batch_space(single_action_space, 3)
 
 
-class Unmarked(IsaacLabShaped):
-    is_vector_env = False
+class OfTeams(ForeignBatch, gymnasium.Env):
+    possible_agents = ("cart", "pole")
+
+    def observation_space(self, agent):
+        return ForeignBatch.action_space
+
+    action_space = observation_space
 
 
 @pytest.mark.parametrize(
     "source",
     [
-        IsaacGymShaped,
-        IsaacLabShaped,
-        IsaacLabShaped(),
-        Unmarked,
-        lambda: gymnasium.wrappers.OrderEnforcing(IsaacLabShaped()),
+        ForeignBatch,
+        BatchAsEnv,
+        BatchAsEnv(),
+        OfTeams,
+        lambda: gymnasium.wrappers.OrderEnforcing(BatchAsEnv()),
     ],
 )
 def test_a_foreign_batch_is_not_one_instance(source):
@@ -94,10 +98,10 @@ def test_a_foreign_batch_is_not_one_instance(source):
 
 
 def test_a_foreign_batch_works_behind_a_vector_env(build):
-    class Behind(IsaacGymShaped, VectorEnv):
+    class Behind(ForeignBatch, VectorEnv):
         metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
-        single_observation_space = single_action_space = IsaacGymShaped.action_space
-        observation_space = action_space = IsaacLabShaped.action_space
+        single_observation_space = single_action_space = ForeignBatch.action_space
+        observation_space = action_space = BatchAsEnv.action_space
 
     env = build(Behind())
     env.reset()

@@ -1,0 +1,1 @@
+"""Simulators that step a whole batch as PyTorch tensors."""
