@@ -1,22 +1,27 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+PYTEST = $(BIN)/python -m pytest -n 2 --dist loadgroup --ignore tests/pysc2
 # Without bytecode on disk, each worker would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-quick lint bench
+.PHONY: demo test test-all test-quick test-pysc2 lint bench
 
 demo: $(VENV)/with-examples
 	$(BIN)/python examples/ppo.py
 
 test: $(VENV)/with-test
-	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "not extended"
+	$(PYTEST) -m "not extended"
 
 test-all: $(VENV)/with-test
-	$(BIN)/python -m pytest -n 2 --dist loadgroup
+	$(PYTEST)
 
 test-quick: $(VENV)/with-test
-	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "not slow and not extended"
+	$(PYTEST) -m "not slow and not extended"
+
+test-pysc2: .venv-pysc2/ready
+	PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION=python .venv-pysc2/bin/python -m pytest tests/pysc2 \
+		-W "ignore:Call to deprecated create function" -W "ignore:scipy.misc is deprecated"
 
 lint: $(VENV)/with-test $(VENV)/with-lint
 	$(BIN)/ruff check .
@@ -26,6 +31,17 @@ lint: $(VENV)/with-test $(VENV)/with-lint
 
 bench: $(VENV)/with-bench $(patsubst %,.venv-%/ready,gymnax pgx jaxmarl xminigrid tianshou)
 	$(BIN)/python -m benchmarks
+
+# PySC2 needs protobuf's slow parser, so it stays apart. docs/starcraft.md explains each step.
+.venv-pysc2/ready: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-pysc2
+	$(BIN)/uv pip install --quiet --python .venv-pysc2/bin/python --editable . \
+		absl-py portpicker pygame-ce s2clientprotocol sk-video websocket-client \
+		hypothesis pytest pytest-timeout
+	$(BIN)/uv pip install --quiet --python .venv-pysc2/bin/python --no-deps pysc2==4.0.0
+	sed -i 's/random.shuffle(palette, lambda: 0.5)/random.Random(0).shuffle(palette)/' \
+		.venv-pysc2/lib/python*/site-packages/pysc2/lib/colors.py
+	touch $@
 
 .venv-%/ready: | $(BIN)/uv
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-$*

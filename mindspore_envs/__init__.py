@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mindspore_envs.adapters.pysc2 import PySC2Env as PySC2Env
     from mindspore_envs.atari import make_atari as make_atari
     from mindspore_envs.cells.actor import Actor as Actor
     from mindspore_envs.cells.engine_cells import BatchedEnvironment as BatchedEnvironment
@@ -57,6 +58,7 @@ _MODULES = {
     "persistent": "compiled.state",
     "Random": "compiled.random",
     "HostOperator": "cells.host_operator",
+    "PySC2Env": "adapters.pysc2",
     "check_env": "checking",
     "EnvFailure": "core.errors",
 }

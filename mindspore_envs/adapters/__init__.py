@@ -4,17 +4,18 @@ from typing import Any
 
 import gymnasium
 
-from mindspore_envs.adapters import dm_env, old_gym, pettingzoo, smac
+from mindspore_envs.adapters import dm_env, old_gym, pettingzoo, pysc2, smac, smaclite
 from mindspore_envs.adapters.chain import defines, layers_of
 from mindspore_envs.adapters.refusals import no_adapter, refuse_non_instance
 
 # Each has `fits(source)`, `adapt(source)`, and `MARK`: an attribute that its API must define.
-_ADAPTERS = (pettingzoo, smac, dm_env, old_gym)
+_ADAPTERS = (pettingzoo, smac, pysc2, dm_env, old_gym)
 
 
 def as_gymnasium(source: Any) -> gymnasium.Env[Any, Any]:
     if isinstance(source, gymnasium.Env) and _keeps_gymnasiums_api(source):
-        return source
+        # SMAClite's agents, masks and state lie outside Gymnasium's API.
+        return smaclite.adapt(source) if smaclite.fits(source) else source
     refuse_non_instance(source)
     can_play = all(callable(getattr(source, name, None)) for name in ("reset", "step"))
     fitting = [adapter for adapter in _ADAPTERS if can_play and adapter.fits(source)]

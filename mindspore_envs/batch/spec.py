@@ -1,13 +1,14 @@
 """What one instance takes and gives."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
 from mindspore_envs.core.nests import Array, Nest
-from mindspore_envs.spaces.agents import Team
-from mindspore_envs.spaces.field import GymSpace, Shape
+from mindspore_envs.spaces.agents import ACTION_MASK, Team
+from mindspore_envs.spaces.field import Field, GymSpace, Shape
 from mindspore_envs.spaces.layout import Layout, unbounded
 
 
@@ -30,6 +31,10 @@ class Spec:
         self.action = Layout(self.action_space, "action", self.narrow)
         self.reward = Layout(unbounded(np.float32, self.reward_shape), "reward")
         self.team.check_layouts(self.observation, self.action)
+        seen = self.observation.nest
+        mask = seen.get(ACTION_MASK) if isinstance(seen, dict) else None
+        self._has_flat_mask = isinstance(mask, Field)
+        self._masked_parts = _masked_parts(self.action, mask)
         self.declared_layouts = {
             key: Layout(space, f"info[{key!r}]", self.narrow)
             for key, space in self.declared.items()
@@ -37,7 +42,11 @@ class Spec:
 
     def check_available(self, actions: list[Array], observation: Nest, env_ids: Array) -> None:
         """For a team that obeys its mask. Each argument has a row an instance."""
-        self.team.check_available(actions[0], self.action.fields[0].low, observation, env_ids)
+        fields = self.action.fields
+        if self._has_flat_mask:
+            self.team.check_available(actions[0], fields[0].low, observation, env_ids)
+        for key, at in self._masked_parts.items():
+            self.team.check_part(fields[at], actions[at], observation[ACTION_MASK][key], env_ids)
 
     def check_same(self, other: "Spec", env_id: int) -> None:
         for field in dataclasses.fields(self):
@@ -47,3 +56,20 @@ class Spec:
                     f"The instances of a batch must have the same {field.name}: instance {env_id} "
                     f"has {this}, an earlier one {first}. Wrap them to match, or make two batches."
                 )
+
+
+def _masked_parts(action: Layout, mask: Nest) -> dict[str, int]:
+    """The keys of a Dict action that a Dict mask has flags for, with their places among the fields.
+
+    A wrapper may have replaced parts of either, and then the mask says nothing of those.
+    """
+    if not (isinstance(action.nest, dict) and isinstance(mask, dict)):
+        return {}
+    return {
+        key: action.fields.index(part)
+        for key, part in action.nest.items()
+        if isinstance(part, Field)
+        and part.categories is not None
+        and isinstance(mask.get(key), Field)
+        and math.prod(mask[key].shape) == part.width
+    }

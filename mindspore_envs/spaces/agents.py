@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from mindspore_envs.core.nests import Array, Nest
-from mindspore_envs.spaces.field import GymSpace, Shape
+from mindspore_envs.spaces.field import Field, GymSpace, Shape
 from mindspore_envs.spaces.layout import Layout, space_of, unbounded
 
 # The parts of an observation that has agents. All but the state begin with the agent axis.
@@ -99,6 +99,33 @@ class Team:
             + f"in instance {env_ids[row]}, which may take {allowed.tolist()}. Choose within "
             f'observation["{ACTION_MASK}"].'
         )
+
+    def check_part(self, field: Field, action: Array, mask: Array, env_ids: Array | None) -> None:
+        """The same for one part of a nested action, whose elements each have their own flags.
+
+        An instance that checks its own action does not know its id, and gives `None`.
+        """
+        assert field.categories is not None
+        flags, starts = mask.reshape(len(mask), -1), field.categories.cumsum() - field.categories
+        chosen = action.reshape(len(mask), -1)
+        is_allowed = np.take_along_axis(flags, chosen.astype(int) - field.low.ravel() + starts, 1)
+        if is_allowed.all():
+            return
+        row, element = np.argwhere(~is_allowed)[0]
+        own = flags[row, starts[element] :][: field.categories[element]]
+        allowed = np.flatnonzero(own) + field.low.flat[element]
+        agent = element * len(self.agents) // len(starts)
+        raise ValueError(
+            f"{field.name} {chosen[row, element]} is not available "
+            + (f"to {self.agents[agent]} " if self.agents else "")
+            + ("in this instance" if env_ids is None else f"in instance {env_ids[row]}")
+            + f", which may take {_abridged(allowed)}. Choose within "
+            f'observation["{ACTION_MASK}"].'
+        )
+
+
+def _abridged(values: Array) -> str:
+    return np.array2string(values, 10_000, separator=", ", threshold=40, formatter={"int": str})
 
 
 def leaving(info: dict[str, Nest]) -> Array:
