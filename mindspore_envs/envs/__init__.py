@@ -1,4 +1,4 @@
-"""The built-in compiled environments: a file of rules for each, and a line in `BUILT_IN`."""
+"""The built-in environments. A compiled one is a file of rules, and a line in `BUILT_IN`."""
 
 import functools
 from collections.abc import Callable

@@ -27,6 +27,8 @@ Factory = Callable[[], Any]
 _LEAST_INSTANCE_BYTES = 2048
 # Namespaces whose ids exist once a package is imported: the package, and the extra that brings it.
 _NAMESPACES = {"ALE": ("ale_py", "atari"), "dm_control": ("shimmy", "dm-control")}
+# Our own Python environments. An id that the user has registered with Gymnasium comes first.
+_OWN_IDS = {"TORCS-v0": "mindspore_envs.envs.torcs:Torcs"}
 
 
 def factories_for(source: Any, options: Options) -> list[Factory]:
@@ -87,6 +89,8 @@ def _factory_for(source: Any, kwargs: Mapping[str, Any]) -> Factory:
 
 def find_spec(env_id: str) -> EnvSpec:
     """Look an id up here, so that workers need not have it registered."""
+    if env_id in _OWN_IDS and env_id not in gymnasium.registry:
+        return EnvSpec(env_id, _OWN_IDS[env_id])
     module, _, env_id = env_id.rpartition(":")
     try:
         if module:
