@@ -5,6 +5,7 @@ import re
 import pytest
 
 from mindspore_envs.cli import main
+from mindspore_envs.cli.advice import rollout_lines
 from tests.support import python
 
 
@@ -19,15 +20,35 @@ def test_check_takes_a_factory_from_the_working_folder(tmp_path):
 
 
 @pytest.mark.slow
-def test_bench_names_the_backend_that_it_found_fastest(tmp_path):
+def test_bench_prints_a_script_for_what_it_found_fastest(tmp_path):
     done = python("-m", "mindspore_envs", "bench", "CartPole-v1", "--seconds", 0.2, cwd=tmp_path)
+    rows = re.findall(r"(\w+) +([\d,]+) +([\d,]+) steps/s", done.stdout)
+    assert [row[0] for row in rows] == ["serial", "process", "compiled", "envpool"]
     rates = {
-        name: int(rate.replace(",", ""))
-        for name, rate in re.findall(r"(\w+) +([\d,]+) steps/s", done.stdout)
+        (backend, inference): int(rate.replace(",", ""))
+        for backend, *pair in rows
+        for inference, rate in zip(["graph", "host"], pair, strict=True)
     }
-    assert list(rates) == ["serial", "process", "compiled", "envpool"]
-    assert done.stdout.endswith(f'make("CartPole-v1", 16, backend="{max(rates, key=rates.get)}")\n')
+    backend, inference = max(rates, key=rates.get)
+    advice = done.stdout.partition("to paste into a script:\n")[2]
+    assert f'make("CartPole-v1", 16, backend="{backend}")' in advice
+    assert advice.endswith(f'128, inference="{inference}")\n')
     assert done.stderr == ""
+    assert_collects(advice, (128, 16))
+
+
+def test_the_script_flattens_an_observation_that_is_no_vector():
+    arguments = {"is_slippery": False}
+    assert_collects(
+        rollout_lines("FrozenLake-v1", 2, "serial", arguments, False, 3, "graph"), (3, 2)
+    )
+
+
+def assert_collects(advice, shape):
+    names = {}
+    exec(advice, names)
+    with names["env"] as env:
+        assert names["rollout"](env.reset())[1]["reward"].shape == shape
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def _parser() -> argparse.ArgumentParser:
     check = command("check", "print its spaces, and find its faults")
     check.add_argument("--steps", type=int, default=200, help="in each trial (default: 200)")
     check.add_argument("--backend", help="where the instances run (default: serial)")
-    bench = command("bench", "time the backends that apply, and print the make line to use")
+    bench = command("bench", "time each backend and kind of inference, and print the lines to use")
     bench.add_argument("--num-envs", type=int, default=16, help="the batch size (default: 16)")
     bench.add_argument("--seconds", type=float, default=2.0, help="for each backend (default: 2)")
     return parser
