@@ -1,27 +1,33 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-PYTEST = $(BIN)/python -m pytest -n 2 --dist loadgroup --ignore tests/pysc2
+PYTEST = $(BIN)/python -m pytest -n 2 --dist loadgroup --ignore tests/pysc2 --ignore tests/mjlab
 # Without bytecode on disk, each worker would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
+# No extra asks for PyTorch, whose default build is several GB. With pip, unlike uv, a
+# configured source of the CPU build is used.
+TORCH = pip install --quiet --no-compile torch==2.13.0
 
-.PHONY: demo test test-all test-quick test-pysc2 lint bench
+.PHONY: demo test test-all test-quick test-pysc2 test-mjlab lint bench
 
 demo: $(VENV)/with-examples
 	$(BIN)/python examples/ppo.py
 
-test: $(VENV)/with-test
+test: $(VENV)/with-test $(VENV)/torch
 	$(PYTEST) -m "not extended"
 
-test-all: $(VENV)/with-test
+test-all: $(VENV)/with-test $(VENV)/torch
 	$(PYTEST)
 
-test-quick: $(VENV)/with-test
+test-quick: $(VENV)/with-test $(VENV)/torch
 	$(PYTEST) -m "not slow and not extended"
 
 test-pysc2: .venv-pysc2/ready
 	PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION=python .venv-pysc2/bin/python -m pytest tests/pysc2 \
 		-W "ignore:Call to deprecated create function" -W "ignore:scipy.misc is deprecated"
+
+test-mjlab: .venv-mjlab/ready
+	.venv-mjlab/bin/python -m pytest tests/mjlab --timeout 1200
 
 lint: $(VENV)/with-test $(VENV)/with-lint
 	$(BIN)/ruff check .
@@ -43,6 +49,13 @@ bench: $(VENV)/with-bench $(patsubst %,.venv-%/ready,gymnax pgx jaxmarl xminigri
 		.venv-pysc2/lib/python*/site-packages/pysc2/lib/colors.py
 	touch $@
 
+.venv-mjlab/ready: pyproject.toml | $(BIN)/uv
+	$(PYTHON) -m venv .venv-mjlab
+	.venv-mjlab/bin/$(TORCH)
+	$(BIN)/uv pip install --quiet --python .venv-mjlab/bin/python --editable ".[host]" \
+		"mjlab>=1.6,<1.7" hypothesis psutil pytest pytest-timeout
+	touch $@
+
 .venv-%/ready: | $(BIN)/uv
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-$*
 	$(BIN)/uv pip install --quiet --python .venv-$*/bin/python $* "gymnasium[mujoco]"
@@ -51,6 +64,10 @@ bench: $(VENV)/with-bench $(patsubst %,.venv-%/ready,gymnax pgx jaxmarl xminigri
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
+
+$(VENV)/torch: | $(VENV)/with-test
+	$(BIN)/$(TORCH)
+	touch $@
 
 .PRECIOUS: $(VENV)/with-%
 $(VENV)/with-%: pyproject.toml | $(BIN)/uv

@@ -50,6 +50,7 @@ class PySC2Env(Adapter):
         self._calls = Calls(accepted, self._fields.rows.get(RAW_UNITS))
         names = tuple(f"player_{index}" for index in range(players)) if players > 1 else ()
         self.team = Team(names, obeys_mask=True)
+        self._masks: Nest = None
         axis, own = self.team.axis, space_of(self._fields.spaces())
         masks = {name: unbounded(bool, (*axis, n)) for name, n in self._calls.widths().items()}
         alive = unbounded(bool, axis) if axis else None
