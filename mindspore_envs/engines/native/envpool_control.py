@@ -35,12 +35,18 @@ class PoolControl:
 
     def __init__(self, pool: Any, limit: int | None = None) -> None:
         config = pool.config
-        if not hasattr(type(pool), "single_observation_space") or config["max_num_players"] > 1:
+        if not hasattr(type(pool), "single_observation_space"):
+            raise ValueError('The pool must be built with env_type="gymnasium".')
+        if (players := config["max_num_players"]) > 1:
             raise ValueError(
-                'The pool must be for one player, and built with env_type="gymnasium".'
+                f"The pool must be for one player, and this one is for {players}. "
+                "For a game or a team, give make a PettingZoo environment."
             )
         self.pool, self.is_async = pool, pool.is_async
-        self.is_atari = "episodic_life" in config
+        # ViZDoom has `episodic_life` too, but does not report the game's own outcome.
+        self.is_atari = (
+            "episodic_life" in config and "info:terminated" in pool.spec.state_array_spec
+        )
         # An item for each call of `receive` that will return.
         self.owed: list[int] = []
         limit = limit or _chosen_limit(pool)
