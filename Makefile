@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # configured source of the CPU build is used.
 TORCH = pip install --quiet --no-compile torch==2.13.0
 
-.PHONY: demo test test-all test-quick test-pysc2 test-mjlab lint bench
+.PHONY: demo test test-all test-quick test-pysc2 test-mjlab lint bench bench-training
 
 demo: $(VENV)/with-examples
 	$(BIN)/python examples/ppo.py
@@ -35,8 +35,11 @@ lint: $(VENV)/with-test $(VENV)/with-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/with-bench $(patsubst %,.venv-%/ready,gymnax pgx jaxmarl xminigrid tianshou)
+bench: $(VENV)/with-bench $(patsubst %,.venv-%/ready,gymnax pgx jaxmarl xminigrid tianshou pufferlib)
 	$(BIN)/python -m benchmarks
+
+bench-training: $(VENV)/with-bench .venv-stable-baselines3/ready
+	$(BIN)/python -m benchmarks.training
 
 # PySC2 needs protobuf's slow parser, so it stays apart. docs/starcraft.md explains each step.
 .venv-pysc2/ready: pyproject.toml | $(BIN)/uv
@@ -54,6 +57,19 @@ bench: $(VENV)/with-bench $(patsubst %,.venv-%/ready,gymnax pgx jaxmarl xminigri
 	.venv-mjlab/bin/$(TORCH)
 	$(BIN)/uv pip install --quiet --python .venv-mjlab/bin/python --editable ".[host]" \
 		"mjlab>=1.6,<1.7" hypothesis psutil pytest pytest-timeout
+	touch $@
+
+.venv-stable-baselines3/ready .venv-tianshou/ready: .venv-%/ready: | $(BIN)/uv
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/$(TORCH)
+	$(BIN)/uv pip install --quiet --python .venv-$*/bin/python $* "gymnasium[mujoco]"
+	touch $@
+
+# Later releases download files while they build. The Gymnasium that it pins lacks HalfCheetah-v5.
+.venv-pufferlib/ready: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-pufferlib
+	$(BIN)/uv pip install --quiet --python .venv-pufferlib/bin/python pufferlib==2.0.2 setuptools
+	$(BIN)/uv pip install --quiet --python .venv-pufferlib/bin/python "gymnasium[mujoco]>=1.4"
 	touch $@
 
 .venv-%/ready: | $(BIN)/uv

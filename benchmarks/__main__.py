@@ -28,6 +28,8 @@ def main() -> None:
     if args.publish and set(args.words) - set(GROUPS):
         parser.error(f"--publish takes whole groups: {GROUPS}")
     os.environ.setdefault("GLOG_v", "3")
+    # As in the examples. It holds for the loops by hand too, which run in the same process.
+    os.environ.setdefault("MS_DEV_JIT_PIPELINE", "0")
     print(HEADER)
     tables: dict[str, list[Row]] = {}
     for group in GROUPS:

@@ -1,4 +1,4 @@
-"""Play whole episodes of each SMAClite map in a graph, beside the raw simulator."""
+"""Play whole episodes of SMAClite's maps in a graph, beside the raw simulator."""
 
 import sys
 
@@ -10,7 +10,10 @@ from mindspore import Tensor
 from mindspore_envs import make
 from mindspore_envs.core.nests import Nest, map_leaves
 
+MAPS = ["2s3z", "MMM", "2s_vs_1sc", "3s_vs_5z"]
 EPISODES, SEED = 2, 3
+# SMAClite has no limit of its own, and random play may never end.
+LIMIT = {"max_episode_steps": 120}
 
 
 def check(seen: Nest, own: tuple[np.ndarray, ...], raw: gymnasium.Env) -> None:
@@ -24,7 +27,8 @@ def check(seen: Nest, own: tuple[np.ndarray, ...], raw: gymnasium.Env) -> None:
 def compare(env_id: str) -> int:
     """Returns the number of steps. Raises at the first difference."""
     rng, steps = np.random.default_rng(0), 0
-    with make(env_id, seed=SEED) as env, gymnasium.make(env_id, disable_env_checker=True) as raw:
+    raw = gymnasium.make(env_id, disable_env_checker=True, **LIMIT)
+    with raw, make(f"smaclite:{env_id}", seed=SEED, env_kwargs=LIMIT) as env:
 
         @ms.jit
         def play(action: Tensor) -> Nest:
@@ -39,10 +43,11 @@ def compare(env_id: str) -> int:
             while not done:
                 action = [int(rng.choice(np.flatnonzero(mask))) for mask in seen["action_mask"]]
                 seen, reward, done, info = map_leaves(Tensor.asnumpy, play(Tensor(action)))
-                own, paid, terminated, _, told = raw.step(action)
+                own, paid, terminated, truncated, told = raw.step(action)
                 check(seen, own, raw)
-                got = reward, done, info["battle_won"]
-                np.testing.assert_equal(got, (np.float32(paid), terminated, told["battle_won"]))
+                got = reward, info["terminated"], info["truncated"], info["battle_won"]
+                expected = np.float32(paid), terminated, truncated, told["battle_won"]
+                np.testing.assert_equal(got, expected)
                 steps += 1
     return steps
 
@@ -50,8 +55,8 @@ def compare(env_id: str) -> int:
 def main() -> None:
     import smaclite  # noqa: F401
 
-    maps = [name for name in gymnasium.registry if name.startswith("smaclite/")]
-    for env_id in sys.argv[1:] or [name for name in maps if "custom" not in name]:
+    for name in sys.argv[1:] or MAPS:
+        env_id = f"smaclite/{name}-v0"
         print(f"{env_id}: the same in all {compare(env_id)} steps", flush=True)
 
 

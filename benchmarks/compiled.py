@@ -8,36 +8,50 @@ from benchmarks.contenders import compiled_loop, foreign, python_loop
 from benchmarks.timing import Contender, Row, compare
 from mindspore_envs import make
 
+SIZES = (4096, 65536)
 
-def _ours(env_id: str, size: int) -> Contender:
+
+def _ours(env_id: str, size: int, with_info: bool = False) -> Contender:
     turns = max(2, min(64, 2**20 // size))
-    return compiled_loop(make(env_id, size, backend="compiled", seed=0), turns)
+    return compiled_loop(make(env_id, size, backend="compiled", seed=0), turns, with_info)
 
 
-def _against_all(env_id: str) -> Iterator[Row]:
-    import envpool
+def _numpy_cartpole(size: int) -> dict[str, Contender]:
+    return {"Gymnasium's NumPy vector": python_loop(gymnasium.make_vec("CartPole-v1", size), 8)}
 
-    for size in (4096, 65536):
+
+def _without_info(env_id: str) -> Iterator[Row]:
+    """JAX drops the info that nothing reads, and the NumPy CartPole's is empty."""
+    for size in SIZES:
         peers = {
             "gymnax": foreign("gymnax", "stepping", env_id, size, "threefry2x32"),
             "gymnax rbg": foreign("gymnax", "stepping", env_id, size, "unsafe_rbg"),
-            "EnvPool": python_loop(envpool.make_gymnasium(env_id, num_envs=size), steps=1),
         }
         if env_id == "CartPole-v1":
-            peers["Gymnasium's NumPy vector"] = python_loop(gymnasium.make_vec(env_id, size), 8)
+            peers |= _numpy_cartpole(size)
         yield from compare(f"{size:,} {env_id[:-3]}, compiled", _ours(env_id, size), peers)
 
 
 def cartpole() -> Iterator[Row]:
-    return _against_all("CartPole-v1")
+    return _without_info("CartPole-v1")
+
+
+def with_info() -> Iterator[Row]:
+    import envpool
+
+    for size in SIZES:
+        pool = envpool.make_gymnasium("CartPole-v1", num_envs=size)
+        peers = _numpy_cartpole(size) | {"EnvPool": python_loop(pool, steps=1)}
+        ours = _ours("CartPole-v1", size, with_info=True)
+        yield from compare(f"{size:,} CartPole, compiled, with info", ours, peers)
 
 
 def pendulum() -> Iterator[Row]:
-    return _against_all("Pendulum-v1")
+    return _without_info("Pendulum-v1")
 
 
 def acrobot() -> Iterator[Row]:
-    return _against_all("Acrobot-v1")
+    return _without_info("Acrobot-v1")
 
 
 def scaling() -> list[Row]:
@@ -45,4 +59,4 @@ def scaling() -> list[Row]:
     return compare("1,000,000 CartPole, compiled", _ours("CartPole-v1", 1_000_000), peers)
 
 
-CASES = [cartpole, pendulum, acrobot, scaling]
+CASES = [cartpole, with_info, pendulum, acrobot, scaling]

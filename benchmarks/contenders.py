@@ -18,6 +18,8 @@ from benchmarks.timing import Contender
 from mindspore_envs import Environment
 
 ACTIONS_A_TURN = 8
+# A peer with a process for each instance is set up badly beyond this, on a few cores.
+MOST_PROCESSES = 16
 
 
 def random_actions(space: gymnasium.Space) -> list[np.ndarray]:
@@ -26,16 +28,17 @@ def random_actions(space: gymnasium.Space) -> list[np.ndarray]:
     return [space.sample() for _ in range(ACTIONS_A_TURN)]
 
 
-def compiled_loop(env: Environment, turns: int = 32) -> Contender:
-    """A `while` loop with several steps to a turn."""
+def compiled_loop(env: Environment, turns: int = 32, with_info: bool = True) -> Contender:
+    """A `while` loop with several steps to a turn. Leave info out only if the peer builds none."""
     space = batch_space(env.action_space.gymnasium, env.num_envs)
     actions = tuple(Tensor(action, env.action_space.ms_dtype) for action in random_actions(space))
+    step = env.step_with_info if with_info else env.step
     env.reset()
 
     def loop(left: Tensor, *actions: Tensor) -> Tensor:
         while left > 0:
             for action in actions:
-                env.step(action)
+                step(action)
             left = left - 1
         return left
 
@@ -75,10 +78,10 @@ def async_vector(factory: Callable[[], gymnasium.Env], size: int) -> AsyncVector
 
 
 def gymnasium_vectors(factory: Callable[[], gymnasium.Env], size: int) -> dict[str, Contender]:
-    return {
-        "SyncVectorEnv": python_loop(sync_vector(factory, size), 8),
-        "AsyncVectorEnv": python_loop(async_vector(factory, size), 8),
-    }
+    peers = {"SyncVectorEnv": python_loop(sync_vector(factory, size), 8)}
+    if size <= MOST_PROCESSES:
+        peers["AsyncVectorEnv"] = python_loop(async_vector(factory, size), 8)
+    return peers
 
 
 def foreign(name: str, *arguments: object, module: str = "") -> Contender:

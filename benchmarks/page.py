@@ -56,9 +56,9 @@ def _machine(rounds: int) -> str:
     model = re.search(r"model name\s*: (.*)", cpu)
     vectors = [name for name in ("avx2", "avx512f") if f" {name} " in cpu]
     versions = [f"{name} {version(name)}" for name in PACKAGES]
-    for name in ("gymnax", "pgx", "jaxmarl", "xminigrid", "tianshou"):
-        found = next(DOCS.parent.glob(f".venv-{name}/lib/*/site-packages/{name}-*.dist-info"))
-        versions.append(found.stem.replace("-", " "))
+    for name in ("gymnax", "pgx", "jaxmarl", "xminigrid", "tianshou", "pufferlib"):
+        found = DOCS.parent.glob(f".venv-{name}/lib/*/site-packages/{name}-*.dist-info")
+        versions += [folder.stem.replace("-", " ") for folder in found]
     text = (
         f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else 'a CPU'} "
         f"({', '.join(vectors) or platform.machine()}), Python {platform.python_version()}, "
@@ -84,7 +84,8 @@ def draw(rows: list[Row], path: Path) -> None:
         axes.text(max(high, 1) * 1.04, place, f"{row.ratio:.2f}  {row.peer}", va="center", size=9)
     axes.set_yticks(range(len(shown)), [row.work for row in shown], size=9)
     axes.set_xscale("log")
-    axes.set_xticks([0.5, 1, 2, 4, 8], ["0.5", "1", "2", "4", "8"])
+    ticks = [2.0**power for power in range(-4, 8)]
+    axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     axes.minorticks_off()
     axes.set_xlim(min(0.5, 0.9 * shown[0].quartiles[0]), 4 * shown[-1].ratio)
     axes.axvline(1, color="#323741", linewidth=0.8)

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from mindspore import Tensor, ops
 
 from benchmarks.contenders import (
+    MOST_PROCESSES,
     compiled_loop,
     foreign,
     gymnasium_vectors,
@@ -22,8 +23,10 @@ from mindspore_envs import make
 
 def _against_peers(work: str, env_id: str, size: int, others: dict[str, Contender]) -> list[Row]:
     peers = gymnasium_vectors(lean_factory(env_id), size) | others
-    for kind in ("Dummy", "Subproc", "Shmem"):
+    for kind in ("Dummy", "Subproc", "Shmem") if size <= MOST_PROCESSES else ("Dummy",):
         peers[f"Tianshou {kind}"] = foreign("tianshou", env_id, size, kind)
+    for name, workers in [("serial", 0), ("on two workers", 2)]:
+        peers[f"PufferLib {name}"] = foreign("pufferlib", env_id, size, workers)
     ours = compiled_loop(make(env_id, size, backend="process", num_workers=2, seed=0))
     return compare(work, ours, peers)
 

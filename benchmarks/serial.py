@@ -27,7 +27,7 @@ def eager_step() -> list[Row]:
 
     def ours() -> int:
         for action in tensors:
-            env.step(action)
+            env.step_with_info(action)
         return 200
 
     def theirs() -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from mindspore_envs.adapters.base import Adapter, Start, Step
 from mindspore_envs.adapters.chain import layers_of
 from mindspore_envs.adapters.turns import Turns
-from mindspore_envs.adapters.zoo_base import ZooAdapter, ending
+from mindspore_envs.adapters.zoo import Zoo, ending
 from mindspore_envs.core.nests import Nest
 from mindspore_envs.spaces.agents import Team
 
@@ -33,47 +33,58 @@ def adapt(source: Any) -> Adapter:
     return Turns(source) if hasattr(source, "agent_iter") else Parallel(source)
 
 
-class Parallel(ZooAdapter):
+class Parallel(Adapter):
     def __init__(self, source: Any) -> None:
         super().__init__(source)
-        self.team = Team(tuple(self._rows))
-        self.action_space = self._actions.space
-        self._declare_observation(self._observations.space)
+        self._zoo = Zoo(source)
+        self.reward_space = self._zoo.reward_space
+        self.team = Team(tuple(self._zoo.rows))
+        self.action_space = self._zoo.actions.space
+        self.observation_space = self._zoo.observation_space(
+            self.team, self._zoo.observations.space
+        )
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Start:
         super().reset(seed=seed)
-        start = self._start(seed, options)
+        start = self._zoo.start(seed, options)
         observations, infos = (start, {}) if isinstance(start, Mapping) else start
         self._living = list(self.source.agents)
         return self._observe(observations, infos), self._gathered(infos)
 
     def step(self, action: Any) -> Step:
-        actions = {name: self._actions.part(action, self._rows[name]) for name in self._living}
+        actions = {
+            name: self._zoo.actions.part(action, self._zoo.rows[name]) for name in self._living
+        }
         observations, rewards, terminations, truncations, infos = _five(self.source.step(actions))
-        terminated, truncated = self._by_row(terminations, False), self._by_row(truncations, False)
+        terminated, truncated = (
+            self._zoo.by_row(terminations, False),
+            self._zoo.by_row(truncations, False),
+        )
         ended = terminated | truncated
-        self._living = [name for name in self.source.agents if not ended[self._rows[name]]]
+        self._living = [name for name in self.source.agents if not ended[self._zoo.rows[name]]]
         return (
             self._observe(observations, infos),
-            self._by_row(rewards, 0.0),
+            self._zoo.by_row(rewards, 0.0),
             *ending(terminated, truncated, not self._living),
             self._gathered(infos) | self.team.endings(terminated, truncated),
         )
 
     def _gathered(self, infos: Mapping[Any, Any]) -> dict[str, Any]:
         """Each key of the agents' infos, with a value an agent."""
-        return _by_key([infos.get(name) or {} for name in self._rows])
+        return _by_key([infos.get(name) or {} for name in self._zoo.rows])
 
     def _observe(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> Nest:
-        seen = {row: observations[name] for name, row in self._rows.items() if name in observations}
-        alive = self._by_row(dict.fromkeys(self._living, True), False)
+        seen = {
+            row: observations[name] for name, row in self._zoo.rows.items() if name in observations
+        }
+        alive = self._zoo.by_row(dict.fromkeys(self._living, True), False)
         mask = None
-        if self._legal is not None:
-            mask = self._idle.copy()
+        if self._zoo.legal is not None:
+            mask = self._zoo.idle.copy()
             for name in self._living:
-                row = self._rows[name]
-                mask[row] = self._mask_of(row, seen.get(row), infos.get(name))
-        return self.team.observation(self._stacked(seen), alive, mask, self._state())
+                row = self._zoo.rows[name]
+                mask[row] = self._zoo.mask_of(row, seen.get(row), infos.get(name))
+        return self.team.observation(self._zoo.stacked(seen), alive, mask, self._zoo.global_state())
 
 
 def _five(result: Any) -> Any:

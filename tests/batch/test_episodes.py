@@ -5,18 +5,20 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
-from mindspore_envs import CompiledEnv, EnvConfig, EnvState
+from mindspore_envs import CompiledGame, EnvConfig, EnvState
 from mindspore_envs.batch.driver import Driver
 from mindspore_envs.batch.options import Options
-from mindspore_envs.batch.spec import Spec
 from mindspore_envs.engines.compiled import CompiledEngine
 from mindspore_envs.engines.registry import open_driver
 
 BIT = spaces.Discrete(2)
 
 
-class TwoObjectives(CompiledEnv[EnvConfig, EnvState]):
+class TwoObjectives(CompiledGame[EnvConfig, EnvState]):
     """Pays (1, the action). Action 1 ends the episode."""
+
+    observation_space = action_space = BIT
+    reward_space = spaces.Box(0, 1, (2,))
 
     def reset(self, state, rng):
         pass
@@ -43,7 +45,7 @@ class TwoObjectivesVector(VectorEnv):
 
 def compiled(jit):
     options = Options(2)
-    return Driver(CompiledEngine(TwoObjectives(jit=jit), Spec(BIT, BIT, (2,)), options), options)
+    return Driver(CompiledEngine(TwoObjectives(jit=jit), options), options)
 
 
 @pytest.mark.parametrize("kind", ["kernel", "interpreter", "vector"])

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from mindspore_envs.adapters.base import Adapter
 from mindspore_envs.adapters.gym_spaces import converted
 from mindspore_envs.adapters.resets import Resetter, seed_method
 from mindspore_envs.core.nests import Array, Nest
 from mindspore_envs.spaces.agent_axis import AgentStack, masks_of
+from mindspore_envs.spaces.agents import Team
 from mindspore_envs.spaces.field import GymSpace
 from mindspore_envs.spaces.layout import parts_of, space_of, unbounded
 
@@ -19,8 +19,8 @@ from mindspore_envs.spaces.layout import parts_of, space_of, unbounded
 _THEIR_MASK = "action_mask"
 
 
-class ZooAdapter(Adapter):
-    """A subclass sets `team` and `action_space`, and then calls `_declare_observation`."""
+class Zoo:
+    """An adapter holds one. As its own attributes, these would hide the game's from `get_attr`."""
 
     def __init__(self, source: Any) -> None:
         if not len(getattr(source, "possible_agents", ())):
@@ -29,50 +29,50 @@ class ZooAdapter(Adapter):
                 "tensor needs a fixed row for each agent. When it is built, set possible_agents to "
                 "every agent that may ever appear."
             )
-        super().__init__(source)
-        self._rows = {name: row for row, name in enumerate(source.possible_agents)}
+        self._source = source
+        self.rows = {name: row for row, name in enumerate(source.possible_agents)}
         self._own_spaces = own = _spaces_of(source, "observation_space")
-        self._observations = AgentStack([_without_mask(each, each) for each in own], "observation")
-        self._actions = AgentStack(_spaces_of(source, "action_space"), "action")
-        self._legal, self._idle = masks_of(self._actions.whole.nest)
+        self.observations = AgentStack([_without_mask(each, each) for each in own], "observation")
+        self.actions = AgentStack(_spaces_of(source, "action_space"), "action")
+        self.legal, self.idle = masks_of(self.actions.whole.nest)
         self._has_state = hasattr(source, "state_space")
         self._reset = Resetter(source)
-        self.reward_space = unbounded(np.float32, (len(self._rows),))
+        self.reward_space = unbounded(np.float32, (len(self.rows),))
 
-    def _declare_observation(self, own: GymSpace) -> None:
-        self.observation_space = self.team.observation_space(
+    def observation_space(self, team: Team, own: GymSpace) -> GymSpace:
+        return team.observation_space(
             own,
-            None if self._legal is None else self._legal.shape[1],
-            converted(self.source.state_space) if self._has_state else None,
+            None if self.legal is None else self.legal.shape[1],
+            converted(self._source.state_space) if self._has_state else None,
         )
 
-    def _start(self, seed: int | None, options: dict[str, Any] | None) -> Any:
+    def start(self, seed: int | None, options: dict[str, Any] | None) -> Any:
         # Early versions, and SMAC's own wrapper, heed only this method. Later ones refuse it.
-        if seed is not None and (method := seed_method(self.source)):
+        if seed is not None and (method := seed_method(self._source)):
             with contextlib.suppress(NotImplementedError):
                 method(seed)
         wants_options = options or "options" in self._reset.own_keywords
         return self._reset.seeded(seed, **{"options": options} if wants_options else {})
 
-    def _by_row(self, values: Mapping[Any, Any], absent: Any) -> Array:
-        return np.array([values.get(name, absent) for name in self._rows], type(absent))
+    def by_row(self, values: Mapping[Any, Any], absent: Any) -> Array:
+        return np.array([values.get(name, absent) for name in self.rows], type(absent))
 
-    def _stacked(self, seen: Mapping[int, Any]) -> Nest:
+    def stacked(self, seen: Mapping[int, Any]) -> Nest:
         """The observations of the agents in these rows, without their masks."""
-        return self._observations.join(
+        return self.observations.join(
             {row: _without_mask(self._own_spaces[row], value) for row, value in seen.items()}
         )
 
-    def _mask_of(self, row: int, observation: Any, info: Any) -> Array:
+    def mask_of(self, row: int, observation: Any, info: Any) -> Array:
         """For an agent that is about to move."""
-        mask = self._legal[row].copy()
+        mask = self.legal[row].copy()
         holder = observation if _has_mask(self._own_spaces[row]) else info
         if holder and _THEIR_MASK in holder and np.any(own := _flat(holder[_THEIR_MASK])):
-            mask[self._legal[row]] = own
+            mask[self.legal[row]] = own
         return mask
 
-    def _state(self) -> Nest:
-        return self.source.state() if self._has_state else None
+    def global_state(self) -> Nest:
+        return self._source.state() if self._has_state else None
 
 
 def ending(terminated: Array, truncated: Array, is_over: bool) -> tuple[bool, bool]:
