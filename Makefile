@@ -11,7 +11,7 @@ TORCH = pip install --quiet --no-compile torch==2.13.0
 .PHONY: demo test test-all test-quick test-pysc2 test-mjlab lint bench bench-training
 
 demo: $(VENV)/with-examples
-	$(BIN)/python examples/ppo.py
+	$(BIN)/python examples/ppo.py --backend process
 
 test: $(VENV)/with-test $(VENV)/torch
 	$(PYTEST) -m "not extended"

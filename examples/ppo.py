@@ -1,6 +1,7 @@
 """PPO for any environment, with collection and updates in compiled MindSpore functions."""
 
 import argparse
+import gc
 import math
 import os
 import time
@@ -21,6 +22,8 @@ from mindspore_envs import Actor, Environment, ObsNormEnv, RewardNormEnv, Rollou
 
 # Otherwise this thread spins while an update runs, and on few cores starves those that run it.
 os.environ.setdefault("MS_DEV_JIT_PIPELINE", "0")
+# Compiling makes many objects, and each collection would walk all that was imported.
+gc.freeze()
 
 
 class Mlp(nn.Cell):
@@ -81,6 +84,10 @@ def each(function: Callable[[Tensor], Tensor], nest: Any) -> Any:
     return function(nest)
 
 
+def rows_of(samples: Any, rows: Tensor) -> Any:
+    return each(lambda sample: ops.gather(sample, rows, 0), samples)
+
+
 def discounted_sums(terms: Tensor, decay: Tensor) -> Tensor:
     """`sums[t] = terms[t] + decay[t] * sums[t + 1]`, doubling the span covered at each pass."""
     span = 1
@@ -136,13 +143,21 @@ class PPO(nn.Cell):
         seen, choice, old_log_p, advantage, target = minibatch
         log_p, entropy = self.agent.actor.score(seen, choice)
         ratio = (log_p - old_log_p).exp()
-        gain = ops.minimum(ratio * advantage, ratio.clip(0.8, 1.2) * advantage).mean()
-        value_error = (self.agent.value(seen) - target).square().mean()
-        return 0.5 * value_error - gain - self.entropy_weight * entropy.mean()
+        gain = ratio * advantage
+        # This has the gradient of min(gain, clipped gain), and takes fewer operators.
+        weight = ops.stop_gradient(gain * (gain <= ratio.clip(0.8, 1.2) * advantage))
+        error = self.agent.value(seen) - target
+        loss = 0.5 * error * error - weight * log_p
+        return (loss - self.entropy_weight * entropy if self.entropy_weight else loss).mean()
 
-    def update(self, samples: tuple[Any, ...], rows: Tensor) -> Any:
-        minibatch = each(lambda sample: ops.gather(sample, rows, 0), samples)
-        return self.optimizer(self.gradients(minibatch))
+    def update(self, samples: tuple[Any, ...], minibatches: Tensor) -> Tensor:
+        """One call for all of a round's updates, since a call costs half as much as an update."""
+        at = Tensor(0)
+        # A `for` would be unrolled, and take long to compile.
+        while at < minibatches.shape[0]:
+            self.optimizer(self.gradients(rows_of(samples, ops.gather(minibatches, at, 0))))
+            at = at + 1
+        return at
 
 
 def train(
@@ -158,11 +173,12 @@ def train(
     for number in with_progress(run, steps_a_round):
         # Without `mutable`, a dict or tuple argument is a constant, and compiles anew.
         run.observation, samples, returns, over = collect(ms.mutable(run.observation))
-        samples, shuffler = ms.mutable(samples), np.random.default_rng([args.seed, number])
-        for _ in range(args.epochs):
-            order = shuffler.permutation(steps_a_round)[steps_a_round % args.minibatches :]
-            for rows in order.reshape(args.minibatches, -1):
-                update(samples, Tensor(rows))
+        shuffler, spare = (
+            np.random.default_rng([args.seed, number]),
+            steps_a_round % args.minibatches,
+        )
+        rows = np.int32([shuffler.permutation(steps_a_round)[spare:] for _ in range(args.epochs)])
+        update(ms.mutable(samples), Tensor(rows.reshape(args.epochs * args.minibatches, -1)))
         if (ended := returns.asnumpy()[over.asnumpy()]).size:
             run.curve.append(((number + 1) * steps_a_round, float(measure(ended))))
     return run.curve
