@@ -1,6 +1,7 @@
 """Workers in processes of this machine, with the table in shared memory."""
 
 import contextlib
+import ctypes
 import mmap
 import os
 import pickle
@@ -42,6 +43,7 @@ _BOOT = (
 # A simulator's own child can hold a dead worker's pipe open, so silence is checked this often.
 _PULSE_SECONDS = 1.0
 _EXIT_SECONDS = 2.0
+_MFD_CLOEXEC = 1
 _THREAD_COUNTS = [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL")]
 
 
@@ -53,7 +55,12 @@ def _worker_environment() -> dict[str, str]:
 
 def _shared_file(name: str) -> IO[bytes]:
     """Anonymous memory: the kernel frees it with its last user, however that one ends."""
-    return open(os.memfd_create(f"mindspore_envs {name}"), "r+b", 0)
+    # conda's builds of Python lack `os.memfd_create`.
+    libc = ctypes.CDLL(None, use_errno=True)
+    descriptor = libc.memfd_create(f"mindspore_envs {name}".encode(), _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return open(descriptor, "r+b", 0)
 
 
 def _mapped(file: IO[bytes], size: int) -> mmap.mmap:
