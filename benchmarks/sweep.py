@@ -86,7 +86,8 @@ class RawPool(Raw):
     def __init__(self, case: Case) -> None:
         import envpool
 
-        self.env = envpool.make_gymnasium(case.id, num_threads=1, seed=SEED, **case.settings)
+        # A list, as `make` gives. Procgen draws other levels from a single number.
+        self.env = envpool.make_gymnasium(case.id, num_threads=1, seed=[SEED], **case.settings)
         try:
             _ = self.env.observation_space
         except TypeError:
