@@ -32,9 +32,9 @@ def _ours(env: Environment, actions: list[Tensor]) -> Contender:
     @ms.jit
     def play(*actions: Tensor) -> Tensor:
         env.reset()
-        for action in actions:
-            _, reward, _ = env.step(action)
-        return reward
+        for action in actions[:-1]:
+            env.step(action)
+        return env.step(actions[-1])[1]
 
     def run() -> int:
         play(*actions).asnumpy()

@@ -51,9 +51,9 @@ def _repeating(call: Any, count: int) -> Contender:
 def _in_a_graph(buffer: ReplayBuffer) -> Contender:
     @ms.jit
     def sample() -> ms.Tensor:
-        for _ in range(CALLS):
-            batch = buffer.sample(BATCH)
-        return batch["reward"]
+        for _ in range(CALLS - 1):
+            buffer.sample(BATCH)
+        return buffer.sample(BATCH)["reward"]
 
     return lambda: CALLS * len(sample().asnumpy())
 

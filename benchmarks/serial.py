@@ -1,8 +1,9 @@
 """The serial backend"""
 
+import functools
 import gc
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import gymnasium
 import mindspore as ms
@@ -19,15 +20,15 @@ def batch() -> list[Row]:
     return compare("64 CartPole, serial", compiled_loop(make("CartPole-v1", 64, seed=0)), peers)
 
 
-def eager_step() -> list[Row]:
+def eager_step() -> Iterator[Row]:
     env, bare = make("CartPole-v1", seed=0, autoreset=True), gymnasium.make("CartPole-v1")
     tensors = [Tensor(action, ms.int32) for action in (0, 1)] * 100
     env.reset()
     bare.reset(seed=0)
 
-    def ours() -> int:
+    def ours(step: Callable[[Tensor], object]) -> int:
         for action in tensors:
-            env.step_with_info(action)
+            step(action)
         return 200
 
     def theirs() -> int:
@@ -37,7 +38,9 @@ def eager_step() -> list[Row]:
                 bare.reset()
         return 200
 
-    return compare("One CartPole, eager", ours, {"a bare Gymnasium step": theirs})
+    for work, step in [("eager", env.step), ("eager, with info", env.step_with_info)]:
+        peers = {"a bare Gymnasium step": theirs}
+        yield from compare(f"One CartPole, {work}", functools.partial(ours, step), peers)
 
 
 def compile_time() -> list[Row]:
