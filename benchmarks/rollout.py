@@ -3,7 +3,7 @@
 import functools
 import math
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -156,15 +156,37 @@ def pong() -> list[Row]:
     return compare("Rollout, 8 Pong, process", ours(env, network), peers)
 
 
-def pong_memory() -> Iterator[Row]:
+def _pong_memory(form: str, returned: Callable[[dict[str, Any]], Any]) -> list[Row]:
     num_steps, env = 512, make_atari("ALE/Pong-v5", 8, **WORKERS)
     network = AtariNetwork(env)
     ours(env, network, num_steps=2)()  # What any length costs: ONNX Runtime, and the compiler.
+    rollout = Rollout(env, Actor(network, env.action_space, seed=0), num_steps, inference="host")
+
+    @ms.jit
+    def collect(observation: Tensor) -> tuple[Tensor, Any]:
+        observation, trajectory = rollout(observation)
+        return observation, returned(trajectory)
+
     # The observations, and the next ones.
     size = 2 * num_steps * math.prod(env.observation_space.shape) / 2**20
-    growth = peak_growth(ours(env, network, num_steps=num_steps))
-    work = "Peak memory of a compiled rollout of 8 Pong, workers included"
-    yield Row(work, "the trajectory", growth, size, [growth / size], "MiB")
+    growth = peak_growth(lambda: collect(env.reset())[0].asnumpy())
+    work = f"Peak memory of a rollout of 8 Pong, returned as {form}"
+    return [Row(work, "the trajectory", growth, size, [growth / size], "MiB")]
+
+
+def memory_as_tensors() -> list[Row]:
+    def tensors(steps: dict[str, Any]) -> tuple[Tensor, ...]:
+        seen, following = steps["observation"], steps["info"]["next_observation"]
+        return seen, following, steps["action"], steps["reward"], steps["done"]
+
+    return _pong_memory("tensors", tensors)
+
+
+def memory_as_a_dict() -> list[Row]:
+    def whole(steps: dict[str, Any]) -> dict[str, Any]:
+        return steps
+
+    return _pong_memory("a dict", whole)
 
 
 def on_ray() -> list[Row]:
@@ -185,5 +207,6 @@ CASES = [
     large_compiled,
     pong,
     on_ray,
-    pong_memory,
+    memory_as_tensors,
+    memory_as_a_dict,
 ]

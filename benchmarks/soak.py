@@ -1,7 +1,6 @@
 """Kill workers in compiled rollouts and run for long, watching the rows, memory and open files."""
 
 import argparse
-import ctypes
 import faulthandler
 import functools
 import logging
@@ -24,7 +23,6 @@ from mindspore_envs.core.nests import Nest, map_leaves
 HANG_SECONDS = 120
 MOST_GROWTH = 2e6  # Bytes, in all processes together.
 SAMPLES = 100
-PR_SET_THP_DISABLE = 41
 LEDGERS, WORKERS, LEDGER_STEPS = 8, 2, 16
 
 
@@ -184,8 +182,6 @@ def main() -> int:
     chosen = [name for name in names if name.startswith(tuple(args.words or [""]))]
     if not chosen:
         parser.error(f"Choose from {names}.")
-    # With huge pages, one more byte can count as 2 MiB. Children inherit this setting.
-    ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     has_failed = False
     for name in chosen:
         # A fresh process, so that no part's memory is another's, and a hang ends only its own.
