@@ -23,6 +23,8 @@ from mindspore_envs.core.nests import Nest, map_leaves
 HANG_SECONDS = 120
 MOST_GROWTH = 2e6  # Bytes, in all processes together.
 SAMPLES = 100
+# Memory rises once, by 2 MB, within a process's first 2,000 rollouts on workers.
+WARM_UP_CALLS = 2500
 LEDGERS, WORKERS, LEDGER_STEPS = 8, 2, 16
 
 
@@ -166,9 +168,18 @@ PARTS: dict[str, tuple[Callable[[str, int], str], int]] = {
 }
 
 
+def warm_up() -> None:
+    with make("CartPole-v1", WORKERS, backend="process", num_workers=WORKERS) as env:
+        collect, observation = compiled(rollout_for(env, 2, "host", ())), env.reset()
+        for _ in range(WARM_UP_CALLS):
+            observation = collect(observation)[0]
+
+
 def run(name: str, scale: float) -> None:
     faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
     kind, inference = name.split(".")
+    if inference == "host":
+        warm_up()
     part, count = PARTS[kind]
     print(f"{name}: {part(inference, max(1, round(count * scale)))}", flush=True)
 

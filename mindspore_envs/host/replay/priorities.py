@@ -41,7 +41,7 @@ def _set(
         leaves[slots[at]] = values[at]
     nodes = slots
     for level in range(len(starts) - 1):
-        nodes = np.unique(nodes // _WIDTH)
+        nodes = _parents(nodes)
         # Each sum is made anew from its children, so rounding never builds up.
         for node in nodes:
             total, smallest = 0.0, np.inf
@@ -53,6 +53,17 @@ def _set(
                     total += leaves[child]
                     smallest = min(smallest, leaves[child])
             sums[starts[level] + node], least[starts[level] + node] = total, smallest
+
+
+@_compiled
+def _parents(nodes: Array) -> Array:
+    """Neighbours' parent comes once. Other repeats do no harm, and cost less than sorting would."""
+    parents, count = np.empty_like(nodes), 0
+    for node in nodes:
+        if not count or parents[count - 1] != node // _WIDTH:
+            parents[count] = node // _WIDTH
+            count += 1
+    return parents[:count]
 
 
 @_compiled
