@@ -34,7 +34,7 @@ class Scaled(VecEnvWrapper):
 
 
 def batch() -> DummyVecEnv:
-    """With a process for each instance, SubprocVecEnv is slower on two cores."""
+    """SubprocVecEnv would take a process for each instance, on two cores."""
     factory = functools.partial(gymnasium.make, args.env, disable_env_checker=True)
     return DummyVecEnv([factory] * args.num_envs)
 
