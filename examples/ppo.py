@@ -173,12 +173,11 @@ def train(
     for number in with_progress(run, steps_a_round):
         # Without `mutable`, a dict or tuple argument is a constant, and compiles anew.
         run.observation, samples, returns, over = collect(ms.mutable(run.observation))
-        shuffler, spare = (
-            np.random.default_rng([args.seed, number]),
-            steps_a_round % args.minibatches,
-        )
-        rows = np.int32([shuffler.permutation(steps_a_round)[spare:] for _ in range(args.epochs)])
-        update(ms.mutable(samples), Tensor(rows.reshape(args.epochs * args.minibatches, -1)))
+        shuffler = np.random.default_rng([args.seed, number])
+        spare = steps_a_round % args.minibatches
+        if orders := [shuffler.permutation(steps_a_round)[spare:] for _ in range(args.epochs)]:
+            minibatches = np.int32(orders).reshape(args.epochs * args.minibatches, -1)
+            update(ms.mutable(samples), Tensor(minibatches))
         if (ended := returns.asnumpy()[over.asnumpy()]).size:
             run.curve.append(((number + 1) * steps_a_round, float(measure(ended))))
     return run.curve
