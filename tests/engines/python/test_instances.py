@@ -90,6 +90,23 @@ def test_a_failing_instance_is_named_and_reset_recovers(python_env):
         assert_same(env.step([0, 0, 0])[1], [1, 1, 1])
 
 
+@pytest.mark.parametrize("shape", [(), (3,)])
+@pytest.mark.parametrize("ids", [None, [3, 1]])
+def test_float64_observations_are_narrowed_unless_they_overflow(python_env, shape, ids):
+    env = python_env(Gives, 4, env_kwargs={"space": spaces.Box(-np.inf, np.inf, shape, float)})
+    env.reset()
+    rows = ids or range(4)
+    for values in ([0.1, 3.4e38, 1e-300, -7], [np.inf, np.nan, 2, -np.inf]):
+        for row, value in enumerate(values):
+            given = np.full(shape, value, float)
+            env.set_attr("output", (given.tolist() if row == 3 else given, 0.0), ids=[row])
+        expected = np.float32([np.full(shape, values[row]) for row in rows])
+        assert_same(env.step([0] * len(rows), ids)[0], expected)
+    env.set_attr("output", (np.full(shape, -3.5e38), 0.0), ids=[1])
+    with pytest.raises(EnvFailure, match=r"Instance 1 failed in step.*-3.5e\+38.*narrow=False"):
+        env.step([0] * len(rows), ids)
+
+
 @pytest.mark.slow
 @also_on_ray
 def test_a_failure_keeps_its_type_through_a_graph(python_env):
