@@ -118,17 +118,16 @@ def test_a_default_time_limit_does_not_cut_a_longer_duration_short():
     assert [driver.step([1, 1]).done[0] for _ in range(33)] == [False] * 32 + [True]
 
 
-def test_vizdoom_is_not_taken_for_atari(tmp_path, monkeypatch):
+def test_vizdoom_is_not_taken_for_atari(build, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # Games that start together race to create this folder, and the loser crashes the process.
     (tmp_path / "_vizdoom").mkdir()
-    driver = by_id("Basic-v1", env_kwargs={"max_episode_steps": 3}, seed=0)
-    driver.reset()
+    env = build("Basic-v1", 2, backend="envpool", env_kwargs={"max_episode_steps": 3}, seed=0)
+    env.reset()
     for length in (1, 2, 3, 1, 2, 3):
-        info = driver.step_with_info(np.zeros((2, 3))).info
+        info = numpy(env.step_with_info(np.zeros((2, 3)))[3])
         assert info["episode_length"].tolist() == [length] * 2
         assert info["episode_over"].tolist() == [length == 3] * 2
-    driver.close()
 
 
 def test_a_wrapped_pool_refuses_what_a_bare_one_does():
