@@ -4,22 +4,22 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mindspore_envs.adapters.pysc2 import PySC2Env as PySC2Env
+    from mindspore_envs.adapters.starcraft.pysc2 import PySC2Env as PySC2Env
     from mindspore_envs.atari import make_atari as make_atari
-    from mindspore_envs.cells.actor import Actor as Actor
     from mindspore_envs.cells.engine_cells import BatchedEnvironment as BatchedEnvironment
     from mindspore_envs.cells.engine_cells import GymEnvironment as GymEnvironment
     from mindspore_envs.cells.environment import Environment as Environment
-    from mindspore_envs.cells.frame_stack import FrameStackEnv as FrameStackEnv
     from mindspore_envs.cells.host_operator import HostOperator as HostOperator
-    from mindspore_envs.cells.obs_norm import ObsNormEnv as ObsNormEnv
+    from mindspore_envs.cells.policy.actor import Actor as Actor
+    from mindspore_envs.cells.policy.rollout import Rollout as Rollout
     from mindspore_envs.cells.replay_buffer import ReplayBuffer as ReplayBuffer
-    from mindspore_envs.cells.rescale_action import RescaleAction as RescaleAction
-    from mindspore_envs.cells.reward_norm import RewardNormEnv as RewardNormEnv
-    from mindspore_envs.cells.rollout import Rollout as Rollout
-    from mindspore_envs.cells.running_mean_std import RunningMeanStd as RunningMeanStd
-    from mindspore_envs.cells.space import Space as Space
-    from mindspore_envs.cells.wrapper import Wrapper as Wrapper
+    from mindspore_envs.cells.spaces.space import Space as Space
+    from mindspore_envs.cells.wrappers.frame_stack import FrameStackEnv as FrameStackEnv
+    from mindspore_envs.cells.wrappers.obs_norm import ObsNormEnv as ObsNormEnv
+    from mindspore_envs.cells.wrappers.rescale_action import RescaleAction as RescaleAction
+    from mindspore_envs.cells.wrappers.reward_norm import RewardNormEnv as RewardNormEnv
+    from mindspore_envs.cells.wrappers.running_mean_std import RunningMeanStd as RunningMeanStd
+    from mindspore_envs.cells.wrappers.wrapper import Wrapper as Wrapper
     from mindspore_envs.checking import check_env as check_env
     from mindspore_envs.compiled.config import EnvConfig as EnvConfig
     from mindspore_envs.compiled.env import CompiledEnv as CompiledEnv
@@ -40,17 +40,17 @@ _MODULES = {
     "Environment": "cells.environment",
     "GymEnvironment": "cells.engine_cells",
     "BatchedEnvironment": "cells.engine_cells",
-    "Space": "cells.space",
-    "Rollout": "cells.rollout",
-    "Actor": "cells.actor",
+    "Space": "cells.spaces.space",
+    "Rollout": "cells.policy.rollout",
+    "Actor": "cells.policy.actor",
     "ReplayBuffer": "cells.replay_buffer",
     "evaluate": "evaluation",
-    "Wrapper": "cells.wrapper",
-    "ObsNormEnv": "cells.obs_norm",
-    "RewardNormEnv": "cells.reward_norm",
-    "FrameStackEnv": "cells.frame_stack",
-    "RescaleAction": "cells.rescale_action",
-    "RunningMeanStd": "cells.running_mean_std",
+    "Wrapper": "cells.wrappers.wrapper",
+    "ObsNormEnv": "cells.wrappers.obs_norm",
+    "RewardNormEnv": "cells.wrappers.reward_norm",
+    "FrameStackEnv": "cells.wrappers.frame_stack",
+    "RescaleAction": "cells.wrappers.rescale_action",
+    "RunningMeanStd": "cells.wrappers.running_mean_std",
     "CompiledEnv": "compiled.env",
     "CompiledGame": "compiled.game",
     "EnvConfig": "compiled.config",
@@ -58,7 +58,7 @@ _MODULES = {
     "persistent": "compiled.state",
     "Random": "compiled.random",
     "HostOperator": "cells.host_operator",
-    "PySC2Env": "adapters.pysc2",
+    "PySC2Env": "adapters.starcraft.pysc2",
     "check_env": "checking",
     "EnvFailure": "core.errors",
 }

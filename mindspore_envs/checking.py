@@ -10,7 +10,7 @@ import numpy as np
 from mindspore_envs.batch.host import Transition
 from mindspore_envs.bridge.tensors import to_numpy
 from mindspore_envs.cells.environment import Environment
-from mindspore_envs.cells.space import leaves_of
+from mindspore_envs.cells.spaces.space import leaves_of
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.errors import EnvFailure
 from mindspore_envs.core.nests import Nest, leaves, map_leaves

@@ -8,8 +8,9 @@ import numpy as np
 
 from mindspore_envs.bridge.tensors import as_variable, to_numpy, to_tensors
 from mindspore_envs.cells.environment import Environment
-from mindspore_envs.cells.policy import act, check_memory_is_private, forget_where, tuple_depth
-from mindspore_envs.cells.stage_wrapper import frozen_normalizers
+from mindspore_envs.cells.masking import forget_where
+from mindspore_envs.cells.policy.calling import act, check_memory_is_private, tuple_depth
+from mindspore_envs.cells.wrappers.transform_wrapper import frozen_normalizers
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.nests import Array, Nest, map_leaves
 from mindspore_envs.engines.python.meter import CONTINUE_GAME

@@ -1,6 +1,6 @@
 """The distributions that an `Actor` can draw its actions from."""
 
-from mindspore_envs.cells.heads import (
+from mindspore_envs.cells.policy.heads import (
     Bernoulli,
     Categorical,
     EpsilonGreedy,

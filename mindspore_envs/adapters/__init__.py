@@ -4,9 +4,10 @@ from typing import Any
 
 import gymnasium
 
-from mindspore_envs.adapters import dm_env, old_gym, pettingzoo, pysc2, smac, smaclite
+from mindspore_envs.adapters import dm_env, old_gym, pettingzoo
 from mindspore_envs.adapters.chain import defines, layers_of
 from mindspore_envs.adapters.refusals import no_adapter, refuse_non_instance
+from mindspore_envs.adapters.starcraft import pysc2, smac, smaclite
 
 # Each has `fits(source)`, `adapt(source)`, and `MARK`: an attribute that its API must define.
 _ADAPTERS = (pettingzoo, smac, pysc2, dm_env, old_gym)

@@ -8,12 +8,12 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from mindspore_envs.batch.engine import EVERY_ROW, Engine, Ids, rows_of
+from mindspore_envs.batch.engine_handle import EngineHandle
 from mindspore_envs.batch.host import Step, Transition
 from mindspore_envs.batch.ids import check_ids, check_mask, lead_of
-from mindspore_envs.batch.lease import Lease
 from mindspore_envs.batch.options import Options
-from mindspore_envs.batch.play import Run, Script
 from mindspore_envs.batch.preview import Preview
+from mindspore_envs.batch.rollouts import RolloutPlan, RolloutRunner
 from mindspore_envs.batch.status import BUSY, ENDED, FAILED, READY, UNSTARTED, WHY_NOT, Status
 from mindspore_envs.core.errors import EnvFailure, WorkerLost
 from mindspore_envs.core.nests import Array, Nest, map_leaves
@@ -34,7 +34,7 @@ class Driver:
         self.size = engine.size
         self.batched = options.num_envs is not None
         self.autoreset = options.resets_itself
-        self._lease = Lease(engine, self)
+        self._handle = EngineHandle(engine, self)
         self._lead: tuple[int, ...] = (self.size,) if self.batched else ()
         self._wait_num = options.wait_num or self.size
         self._wait_timeout = options.wait_timeout
@@ -58,16 +58,16 @@ class Driver:
 
     @property
     def engine(self) -> Engine:
-        return self._lease.engine or self._lease.refuse()
+        return self._handle.engine or self._handle.refuse()
 
     def close(self) -> None:
         self._results = self._step_results = None
-        self._lease.end()
+        self._handle.end()
 
     def _call(self, operation: Callable[..., _Result], *args: Any) -> _Result:
-        lease = self._lease
-        engine = lease.engine or lease.refuse()
-        if lease.guard.enter():
+        handle = self._handle
+        engine = handle.engine or handle.refuse()
+        if handle.guard.enter():
             self._status.fail()
             engine.recover()
         self._is_moving = False
@@ -81,9 +81,9 @@ class Driver:
                 if not isinstance(error, EnvFailure):
                     raise  # Not the engine's own report, so it counts as an interrupt.
                 engine.abandon()
-            lease.guard.leave()
+            handle.guard.leave()
             raise
-        lease.guard.leave()
+        handle.guard.leave()
         return result
 
     def seed(self, seed: Any) -> None:
@@ -156,19 +156,21 @@ class Driver:
         for index, column in enumerate(engine.table.action):
             column[rows] = actions[index]
 
-    def load(self, script: Script) -> Run:
-        return self._call(lambda engine: engine.load(script))
+    def load(self, plan: RolloutPlan) -> RolloutRunner:
+        return self._call(lambda engine: engine.load(plan))
 
-    def play(self, run: Run, inputs: list[Array], cue: Any) -> None:
-        """Take a whole rollout, which is then in the run's sheet."""
-        self._call(self._play, run, inputs, cue)
+    def roll_out(self, run: RolloutRunner, inputs: list[Array], request: Any) -> None:
+        """Take a whole rollout, which is then in the run's buffer."""
+        self._call(self._roll_out, run, inputs, request)
 
-    def _play(self, engine: Engine, run: Run, inputs: list[Array], cue: Any) -> None:
+    def _roll_out(
+        self, engine: Engine, run: RolloutRunner, inputs: list[Array], request: Any
+    ) -> None:
         self._status.check_ready(None)
         self._is_moving = True
-        for array, value in zip(run.sheet.inputs, inputs, strict=True):
+        for array, value in zip(run.buffer.inputs, inputs, strict=True):
             array[...] = value
-        run.play(cue)
+        run.roll_out(request)
 
     def send(self, action: Nest, ids: Any = None) -> None:
         self._call(self._send, action, ids)

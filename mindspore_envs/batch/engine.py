@@ -4,7 +4,7 @@ import abc
 import os
 from typing import Any
 
-from mindspore_envs.batch.play import Run, Script
+from mindspore_envs.batch.rollouts import RolloutPlan, RolloutRunner
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
 from mindspore_envs.core.nests import Array
@@ -69,13 +69,13 @@ class Engine(abc.ABC):
 
     @property
     def largest_share(self) -> int:
-        """The most instances that one copy of a script has to move."""
+        """The most instances that one copy of a plan has to move."""
         return self.size
 
-    def load(self, script: Script) -> Run:
+    def load(self, plan: RolloutPlan) -> RolloutRunner:
         """Put a policy beside the instances."""
         cores = len(os.sched_getaffinity(0))
-        return script.rehearse(self, script.form().allocate(self.size), 0, cores, lambda: True)
+        return plan.bind(self, plan.form().allocate(self.size), 0, cores, lambda: True)
 
     def check_subset(self) -> None:  # noqa: B027
         """Raise `ValueError` if this engine can step only all its instances together."""

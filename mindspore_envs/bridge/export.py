@@ -12,7 +12,7 @@ from mindspore import Parameter, Tensor, nn
 
 from mindspore_envs.bridge.outline import Outline, Tensors, put_together, tensors_of
 from mindspore_envs.core.nests import Array
-from mindspore_envs.host.network import input_name, weight_name
+from mindspore_envs.policy.network import input_name, weight_name
 
 
 class FlatNetwork(nn.Cell):

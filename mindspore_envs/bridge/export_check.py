@@ -14,7 +14,7 @@ from mindspore_envs.bridge.export import FlatNetwork, cells_of, export, keeping_
 from mindspore_envs.bridge.onnx_edits import edited, onnx_package
 from mindspore_envs.bridge.runtime import wait_for_graphs
 from mindspore_envs.core.nests import Array
-from mindspore_envs.host.network import Model, Network, onnx_runtime, weight_name
+from mindspore_envs.policy.network import Model, Network, onnx_runtime, weight_name
 
 # As a share of an output's largest value, or of 1. MindSpore's own tanh is out by up to 1e-4.
 _TOLERANCE = 3e-4

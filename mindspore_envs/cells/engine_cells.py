@@ -7,7 +7,6 @@ from mindspore_envs.batch.options import Options
 from mindspore_envs.bridge.calls import HostCalls
 from mindspore_envs.bridge.runtime import wait_at_exit, wait_for_graphs
 from mindspore_envs.bridge.tensors import as_variable, to_numpy, to_tensors
-from mindspore_envs.cells.agent_spaces import per_agent
 from mindspore_envs.cells.environment import (
     Environment,
     Step,
@@ -15,7 +14,8 @@ from mindspore_envs.cells.environment import (
     seed_actions,
     wiring_of,
 )
-from mindspore_envs.cells.space import Space
+from mindspore_envs.cells.spaces.agents import per_agent
+from mindspore_envs.cells.spaces.space import Space
 from mindspore_envs.cells.wiring import fuses
 from mindspore_envs.core.nests import Array, Nest, map_leaves
 from mindspore_envs.engines.registry import batch_size_of, open_driver

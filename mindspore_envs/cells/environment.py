@@ -12,7 +12,7 @@ from mindspore_envs.bridge.runtime import wait_for_graphs
 from mindspore_envs.bridge.tensors import to_numpy
 from mindspore_envs.cells.derived_info import EpisodeTotals, derived_info
 from mindspore_envs.cells.gymnasium_views import EnvView, VectorView
-from mindspore_envs.cells.space import Space, of_parts, parts_in
+from mindspore_envs.cells.spaces.space import Space, of_parts, parts_in
 from mindspore_envs.cells.wiring import Wiring
 from mindspore_envs.compiled.config import EnvConfig, refuse_change
 from mindspore_envs.core.nests import Array, Nest, map_leaves

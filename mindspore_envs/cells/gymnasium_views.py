@@ -8,8 +8,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
 from mindspore_envs.bridge.tensors import to_numpy
-from mindspore_envs.cells.agent_spaces import instance_space
-from mindspore_envs.cells.space import Space
+from mindspore_envs.cells.spaces.agents import instance_space
+from mindspore_envs.cells.spaces.space import Space
 from mindspore_envs.core.nests import Nest, map_leaves
 from mindspore_envs.spaces.layout import Layout, batched_space
 

@@ -9,7 +9,7 @@ import numpy as np
 from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.function import HostFunction
 from mindspore_envs.bridge.runtime import wait_for_graphs
-from mindspore_envs.cells.space import Space, layout_of
+from mindspore_envs.cells.spaces.space import Space, layout_of
 from mindspore_envs.core.nests import Nest, blank
 from mindspore_envs.spaces.field import GymSpace
 

@@ -9,14 +9,14 @@ from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.function import HostFunction
 from mindspore_envs.bridge.runtime import wait_for_graphs
 from mindspore_envs.bridge.tensors import as_variable
-from mindspore_envs.cells.agent_spaces import instance_space
 from mindspore_envs.cells.environment import Environment
-from mindspore_envs.cells.space import Space, is_narrow, parts_in
-from mindspore_envs.cells.stage_wrapper import normalizers_of
+from mindspore_envs.cells.spaces.agents import instance_space
+from mindspore_envs.cells.spaces.space import Space, is_narrow, parts_in
+from mindspore_envs.cells.wrappers.transform_wrapper import normalizers_of
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.nests import Array, Nest
-from mindspore_envs.host.replay.buffer import Buffer
-from mindspore_envs.host.replay.intake import Intake
+from mindspore_envs.replay.buffer import Buffer
+from mindspore_envs.replay.intake import Intake
 from mindspore_envs.spaces.layout import Layout
 
 

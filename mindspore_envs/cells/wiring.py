@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from mindspore_envs.batch.driver import Driver
 from mindspore_envs.batch.host import Host
-from mindspore_envs.cells.space import Space
-from mindspore_envs.host.stage import Stage
+from mindspore_envs.cells.spaces.space import Space
+from mindspore_envs.transforms.base import Stage
 
 _Class = TypeVar("_Class", bound=type)
 _FUSING: set[type] = set()

@@ -10,10 +10,10 @@ from typing import Any
 import mindspore as ms
 from mindspore import Tensor, nn
 
-from mindspore_envs.cells.actor import Actor
 from mindspore_envs.cells.environment import Environment
-from mindspore_envs.cells.rollout import Rollout
-from mindspore_envs.cells.space import Space
+from mindspore_envs.cells.policy.actor import Actor
+from mindspore_envs.cells.policy.rollout import Rollout
+from mindspore_envs.cells.spaces.space import Space
 from mindspore_envs.checking import random_policy
 from mindspore_envs.cli.advice import HIDDEN, make_lines, rollout_lines
 from mindspore_envs.core.arguments import positive_number

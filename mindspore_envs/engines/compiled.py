@@ -7,7 +7,7 @@ import numpy as np
 
 from mindspore_envs.batch.engine import Engine, Ids, rows_of
 from mindspore_envs.batch.options import Options
-from mindspore_envs.batch.play import Run, Script
+from mindspore_envs.batch.rollouts import RolloutPlan, RolloutRunner
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table, allocate_columns
 from mindspore_envs.compiled import cautions, saved
@@ -24,7 +24,7 @@ from mindspore_envs.core import stored
 from mindspore_envs.core.nests import Array, blank
 from mindspore_envs.core.seeds import Seeds, seeds_for
 from mindspore_envs.engines.compiled_rows import batch_of, observed_groups
-from mindspore_envs.engines.threads import Players, Share
+from mindspore_envs.engines.threads import RolloutThreads, Share
 from mindspore_envs.envs import BUILT_IN, fixed_sources
 
 # A rollout is split among threads in multiples of the first, so that chunks stay long, and only
@@ -103,7 +103,7 @@ class CompiledEngine(Engine):
         self._fill(defaults)
         self._run = self._runner(captures, options.num_workers)
         self._fill(defaults)  # A rehearsal may have changed them.
-        self._players = Players()
+        self._rollout_threads = RolloutThreads()
         # The interpreter reads the arrays themselves, so it follows an edit.
         self._watch = ArrayWatch(captures.arrays if is_jitted(env) else [])
         mark_in_use(env, captures.names)
@@ -183,11 +183,11 @@ class CompiledEngine(Engine):
     def largest_share(self) -> int:
         return len(self._shares()[0])
 
-    def load(self, script: Script) -> Run:
+    def load(self, plan: RolloutPlan) -> RolloutRunner:
         if self.largest_share == self.size:
-            return super().load(script)
+            return super().load(plan)
         shares = list(map(self._share, self._shares()))
-        return self._players.load(script, shares, self.size, self._watch.check_all)
+        return self._rollout_threads.load(plan, shares, self.size, self._watch.check_all)
 
     def _share(self, rows: range) -> Share:
         run: Any = self._run
@@ -201,7 +201,7 @@ class CompiledEngine(Engine):
         )
 
     def recover(self) -> None:
-        self._players.halt()
+        self._rollout_threads.halt()
         self._run.wait()
         super().recover()
 
@@ -247,5 +247,5 @@ class CompiledEngine(Engine):
         return [self._env.render(row_at(states, index)) for index in self.listed(ids)]
 
     def close(self) -> None:
-        self._players.close()
+        self._rollout_threads.close()
         self._run.close()

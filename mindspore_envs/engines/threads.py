@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from mindspore_envs.batch.engine import Ids
-from mindspore_envs.batch.play import Run, Script
-from mindspore_envs.batch.sheet import Sheet
+from mindspore_envs.batch.rollouts import RolloutPlan, RolloutRunner
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
+from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
 from mindspore_envs.compiled.compiler.helpers import Helpers
 
 
@@ -24,31 +24,33 @@ class Share:
     step_without_info: Callable[[Ids], None]
 
 
-class Players:
-    """The threads that play an engine's shares."""
+class RolloutThreads:
+    """The threads that each take a share of an engine's rollout."""
 
     def __init__(self) -> None:
         self._helpers = Helpers()
         self._may_go_on = True
 
-    def load(self, script: Script, shares: list[Any], size: int, check: Callable[[], None]) -> Run:
-        sheet = script.form().allocate(size)
+    def load(
+        self, plan: RolloutPlan, shares: list[Any], size: int, check: Callable[[], None]
+    ) -> RolloutRunner:
+        buffer = plan.form().allocate(size)
         runs = [
-            script.rehearse(share, sheet.part(share.rows), share.rows.start, 1, self._pulse)
+            plan.bind(share, buffer.part(share.rows), share.rows.start, 1, self._heartbeat)
             for share in shares
         ]
-        return _ThreadedRun(sheet, runs, self, check)
+        return _ThreadedRunner(buffer, runs, self, check)
 
-    def _pulse(self) -> bool:
+    def _heartbeat(self) -> bool:
         return self._may_go_on
 
-    def play(self, runs: list[Run], cue: Any) -> None:
+    def roll_out(self, runs: list[RolloutRunner], request: Any) -> None:
         waiting = collections.deque(runs)
         failures: list[Exception] = []
 
         def work() -> None:
             try:
-                waiting.popleft().play(cue)
+                waiting.popleft().roll_out(request)
             except Exception as error:
                 failures.append(error)
                 self._may_go_on = False
@@ -70,12 +72,12 @@ class Players:
 
 
 @dataclasses.dataclass
-class _ThreadedRun:
-    sheet: Sheet
-    runs: list[Run]
-    players: Players
+class _ThreadedRunner:
+    buffer: TrajectoryBuffer
+    runs: list[RolloutRunner]
+    threads: RolloutThreads
     check: Callable[[], None]
 
-    def play(self, cue: Any) -> None:
+    def roll_out(self, request: Any) -> None:
         self.check()
-        self.players.play(self.runs, cue)
+        self.threads.roll_out(self.runs, request)

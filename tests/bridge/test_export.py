@@ -157,7 +157,7 @@ def test_a_call_that_is_refused_moves_nothing(build):
 def test_onnx_runtime_is_told_not_to_report(tmp_path, monkeypatch):
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
     text = (
-        "import os, sys; from mindspore_envs.host import network;"
+        "import os, sys; from mindspore_envs.policy import network;"
         "network.require = lambda *_: print(os.environ['ORT_DISABLE_TELEMETRY']);"
         "network.onnx_runtime(); print('onnxruntime' in sys.modules)"
     )

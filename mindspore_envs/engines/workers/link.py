@@ -24,12 +24,12 @@ class Job:
     seeds: dict[int, int] | None = None
     reply: Any = None
     error: Exception | None = None
-    # For "play": the pool's side of the run.
+    # For "roll_out": the pool's side of the run.
     run: Any = None
 
     @property
     def moves_instances(self) -> bool:
-        return self.name in ("step", "reset", "restart", "play")
+        return self.name in ("step", "reset", "restart", "roll_out")
 
     def packed_arguments(self) -> bytes:
         leading = () if self.seeds is None else (self.ids, self.seeds)

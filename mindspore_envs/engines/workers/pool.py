@@ -16,19 +16,19 @@ import numpy as np
 
 from mindspore_envs.batch.engine import Ids
 from mindspore_envs.batch.options import Options
-from mindspore_envs.batch.play import Run, Script
-from mindspore_envs.batch.sheet import Sheet
+from mindspore_envs.batch.rollouts import RolloutPlan, RolloutRunner
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
+from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
 from mindspore_envs.core.errors import EnvFailure, WorkerLost
 from mindspore_envs.core.seeds import Seeds
 from mindspore_envs.engines.python.journal import Record
 from mindspore_envs.engines.python.resuming import Resumable
 from mindspore_envs.engines.python.sources import factories_for
-from mindspore_envs.engines.workers.lane import Lane
 from mindspore_envs.engines.workers.link import Gone, Job, Link
 from mindspore_envs.engines.workers.restarts import LastGood
-from mindspore_envs.engines.workers.worker import Plan, pack
+from mindspore_envs.engines.workers.shard import Shard
+from mindspore_envs.engines.workers.worker import Blueprint, pack
 
 _log = logging.getLogger("mindspore_envs")
 # The time for steps in flight to end, at a close or after an interrupt, and for instances to close.
@@ -37,16 +37,16 @@ _CLOSING_SECONDS = 30.0
 
 
 @dataclasses.dataclass(eq=False)
-class _PoolRun:
-    """A `Run` whose script every worker holds, under `number`."""
+class _PoolRunner:
+    """A `RolloutRunner` whose plan every worker holds, under `number`."""
 
     pool: "Pool"
     number: int
     num_steps: int
-    sheet: Sheet
+    buffer: TrajectoryBuffer
 
-    def play(self, cue: Any) -> None:
-        self.pool.play(self, cue)
+    def roll_out(self, request: Any) -> None:
+        self.pool.roll_out(self, request)
 
 
 class Pool(Resumable):
@@ -59,12 +59,14 @@ class Pool(Resumable):
         count = min(options.num_workers or usable_cores, self.size)
         factories = factories_for(source, options)
         bounds = [-(-self.size * index // count) for index in range(count + 1)]
-        self.lanes = []
+        self.shards = []
         for rows in map(range, bounds, bounds[1:]):
-            plan = Plan(factories[rows.start : rows.stop], options, rows.start)
-            self.lanes.append(Lane(rows, pack(plan, "source and wrappers"), options.step_timeout))
-        self._owners = [lane for lane in self.lanes for _ in lane.env_ids]
-        self._runs: weakref.WeakValueDictionary[int, _PoolRun] = weakref.WeakValueDictionary()
+            blueprint = Blueprint(factories[rows.start : rows.stop], options, rows.start)
+            self.shards.append(
+                Shard(rows, pack(blueprint, "source and wrappers"), options.step_timeout)
+            )
+        self._owners = [shard for shard in self.shards for _ in shard.env_ids]
+        self._runs: weakref.WeakValueDictionary[int, _PoolRunner] = weakref.WeakValueDictionary()
         self._run_numbers = itertools.count()
         self._restarts_left = 0
         self._last_good: LastGood | None = None
@@ -76,55 +78,57 @@ class Pool(Resumable):
             raise
 
     @abc.abstractmethod
-    def _connect(self, lane: Lane) -> Link:
+    def _connect(self, shard: Shard) -> Link:
         """Start a worker, without waiting for it."""
 
     @abc.abstractmethod
     def _open_inbox(self, spec: Spec) -> Table: ...
 
     @abc.abstractmethod
-    def _open_sheet(self, form: Sheet) -> Sheet:
-        """Where the results of a rollout arrive. Sheets may share their memory."""
+    def _open_buffer(self, form: TrajectoryBuffer) -> TrajectoryBuffer:
+        """Where the results of a rollout arrive. Buffers may share their memory."""
 
     @abc.abstractmethod
-    def _ready(self, lanes: list[Lane], timeout: float) -> list[Lane]:
+    def _ready(self, shards: list[Shard], timeout: float) -> list[Shard]:
         """Those whose oldest job has a reply, or whose worker is gone. It may return early."""
 
     def _start(self, options: Options) -> None:
-        for lane in self.lanes:
-            lane.link = self._connect(lane)
-        builds = [(lane, Job("build", arguments=(lane.packed_plan,))) for lane in self.lanes]
+        for shard in self.shards:
+            shard.link = self._connect(shard)
+        builds = [
+            (shard, Job("build", arguments=(shard.packed_blueprint,))) for shard in self.shards
+        ]
         self.spec = self._worker_spec = self._run(builds)[0]
         self.table = self.inbox = self._open_inbox(self.spec)
-        self._run([(lane, Job("join", arguments=(self.spec,))) for lane in self.lanes])
+        self._run([(shard, Job("join", arguments=(self.spec,))) for shard in self.shards])
         if options.max_restarts:
             self._restarts_left = options.max_restarts
             self._last_good = LastGood(self.inbox, self.spec, self.size, options.resets_itself)
             self.spec, self.table = self._last_good.spec, self._last_good.table
         self.offer_state(options)
 
-    def _split(self, ids: Ids) -> list[tuple[Lane, Ids]]:
+    def _split(self, ids: Ids) -> list[tuple[Shard, Ids]]:
         if ids is None:
-            return [(lane, None) for lane in self.lanes]
+            return [(shard, None) for shard in self.shards]
         groups = collections.defaultdict(list)
         for row in ids.tolist():
-            lane = self._owners[row]
-            groups[lane].append(row - lane.rows.start)
+            shard = self._owners[row]
+            groups[shard].append(row - shard.rows.start)
         return [
-            (lane, None if len(rows) == len(lane.env_ids) else np.array(rows))
-            for lane, rows in groups.items()
+            (shard, None if len(rows) == len(shard.env_ids) else np.array(rows))
+            for shard, rows in groups.items()
         ]
 
     def seed(self, seeds: Seeds) -> None:
-        for lane in self.lanes:
-            lane.seed(seeds[lane.rows])
+        for shard in self.shards:
+            shard.seed(seeds[shard.rows])
 
     def check_reset(self, ids: Ids, options: dict[str, Any] | None) -> None:
         pack(options, "options")
         self.check_can_be_saved(options)
 
     def reset(self, ids: Ids, options: dict[str, Any] | None) -> None:
-        self._run([(lane, Job("reset", rows, (options,))) for lane, rows in self._split(ids)])
+        self._run([(shard, Job("reset", rows, (options,))) for shard, rows in self._split(ids)])
 
     def step(self, ids: Ids) -> None:
         self._wait_for(self._start_steps(ids, is_sent=False))
@@ -132,121 +136,126 @@ class Pool(Resumable):
     def send(self, ids: Ids) -> None:
         self._start_steps(ids, is_sent=True)
 
-    def _start_steps(self, ids: Ids, is_sent: bool) -> list[Lane]:
+    def _start_steps(self, ids: Ids, is_sent: bool) -> list[Shard]:
         parts = self._split(ids)
-        for lane, rows in parts:
+        for shard, rows in parts:
             if self._last_good:
-                self._last_good.lend_actions(lane.in_batch(rows))
-            lane.post(Job("step", rows, is_sent=is_sent))
-        return [lane for lane, _ in parts]
+                self._last_good.lend_actions(shard.in_batch(rows))
+            shard.post(Job("step", rows, is_sent=is_sent))
+        return [shard for shard, _ in parts]
 
     @property
     def largest_share(self) -> int:
-        return max(len(lane.env_ids) for lane in self.lanes)
+        return max(len(shard.env_ids) for shard in self.shards)
 
-    def load(self, script: Script) -> Run:
-        sheet = self._open_sheet(script.form())
-        run = _PoolRun(self, next(self._run_numbers), script.num_steps, sheet)
-        kept = {key: value for key, value in self.lanes[0].scripts.items() if key in self._runs}
-        scripts = kept | {run.number: pack(script, "The policy")}
-        self._run([(lane, Job("load", arguments=(scripts,))) for lane in self.lanes])
+    def load(self, plan: RolloutPlan) -> RolloutRunner:
+        buffer = self._open_buffer(plan.form())
+        run = _PoolRunner(self, next(self._run_numbers), plan.num_steps, buffer)
+        kept = {key: value for key, value in self.shards[0].plans.items() if key in self._runs}
+        plans = kept | {run.number: pack(plan, "The policy")}
+        self._run([(shard, Job("load", arguments=(plans,))) for shard in self.shards])
         self._runs[run.number] = run
-        for lane in self.lanes:
-            lane.scripts = scripts
+        for shard in self.shards:
+            shard.plans = plans
         return run
 
-    def play(self, run: _PoolRun, cue: Any) -> None:
-        self._run([(lane, Job("play", None, (run.number, cue), run=run)) for lane in self.lanes])
+    def roll_out(self, run: _PoolRunner, request: Any) -> None:
+        self._run(
+            [
+                (shard, Job("roll_out", None, (run.number, request), run=run))
+                for shard in self.shards
+            ]
+        )
 
     def collect(self, timeout: float | None) -> list[int]:
         if not self.finished:
-            self._pump(self.lanes, math.inf if timeout is None else timeout)
+            self._pump(self.shards, math.inf if timeout is None else timeout)
         return super().collect(timeout)
 
     def abandon(self) -> None:
         super().abandon()
-        for lane in self.lanes:
-            lane.abandon()
+        for shard in self.shards:
+            shard.abandon()
 
     def recover(self) -> None:
         self.abandon()
-        for lane in self.lanes:
-            lane.recover(_FINISHING_SECONDS)
+        for shard in self.shards:
+            shard.recover(_FINISHING_SECONDS)
 
     def disown(self) -> None:
-        for lane in self.lanes:
-            if lane.link:
-                lane.link.disown()
+        for shard in self.shards:
+            if shard.link:
+                shard.link.disown()
 
-    def _run(self, jobs: list[tuple[Lane, Job]]) -> list[Any]:
-        for lane, job in jobs:
-            self._post(lane, [job])
-        self._wait_for([lane for lane, _ in jobs])
+    def _run(self, jobs: list[tuple[Shard, Job]]) -> list[Any]:
+        for shard, job in jobs:
+            self._post(shard, [job])
+        self._wait_for([shard for shard, _ in jobs])
         for _, job in jobs:
             if job.error:
                 raise job.error
         return [job.reply for _, job in jobs]
 
-    def _post(self, lane: Lane, jobs: Iterable[Job]) -> None:
+    def _post(self, shard: Shard, jobs: Iterable[Job]) -> None:
         for job in jobs:
-            if not lane.link:
-                lane.revive(self._connect(lane), self._worker_spec)
-            lane.post(job)
+            if not shard.link:
+                shard.revive(self._connect(shard), self._worker_spec)
+            shard.post(job)
 
-    def _wait_for(self, lanes: list[Lane]) -> None:
-        while lanes:
-            self._pump(lanes, math.inf)
-            lanes = [lane for lane in lanes if lane.jobs]
+    def _wait_for(self, shards: list[Shard]) -> None:
+        while shards:
+            self._pump(shards, math.inf)
+            shards = [shard for shard in shards if shard.jobs]
 
-    def _pump(self, lanes: list[Lane], timeout: float) -> None:
+    def _pump(self, shards: list[Shard], timeout: float) -> None:
         """Take the replies that have come, waiting up to `timeout` for the first."""
-        lanes = [lane for lane in lanes if lane.jobs]
+        shards = [shard for shard in shards if shard.jobs]
         now = time.monotonic()
-        timeout = max(0.0, min(timeout, *[lane.deadline - now for lane in lanes]))
-        ready = self._ready(lanes, timeout)
-        for lane in ready:
-            self._receive(lane)
-        for lane in lanes:
+        timeout = max(0.0, min(timeout, *[shard.deadline - now for shard in shards]))
+        ready = self._ready(shards, timeout)
+        for shard in ready:
+            self._receive(shard)
+        for shard in shards:
             # `now` is from before the wait, so this worker was asked after its time was up.
-            if lane not in ready and lane.is_late(now):
+            if shard not in ready and shard.is_late(now):
                 self._replace_worker(
-                    lane, lane.describe(Gone("gave no answer within step_timeout"))
+                    shard, shard.describe(Gone("gave no answer within step_timeout"))
                 )
 
-    def _receive(self, lane: Lane) -> None:
-        job = lane.jobs[0]
+    def _receive(self, shard: Shard) -> None:
+        job = shard.jobs[0]
         try:
-            job.reply = lane.receive()
+            job.reply = shard.receive()
         except Gone as gone:
-            self._replace_worker(lane, lane.describe(gone))
+            self._replace_worker(shard, shard.describe(gone))
         except Exception as error:
             if job.name == "rebuild":
                 problem = f"A worker could not be rebuilt. {error}"
-                self._replace_worker(lane, WorkerLost(problem, **vars(error)))
+                self._replace_worker(shard, WorkerLost(problem, **vars(error)))
             elif isinstance(error, EnvFailure) and self._may_restart(job):
-                self._replace_worker(lane, error)
+                self._replace_worker(shard, error)
             else:
-                lane.drop_oldest()
+                shard.drop_oldest()
                 job.error = error
                 if job.moves_instances and not job.is_abandoned:
                     raise
         else:
             if job.moves_instances and not job.is_abandoned:
                 if self._last_good and job.run:
-                    lost = lane.env_ids[list(job.seeds or ())]
-                    self._last_good.take_rollout(job.run.sheet, lane.env_ids, lost)
+                    lost = shard.env_ids[list(job.seeds or ())]
+                    self._last_good.take_rollout(job.run.buffer, shard.env_ids, lost)
                 elif self._last_good:
-                    self._last_good.take(job.name, lane.in_batch(job.ids))
+                    self._last_good.take(job.name, shard.in_batch(job.ids))
                 if job.is_sent:
-                    self.finished += lane.in_batch(job.ids).tolist()
+                    self.finished += shard.in_batch(job.ids).tolist()
 
     def _may_restart(self, job: Job) -> bool:
         return job.moves_instances and bool(self._restarts_left) and not job.is_abandoned
 
-    def _replace_worker(self, lane: Lane, failure: Exception) -> None:
+    def _replace_worker(self, shard: Shard, failure: Exception) -> None:
         """Replace a worker and repeat its jobs, or raise if that is not allowed."""
-        matters = not lane.jobs[0].is_abandoned
-        undone = lane.stop()
+        matters = not shard.jobs[0].is_abandoned
+        undone = shard.stop()
         if matters:
             if not self._restarts_left:
                 if self._last_good and isinstance(failure, EnvFailure):
@@ -254,10 +263,10 @@ class Pool(Resumable):
                 raise failure
             self._restarts_left -= 1
             _log.warning("Restarting a worker (%d restarts left). %s", self._restarts_left, failure)
-        self._post(lane, undone)
+        self._post(shard, undone)
 
     def _ask_all(self, *arguments: Any) -> list[Any]:
-        jobs = [(lane, Job("ask", arguments=arguments)) for lane in self.lanes]
+        jobs = [(shard, Job("ask", arguments=arguments)) for shard in self.shards]
         return [value for values in self._run(jobs) for value in values]
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
@@ -270,21 +279,24 @@ class Pool(Resumable):
     def set_attr(self, name: str, value: Any, ids: Ids) -> None:
         self.check_can_be_saved(value)
         packed_value, parts = pack(value, "value"), self._split(ids)
-        self._run([(lane, Job("ask", None, ("require_attr", name, rows))) for lane, rows in parts])
+        self._run(
+            [(shard, Job("ask", None, ("require_attr", name, rows))) for shard, rows in parts]
+        )
         changes = {
-            lane: {(name, row): packed_value for row in lane.listed(rows)} for lane, rows in parts
+            shard: {(name, row): packed_value for row in shard.listed(rows)}
+            for shard, rows in parts
         }
-        self._run([(lane, Job("apply", arguments=(changes[lane],))) for lane in changes])
-        for lane, settings in changes.items():
-            lane.settings |= settings
+        self._run([(shard, Job("apply", arguments=(changes[shard],))) for shard in changes])
+        for shard, settings in changes.items():
+            shard.settings |= settings
 
     def frames(self, ids: Ids) -> list[Any]:
         parts = self._split(ids)
-        replies = self._run([(lane, Job("ask", None, ("frames", rows))) for lane, rows in parts])
+        replies = self._run([(shard, Job("ask", None, ("frames", rows))) for shard, rows in parts])
         drawn = {
             env_id: frame
-            for (lane, rows), frames in zip(parts, replies, strict=True)
-            for env_id, frame in zip(lane.in_batch(rows).tolist(), frames, strict=True)
+            for (shard, rows), frames in zip(parts, replies, strict=True)
+            for env_id, frame in zip(shard.in_batch(rows).tolist(), frames, strict=True)
         }
         return [drawn[env_id] for env_id in self.listed(ids)]
 
@@ -296,21 +308,26 @@ class Pool(Resumable):
 
     def waiting_seeds(self) -> dict[int, int]:
         return {
-            lane.rows.start + row: seed for lane in self.lanes for row, seed in lane.waiting_seeds()
+            shard.rows.start + row: seed
+            for shard in self.shards
+            for row, seed in shard.waiting_seeds()
         }
 
     def replay(self, records: list[Record], waiting_seeds: dict[int, int]) -> None:
-        # A lane that has lost its worker gets one first, since that marks its instances as lost.
+        # A shard that has lost its worker gets one first, since that marks its instances as lost.
         self.descriptions()
-        for lane in self.lanes:
+        for shard in self.shards:
             settings = {
                 (name, row): pack(value, "value")
-                for row, record in enumerate(records[lane.rows])
+                for row, record in enumerate(records[shard.rows])
                 for name, value in record.episode.last_settings().items()
             }
-            lane.resume(waiting_seeds, settings)
+            shard.resume(waiting_seeds, settings)
         self._run(
-            [(lane, Job("ask", None, ("replay", records[lane.rows], {}))) for lane in self.lanes]
+            [
+                (shard, Job("ask", None, ("replay", records[shard.rows], {})))
+                for shard in self.shards
+            ]
         )
         for table in (self.table, self.inbox):
             for at, column in enumerate(table.observation):
@@ -319,23 +336,23 @@ class Pool(Resumable):
     def close(self) -> None:
         self.abandon()
         self._restarts_left = 0
-        closing = {lane: Job("close") for lane in self.lanes if lane.link}
+        closing = {shard: Job("close") for shard in self.shards if shard.link}
         started = time.monotonic()
         try:
-            for lane, job in closing.items():
-                lane.post(job)
-            while waiting := [lane for lane in closing if lane.jobs]:
-                for lane in waiting:
-                    is_closing = lane.jobs[0] is closing[lane]
-                    lane.deadline = started + (
+            for shard, job in closing.items():
+                shard.post(job)
+            while waiting := [shard for shard in closing if shard.jobs]:
+                for shard in waiting:
+                    is_closing = shard.jobs[0] is closing[shard]
+                    shard.deadline = started + (
                         _CLOSING_SECONDS if is_closing else _FINISHING_SECONDS
                     )
-                    lane.jobs[-1].is_abandoned = True
+                    shard.jobs[-1].is_abandoned = True
                 with contextlib.suppress(WorkerLost):
                     self._pump(waiting, math.inf)
         finally:
-            for lane in self.lanes:
-                lane.stop()
+            for shard in self.shards:
+                shard.stop()
         for job in closing.values():
             if job.error:
                 raise job.error

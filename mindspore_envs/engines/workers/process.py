@@ -18,10 +18,9 @@ import numpy as np
 
 from mindspore_envs.batch.engine import Engine
 from mindspore_envs.batch.options import Options
-from mindspore_envs.batch.sheet import Sheet
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
-from mindspore_envs.engines.workers.lane import Lane
+from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
 from mindspore_envs.engines.workers.link import Gone, Job, Link
 from mindspore_envs.engines.workers.pool import Pool
 from mindspore_envs.engines.workers.process_worker import (
@@ -32,6 +31,7 @@ from mindspore_envs.engines.workers.process_worker import (
     SIGNS_BYTES,
     STEP,
 )
+from mindspore_envs.engines.workers.shard import Shard
 
 # A fresh interpreter: a fork would inherit MindSpore's threads, and `multiprocessing`'s spawn
 # would run the user's script again.
@@ -74,37 +74,37 @@ def open_engine(source: Any, options: Options) -> Engine:
 
 class ProcessPool(Pool):
     def __init__(self, source: Any, options: Options) -> None:
-        self._memory, self._sheets = _shared_file("table"), _shared_file("sheets")
+        self._memory, self._buffers = _shared_file("table"), _shared_file("buffers")
         self._cores = len(os.sched_getaffinity(0))
         super().__init__(source, options, self._cores)
 
-    def _connect(self, lane: Lane) -> Link:
+    def _connect(self, shard: Shard) -> Link:
         return ProcessLink(
-            [self._memory.fileno(), self._sheets.fileno()],
-            lane.rows.start,
+            [self._memory.fileno(), self._buffers.fileno()],
+            shard.rows.start,
             self.size,
-            len(self.lanes) <= self._cores,
+            len(self.shards) <= self._cores,
         )
 
     def _open_inbox(self, spec: Spec) -> Table:
         return Table(spec, self.size, lambda size: _mapped(self._memory, size))
 
-    def _open_sheet(self, form: Sheet) -> Sheet:
-        return form.allocate(self.size, lambda size: _mapped(self._sheets, size))
+    def _open_buffer(self, form: TrajectoryBuffer) -> TrajectoryBuffer:
+        return form.allocate(self.size, lambda size: _mapped(self._buffers, size))
 
-    def _ready(self, lanes: list[Lane], timeout: float) -> list[Lane]:
+    def _ready(self, shards: list[Shard], timeout: float) -> list[Shard]:
         poller, by_pipe = select.poll(), {}
-        for lane in lanes:
-            link: Any = lane.link
-            by_pipe[link.reply_pipe] = lane
+        for shard in shards:
+            link: Any = shard.link
+            by_pipe[link.reply_pipe] = shard
             poller.register(link.reply_pipe, select.POLLIN)
         if events := poller.poll(1000 * min(timeout, _PULSE_SECONDS)):
             return [by_pipe[pipe] for pipe, _ in events]
-        links: dict[Lane, Any] = {lane: lane.link for lane in lanes}
-        return [lane for lane, link in links.items() if link.has_died()]
+        links: dict[Shard, Any] = {shard: shard.link for shard in shards}
+        return [shard for shard, link in links.items() if link.has_died()]
 
     def close(self) -> None:
-        with self._memory, self._sheets:
+        with self._memory, self._buffers:
             super().close()
 
 
@@ -129,7 +129,7 @@ class ProcessLink(Link):
 
     def post(self, job: Job) -> None:
         if job.name != "step":
-            if job.name == "play":
+            if job.name == "roll_out":
                 self._signs[HALT] = False
             message = pickle.dumps((job.name, job.packed_arguments()))
         else:

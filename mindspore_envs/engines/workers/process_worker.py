@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from mindspore_envs.batch.sheet import Sheet
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
+from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
 from mindspore_envs.engines.workers.worker import Worker, pack
 
 # A command is empty (step all), STEP and int32 ids (step those), ECHO and a token, or a pickle.
@@ -30,25 +30,25 @@ _SPIN_SECONDS = 300e-6
 
 class _SharedMemoryWorker(Worker):
     def __init__(
-        self, signs: int, memory: int, sheets: int, first_id: int, batch_size: int
+        self, signs: int, memory: int, buffers: int, first_id: int, batch_size: int
     ) -> None:
         self._signs = memoryview(mmap.mmap(signs, SIGNS_BYTES)).cast("q")
         super().__init__(first_id, self._signs)
-        self._memory, self._sheets = memory, sheets
+        self._memory, self._buffers = memory, buffers
         self._batch_size = batch_size
 
     def open_table(self, spec: Spec) -> Table:
         whole = Table(spec, self._batch_size, lambda size: mmap.mmap(self._memory, size))
         return whole.part(self._own_rows())
 
-    def open_sheet(self, form: Sheet) -> Sheet:
-        whole = form.allocate(self._batch_size, lambda size: mmap.mmap(self._sheets, size))
+    def open_buffer(self, form: TrajectoryBuffer) -> TrajectoryBuffer:
+        whole = form.allocate(self._batch_size, lambda size: mmap.mmap(self._buffers, size))
         return whole.part(self._own_rows())
 
     def _own_rows(self) -> slice:
         return slice(self.first_id, self.first_id + self.engine.size)
 
-    def pulse(self) -> bool:
+    def heartbeat(self) -> bool:
         self._signs[BEAT] = time.monotonic_ns()
         return not self._signs[HALT]
 

@@ -11,13 +11,13 @@ import ray
 
 from mindspore_envs.batch.engine import Engine, Ids, rows_of
 from mindspore_envs.batch.options import Options
-from mindspore_envs.batch.sheet import Sheet
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
+from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
 from mindspore_envs.core.nests import Array, leaves
-from mindspore_envs.engines.workers.lane import Lane
 from mindspore_envs.engines.workers.link import Gone, Job, Link
 from mindspore_envs.engines.workers.pool import Pool
+from mindspore_envs.engines.workers.shard import Shard
 from mindspore_envs.engines.workers.worker import Worker, pack
 
 _CLOSING_SECONDS = 2.0
@@ -64,12 +64,12 @@ class _Actor(Worker):
                 for column, actions in zip(self.engine.table.action, payload, strict=True):
                     column[rows_of(ids)] = actions
                 self.engine.step(ids)
-            elif name == "play":
+            elif name == "roll_out":
                 number, inputs, arguments = payload
-                sheet = self.runs[number].sheet
-                _fill(sheet.inputs, inputs)
+                buffer = self.runs[number].buffer
+                _fill(buffer.inputs, inputs)
                 self.obey(name, arguments)
-                return _joined(leaves([sheet.outputs, self.engine.table.result_columns])), None
+                return _joined(leaves([buffer.outputs, self.engine.table.result_columns])), None
             else:
                 reply = self.obey(name, payload)
                 if name not in ("reset", "restart"):
@@ -83,33 +83,33 @@ class _Actor(Worker):
 class RayPool(Pool):
     def __init__(self, source: Any, options: Options) -> None:
         self._actor_class = ray.remote(_Actor)
-        self._nodes: dict[Lane, str] = {}
+        self._nodes: dict[Shard, str] = {}
         super().__init__(source, options, max(1, int(ray.cluster_resources().get("CPU", 1))))
 
-    def _connect(self, lane: Lane) -> Link:
-        self._nodes.pop(lane, None)
+    def _connect(self, shard: Shard) -> Link:
+        self._nodes.pop(shard, None)
         load = collections.Counter(self._nodes.values())
         cores = {
             node["NodeID"]: node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]
         }
-        self._nodes[lane] = min(cores, key=lambda node: (load[node] + 0.5) / (cores[node] or 1e-9))
+        self._nodes[shard] = min(cores, key=lambda node: (load[node] + 0.5) / (cores[node] or 1e-9))
         place = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
         # Reserving no CPU lets every actor start at once, on a full or a shrunken cluster too.
         # Ray places an actor that reserves nothing at random, hence the token of memory.
         placed = self._actor_class.options(
-            num_cpus=0, memory=2**20, scheduling_strategy=place(self._nodes[lane], soft=True)
+            num_cpus=0, memory=2**20, scheduling_strategy=place(self._nodes[shard], soft=True)
         )
-        return RayLink(placed.remote(lane.rows.start), lane, self)
+        return RayLink(placed.remote(shard.rows.start), shard, self)
 
     def _open_inbox(self, spec: Spec) -> Table:
         return Table(spec, self.size)
 
-    def _open_sheet(self, form: Sheet) -> Sheet:
+    def _open_buffer(self, form: TrajectoryBuffer) -> TrajectoryBuffer:
         return form.allocate(self.size)
 
-    def _ready(self, lanes: list[Lane], timeout: float) -> list[Lane]:
-        links: dict[Lane, Any] = {lane: lane.link for lane in lanes}
-        by_reply = {link.replies[0]: lane for lane, link in links.items()}
+    def _ready(self, shards: list[Shard], timeout: float) -> list[Shard]:
+        links: dict[Shard, Any] = {shard: shard.link for shard in shards}
+        by_reply = {link.replies[0]: shard for shard, link in links.items()}
         ready, waiting = ray.wait(list(by_reply), timeout=None if timeout == math.inf else timeout)
         if ready and waiting:
             ready += ray.wait(waiting, num_returns=len(waiting), timeout=0)[0]
@@ -119,14 +119,14 @@ class RayPool(Pool):
         # After `ray.shutdown` the actors are gone, and any call would start a new cluster.
         if ray.is_initialized():
             super().close()
-        self.lanes.clear()
+        self.shards.clear()
         self._nodes.clear()
 
 
 class RayLink(Link):
-    def __init__(self, actor: Any, lane: Lane, pool: Pool) -> None:
+    def __init__(self, actor: Any, shard: Shard, pool: Pool) -> None:
         self._actor = actor
-        self._lane = lane
+        self._shard = shard
         self._pool = pool
         self.replies: collections.deque[Any] = collections.deque()
 
@@ -137,9 +137,9 @@ class RayLink(Link):
             )
         payload: Any
         if job.name == "step":
-            payload = [column[self._lane.in_batch(job.ids)] for column in self._pool.inbox.action]
-        elif job.name == "play":
-            inputs = _joined(job.run.sheet.part(self._lane.rows).inputs)
+            payload = [column[self._shard.in_batch(job.ids)] for column in self._pool.inbox.action]
+        elif job.name == "roll_out":
+            inputs = _joined(job.run.buffer.part(self._shard.rows).inputs)
             payload = job.run.number, inputs, job.packed_arguments()
         else:
             payload = job.packed_arguments()
@@ -154,20 +154,20 @@ class RayLink(Link):
             raise error
         if not job.moves_instances:
             return pickle.loads(reply)
-        if job.name != "play":
+        if job.name != "roll_out":
             rows, columns = (
-                self._lane.in_batch(job.ids),
+                self._shard.in_batch(job.ids),
                 _columns_moved_by(job.name, self._pool.inbox),
             )
             likes = [column[: len(rows)] for column in columns]
             for column, values in zip(columns, _parted(reply, likes), strict=True):
                 column[rows] = values
         else:
-            sheet, table = (
-                job.run.sheet.part(self._lane.rows),
-                self._pool.inbox.part(self._lane.rows),
+            buffer, table = (
+                job.run.buffer.part(self._shard.rows),
+                self._pool.inbox.part(self._shard.rows),
             )
-            _fill(leaves([sheet.outputs, table.result_columns]), reply)
+            _fill(leaves([buffer.outputs, table.result_columns]), reply)
         return None
 
     def step_began(self, job: Job, job_began: float, step_timeout: float) -> float:

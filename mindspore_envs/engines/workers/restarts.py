@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from mindspore_envs.batch.sheet import Sheet
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table, copy_rows
+from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
 from mindspore_envs.core.nests import Array, leaves, map_leaves
 from mindspore_envs.spaces.layout import unbounded
 
@@ -39,9 +39,9 @@ class LastGood:
         else:
             self._take_restart(rows)
 
-    def take_rollout(self, sheet: Sheet, rows: Array, lost: Array) -> None:
+    def take_rollout(self, buffer: TrajectoryBuffer, rows: Array, lost: Array) -> None:
         """The worker reset the `lost` instances in place of a first step, which is filled in."""
-        recorded, table = sheet.record["results"], self.table
+        recorded, table = buffer.record["results"], self.table
         if "restarted" in recorded.info:
             recorded.info["restarted"][:, rows] = False
         self._take_restart(lost)

@@ -11,10 +11,10 @@ import numpy as np
 
 from mindspore_envs.batch.engine import Ids
 from mindspore_envs.batch.options import Options
-from mindspore_envs.batch.play import Run, Script
-from mindspore_envs.batch.sheet import Sheet
+from mindspore_envs.batch.rollouts import RolloutPlan, RolloutRunner
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
+from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
 from mindspore_envs.core.errors import EnvFailure, failure_from
 from mindspore_envs.core.seeds import derived_seed
 from mindspore_envs.engines.python.instances import Instances
@@ -26,11 +26,11 @@ _TRACEBACK = "worker_traceback"
 # The packed value that `set_attr` gave each attribute of each instance.
 Settings = dict[tuple[str, int], bytes]
 # The packed policies that a worker holds, by number.
-Scripts = dict[int, bytes]
+RolloutPlans = dict[int, bytes]
 
 
 @dataclasses.dataclass
-class Plan:
+class Blueprint:
     """All that it takes to build a worker's instances."""
 
     factories: Sequence[Factory]
@@ -63,7 +63,7 @@ class Worker:
     def __init__(self, first_id: int, cursor: Any = None) -> None:
         self.first_id = first_id
         self.is_ready = self.is_closed = False
-        self.runs: dict[int, Run] = {}
+        self.runs: dict[int, RolloutRunner] = {}
         self._cursor = cursor
 
     def obey(self, name: str, packed_arguments: bytes) -> Any:
@@ -80,10 +80,12 @@ class Worker:
         except Exception as error:
             raise failure_from(error, self.first_id, name) from error
 
-    def build(self, packed_plan: bytes) -> Spec:
-        plan = cloudpickle.loads(packed_plan)
-        instances = Instances(plan.factories, plan.options, plan.first_id, self._cursor)
-        self.engine = SerialEngine(instances, plan.options)
+    def build(self, packed_blueprint: bytes) -> Spec:
+        blueprint = cloudpickle.loads(packed_blueprint)
+        instances = Instances(
+            blueprint.factories, blueprint.options, blueprint.first_id, self._cursor
+        )
+        self.engine = SerialEngine(instances, blueprint.options)
         return self.engine.spec
 
     def join(self, spec: Spec, settings: Settings | None = None) -> None:
@@ -99,11 +101,13 @@ class Worker:
     def open_table(self, spec: Spec) -> Table:
         return Table(spec, self.engine.size)
 
-    def rebuild(self, packed_plan: bytes, spec: Spec, settings: Settings, scripts: Scripts) -> None:
-        self.build(packed_plan)
+    def rebuild(
+        self, packed_blueprint: bytes, spec: Spec, settings: Settings, plans: RolloutPlans
+    ) -> None:
+        self.build(packed_blueprint)
         self.join(spec, settings)
         self.is_ready = False
-        self.load(scripts)
+        self.load(plans)
         self.is_ready = True
 
     def reset(self, ids: Ids, seeds: dict[int, int], options: dict[str, Any] | None = None) -> None:
@@ -115,27 +119,27 @@ class Worker:
     # A reset in place of a step, for instances whose episodes were lost with an earlier worker.
     restart = reset
 
-    def load(self, scripts: Scripts) -> None:
+    def load(self, plans: RolloutPlans) -> None:
         """Hold these policies, and no others."""
         self.runs = {
-            number: self.runs.get(number) or self._rehearsed(cloudpickle.loads(packed))
-            for number, packed in scripts.items()
+            number: self.runs.get(number) or self._bound(cloudpickle.loads(packed))
+            for number, packed in plans.items()
         }
 
-    def _rehearsed(self, script: Script) -> Run:
-        sheet = self.open_sheet(script.form())
-        return script.rehearse(self._steps, sheet, self.first_id, 1, self.pulse)
+    def _bound(self, plan: RolloutPlan) -> RolloutRunner:
+        buffer = self.open_buffer(plan.form())
+        return plan.bind(self._steps, buffer, self.first_id, 1, self.heartbeat)
 
-    def open_sheet(self, form: Sheet) -> Sheet:
+    def open_buffer(self, form: TrajectoryBuffer) -> TrajectoryBuffer:
         return form.allocate(self.engine.size)
 
-    def pulse(self) -> bool:
+    def heartbeat(self) -> bool:
         return True
 
-    def play(self, ids: None, seeds: dict[int, int], number: int, cue: Any) -> None:
+    def roll_out(self, ids: None, seeds: dict[int, int], number: int, request: Any) -> None:
         """The instances that have `seeds` lost their episodes with an earlier worker."""
         self._steps.instead = functools.partial(self._restart_some, seeds) if seeds else None
-        self.runs[number].play(cue)
+        self.runs[number].roll_out(request)
 
     def _restart_some(self, seeds: dict[int, int]) -> None:
         lost = np.array(list(seeds))

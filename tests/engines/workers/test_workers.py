@@ -200,7 +200,7 @@ def test_ray_needs_a_cluster(tmp_path):
 
 def test_an_idle_batch_uses_no_cpu(build):
     env = build(Counter, 1, backend="process")
-    worker = next(lane.link._process.pid for lane in env._driver.engine.lanes)
+    worker = next(shard.link._process.pid for shard in env._driver.engine.shards)
     env.reset()
     env.step([1])
     time.sleep(0.1)

@@ -1,0 +1,1 @@
+"""The APIs of StarCraft II: SMAC, SMAClite and PySC2."""

@@ -1,0 +1,121 @@
+"""PySC2, the whole game of StarCraft II for one or two players."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mindspore_envs.adapters.base import Adapter, Start, Step
+from mindspore_envs.adapters.starcraft.pysc2_calls import RAW_UNITS, Calls, unit_rows
+from mindspore_envs.adapters.starcraft.pysc2_fields import Fields
+from mindspore_envs.core.nests import Nest, map_leaves
+from mindspore_envs.spaces.agents import Team
+from mindspore_envs.spaces.layout import Layout, repeated, space_of, unbounded
+
+MARK = "observation_spec"
+
+
+def fits(source: Any) -> bool:
+    if not all(callable(getattr(source, name, None)) for name in (MARK, "action_spec")):
+        return False
+    players = source.action_spec()
+    if not isinstance(players, (tuple, list)) or not players:
+        return False
+    return all(hasattr(spec, "functions") and hasattr(spec, "types") for spec in players)
+
+
+class PySC2Env(Adapter):
+    """A PySC2 game with the observation fields that you pick. Build it in the factory for `make`.
+
+    Args:
+        game: An `SC2Env`, or a wrapper round one, with one or two agents.
+        fields: The fields of fixed shape to show. By default, all of them.
+        padded: The fields of varying length to show, each with the most rows that it may have.
+            Each is padded with zeros, and `name + "_count"` says how many rows are real. More rows
+            are an error. With raw actions, `raw_units` is always shown, by default with 512 rows.
+    """
+
+    def __init__(
+        self,
+        game: Any,
+        fields: Sequence[str] | None = None,
+        padded: Mapping[str, int] | None = None,
+    ) -> None:
+        super().__init__(game)
+        seen, accepted, players = _specs_of(game)
+        if not isinstance(padded, (Mapping, type(None))):
+            raise TypeError(f'padded must be a dict, as in {{"cargo": 8}}, got {padded!r}.')
+        needed = {RAW_UNITS: rows} if (rows := unit_rows(accepted)) else {}
+        self._fields = Fields(seen, fields, {**needed, **(padded or {})})
+        self._calls = Calls(accepted, self._fields.rows.get(RAW_UNITS))
+        names = tuple(f"player_{index}" for index in range(players)) if players > 1 else ()
+        self.team = Team(names, obeys_mask=True)
+        self._masks: Nest = None
+        axis, own = self.team.axis, space_of(self._fields.spaces())
+        masks = {name: unbounded(bool, (*axis, n)) for name, n in self._calls.widths().items()}
+        alive = unbounded(bool, axis) if axis else None
+        self.observation_space = space_of(
+            self.team.observation(repeated(own, players) if axis else own, alive, masks, None)
+        )
+        self.action_space = space_of(self._calls.spaces(axis))
+        self._action = Layout(self.action_space, "action", narrow=False)
+        if axis:
+            self.reward_space = unbounded(np.float32, axis)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Start:
+        super().reset(seed=seed)  # The game takes its own seed only when it is built.
+        if options:
+            raise ValueError(f"PySC2 takes no reset options, got {options}. Leave them out.")
+        return self._observed(self.source.reset(), is_over=False), {}
+
+    def step(self, action: Any) -> Step:
+        from pysc2.lib.actions import FunctionCall
+
+        calls = [FunctionCall(*self._calls.call(own)) for own in self._checked(action)]
+        timesteps = self.source.step(calls)
+        is_over = bool(timesteps[0].last())
+        truncated = is_over and bool(timesteps[0].discount)
+        terminated = is_over and not truncated
+        observation = self._observed(timesteps, is_over)
+        if not (axis := self.team.axis):
+            return observation, float(timesteps[0].reward), terminated, truncated, {}
+        reward = np.array([timestep.reward for timestep in timesteps], np.float32)
+        info = self.team.endings(np.full(axis, terminated), np.full(axis, truncated))
+        return observation, reward, terminated, truncated, info
+
+    def _checked(self, action: Any) -> list[Nest]:
+        """Each player's action. The driver checks too, but a wrapper may have made this one."""
+        parts = self._action.check_action(action, ())
+        for field, part, mask in zip(self._action.fields, parts, self._masks.values(), strict=True):
+            self.team.check_part(field, part[None], mask[None], None)
+        if not self.team.axis:
+            return [self._action.join(parts)]
+        return [self._action.join(own) for own in zip(*parts, strict=True)]
+
+    def _observed(self, timesteps: Sequence[Any], is_over: bool) -> dict[str, Nest]:
+        seen = [timestep.observation for timestep in timesteps]
+        each = [(self._fields.read(own), self._calls.masks(own)) for own in seen]
+        axis = self.team.axis
+        own, self._masks = map_leaves(lambda *parts: np.stack(parts), *each) if axis else each[0]
+        alive = np.full(axis, not is_over) if axis else None
+        return self.team.observation(own, alive, map_leaves(np.copy, self._masks), None)
+
+
+def _specs_of(game: Any) -> tuple[Any, Any, int]:
+    """What one player sees and may do, and how many players there are."""
+    if not fits(game):
+        raise TypeError(
+            "PySC2Env takes an SC2Env that was built with an AgentInterfaceFormat, got "
+            f"{game!r:.80}."
+        )
+    seen, accepted = game.observation_spec(), game.action_spec()
+    forms = [(dict(own), spec.types) for own, spec in zip(seen, accepted, strict=True)]
+    if any(form != forms[0] for form in forms):
+        raise ValueError(
+            "Both players must have the same fields and arguments to share tensors. Give the game "
+            "one agent_interface_format, not a list."
+        )
+    return seen[0], accepted[0], len(forms)
+
+
+adapt = PySC2Env

@@ -1,0 +1,51 @@
+"""What an engine needs to know of a policy that runs beside its instances."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from mindspore_envs.batch.spec import Spec
+from mindspore_envs.batch.table import Table
+from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
+from mindspore_envs.core.nests import Array
+
+
+class Steps(Protocol):
+    """Some instances that a policy can move: an engine, or a worker's share of one."""
+
+    spec: Spec
+    table: Table
+
+    def step(self, ids: Array | None) -> None: ...
+
+    def step_without_info(self, ids: Array | None) -> None: ...
+
+
+class RolloutRunner(Protocol):
+    """A plan that is ready to run. It lasts as long as someone holds it."""
+
+    buffer: TrajectoryBuffer
+
+    def roll_out(self, request: Any) -> None:
+        """Go from the buffer's inputs to its outputs. `request` is the plan's own, and pickles."""
+
+
+class RolloutPlan(Protocol):
+    """A policy, and what to record of it. It pickles, and needs no MindSpore."""
+
+    num_steps: int
+
+    def form(self) -> TrajectoryBuffer:
+        """The buffer of one instance, as blanks."""
+
+    def bind(
+        self,
+        steps: Steps,
+        buffer: TrajectoryBuffer,
+        first_id: int,
+        cores: int,
+        heartbeat: Callable[[], bool],
+    ) -> RolloutRunner:
+        """Get ready to move `steps`, whose instances are those of the batch from `first_id` on.
+
+        `heartbeat` is called before each step, and stops the rollout by returning false.
+        """

@@ -1,0 +1,1 @@
+"""The Actor, its heads, and the Rollout that runs a policy."""

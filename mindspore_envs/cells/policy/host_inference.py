@@ -1,0 +1,193 @@
+"""A rollout as one operator: the actor is exported, and runs beside the instances."""
+
+from typing import Any
+
+import mindspore as ms
+import numpy as np
+from mindspore import Tensor, ops
+
+from mindspore_envs.bridge.export import FlatNetwork
+from mindspore_envs.bridge.export_check import CheckedExport, Use, on_trial, refusal
+from mindspore_envs.bridge.function import HostFunction
+from mindspore_envs.bridge.outline import Outline, put_together, take_apart
+from mindspore_envs.bridge.tensors import as_variable, to_tensors
+from mindspore_envs.cells.environment import Environment, wiring_of
+from mindspore_envs.cells.policy.actor import Actor, check_pair, internals_of, slots_of
+from mindspore_envs.cells.policy.calling import ordered_like
+from mindspore_envs.cells.spaces.space import Space, in_order, layout_of, leaves_of
+from mindspore_envs.core.nests import Array, Nest, leaves, map_leaves
+from mindspore_envs.policy.collector import Collector
+from mindspore_envs.policy.head_inputs import find_inputs
+from mindspore_envs.policy.loop import Policy
+from mindspore_envs.policy.sampling import Stream
+from mindspore_envs.spaces.field import Field, Shape
+from mindspore_envs.transforms.raw import Normalizers
+
+
+@ms.jit_class
+class HostInference:
+    def __init__(
+        self,
+        env: Environment,
+        actor: Any,
+        num_steps: int,
+        keep: tuple[str, ...],
+        normalizers: Normalizers,
+    ) -> None:
+        driver, stages = wiring_of(env).beside or _refuse_environment(env)
+        _check_actor(actor, env.action_space)
+        self._space = env.observation_space
+        self._weights = tuple(
+            weight for weight in actor.get_parameters() if weight is not actor.stream
+        )
+        examples = _Examples(env, internals_of(actor).row_state)
+        engine = driver.engine
+        # MindSpore's tanh triples a small network's time. Without it, only a Gaussian, whose
+        # deviation magnifies the difference, would be far from `score`.
+        is_exact = not (engine.steps_are_cheap and env.action_space.is_discrete)
+        use = Use(engine.largest_share, engine.size, num_steps, is_exact)
+        with on_trial(self._weights):
+            policy, export = _exported(actor, self._weights, examples, use)
+        lead = (env.num_envs,) if env.batched else ()
+        self._state = examples.state(lead) if policy.state else None
+        self._state_outline = take_apart(self._state)[0]
+        join_action = layout_of(env.action_space, "action")[0].join
+        stream = Stream(actor.stream)
+        collector = Collector(
+            driver,
+            stages,
+            policy,
+            stream,
+            num_steps,
+            keep,
+            normalizers,
+            join_action,
+            export.check_mode,
+        )
+        self._collect = HostFunction(collector.collect, collector.preview)
+
+    def __call__(self, observation: Nest, state: Nest) -> tuple[Nest, ...]:
+        outline, tensors = take_apart(ordered_like(self._state, state))
+        _check_state(self._state_outline, outline)
+        observation = in_order(self._space, observation)
+        observation, tensors, trajectory = self._collect(observation, tensors, self._weights)
+        if state is None:
+            return observation, trajectory
+        return observation, as_variable(put_together(outline, tensors)), trajectory
+
+
+def _refuse_environment(env: Environment) -> Any:
+    while (inner := wiring_of(env).inner) is not None and not wiring_of(inner).beside:
+        env = inner
+    raise refusal(
+        f"{type(env).__name__} works in graph operators. Beside the instances there can be only "
+        "what make returns, with ObsNormEnv, RewardNormEnv, FrameStackEnv and RescaleAction "
+        "around it."
+    )
+
+
+def _check_actor(actor: Any, space: Space) -> None:
+    if not isinstance(actor, Actor):
+        raise refusal(f"the policy must be an Actor, and is a {type(actor).__name__}.")
+    for method in ("construct", "__call__"):
+        if getattr(type(actor), method) is not getattr(Actor, method):
+            raise refusal(f"only an Actor's network is exported, and not its own {method}.")
+
+    def described(whole: Space) -> list[Any]:
+        return [(path, leaf.gymnasium, leaf.np_dtype) for path, leaf in leaves_of(whole).items()]
+
+    if described(actor.action_space) != described(space):
+        raise ValueError(
+            f"The Actor acts in {actor.action_space.gymnasium}, and the environment takes "
+            f"{space.gymnasium}. Build it with this environment's action_space."
+        )
+
+
+class _Examples:
+    """Random arguments for the network, with a row an instance."""
+
+    def __init__(self, env: Environment, row_state: Nest) -> None:
+        self._layout, leads = layout_of(env.observation_space, "observation")
+        self._leads = [lead[env.batched :] for lead in leads]
+        self._row_state, self._rng = row_state, np.random.default_rng(0)
+        first = next(iter(leaves_of(env.action_space).values()))
+        self.agents: Shape = first.batch_shape[env.batched :]
+
+    def arguments(self, rows: int) -> tuple[Nest, ...]:
+        parts = zip(self._layout.fields, self._leads, strict=True)
+        observation = self._layout.join(self._values(field, (rows, *lead)) for field, lead in parts)
+        if self._row_state is None:
+            return (observation,)
+        return observation, map_leaves(lambda row: self._remembered(row, (rows,)), self._row_state)
+
+    def __call__(self, rows: int) -> list[Array]:
+        return leaves(self.arguments(rows))
+
+    def state(self, lead: Shape) -> Nest:
+        return to_tensors(map_leaves(lambda row: self._remembered(row, lead), self._row_state))
+
+    def _remembered(self, row: Array, lead: Shape) -> Array:
+        values = self._rng.uniform(-(row.dtype.kind == "f"), 1, lead + self.agents + row.shape)
+        return np.asarray(values, row.dtype)
+
+    def _values(self, field: Field, lead: Shape) -> Array:
+        """Near zero, or near the bound that is nearest to it: some bounds are huge."""
+        is_float = field.dtype.kind == "f"
+        low, high = field.low.astype(np.float64), field.high.astype(np.float64)
+        centre, reach = np.clip(0, low, high), 3 if is_float else 255
+        low, high = np.maximum(low, centre - reach), np.minimum(high, centre + reach)
+        values = self._rng.uniform(low, high, lead + field.shape)
+        return np.asarray(values if is_float else np.rint(values), field.dtype)
+
+
+def _exported(
+    actor: Actor, weights: tuple[Any, ...], examples: _Examples, use: Use
+) -> tuple[Policy, CheckedExport]:
+    parts, needs, row_state = internals_of(actor)
+    rows = use.rows
+    arguments = map_leaves(Tensor, examples.arguments(rows))
+    result = actor.network(*arguments)
+    given, returned = (slots_of(take_apart(nest)[0]) for nest in (arguments, result))
+    state: list[int] = []
+    if row_state is not None:
+        check_pair(isinstance(result, tuple) and len(result) == 2)
+        following = ordered_like(arguments[1], result[1])
+        _check_state(take_apart(arguments[1])[0], take_apart(following)[0])
+        state = [slot.index for slot in leaves(ordered_like(given[1], returned[1]))]
+        returned = returned[0]
+    head_inputs = find_inputs(returned, given[0], needs)
+    if head_inputs.lead != (rows, *examples.agents):
+        raise ValueError(
+            f"The network must give a vector for each row of {(rows, *examples.agents)}, and its "
+            f"leading axes are {head_inputs.lead}."
+        )
+    extras = map_leaves(lambda slot: slot.index, returned[1]) if head_inputs.has_extras else {}
+    flat = FlatNetwork(actor.network, take_apart(arguments)[0])
+    export = CheckedExport(flat, list(weights), examples, use)
+    places = {id(weight): index for index, weight in enumerate(weights)}
+    policy = Policy(
+        export.model,
+        [(weight.shape, weight.asnumpy().dtype) for weight in weights],
+        [part.distribution for part in parts],
+        [places.get(id(part.setting)) for part in parts],
+        head_inputs,
+        examples.agents,
+        extras,
+        state,
+    )
+    return policy, export
+
+
+@ops.constexpr(check=False)
+def _check_state(expected: Outline, given: Outline) -> bool:
+    if given != expected:
+        raise ValueError(
+            f"The Actor's state must be {_described(expected)}, got {_described(given)}. A "
+            "recurrent one starts from actor.initial_state(), and its network keeps that form."
+        )
+    return True
+
+
+def _described(outline: Outline) -> Nest:
+    tensors = [f"{node[2]} of shape {node[1]}" for node in outline if node[0] == "tensor"]
+    return put_together(outline, tensors)

@@ -1,0 +1,184 @@
+"""Collecting a trajectory inside a graph."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import mindspore as ms
+from mindspore import Tensor, nn, ops
+
+from mindspore_envs.bridge.copying import CopiesDeeply
+from mindspore_envs.bridge.function import HostFunction, returns_nothing
+from mindspore_envs.bridge.outline import Outline, Tensors, detach, put_together, take_apart
+from mindspore_envs.bridge.tensors import as_variable
+from mindspore_envs.cells.environment import Environment, wiring_of
+from mindspore_envs.cells.masking import forget_where
+from mindspore_envs.cells.policy.calling import (
+    act,
+    check_memory_is_private,
+    ordered_like,
+    tuple_depth,
+)
+from mindspore_envs.cells.policy.host_inference import HostInference
+from mindspore_envs.cells.spaces.space import in_order, parts_in
+from mindspore_envs.cells.wrappers.transform_wrapper import normalizers_of
+from mindspore_envs.core.arguments import whole_number
+from mindspore_envs.core.nests import Nest
+from mindspore_envs.policy.recorder import Recorder, SteppingRecorder
+from mindspore_envs.transforms.raw import Normalizers
+
+# A turn of a compiled loop costs as much as several operators; each unrolled step, compile time.
+_STEPS_PER_TURN = 4
+
+
+class Rollout(CopiesDeeply, nn.Cell):
+    """Runs a policy in an environment for `num_steps` steps, alone or in a compiled training step.
+
+    `rollout(observation)` returns `(observation, trajectory)`, and with a recurrent policy
+    `rollout(observation, state)` returns `(observation, state, trajectory)`. The trajectory is a
+    dict of time-major tensors: `observation`, `action`, `reward`, `done`, and the dicts `info` and
+    `extras`. Nothing in it carries a gradient. Compile time does not grow with `num_steps`.
+    Behind normalisers, and with `next_observation` kept, it also has `raw`, for a `ReplayBuffer`.
+
+    Args:
+        env: An environment that resets itself.
+        policy: `policy(observation)` gives `action` or `(action, extras)`, where extras are a dict
+            of tensors. A recurrent one is `policy(observation, state) -> (action, state, extras)`;
+            a row of its state goes back to zeros when its episode ends.
+        num_steps: The length of each trajectory.
+        keep: The info keys to store; all by default. `next_observation` doubles the memory.
+        inference: With `"graph"`, MindSpore runs the policy at every step. With `"host"`, which is
+            faster, the policy is an `Actor` whose network is exported to run beside the instances,
+            and normalisers learn only after each rollout. That needs the `host` extra.
+    """
+
+    def __init__(
+        self,
+        env: Environment,
+        policy: Callable[..., Any],
+        num_steps: int,
+        keep: Iterable[str] | None = None,
+        inference: str = "graph",
+    ) -> None:
+        super().__init__(auto_prefix=False)
+        if not isinstance(env, Environment):
+            raise TypeError(f"env must be an Environment, got {type(env).__name__}. Use make(env).")
+        if not env.autoreset:
+            raise ValueError(
+                "Rollout needs an environment that resets itself. Pass autoreset=True to make; a "
+                "subclass that starts the next episode in step sets autoreset = True."
+            )
+        if not callable(policy):
+            raise TypeError(f"policy must be callable, got {policy!r}.")
+        if inference not in ("graph", "host"):
+            raise ValueError(f'inference must be "graph" or "host", got {inference!r}.')
+        self.env = env
+        self.policy = policy
+        self.num_steps = whole_number("num_steps", num_steps)
+        self._keep = _checked_keys(keep, tuple(parts_in(env.info_space)))
+        self._is_on_host = inference == "host"
+        # Without `next_observation` no buffer could take the trajectory.
+        normalizers = ("next_observation" in self._keep and normalizers_of(env)[0]) or Normalizers()
+        if self._is_on_host:
+            self._on_host = HostInference(env, policy, self.num_steps, self._keep, normalizers)
+        else:
+            self._prepare_loop(env, normalizers)
+
+    def _prepare_loop(self, env: Environment, normalizers: Normalizers) -> None:
+        self._action_depth = tuple_depth(env.action_space)
+        self._loop_turns, self._steps_before_loop = divmod(self.num_steps - 1, _STEPS_PER_TURN)
+        host = wiring_of(env).host
+        self._is_fused = host is not None
+        if host is not None:
+            recorder: Recorder = SteppingRecorder(self.num_steps, self._keep, normalizers, host)
+        else:
+            recorder = Recorder(self.num_steps, self._keep, normalizers)
+        self._store = HostFunction(recorder.store, recorder.preview_store)
+        self._fetch = HostFunction(recorder.fetch, recorder.preview_fetch)
+        self._park = HostFunction(recorder.park, returns_nothing)
+        self._unpark = HostFunction(recorder.unpark, recorder.preview_unpark)
+
+    def __call__(self, observation: Nest, state: Nest = None) -> tuple[Nest, ...]:
+        if state is None:
+            return super().__call__(as_variable(observation))
+        return super().__call__(as_variable(observation), as_variable(state))
+
+    def construct(self, observation: Nest, state: Nest = None) -> tuple[Nest, ...]:
+        check_memory_is_private(self.env.turn_based, state is not None)
+        if self._is_on_host:
+            return self._on_host(observation, state)
+        # A dict that crosses a loop loses its static type, so only its tensors do.
+        outline, tensors = take_apart((in_order(self.env.observation_space, observation), state))
+        # The first step stands outside the loop, to show the shapes of what is stored.
+        tensors, (step_outline, step_tensors) = self._advance(outline, tensors, True)
+        tensors = self._unrolled(outline, tensors, self._steps_before_loop)
+        if self._loop_turns:
+            tensors = self._loop(outline, tensors)
+        observation, state = put_together(outline, detach(tensors))
+        trajectory = self._fetch(put_together(step_outline, step_tensors))
+        if state is None:
+            return observation, trajectory
+        return observation, state, trajectory
+
+    def _loop(self, outline: Outline, tensors: Tensors) -> Tensors:
+        """Carries no tuple: the compiler may silently stack one, or warn that it cannot."""
+        turn = Tensor(0, ms.int32)
+        if len(tensors) == 1:
+            carried = tensors[0]
+            while turn < self._loop_turns:
+                carried = self._unrolled(outline, (carried,), _STEPS_PER_TURN)[0]
+                turn = turn + 1
+            return (carried,)
+        self._park(tensors)
+        while turn < self._loop_turns:
+            self._park(self._unrolled(outline, self._unpark(tensors), _STEPS_PER_TURN))
+            turn = turn + 1
+        return self._unpark(tensors)
+
+    def _unrolled(self, outline: Outline, tensors: Tensors, steps: int) -> Tensors:
+        for _ in range(steps):
+            tensors = self._advance(outline, tensors, False)
+        return tensors
+
+    def _advance(self, outline: Outline, tensors: Tensors, is_first: bool) -> Any:
+        observation, given_state = put_together(outline, tensors)
+        action, state, extras = act(self.policy, self._action_depth, observation, given_state)
+        if self._is_fused:
+            following, done = self._store(
+                is_first, observation if is_first else None, action, extras
+            )
+            step: Nest = (observation, action, extras, done)
+        else:
+            following, reward, done, info = self.env.step_with_info(action)
+            kept = tuple([info[key] for key in self._keep])
+            step = (observation, action, extras, reward, done, kept)
+            self._store(is_first, observation, action, extras, reward, done, kept)
+            following = in_order(self.env.observation_space, following)
+        if state is not None:
+            state = forget_where(done, ordered_like(given_state, state))
+        next_outline, tensors = take_apart((following, state))
+        _check_state(outline, next_outline)
+        # An unused variable that holds a dict would send the whole loop back to Python.
+        return (tensors, take_apart(step)) if is_first else tensors
+
+
+@ops.constexpr(check=False)
+def _check_state(given: Outline, returned: Outline) -> bool:
+    if given != returned:
+        raise ValueError(
+            "A recurrent policy must return a state with the keys, shapes and dtypes "
+            f"that it was given: it took {given} and gave {returned}."
+        )
+    return True
+
+
+def _checked_keys(keep: Iterable[str] | None, available: tuple[str, ...]) -> tuple[str, ...]:
+    if keep is None:
+        return available
+    keys = tuple(dict.fromkeys([keep] if isinstance(keep, str) else keep))
+    for key in keys:
+        if key not in available:
+            raise ValueError(
+                f"keep names {key!r}, and info has {list(available)}. Declare other keys with "
+                "make(info=...)."
+            )
+    return keys

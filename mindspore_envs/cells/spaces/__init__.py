@@ -1,0 +1,1 @@
+"""Spaces as objects that work in a graph."""

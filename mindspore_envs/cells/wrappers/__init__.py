@@ -1,0 +1,1 @@
+"""The cells that wrap a whole environment."""

@@ -1,0 +1,186 @@
+"""Normalising observations, with statistics that go into checkpoints."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import mindspore as ms
+import numpy as np
+from gymnasium import spaces
+from mindspore import Tensor, ops
+
+from mindspore_envs.bridge.tensors import as_tensor, as_variable
+from mindspore_envs.cells.environment import Environment, has_final_observations
+from mindspore_envs.cells.spaces.field_ops import leading_shape
+from mindspore_envs.cells.spaces.space import (
+    Path,
+    Space,
+    is_float,
+    layout_of,
+    leaves_of,
+    map_fields,
+    with_leaves,
+)
+from mindspore_envs.cells.wiring import fuses
+from mindspore_envs.cells.wrappers.running_mean_std import RunningMeanStd, moments_of, standardized
+from mindspore_envs.cells.wrappers.transform_wrapper import Normalizer, check_share
+from mindspore_envs.cells.wrappers.wrapper import check_wrappable
+from mindspore_envs.core.arguments import positive_number, whole_number
+from mindspore_envs.core.nests import Nest
+from mindspore_envs.spaces.agents import ALIVE
+from mindspore_envs.transforms.observations import ObservationStage, Part
+
+_CLIP, _WARMUP = 10, 30
+
+
+@fuses
+class ObsNormEnv(Normalizer):
+    """Standardises each feature of the observations by running statistics, and clips it.
+
+    Each real observation counts once, final ones included, before it is standardised.
+
+    Args:
+        env: Any `Environment`.
+        clip: The limit on a standardised value; 10 by default.
+        warmup: Observations stay raw until more than this many were seen; 30 by default.
+        keys: The parts of a nested observation to take. By default its float parts, except masks.
+        share: Another `ObsNormEnv`, whose statistics this one uses, and whose `clip`, `warmup`
+            and `keys` are the defaults. It then starts frozen.
+        name: The Parameters are `<name>.count`, `.mean` and `.var`, or `<name>.<key>.count` and so
+            on for a nested observation.
+
+    Attributes:
+        statistics: The `RunningMeanStd`; for a nested observation, a dict of them by dotted key.
+    """
+
+    clip: float
+    warmup: int
+    _taken: tuple[Path, ...]
+    _shapes: dict[Path, Any]
+
+    def __init__(
+        self,
+        env: Environment,
+        clip: float | None = None,
+        warmup: int | None = None,
+        *,
+        keys: Iterable[Any] | None = None,
+        share: "ObsNormEnv | None" = None,
+        name: str = "obs_norm",
+    ) -> None:
+        check_wrappable(self, env)
+        check_share(ObsNormEnv, share)
+        if clip is None:
+            clip = _CLIP if share is None else share.clip
+        if warmup is None:
+            warmup = _WARMUP if share is None else share.warmup
+        clip, warmup = positive_number("clip", clip), whole_number("warmup", warmup, least=0)
+        leaves = leaves_of(env.observation_space)
+        taken = share._taken if share is not None and keys is None else _taken_paths(leaves, keys)
+        shapes = {path: leaves[path].feature_shape for path in taken if path in leaves}
+        if share is not None and shapes != share._shapes:
+            raise ValueError(f"share has statistics for {share._shapes}, and env has {shapes}.")
+        cells = {
+            path: RunningMeanStd(shapes[path], ".".join(map(str, (name, *path))))
+            if share is None
+            else getattr(share, _attribute_for(share._taken.index(path)))
+            for path in taken
+        }
+        space = with_leaves(
+            env.observation_space, {path: _widened(leaves[path], clip) for path in taken}
+        )
+        own = leaves_of(space)
+        alive = own.get((ALIVE,)) if env.agents else None
+        per_agent = tuple(
+            path for path in taken if alive is not None and own[path].batch_shape == alive.shape
+        )
+        parts = [
+            Part(
+                list(own).index(path),
+                moments_of(cell),
+                own[path].np_dtype,
+                path in per_agent,
+                own[path].shape,
+            )
+            for path, cell in cells.items()
+        ]
+        layout, _ = layout_of(env.observation_space, "observation")
+        stage = ObservationStage(
+            layout, parts, clip, warmup, has_final_observations(env), env.batched
+        )
+        super().__init__(env, stage, share is not None)
+        self.observation_space, self.clip, self.warmup = space, clip, warmup
+        self._taken, self._shapes, self._per_agent = taken, shapes, per_agent
+        self._limit = Tensor(clip, ms.float64)
+        for index, cell in enumerate(cells.values()):
+            setattr(self, _attribute_for(index), cell)
+        by_key = {".".join(map(str, path)): cell for path, cell in cells.items()}
+        object.__setattr__(self, "statistics", by_key.get("", by_key))
+
+    def normalize(self, x: Nest) -> Nest:
+        """Apply the statistics to raw observations with any leading axes, and count nothing.
+
+        It works in a graph. While frozen it needs no host call, so it exports to MindIR.
+        """
+
+        def normalized(leaf: Space, value: Any, path: Path) -> Tensor:
+            return self._normalized(leaf, value, path, x)
+
+        return as_variable(map_fields(normalized, self.observation_space, x))
+
+    def _normalized(self, space: Space, x: Any, path: Path, whole: Nest) -> Tensor:
+        index = _place_of(path, self._taken)
+        if index < 0:
+            return x
+        x = as_tensor(x)
+        leading_shape(x.shape, space.feature_shape)
+        statistics = getattr(self, _attribute_for(index))
+        count, standard = standardized(statistics, x, self.frozen)
+        standard = ops.minimum(ops.maximum(standard, -self._limit), self._limit)
+        if _place_of(path, self._per_agent) >= 0:
+            alive = whole[ALIVE]
+            is_real = ops.logical_or(alive, (x != 0).reshape(alive.shape + (-1,)).any(-1))
+            row_shape = alive.shape + (1,) * len(space.feature_shape)
+            standard = standard * is_real.astype(ms.float64).reshape(row_shape)
+        is_warm = ops.broadcast_to(count > self.warmup, x.shape)
+        return ops.select(is_warm, standard.astype(space.ms_dtype), x.astype(space.ms_dtype))
+
+
+@ops.constexpr
+def _place_of(path: tuple[Any, ...], paths: tuple[Any, ...]) -> int:
+    return paths.index(path) if path in paths else -1
+
+
+@ops.constexpr
+def _attribute_for(index: int) -> str:
+    return f"_statistics_{index}"
+
+
+def _widened(leaf: Space, clip: float) -> spaces.Box:
+    """Room for raw values as well as standardised ones."""
+    dtype: Any = np.float64 if leaf.np_dtype == np.float64 else np.float32
+    low, high = (bound.astype(dtype) for bound in leaf.boundary)
+    limit = np.full(low.shape, clip, dtype)
+    return spaces.Box(
+        np.asarray(np.minimum(low, -limit)), np.asarray(np.maximum(high, limit)), dtype=dtype
+    )
+
+
+def _taken_paths(leaves: dict[Path, Space], keys: Any) -> tuple[Any, ...]:
+    able = [
+        path
+        for path, leaf in leaves.items()
+        if not leaf.is_discrete and leaf.np_dtype != np.bool_ and "mask" not in str(path).lower()
+    ]
+    if keys is None:
+        taken = [path for path in able if not path or is_float(leaves[path])]
+    else:
+        keys = [keys] if isinstance(keys, (str, int)) else list(keys)
+        choices = list(dict.fromkeys(path[0] for path in able if path))
+        if any(key not in choices for key in keys):
+            raise ValueError(
+                f"keys may name {choices}, the Box parts that are not masks; got {keys}."
+            )
+        taken = [path for path in able if path and path[0] in keys]
+    if not taken:
+        raise ValueError("ObsNormEnv found nothing to normalise: it needs a Box, or keys= for one.")
+    return tuple(taken)

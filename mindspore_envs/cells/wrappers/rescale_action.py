@@ -1,0 +1,52 @@
+"""Letting a policy act in [-1, 1]."""
+
+import numpy as np
+from gymnasium import spaces
+
+from mindspore_envs.cells.environment import Environment, seed_actions, wiring_of
+from mindspore_envs.cells.spaces.space import (
+    Path,
+    Space,
+    field_of,
+    is_float,
+    leaves_of,
+    map_fields,
+    with_leaves,
+)
+from mindspore_envs.cells.wiring import fuses
+from mindspore_envs.cells.wrappers.wrapper import Wrapper
+from mindspore_envs.core.nests import Nest
+from mindspore_envs.transforms.actions import RescaleStage
+
+
+@fuses
+class RescaleAction(Wrapper):
+    """The policy acts in [-1, 1], which is mapped onto the bounds. It does not clip.
+
+    In a nested action, the float Box parts are rescaled and the others pass as they are.
+    """
+
+    def __init__(self, env: Environment) -> None:
+        super().__init__(env)
+        floats = {
+            path: leaf for path, leaf in leaves_of(env.action_space).items() if is_float(leaf)
+        }
+        if not floats or not all(field_of(leaf).is_bounded for leaf in floats.values()):
+            raise ValueError(
+                f"RescaleAction needs a float Box with finite bounds, got "
+                f"{env.action_space.gymnasium}."
+            )
+        units = {
+            path: spaces.Box(-1, 1, leaf.feature_shape, np.float32) for path, leaf in floats.items()
+        }
+        self.action_space = with_leaves(env.action_space, units)
+        seed_actions(self, wiring_of(env).first_seed)
+        stage = RescaleStage([field_of(leaf) for leaf in leaves_of(env.action_space).values()])
+        wiring_of(self).offer_stage(self, wiring_of(env), stage)
+
+    def action(self, action: Nest) -> Nest:
+        return map_fields(_scaled, self.env.action_space, action)
+
+
+def _scaled(leaf: Space, action: Nest, path: Path) -> Nest:
+    return leaf.scale(action) if is_float(leaf) else action

@@ -1,0 +1,54 @@
+"""Normalising rewards, with statistics that go into checkpoints."""
+
+from mindspore_envs.cells.environment import Environment
+from mindspore_envs.cells.wiring import fuses
+from mindspore_envs.cells.wrappers.running_mean_std import RunningMeanStd, moments_of
+from mindspore_envs.cells.wrappers.transform_wrapper import Normalizer, check_share
+from mindspore_envs.cells.wrappers.wrapper import check_wrappable
+from mindspore_envs.transforms.rewards import RewardStage
+
+_DISCOUNT = 0.99
+
+
+@fuses
+class RewardNormEnv(Normalizer):
+    """Divides rewards by the running standard deviation of the discounted return.
+
+    Rewards stay raw until returns have differed. `info["episode_return"]` always stays raw.
+
+    Args:
+        env: Any `Environment`.
+        discount: The discount of that return, which the end of an episode or a reset clears;
+            0.99 by default, or that of `share`.
+        share: Another `RewardNormEnv`, whose statistics this one uses. It then starts frozen.
+        name: The Parameters are `<name>.count`, `.mean` and `.var`.
+
+    Attributes:
+        statistics: The `RunningMeanStd` of the discounted return.
+    """
+
+    statistics: RunningMeanStd
+    _discount: float
+
+    def __init__(
+        self,
+        env: Environment,
+        discount: float | None = None,
+        *,
+        share: "RewardNormEnv | None" = None,
+        name: str = "reward_norm",
+    ) -> None:
+        check_wrappable(self, env)
+        check_share(RewardNormEnv, share)
+        if discount is None:
+            discount = _DISCOUNT if share is None else share._discount
+        if not 0 <= discount <= 1:
+            raise ValueError(f"discount must lie between 0 and 1, got {discount}.")
+        shape = env.reward_space.feature_shape
+        statistics = RunningMeanStd(shape, name) if share is None else share.statistics
+        if statistics.shape != shape:
+            raise ValueError(f"share has rewards of shape {statistics.shape}, and env {shape}.")
+        is_per_agent = env.reward_space.batch_shape != env.done_space.batch_shape
+        stage = RewardStage(moments_of(statistics), env.reward_space.shape, discount, is_per_agent)
+        super().__init__(env, stage, share is not None)
+        self.statistics, self._discount = statistics, discount

@@ -1,0 +1,96 @@
+"""Running statistics that are Parameters, and are updated on the host."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import mindspore as ms
+import numpy as np
+from mindspore import Tensor, nn, ops
+
+from mindspore_envs.bridge.copying import CopiesDeeply
+from mindspore_envs.bridge.function import HostFunction
+from mindspore_envs.bridge.parameters import pinned
+from mindspore_envs.bridge.runtime import wait_for_graphs
+from mindspore_envs.core.arguments import whole_number
+from mindspore_envs.transforms.moments import EPSILON, Moments
+
+
+class RunningMeanStd(CopiesDeeply, nn.Cell):
+    """The mean and variance of each feature over all that `add` has seen.
+
+    Calling it gives `(x - mean) / sqrt(var + 1e-8)` as float32.
+
+    Args:
+        shape: The shape of the features.
+        name: Its Parameters are `<name>.count`, `<name>.mean` and `<name>.var`, whatever Cell holds
+            it. Two in one Cell need different names. A copy's are renamed as other Parameters are.
+
+    Attributes:
+        count: The number of samples. Like the other two, a float64 Parameter that is not trained.
+        mean: Their mean.
+        var: Their variance, 1 before the first.
+    """
+
+    def __init__(self, shape: int | Iterable[int] = (), name: str = "running_mean_std") -> None:
+        super().__init__(auto_prefix=False)
+        lengths = shape if isinstance(shape, Iterable) else (shape,)
+        self.shape = tuple(whole_number("shape", length) for length in lengths)
+        if not isinstance(name, str) or not name:
+            raise TypeError(f"name must be a string, got {name!r}.")
+        self.mean = pinned(np.zeros(self.shape), f"{name}.mean", keeps_name=True)
+        self.var = pinned(np.ones(self.shape), f"{name}.var", keeps_name=True)
+        # Last, so that a checkpoint of another shape is refused before any of it is loaded.
+        self.count = pinned(np.zeros(()), f"{name}.count", keeps_name=True)
+        self._moments = Moments(self.count, self.mean, self.var)
+        self._is_frozen = False
+        self._updater = updater = _Updater(self._moments)
+        self._update = HostFunction(updater.update, updater.check)
+        self._read = HostFunction(self._moments.read, self._moments.read)
+
+    # Not `update`: the compiler turns `name.update(x)` into `name = name.update(x)`.
+    def add(self, x: Any) -> None:
+        """Count the rows of `x`, which has any leading axes, except those that are not finite."""
+        self._update(x)
+
+    def freeze(self) -> None:
+        """Make `add` do nothing, in graphs already compiled too. It then exports to MindIR."""
+        wait_for_graphs()
+        self._is_frozen = self._updater.frozen = True
+
+    def unfreeze(self) -> None:
+        """Undo `freeze`."""
+        wait_for_graphs()
+        self._is_frozen = self._updater.frozen = False
+
+    def construct(self, x: Tensor) -> Tensor:
+        return standardized(self, x, self._is_frozen)[1].astype(ms.float32)
+
+
+def moments_of(statistics: RunningMeanStd) -> Moments:
+    """The host's view of its Parameters."""
+    return statistics._moments
+
+
+def standardized(statistics: RunningMeanStd, x: Tensor, is_frozen: bool) -> tuple[Tensor, Tensor]:
+    """The count, and `x` in standard units as float64."""
+    # A graph may read a Parameter before an earlier host call has run; host calls keep order.
+    count, mean, var = (
+        (statistics.count, statistics.mean, statistics.var) if is_frozen else statistics._read()
+    )
+    return count, (x.astype(ms.float64) - mean) / ops.sqrt(var + EPSILON)
+
+
+class _Updater:
+    def __init__(self, moments: Moments) -> None:
+        self._moments = moments
+        self.frozen = False
+
+    def check(self, x: Any) -> None:
+        shape, came = self._moments.mean.shape, np.shape(x)
+        if len(came) < len(shape) or came[len(came) - len(shape) :] != shape:
+            raise ValueError(f"x must end in the feature shape {shape}, got {came}.")
+
+    def update(self, x: Any) -> None:
+        self.check(x)
+        if not self.frozen:
+            self._moments.add(np.asarray(x))

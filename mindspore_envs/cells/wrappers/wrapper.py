@@ -1,0 +1,159 @@
+"""The base of the cells that wrap a whole environment."""
+
+import functools
+from typing import Any
+
+from mindspore import Tensor, ops
+
+from mindspore_envs.bridge.tensors import as_variable
+from mindspore_envs.cells.environment import (
+    Environment,
+    Step,
+    StepWithInfo,
+    defined_at,
+    reset_of,
+    seed_actions,
+    step_with_info_of,
+    wiring_of,
+)
+from mindspore_envs.cells.masking import forget_where
+from mindspore_envs.core.nests import Array, Nest
+
+_FORWARDED = ("observation_space", "action_space", "reward_space", "done_space", "autoreset")
+
+
+class Wrapper(Environment):
+    """Wraps any `Environment`, and forwards all that it does not change.
+
+    Override `observation`, `action` or `reward`: they apply everywhere, to `next_observation`,
+    subsets, `send` and `recv` too. Set a space that changes after calling `super().__init__(env)`.
+
+    You may override `step_with_info`, `step` or `reset` instead. From `step` alone, info is derived
+    as for any `Environment`, and every `done` counts as terminated. `send` and `reset_where` then
+    refuse to go round your method, unless you write them too.
+
+    Attributes:
+        env: The wrapped environment.
+    """
+
+    _route: Any = None
+
+    def __init__(self, env: Environment) -> None:
+        check_wrappable(self, env)
+        super().__init__()
+        self.env = env
+        for name in (*_FORWARDED, "batched", "num_envs", "agents", "turn_based", "config"):
+            setattr(self, name, getattr(env, name))
+        at = functools.partial(defined_at, self)
+        self._skips_own_step = min(at("step"), at("step_with_info")) < min(at("recv"), at("send"))
+        self._skips_own_reset = at("reset") < at("reset_where")
+        if at("step_with_info") < at("step"):
+            self.step = self._step_without_info  # type: ignore[method-assign]
+        wiring_of(self).inner = env
+
+    def _beneath(self) -> Any:
+        """What the hooks wrap."""
+        return self.env if self._route is None else self._route
+
+    def observation(self, observation: Nest) -> Nest:
+        """What the policy sees of the wrapped environment's observation, for any number of rows."""
+        return observation
+
+    def action(self, action: Nest) -> Nest:
+        """What the wrapped environment is given for the policy's action."""
+        return action
+
+    def reward(self, reward: Tensor) -> Tensor:
+        """What the policy is paid. `info["episode_return"]` stays raw."""
+        return reward
+
+    def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
+        return as_variable(self.observation(reset_of(self._beneath(), ids, options)))
+
+    def reset_where(self, mask: Any) -> Nest:
+        _refuse_if(self._skips_own_reset, "reset_where", "reset")
+        return as_variable(self.observation(self._beneath().reset_where(mask)))
+
+    def step(self, action: Nest, ids: Any = None) -> Step:
+        action = self.action(action)
+        inner = self._beneath()
+        observation, reward, done = inner.step(action) if ids is None else inner.step(action, ids)
+        return as_variable(self.observation(observation)), self.reward(reward), done
+
+    def _step_without_info(self, action: Nest, ids: Any = None) -> Step:
+        return step_with_info_of(self, action, ids)[:3]
+
+    def step_with_info(self, action: Nest, ids: Any = None) -> StepWithInfo:
+        return self._changed(step_with_info_of(self._beneath(), self.action(action), ids))
+
+    def _changed(self, results: StepWithInfo) -> StepWithInfo:
+        observation, reward, done, info = results
+        info = _with_next(info, self.observation(info["next_observation"]))
+        return as_variable(self.observation(observation)), self.reward(reward), done, info
+
+    def send(self, action: Nest, ids: Any = None) -> None:
+        _refuse_if(self._skips_own_step, "send", "step")
+        self._beneath().send(self.action(action), ids)
+
+    def recv(self) -> StepWithInfo:
+        _refuse_if(self._skips_own_step, "recv", "step")
+        observation, reward, done, info = self._changed(self._beneath().recv())
+        padding = ops.logical_not(info["valid"])
+        shown = (observation, reward, info["next_observation"])
+        observation, reward, following = forget_where(padding, shown)
+        return as_variable(observation), reward, done, _with_next(info, following)
+
+    def seed(self, seed: Any = None) -> None:
+        self.env.seed(seed)
+        if self.action_space is not self.env.action_space:
+            seed_actions(self, seed)
+
+    def render(self, ids: Any = None) -> Any:
+        return self.env.render() if ids is None else self.env.render(ids)
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        return self.env.call(name, *args, **kwargs)
+
+    def get_attr(self, name: str) -> Any:
+        return self.env.get_attr(name)
+
+    def set_attr(self, name: str, value: Any, ids: Any = None) -> None:
+        self.env.set_attr(name, value, ids)
+
+    def get_state(self) -> dict[str, Array]:
+        return self.env.get_state()
+
+    def set_state(self, state: Any) -> Nest:
+        return as_variable(self.observation(self._beneath().set_state(state)))
+
+    def close(self) -> None:
+        self.env.close()
+
+
+def route_through(wrapper: Wrapper, route: Any) -> None:
+    """Put an object with the methods of `Moves`, and `set_state`, between a wrapper and its env."""
+    wrapper._route = route
+
+
+def check_wrappable(wrapper: Wrapper, env: Any) -> None:
+    if not isinstance(env, Environment):
+        raise TypeError(
+            f"{type(wrapper).__name__} wraps what make returns, got {type(env).__name__}."
+        )
+
+
+def _with_next(info: dict[str, Nest], observation: Nest) -> dict[str, Nest]:
+    keys = tuple(info.keys())
+    return as_variable(
+        {key: observation if key == "next_observation" else info[key] for key in keys}
+    )
+
+
+@ops.constexpr
+def _refuse_if(would_skip: bool, called: str, overridden: str) -> bool:
+    if would_skip:
+        raise NotImplementedError(
+            f"{called} would go round this wrapper's own {overridden}. Override {called} too, or "
+            "write the change as observation, action or reward."
+        )
+    return True

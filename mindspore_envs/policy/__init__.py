@@ -1,0 +1,1 @@
+"""Policies in NumPy: drawing actions, the exported network, and recording a trajectory."""

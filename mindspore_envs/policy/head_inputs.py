@@ -1,0 +1,157 @@
+"""Finding each head's inputs in a network's output, and its flags in an observation.
+
+It works on shapes alone, and once for a graph or an export. They then only take the slices.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from mindspore_envs.core.nests import Nest, leaves
+from mindspore_envs.spaces.agents import ACTION_MASK
+from mindspore_envs.spaces.field import Shape
+
+# A tensor's number among the leaves of its nest, and a span of its last axis.
+Place = tuple[int, int, int]
+Places = tuple[Place, ...]
+OWN_EXTRAS = ("choice", "log_prob")
+
+
+class Slot:
+    """Stands for a tensor in a nest."""
+
+    def __init__(self, index: int, shape: Shape) -> None:
+        self.index, self.shape = index, tuple(shape)
+
+    def __repr__(self) -> str:
+        return f"a tensor of shape {self.shape}"
+
+
+class HeadNeeds(NamedTuple):
+    """What the head of one part of the action takes. `path` is the keys that lead to the part."""
+
+    path: tuple[Any, ...]
+    widths: tuple[int, ...]
+    mask_width: int
+
+
+class HeadInputs(NamedTuple):
+    """`inputs` and `masks` have an entry for each part. Flags may lie in several places."""
+
+    lead: Shape
+    has_extras: bool
+    inputs: tuple[Places, ...]
+    masks: tuple[Places, ...]
+
+
+def find_inputs(output: Nest, observation: Nest, parts: Sequence[HeadNeeds]) -> HeadInputs:
+    """Both nests hold `Slot`s."""
+    has_extras = _has_extras(output, parts)
+    if has_extras:
+        output, extras = output
+        if any(key in extras for key in OWN_EXTRAS):
+            raise ValueError(
+                f"The Actor gives the extras {OWN_EXTRAS} itself. Rename the network's own."
+            )
+    given = leaves(output)
+    if not given or not all(isinstance(slot, Slot) and slot.shape for slot in given):
+        raise _misfit(output, parts)
+    lead = given[0].shape[:-1]
+    inputs = _inputs(output, parts)
+    taken = sum(stop - start for places in inputs for _, start, stop in places)
+    if taken != sum(slot.shape[-1] for slot in given) or any(
+        slot.shape[:-1] != lead for slot in given
+    ):
+        raise _misfit(output, parts)
+    mask = observation.get(ACTION_MASK) if isinstance(observation, dict) else None
+    return HeadInputs(lead, has_extras, inputs, _masks(mask, lead, parts))
+
+
+def _has_extras(output: Nest, parts: Sequence[HeadNeeds]) -> bool:
+    if not (isinstance(output, tuple) and len(output) == 2 and isinstance(output[1], dict)):
+        return False
+    # The second part of a Tuple action may be a Dict, too.
+    keys = {part.path[1] for part in parts if len(part.path) > 1 and part.path[0] == 1}
+    return not keys or keys != output[1].keys()
+
+
+def _at(nest: Nest, path: tuple[Any, ...]) -> Nest:
+    for key in path:
+        if isinstance(nest, tuple):
+            nest = dict(enumerate(nest))
+        nest = nest.get(key) if isinstance(nest, dict) else None
+    return nest
+
+
+def _spans(slot: Slot, widths: Sequence[int]) -> Places:
+    ends = [0, *itertools.accumulate(widths)]
+    return tuple((slot.index, start, stop) for start, stop in itertools.pairwise(ends))
+
+
+def _inputs(output: Nest, parts: Sequence[HeadNeeds]) -> tuple[Places, ...]:
+    if isinstance(output, Slot):
+        spans = iter(_spans(output, [width for part in parts for width in part.widths]))
+        return tuple(tuple(next(spans) for _ in part.widths) for part in parts)
+    found = []
+    for part in parts:
+        own = _at(output, part.path)
+        if isinstance(own, Slot) and own.shape[-1] == sum(part.widths):
+            found.append(_spans(own, part.widths))
+        elif isinstance(own, tuple) and part.widths == tuple(
+            slot.shape[-1] for slot in own if isinstance(slot, Slot)
+        ):
+            found.append(tuple((slot.index, 0, slot.shape[-1]) for slot in leaves(own)))
+        else:
+            raise _misfit(output, parts)
+    return tuple(found)
+
+
+def _misfit(output: Nest, parts: Sequence[HeadNeeds]) -> ValueError:
+    total = sum(width for part in parts for width in part.widths)
+    by_part = {".".join(map(str, part.path)): sum(part.widths) for part in parts}
+    nested = f", or a nest like the action with the widths {by_part}" if parts[0].path else ""
+    return ValueError(
+        f"The network must give a vector of width {total} for each row{nested}, alone or with a "
+        f"dict of further tensors. It gave {output}."
+    )
+
+
+def _masks(mask: Nest, lead: Shape, parts: Sequence[HeadNeeds]) -> tuple[Places, ...]:
+    if mask is None or not any(part.mask_width for part in parts):
+        return ((),) * len(parts)
+    if isinstance(mask, Slot):
+        # A vector may leave out the Box parts, or hold flags for them that mean nothing.
+        for widths in ([part.mask_width for part in parts], [part.widths[0] for part in parts]):
+            if _flags_in(mask, lead) == sum(widths):
+                spans = zip(parts, _spans(mask, widths), strict=True)
+                return tuple((span,) if part.mask_width else () for part, span in spans)
+        raise _mask_misfit(mask, lead, parts)
+    found = []
+    for part in parts:
+        own = _at(mask, part.path) if part.mask_width else None
+        places = () if own is None else tuple((s.index, 0, _flags_in(s, lead)) for s in leaves(own))
+        counts = [stop for _, _, stop in places]
+        if counts and (0 in counts or sum(counts) != part.mask_width):
+            raise _mask_misfit(mask, lead, parts)
+        found.append(places)
+    used = {index for places in found for index, _, _ in places}
+    unused = {slot.index for slot in leaves(mask)} - used
+    for part in parts:
+        if not part.mask_width and (own := _at(mask, part.path)) is not None:
+            unused -= {slot.index for slot in leaves(own)}
+    if unused:
+        raise _mask_misfit(mask, lead, parts)
+    return tuple(found)
+
+
+def _flags_in(slot: Slot, lead: Shape) -> int:
+    return math.prod(slot.shape[len(lead) :]) if slot.shape[: len(lead)] == lead else 0
+
+
+def _mask_misfit(mask: Nest, lead: Shape, parts: Sequence[HeadNeeds]) -> ValueError:
+    shape = (*lead, sum(part.mask_width for part in parts))
+    return ValueError(
+        f'observation["{ACTION_MASK}"] must have a flag for each value of the action: the shape '
+        f"{shape}, or a nest like the action. It is {mask}. If it is no such mask, rename it."
+    )

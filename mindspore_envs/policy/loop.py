@@ -1,0 +1,211 @@
+"""The loop of a policy that runs beside its instances: network, draw, step, record."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mindspore_envs.batch.rollouts import Steps
+from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
+from mindspore_envs.core.nests import Array, Nest, leaves
+from mindspore_envs.policy.distributions import NOT_FINITE, Distribution
+from mindspore_envs.policy.head_inputs import HeadInputs, Places
+from mindspore_envs.policy.network import Model, Network
+from mindspore_envs.spaces.field import Shape
+from mindspore_envs.transforms.lens import Lens
+
+# Noise and log-probabilities are worked out for about this many values at once, across steps:
+# enough to hide NumPy's cost for each call, and few enough to stay in the cache.
+_BLOCK = 2**14
+
+
+@dataclasses.dataclass
+class Policy:
+    """An actor after its export. The model takes the observation's fields, and then the state.
+
+    Attributes:
+        weights: The shape and dtype of each of its Parameters.
+        settings: For each part of the action, the number of its head's Parameter, or `None`.
+        agents: The axis between the instances and one agent's action, if there is one.
+        extras: A nest of the numbers of the model's outputs that are recorded.
+        state: The numbers of those that are fed back.
+    """
+
+    model: Model
+    weights: list[tuple[Shape, Any]]
+    distributions: Sequence[Distribution]
+    settings: list[int | None]
+    head_inputs: HeadInputs
+    agents: Shape
+    extras: Nest
+    state: list[int]
+
+
+class RolloutRequest(NamedTuple):
+    """What differs between rollouts, besides the buffer. Lenses go from the inside out."""
+
+    seed: int
+    calls: int
+    lenses: list[Lens]
+
+
+class _Part:
+    """Draws and records one part of the action."""
+
+    def __init__(
+        self, policy: Policy, index: int, network: Network, buffer: TrajectoryBuffer
+    ) -> None:
+        self._index, self._distribution = index, policy.distributions[index]
+        self._lead = buffer.record["log_prob"].shape[1:]
+        self._inputs = self._views(network.outputs, policy.head_inputs.inputs[index])
+        self._masks = self._views(network.inputs, policy.head_inputs.masks[index])
+        setting = policy.settings[index]
+        self._setting = None if setting is None else buffer.weights[setting]
+        self._choices, self._actions = (
+            buffer.record["choice"][index],
+            buffer.record["action"][index],
+        )
+        self._shape = self._choices.shape[1:]
+        self._are_single = all(values.dtype == np.float32 for values in self._inputs)
+        self._terms: list[Array] = []
+
+    def _views(self, arrays: list[Array], places: Places) -> list[Array]:
+        return [arrays[at].reshape(*self._lead, -1)[..., start:stop] for at, start, stop in places]
+
+    def begin(self, seed: int, calls: range, first_row: int) -> None:
+        self._noise = self._distribution.noise(seed, self._index, calls, first_row, self._lead)
+        self._terms.clear()
+
+    def choose(self, time: int) -> Array:
+        distribution, inputs, masks = self._distribution, self._inputs, self._masks
+        if not self._are_single:
+            inputs = [values.astype(np.float32) for values in inputs]
+        mask = np.concatenate(masks, -1) if len(masks) > 1 else masks[0] if masks else None
+        terms = distribution.terms(inputs, mask, self._setting)
+        drawn = distribution.draw(terms, self._noise[len(self._terms)], self._setting)
+        self._terms.append(terms.copy())
+        self._choices[time] = choice = drawn.reshape(self._shape)
+        self._actions[time] = action = distribution.action(choice)
+        return action
+
+    def log_prob(self, times: slice) -> Array:
+        choices = self._choices[times].reshape(len(self._terms), *self._lead, -1)
+        with np.errstate(invalid="ignore"):
+            return self._distribution.log_prob(np.array(self._terms), choices, self._setting)
+
+
+class RolloutLoop:
+    """A `RolloutRunner`."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        steps: Steps,
+        buffer: TrajectoryBuffer,
+        first_id: int,
+        cores: int,
+        heartbeat: Callable[[], bool],
+    ) -> None:
+        self.buffer, self._steps, self._heartbeat = buffer, steps, heartbeat
+        table, recorded = steps.table, buffer.record["results"]
+        self._env_ids = first_id + np.arange(len(table.done))
+        self._first_row = first_id * math.prod(policy.agents)
+        self._network = network = Network(policy.model, buffer.weights, len(table.done), cores)
+        self._parts = [
+            _Part(policy, at, network, buffer) for at in range(len(policy.distributions))
+        ]
+        values = sum(math.prod(part.noise_shape) for part in policy.distributions)
+        self._block = max(1, _BLOCK // (values * buffer.record["log_prob"][0].size))
+        self._seen = network.inputs[: len(table.observation)]
+        remembered = network.inputs[len(table.observation) :]
+        self._state = list(
+            zip(remembered, [network.outputs[at] for at in policy.state], strict=True)
+        )
+        # A worker's table has no `restarted`; its pool writes that.
+        keys = [key for key in recorded.info if key in table.info]
+        self._needs_info = bool(keys)
+        targets = [
+            [column[1:] for column in leaves(recorded.observation)],
+            [
+                recorded.reward,
+                recorded.done,
+                *map(recorded.info.get, keys),
+                buffer.record["extras"],
+            ],
+        ]
+        sources = [
+            table.observation,
+            [table.reward, table.done, *map(table.info.get, keys)],
+            [network.outputs[at] for at in leaves(policy.extras)],
+        ]
+        self._copies = list(zip(leaves(targets), leaves(sources), strict=True))
+
+    def roll_out(self, request: RolloutRequest) -> None:
+        log_probs = self.buffer.record["log_prob"]
+        for array, value in zip(self._network.inputs, self.buffer.start, strict=True):
+            array[...] = value
+        self._network.take_weights()
+        rows = slice(self._env_ids[0], self._env_ids[-1] + 1)
+        lenses = [lens.for_rows(rows) for lens in request.lenses]
+        for first in range(0, len(log_probs), self._block):
+            last = min(first + self._block, len(log_probs))
+            for part in self._parts:
+                part.begin(
+                    request.seed,
+                    range(request.calls + first, request.calls + last),
+                    self._first_row,
+                )
+            if not self._advance(range(first, last), lenses):
+                return
+            log_probs[first:last] = sum(part.log_prob(slice(first, last)) for part in self._parts)
+            if np.isnan(log_probs[first:last]).any():
+                raise ValueError(NOT_FINITE)
+        for array, (remembered, _) in zip(self.buffer.end, self._state, strict=True):
+            array[...] = remembered
+
+    def _advance(self, times: range, lenses: list[Lens]) -> bool:
+        """The hot loop. Returns whether it was left to finish."""
+        table, infer, parts, heartbeat = (
+            self._steps.table,
+            self._network.run,
+            self._parts,
+            self._heartbeat,
+        )
+        step = self._steps.step if self._needs_info else self._steps.step_without_info
+        team = self._steps.spec.team
+        needs_check = bool(team.agents) or team.obeys_mask
+        for time in times:
+            if not heartbeat():
+                return False
+            infer()
+            action = [part.choose(time) for part in parts]
+            for lens in reversed(lenses):
+                action = lens.act(action)
+            if needs_check:
+                self._check_each_agents(action)
+            for index, column in enumerate(table.action):
+                column[...] = action[index]
+            step(None)
+            for column, values in self._copies:
+                column[time] = values
+            observation = table.observation
+            for lens in lenses:
+                observation = lens.after_step(observation, table.done)
+            for index, seen in enumerate(self._seen):
+                seen[...] = observation[index]
+            for remembered, values in self._state:
+                remembered[...] = values
+                remembered[table.done] = 0
+        return True
+
+    def _check_each_agents(self, action: list[Array]) -> None:
+        """A head knows only the space that holds all agents' actions, and one may have fewer."""
+        spec, observation = self._steps.spec, self._steps.table.results.observation
+        whole = spec.action.join(
+            part.astype(field.dtype) for part, field in zip(action, spec.action.fields, strict=True)
+        )
+        spec.action.check_action(whole, self._env_ids.shape)
+        if spec.team.obeys_mask:
+            spec.check_available(action, observation, self._env_ids)

@@ -1,0 +1,1 @@
+"""The arithmetic of the library's wrapper cells, in NumPy."""
