@@ -175,9 +175,9 @@ def train(
         run.observation, samples, returns, over = collect(ms.mutable(run.observation))
         shuffler = np.random.default_rng([args.seed, number])
         spare = steps_a_round % args.minibatches
-        if orders := [shuffler.permutation(steps_a_round)[spare:] for _ in range(args.epochs)]:
-            minibatches = np.int32(orders).reshape(args.epochs * args.minibatches, -1)
-            update(ms.mutable(samples), Tensor(minibatches))
+        orders = [shuffler.permutation(steps_a_round)[spare:] for _ in range(args.epochs)]
+        minibatches = np.int32(orders).reshape(args.epochs * args.minibatches, -1)
+        update(ms.mutable(samples), Tensor(minibatches))
         if (ended := returns.asnumpy()[over.asnumpy()]).size:
             run.curve.append(((number + 1) * steps_a_round, float(measure(ended))))
     return run.curve
@@ -243,6 +243,12 @@ def report(
     print(f"{who} over {len(scores)} episodes: {mean} +/- {spread}")
 
 
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
 def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
@@ -255,8 +261,8 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     add("--steps", type=int, default=250_000, help="environment steps to train for")
     add("--num-envs", type=int, default=32, help="instances in the batch")
     add("--rollout-steps", type=int, default=64, help="steps an instance between updates")
-    add("--epochs", type=int, default=10, help="passes over each rollout")
-    add("--minibatches", type=int, default=4, help="updates a pass")
+    add("--epochs", type=positive, default=10, help="passes over each rollout")
+    add("--minibatches", type=positive, default=4, help="updates a pass")
     add("--learning-rate", type=float, default=2e-3, help="at the start; it falls to zero")
     add("--gamma", type=float, default=0.98, help="the discount")
     add("--trace", type=float, default=0.9, help="the lambda of the advantage estimate")

@@ -17,14 +17,14 @@ from gymnasium import Space
 
 from mindspore_envs.compiled.config import EnvConfig
 from mindspore_envs.compiled.env import CompiledEnv, state_class_of
-from mindspore_envs.compiled.game import HOOKS, CompiledGame
+from mindspore_envs.compiled.game import HOOKS
 from mindspore_envs.compiled.state import defaults_of
 from mindspore_envs.core.nests import Array
 
 # numba has its own versions of these packages' functions, and never reads their code.
 _KNOWN_TO_NUMBA = ("numpy", "numba", "random", "math")
 # What the episode loop itself reads from an environment.
-_READ_BY_LOOP = ("reset", "step", "observe", "config", "max_steps")
+_READ_BY_LOOP = ("reset", "step", "observe", "config", "max_steps", "agents", *HOOKS)
 _RANDOM_MODULES = ("numpy.random", "random", "secrets")
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
@@ -44,9 +44,8 @@ class Captures:
     """
 
     def __init__(self, env: CompiledEnv[Any, Any], roots: Iterable[str] = ()) -> None:
-        hooks = (*HOOKS, "agents") if isinstance(env, CompiledGame) else ()
         self.held: list[Any] = []
-        self.names = set(roots or _READ_BY_LOOP + hooks)
+        self.names = set(roots or _READ_BY_LOOP)
         self.functions: list[types.FunctionType] = []
         self.arrays: list[tuple[str, Array]] = []
         self.random_sources: set[str] = set()

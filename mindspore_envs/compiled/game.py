@@ -11,6 +11,7 @@ from mindspore_envs.spaces.agents import Team
 from mindspore_envs.spaces.field import GymSpace, Shape
 
 HOOKS = ("alive", "action_mask", "global_state", "player")
+_GAME_NAMES = ("agents", *HOOKS, "reward_space", "state_space")
 
 
 class CompiledGame(CompiledEnv[Config, State]):
@@ -32,25 +33,21 @@ class CompiledGame(CompiledEnv[Config, State]):
 
 
 class Declaration:
-    """What a compiled environment says of itself, checked. A plain one has only its two spaces."""
+    """What a compiled environment says of itself, checked."""
 
-    def __init__(self, env: CompiledEnv[Any, Any]) -> None:
-        self.observation_space: GymSpace = env.observation_space
-        self.action_space: GymSpace = env.action_space
-        self.reward_shape: Shape = ()
-        self.team, self.hooks = Team(), set[str]()
-        # For one agent's discrete action: flags for all its values, and for only the first.
-        self.legal = self.idle = None
-        if isinstance(env, CompiledGame):
-            self._read(env)
-
-    def _read(self, env: Any) -> None:
+    def __init__(self, env: Any) -> None:
         self.hooks = hooks = {name for name in HOOKS if getattr(env, name, None) is not None}
         agents = _checked_agents(env)
         _check_hooks(env, hooks, bool(agents))
         self.team = team = Team(agents, "action_mask" in hooks, turn_based="player" in hooks)
+        self.observation_space: GymSpace = env.observation_space
+        self.action_space: GymSpace = env.action_space
         reward_space = getattr(env, "reward_space", None)
-        self.reward_shape = (len(agents),) if agents else getattr(reward_space, "shape", ())
+        self.reward_shape: Shape = (len(agents),) if agents else getattr(reward_space, "shape", ())
+        state = env.state_space if "global_state" in hooks else None
+        self.observes_dicts = _holds_dict(env.observation_space) or _holds_dict(state)
+        # For one agent's discrete action: flags for all its values, and for only the first.
+        self.legal = self.idle = None
         if not agents and not hooks:
             return
         actions = AgentStack([env.action_space] * max(len(agents), 1), "action")
@@ -62,11 +59,23 @@ class Declaration:
             self.action_space = actions.space
             own = AgentStack([own] * len(agents), "observation").space
         width = None if legal is None else legal.shape[1]
-        state = env.state_space if "global_state" in hooks else None
         self.observation_space = team.observation_space(own, width, state)
 
 
+def _holds_dict(space: Any) -> bool:
+    return isinstance(space, spaces.Dict) or (
+        isinstance(space, spaces.Tuple) and any(map(_holds_dict, space))
+    )
+
+
 def _checked_agents(env: Any) -> tuple[Any, ...]:
+    if not isinstance(env, CompiledGame):
+        if found := [name for name in _GAME_NAMES if getattr(env, name, None) is not None]:
+            raise TypeError(
+                f"{type(env).__name__} has {found}, which only a CompiledGame may declare. "
+                "Subclass CompiledGame, or use other names if these mean something else."
+            )
+        return ()
     if not isinstance(env.agents, (tuple, list)) or len(set(env.agents)) < len(env.agents):
         raise TypeError(
             f'{type(env).__name__}.agents must be a tuple of different names, such as ("a", "b"), '

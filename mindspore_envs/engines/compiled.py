@@ -1,6 +1,11 @@
 """A `CompiledEnv` as a batch: its state in columns beside the table, and one kernel over both."""
 
+import dataclasses
+import inspect
+import json
 import os
+import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +15,6 @@ from mindspore_envs.batch.options import Options
 from mindspore_envs.batch.rollouts import RolloutPlan, RolloutRunner
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table, allocate_columns
-from mindspore_envs.compiled import cautions, saved
 from mindspore_envs.compiled.captures import Captures
 from mindspore_envs.compiled.compiler import episodes, kernel
 from mindspore_envs.compiled.compiler.building import kernel_of
@@ -23,7 +27,7 @@ from mindspore_envs.compiled.watch import ArrayWatch
 from mindspore_envs.core import stored
 from mindspore_envs.core.nests import Array, blank
 from mindspore_envs.core.seeds import Seeds, seeds_for
-from mindspore_envs.engines.compiled_rows import batch_of, observed_groups
+from mindspore_envs.engines.compiled_rows import batch_of
 from mindspore_envs.engines.threads import RolloutThreads, Share
 from mindspore_envs.envs import BUILT_IN, fixed_sources
 
@@ -64,6 +68,21 @@ def open_engine(source: Any, options: Options) -> Engine:
     return CompiledEngine(env, options)
 
 
+def _warn_of_random_sources(env_name: str, sources: set[str]) -> None:
+    if not sources:
+        return
+    # The warning points at the user's call, however deep in the library this is.
+    frame, level = inspect.currentframe(), 1
+    while frame and Path(frame.f_code.co_filename).is_relative_to(Path(__file__).parent.parent):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(
+        f"{env_name} draws from {', '.join(sorted(sources))}, which neither the seed nor a saved "
+        "state controls. Draw from the rng that reset and step are given: it has random, uniform, "
+        "integers, normal, choice, permutation and shuffle.",
+        stacklevel=level,
+    )
+
+
 class CompiledEngine(Engine):
     survives_fork = steps_are_cheap = True
 
@@ -96,39 +115,24 @@ class CompiledEngine(Engine):
         self._own, self._fields = allocate_columns((own, defaults), self.size)
         self._persistent = persistent_names(state_class_of(env))
         captures = Captures(env)
-        cautions.warn_of_random_sources(type(env).__name__, captures.random_sources)
+        _warn_of_random_sources(type(env).__name__, captures.random_sources)
         own_groups = self._groups(defaults, no_totals, [array for _, array in captures.arrays])
         self._batch = batch_of(self.spec, self.table, declared, own_groups)
         self._threads = min(options.num_workers or len(os.sched_getaffinity(0)), self.size)
-        self._fill(defaults)
-        self._run = self._runner(captures, options.num_workers)
-        self._fill(defaults)  # A rehearsal may have changed them.
+        for name in self._persistent:
+            self._fields[name][...] = defaults[name]
+        self._run: kernel.Kernel | kernel.Interpreter
+        if is_jitted(env):
+            sources, is_fixed = fixed_sources(type(env)), bool(options.num_workers)
+            function = kernel_of(self._batch, declared.observes_dicts, captures, sources)
+            self._run = kernel.Kernel(function, self._batch, self.size, self._threads, is_fixed)
+        else:
+            self._run = kernel.Interpreter(self._batch, self.size)
         self._rollout_threads = RolloutThreads()
         # The interpreter reads the arrays themselves, so it follows an edit.
         self._watch = ArrayWatch(captures.arrays if is_jitted(env) else [])
         mark_in_use(env, captures.names)
         self.seed(seeds_for(None, self.size))
-
-    def _fill(self, defaults: dict[str, Array]) -> None:
-        for name in self._persistent:
-            self._fields[name][...] = defaults[name]
-
-    def _runner(
-        self, captures: Captures, num_workers: int | None
-    ) -> kernel.Kernel | kernel.Interpreter:
-        env, batch = self._env, self._batch
-        observed = observed_groups(batch)
-        confusable = [group for group in observed if group.is_confusable()]
-        runner: kernel.Kernel | kernel.Interpreter
-        if is_jitted(env):
-            function = kernel_of(batch, observed, captures, fixed_sources(type(env)))
-            runner = kernel.Kernel(function, batch, self.size, self._threads, bool(num_workers))
-        else:
-            runner = kernel.Interpreter(batch, self.size)
-            if confusable:
-                runner.rehearse()
-        cautions.warn_of_tuples(type(env).__name__, confusable)
-        return runner
 
     def _groups(
         self, defaults: dict[str, Array], no_totals: dict[str, Array], constants: list[Array]
@@ -223,16 +227,24 @@ class CompiledEngine(Engine):
         remedy = "Give one value, and name the instances that get it in ids."
         column[rows_of(ids)] = stored.fitted(name, np.asarray(value), column[0], remedy)
 
+    def _header(self) -> dict[str, Array]:
+        config = json.dumps(
+            dataclasses.asdict(self.config),
+            sort_keys=True,
+            default=lambda value: value.tolist() if isinstance(value, np.ndarray) else repr(value),
+        )
+        return stored.header(environment=type(self._env).__name__, config=config)
+
     def _stored(self, status: Array) -> dict[str, Array]:
         fields = {f"state.{key}": column for key, column in self._fields.items()}
         return fields | self._own | {"status": status}
 
     def get_state(self, status: Array) -> dict[str, Array]:
         copies = {key: column.copy() for key, column in self._stored(status).items()}
-        return saved.header_for(self._env) | copies
+        return self._header() | copies
 
     def check_state(self, state: Any, status: Array) -> dict[str, Array]:
-        return stored.read(state, saved.header_for(self._env), self._stored(status))
+        return stored.read(state, self._header(), self._stored(status))
 
     def set_state(self, state: dict[str, Array], status: Array) -> None:
         for key, column in self._stored(status).items():

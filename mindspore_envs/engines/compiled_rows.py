@@ -55,12 +55,3 @@ def _member(name: str, nest: Nest) -> Any:
             parts[key] = Group(key, {at: group_of(at, part) for at, part in nest[key].items()})
         return Group(name, parts)
     return nest if isinstance(nest, Group) else group_of(name, nest)
-
-
-def observed_groups(batch: Group) -> list[Group]:
-    """The nested parts of what the author's `observe` and `global_state` return."""
-    if "seats" not in batch.members:
-        return batch.groups_in("observation")
-    shown: Any = batch.members["seats"].members["shown"]  # type: ignore[union-attr]
-    overview = batch.groups_in("global_state") if "global_state" in batch.members else []
-    return shown.groups_in(OWN) + overview

@@ -5,7 +5,8 @@ import pytest
 from gymnasium import spaces
 from scipy import stats
 
-from mindspore_envs import CompiledEnv, CompiledGame, EnvConfig, EnvFailure, EnvState
+from mindspore_envs import CompiledGame, EnvConfig, EnvFailure, EnvState
+from tests.scripted.compiled import CompiledCounter
 from tests.scripted.games import PythonRace, Race
 from tests.support import assert_same, in_mode, numpy
 
@@ -155,21 +156,22 @@ def test_a_game_that_breaks_its_own_rules_fails(build, members, message):
         env.step([0, 0])
 
 
-def test_a_class_that_does_not_opt_in_keeps_these_names_for_itself(build):
-    class Own(CompiledEnv[EnvConfig, EnvState]):
-        observation_space = action_space = reward_space = spaces.Discrete(9)
-        agents = 3
+@pytest.mark.parametrize(
+    "members",
+    [
+        {"agents": ("a", "b")},
+        {"action_mask": Deck.action_mask},
+        {"reward_space": Deck.reward_space},
+    ],
+)
+def test_a_plain_environment_that_declares_a_game_is_refused(build, members):
+    with pytest.raises(TypeError, match=rf"{next(iter(members))}.*Subclass CompiledGame"):
+        build(variant(CompiledCounter, **members))
 
-        def player(self, state):
-            return self.agents + 1
 
-        observe = alive = action_mask = player
+def test_a_game_is_the_remedy_for_that_refusal(build):
+    class Masked(CompiledCounter, CompiledGame):
+        def action_mask(self, state):
+            return True, False, True, True
 
-        def reset(self, state, rng):
-            pass
-
-        def step(self, state, action, rng):
-            return 1.0, False
-
-    env = build(Own(jit=False))
-    assert (int(env.reset()), env.agents, env.reward_space.shape) == (4, (), ())
+    assert build(Masked(jit=False)).reset()["action_mask"].tolist() == [True, False, True, True]

@@ -19,7 +19,7 @@ from mindspore_envs.compiled.compiler.functions import (
 )
 from mindspore_envs.compiled.compiler.intrinsics import add_atomically
 from mindspore_envs.compiled.compiler.rewriting import RETURNS_PARTS
-from mindspore_envs.compiled.compiler.row_types import BATCH_TYPES, RowType, first_row, row_type
+from mindspore_envs.compiled.compiler.row_types import BATCH_TYPES, first_row, row_type
 from mindspore_envs.compiled.compiler.rows import Group
 from mindspore_envs.core.nests import Array
 
@@ -28,14 +28,14 @@ ALONE = -1
 _SIGNATURE = "b1(i8[::1], i8, i8, i8, i8[::1], i8[::1], i8[::1], i8, i8)"
 _TAKEN, _FINISHED = range(2)
 _run = compilable(episodes.run)
-# By tag: a kernel, its type of batch, and the objects whose addresses are part of that tag.
-_BUILT: dict[str, tuple[Any, RowType, list[Any]]] = {}
+# By tag: a kernel, and the objects whose addresses are part of that tag.
+_BUILT: dict[str, tuple[Any, list[Any]]] = {}
 
 
 def kernel_of(
-    batch: Group, observed: list[Group], captures: Captures, sources: list[Path] | None
+    batch: Group, observes_dicts: bool, captures: Captures, sources: list[Path] | None
 ) -> Any:
-    """`observed` are the groups that the author's observations fill.
+    """`observes_dicts` is whether `observe` or `global_state` fills a Dict space.
 
     With `sources`, the files that hold all the environment's code, the kernel is also kept on disk.
     """
@@ -54,20 +54,18 @@ def kernel_of(
     parts = [repr(facts).encode(), *map(Path.read_bytes, files)]
     tag = hashlib.sha256(b"".join(parts)).hexdigest()[:24]
     if tag not in _BUILT:
-        if any(group.is_dict for group in observed):
-            observing = Captures(env, ["observe", *{"global_state"} & captures.names]).functions
+        if observes_dicts:
+            observing = Captures(env, ["observe", "global_state"]).functions
             RETURNS_PARTS.update(function.__code__ for function in observing)
         try:
             built = _build(batch, tag, bool(sources) and not captures.held)
         except (NumbaError, UnsupportedBytecodeError) as error:
             raise refusal(error, type(env)) from None
-        _BUILT[tag] = *built, captures.held + overloaded
-    kernel, batch_type, _ = _BUILT[tag]
-    batch_type.report_tuples(batch)
-    return kernel
+        _BUILT[tag] = built, captures.held + overloaded
+    return _BUILT[tag][0]
 
 
-def _build(batch: Group, tag: str, is_cached: bool) -> tuple[Any, RowType]:
+def _build(batch: Group, tag: str, is_cached: bool) -> Any:
     """Fields are taken to be contiguous, which is quicker, until the code shows otherwise."""
     state: Any = batch.members["state"]
     while True:
@@ -75,7 +73,7 @@ def _build(batch: Group, tag: str, is_cached: bool) -> tuple[Any, RowType]:
         name = f"{tag}_{len(state.strided if is_cached else BATCH_TYPES)}"
         BATCH_TYPES[name] = row_type(batch, name)
         try:
-            return _compile(name, is_cached), BATCH_TYPES[name]
+            return _compile(name, is_cached)
         except NeedsStrides as need:
             state.strided |= set(need.args)
 

@@ -1,6 +1,5 @@
 """Running the episode logic over a batch: compiled, on one thread or several, or interpreted."""
 
-import contextlib
 import functools
 import math
 from time import perf_counter, sleep
@@ -12,7 +11,7 @@ from mindspore_envs.compiled.compiler import episodes
 from mindspore_envs.compiled.compiler.building import ALONE
 from mindspore_envs.compiled.compiler.helpers import Helpers
 from mindspore_envs.compiled.compiler.rows import Group
-from mindspore_envs.core.errors import EnvFailure, failure_from
+from mindspore_envs.core.errors import failure_from
 from mindspore_envs.core.nests import Array
 
 # Few enough rows to be still in the cache when those that ended are reset.
@@ -46,11 +45,6 @@ class Interpreter:
                     episodes.run(self._batch, task, index, index + 1, cursor, chosen)
         except Exception as error:
             raise _failure(error, cursor, task) from error
-
-    def rehearse(self) -> None:
-        """Reset one instance, to see what `observe` returns. A failure waits for the real reset."""
-        with contextlib.suppress(EnvFailure):
-            self(episodes.RESET, np.zeros(1, np.int64))
 
     def wait(self) -> None:
         pass

@@ -109,13 +109,6 @@ class RowType(types.Type):
                 part = kind[place], builder.extract_value(value, place)
             member.store(context, builder, pointers[self._spans[key]], *part)
 
-    def report_tuples(self, group: Group) -> None:
-        """Tell a group of this type, and those in it, whether the code gives them tuples."""
-        group.was_given_tuple = self._outline.was_given_tuple
-        for key, member in group.members.items():
-            if isinstance(member, Group):
-                self.members[key].report_tuples(member)
-
     def constant(self, name: str) -> tuple[Any, Any]:
         """The type and value of an attribute of the owner."""
         if name not in self._constants:

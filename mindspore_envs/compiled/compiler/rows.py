@@ -20,7 +20,6 @@ class Group:
     members: dict[Any, "Array | Group"]
     owner: Any = None
     is_dict: bool = False
-    was_given_tuple: bool = False
     # Arrays that all instances share, so a field that is assigned one takes a copy.
     constants: Sequence[Array] = ()
     # The fields that code is known to assign views to, such as reversed or transposed ones.
@@ -33,13 +32,6 @@ class Group:
             for column in (member.columns() if isinstance(member, Group) else [member])
         ]
 
-    def groups_in(self, key: Any) -> list["Group"]:
-        """A member if it is a group, and all the groups inside it."""
-        member = self.members[key]
-        if not isinstance(member, Group):
-            return []
-        return [member, *(group for inner in member.members for group in member.groups_in(inner))]
-
     def form(self) -> Any:
         """All that compiled code assumes of the columns."""
         return self.is_dict, [
@@ -47,21 +39,12 @@ class Group:
             for key, member in self.members.items()
         ]
 
-    def is_confusable(self) -> bool:
-        """Whether two named members could take each other's values."""
-        shapes = {
-            tuple(column.shape for column in Group("", {key: member}).columns())
-            for key, member in self.members.items()
-        }
-        return self.is_dict and len(shapes) < len(self.members)
-
     def places_in(self, names: Sequence[Any] | None, count: int, is_dict: bool) -> list[int]:
         """Where each member is among the `count` parts of a dict, named tuple or tuple."""
         keys = list(self.members)
         if self.is_dict and names is not None and set(names) == set(keys):
             return [names.index(key) for key in keys]
-        if not is_dict and count == len(keys):
-            self.was_given_tuple = True
+        if not (self.is_dict or is_dict) and count == len(keys):
             return list(range(count))
         form = f"a dict with the keys {keys}" if self.is_dict else f"a tuple of {len(keys)} parts"
         came = f", got the keys {list(names or ())}" if is_dict else ""
