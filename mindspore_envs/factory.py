@@ -24,6 +24,7 @@ def make(
     step_timeout: float | None = None,
     max_restarts: int = 0,
     resumable: bool = False,
+    reward_shape: int | Sequence[int] | None = None,
 ) -> GymEnvironment | BatchedEnvironment:
     """Build an environment cell. Nothing is reset or stepped.
 
@@ -53,6 +54,8 @@ def make(
         max_restarts: How many times in all a failed worker is rebuilt instead of raising.
         resumable: Give Python instances `get_state` and `set_state`, by keeping what it takes to
             play each one's present episode again. A compiled environment always has them.
+        reward_shape: The shape of one instance's reward after its wrappers, where no
+            `reward_space` gives it. For Python instances and a `VectorEnv`.
     """
     is_batch = num_envs is not None or batch_size_of(source)
     return (BatchedEnvironment if is_batch else GymEnvironment)(
@@ -71,4 +74,5 @@ def make(
         step_timeout=step_timeout,
         max_restarts=max_restarts,
         resumable=resumable,
+        reward_shape=reward_shape,
     )

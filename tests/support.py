@@ -1,6 +1,7 @@
 """Running one function in each of MindSpore's modes, and comparing nests."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -117,3 +118,8 @@ def moments(statistics):
 def moments_of(rows):
     rows = np.array(rows, float)
     return len(rows), rows.mean(0), rows.var(0)
+
+
+def run_remedy(refusal, **names):
+    """Run the line of code that an error spells out in backticks."""
+    exec(re.search(r"`([\w.]+ = [^`]+)`[^`]*$", str(refusal.value).partition("\n")[0])[1], names)

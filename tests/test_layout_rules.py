@@ -15,7 +15,7 @@ BORROWED = {
         *("_gym_observation_space", "_gym_action_space"),
     },
     "async_vector.py": {"_state", "_children"},
-    "simulators.py": {"_add_info"},
+    "vector.py": {"_add_info"},
     "guard.py": {"_getframe", "_current_frames"},  # Documented, despite their names.
     "smac.py": {"_seed", "_episode_count", "_sc2_proc"},
     "field_types.py": {"_getvalue"},

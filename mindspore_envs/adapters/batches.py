@@ -4,7 +4,7 @@ import enum
 import sys
 from typing import Any
 
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import VectorEnv
 
 from mindspore_envs.adapters.chain import layers_of
 
@@ -40,13 +40,6 @@ def _api_of(layer: Any) -> TensorApi | None:
     if has("rl_device"):
         return TensorApi.ISAAC_GYM
     if isinstance(layer, VectorEnv):
-        return TensorApi.MANI_SKILL if has("auto_reset") or _steps_tensors(layer) else None
+        return TensorApi.MANI_SKILL if has("auto_reset") else None
     is_marked = getattr(layer, "is_vector_env", False)
     return TensorApi.ISAAC_LAB if is_marked and has("single_action_space") else None
-
-
-def _steps_tensors(env: Any) -> bool:
-    """Gymnasium's wrappers that convert to tensors have a device too, and are left to it."""
-    mode = env.metadata.get("autoreset_mode")
-    is_own = not hasattr(env, "env") and isinstance(env.device, sys.modules["torch"].device)
-    return is_own and mode is not None and AutoresetMode(mode) == AutoresetMode.SAME_STEP

@@ -7,13 +7,7 @@ from gymnasium.utils.step_api_compatibility import convert_to_terminated_truncat
 
 from mindspore_envs.adapters.base import Adapter, Start, Step
 from mindspore_envs.adapters.gym_spaces import converted
-from mindspore_envs.adapters.resets import (
-    Resetter,
-    is_unexpected_keyword,
-    keywords_of,
-    seed_method,
-    takes,
-)
+from mindspore_envs.adapters.resets import Resetter, keywords_of, seed_method, takes
 from mindspore_envs.spaces.field import GymSpace
 from mindspore_envs.spaces.layout import parts_of
 
@@ -62,16 +56,15 @@ class OldGym(Adapter):
             return self._start(seed, **options)
         if self._reset.names("options"):
             return self._start(seed, options=options)
-        if not self._reset.reaches("options"):
-            return self._start(seed, **options)
-        # With `**kwargs` alone, only the result tells which Gym it was written for.
-        try:
-            if not self._has_info(start := self._start(seed, **options)):
-                return start
-        except TypeError as error:
-            if not is_unexpected_keyword(error):
-                raise
-        return self._start(seed, options=options)
+        start = self._start(seed, **options)
+        # A pair is the form of the last Gym, whose `**kwargs` would have ignored these keywords.
+        if self._reset.reaches("options") and "options" not in options and self._has_info(start):
+            nested = {"options": options}
+            raise TypeError(
+                f"{type(self.source).__name__}.reset takes only **kwargs, so it is not known how "
+                f"it reads options. Name its parameters, or pass `options={nested}`."
+            )
+        return start
 
     def _has_info(self, start: Any) -> bool:
         is_pair = isinstance(start, (tuple, list)) and len(start) == 2

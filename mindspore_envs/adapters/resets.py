@@ -64,13 +64,15 @@ class Resetter:
             try:
                 return self(seed=seed, **arguments)
             except TypeError as error:  # `**kwargs` led to something that we cannot see.
-                if not is_unexpected_keyword(error):
+                if "keyword argument 'seed'" not in str(error):
                     raise
+                name = type(self._source).__name__
+                raise TypeError(
+                    f"{name}.reset passes the seed to something that takes none. Give it a seed "
+                    "method, or declare that it has no seed with "
+                    f"`{name}.seed = lambda self, seed: None`."
+                ) from error
         return self(**arguments)
-
-
-def is_unexpected_keyword(error: TypeError) -> bool:
-    return "keyword argument" in str(error)
 
 
 @contextlib.contextmanager

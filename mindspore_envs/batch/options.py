@@ -2,10 +2,11 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from mindspore_envs.core.arguments import positive_number, whole_number
+from mindspore_envs.core.arguments import check_memory, positive_number, whole_number
 from mindspore_envs.spaces.info import declared_info
 
 
@@ -25,6 +26,7 @@ class Options:
     step_timeout: float | None = None
     max_restarts: int = 0
     resumable: bool = False
+    reward_shape: Any = None
     # Not an argument: whether the same id or factory builds every instance.
     has_one_factory: bool = dataclasses.field(default=True, kw_only=True)
 
@@ -41,6 +43,11 @@ class Options:
         if not isinstance(self.env_kwargs, (Mapping, type(None))):
             raise TypeError(f"env_kwargs must be a dict, got {self.env_kwargs!r}.")
         self.max_restarts = whole_number("max_restarts", self.max_restarts, least=0)
+        if (shape := self.reward_shape) is not None:
+            lengths = shape if isinstance(shape, (tuple, list)) else [shape]
+            self.reward_shape = tuple(whole_number("Each of reward_shape", n) for n in lengths)
+            size = 8 * math.prod(self.reward_shape) * self.size
+            check_memory(size, "A batch of such rewards", "Correct reward_shape.")
         self.wrappers = _checked_wrappers(self.wrappers)
         self.info = declared_info(self.info or {})
 

@@ -2,10 +2,12 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
+from mindspore_envs.core.errors import Misfit
 from mindspore_envs.core.nests import Array, Nest
 from mindspore_envs.spaces.agents import ACTION_MASK, Team
 from mindspore_envs.spaces.field import Field, GymSpace, Shape
@@ -48,6 +50,17 @@ class Spec:
         for key, at in self._masked_parts.items():
             self.team.check_part(fields[at], actions[at], observation[ACTION_MASK][key], env_ids)
 
+    def check_reward(self, reward: Any, lead: Shape = ()) -> Array:
+        """A simulator's reward, with the axes `lead` before an instance's own."""
+        try:
+            return self.reward.check_output(reward, lead)[0]
+        except Misfit as misfit:
+            shape = np.asarray(reward, object).shape
+            if shape[: len(lead)] != lead or shape[len(lead) :] == self.reward_shape:
+                raise
+            remedy = f"`reward_shape={shape[len(lead) :]}`"
+            raise Misfit(f"{misfit} If that shape is meant, give make {remedy}.") from None
+
     def check_same(self, other: "Spec", env_id: int) -> None:
         for field in dataclasses.fields(self):
             first, this = getattr(self, field.name), getattr(other, field.name)
@@ -56,6 +69,12 @@ class Spec:
                     f"The instances of a batch must have the same {field.name}: instance {env_id} "
                     f"has {this}, an earlier one {first}. Wrap them to match, or make two batches."
                 )
+
+
+def declared_reward_shape(layers: Iterable[Any], given: Shape | None = None) -> Shape:
+    """The shape `given` to `make`, or else that of the outermost layer's `reward_space`."""
+    spaces = (layer.reward_space for layer in layers if hasattr(layer, "reward_space"))
+    return tuple(getattr(next(spaces, None), "shape", None) or ()) if given is None else given
 
 
 def _masked_parts(action: Layout, mask: Nest) -> dict[str, int]:

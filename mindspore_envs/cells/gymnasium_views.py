@@ -89,6 +89,8 @@ class EnvView(_View, gymnasium.Env[Any, Any]):
 
 
 class VectorView(_View, VectorEnv[Any, Any, Any]):
+    honours_reset_mask = True
+
     def __init__(self, env: Viewed, renders_arrays: bool) -> None:
         super().__init__(env, renders_arrays)
         self.num_envs = env.num_envs

@@ -22,7 +22,7 @@ BACKENDS = {
     "ray": "mindspore_envs.engines.workers.ray",
     "envpool": "mindspore_envs.engines.native.envpool",
     "compiled": "mindspore_envs.engines.compiled",
-    "vector": "mindspore_envs.engines.native.vector",
+    "vector": "mindspore_envs.engines.native.simulators",
     "tensors": "mindspore_envs.engines.native.tensors.engine",
 }
 # These have no name for a user to pass: a source that is built already brings them.
@@ -84,6 +84,8 @@ def _settle(source: Any, options: Options) -> Options:
     options = dataclasses.replace(options, backend=backend, num_envs=size, has_one_factory=is_one)
     if backend in ("envpool", *_UNNAMED):
         options.refuse("resumable", why="this simulator keeps its instances to itself")
+    if options.reward_shape is not None and backend in ("envpool", "compiled", "tensors"):
+        raise ValueError("This simulator sets the shape of its reward. Leave reward_shape out.")
     if size is None:
         options.refuse("wait_num", "wait_timeout", why="one instance has no recv; pass num_envs")
     elif (options.wait_num or 0) > size:

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from gymnasium.wrappers import FilterObservation
 
-from mindspore_envs import make
+from mindspore_envs import EnvFailure, make
 from mindspore_envs.wrappers import PadObservation
-from tests.support import assert_same, numpy
+from tests.support import assert_same, numpy, run_remedy
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -85,7 +85,6 @@ class TakesNothingAndDropsInfo(gym.Wrapper):
 @pytest.mark.parametrize(
     "form",
     [
-        AnyKeywordsGivingAPair,
         AnyKeywordsGivingAnObservation,
         SeedGivingAnObservation,
         InfoOnRequest,
@@ -100,6 +99,28 @@ def test_the_seed_and_the_options_arrive(build, form, wrapper):
     assert_same(env.step([0, 0])[0], [[5, 0], [6, 0]])
     env.seed(7)
     assert_same(env.reset(), [[7, 0], [8, 0]])
+
+
+@pytest.mark.parametrize("wrapper", [lambda env: env, Forwards])
+def test_options_that_any_keywords_may_have_swallowed_are_refused(build, wrapper):
+    on_gym = type("OnGym", (AnyKeywordsGivingAPair, gym.Env), {})
+    env = build(lambda: wrapper(on_gym()), 2, seed=5)
+    assert_same(env.reset(), [[5, 0], [6, 0]])
+    with pytest.raises(EnvFailure, match=r"takes only \*\*kwargs") as refusal:
+        env.reset(options={"level": 3})
+    assert_same(eval(f"env.reset({str(refusal.value).split('`')[1]})"), [[5, 3], [6, 3]])
+
+
+def test_a_seed_that_finds_no_way_in_is_not_dropped_unasked(build):
+    class Hides(Shows):
+        def reset(self, **kwargs):
+            return SeedMethod().reset(**kwargs)
+
+    env = build(Hides, seed=5)
+    with pytest.raises(EnvFailure, match="passes the seed to something that takes none") as refusal:
+        env.reset()
+    run_remedy(refusal, Hides=Hides)
+    assert_same(env.reset(), [0, 0])
 
 
 def test_a_seed_with_no_default_is_always_passed(build):

@@ -57,10 +57,11 @@ def test_every_transition_is_mjlabs_own(build, either_mode):
         assert_same((observation, info["next_observation"]), (start, last))
 
 
-@pytest.mark.filterwarnings("ignore:This simulator resets")
 def test_so_is_each_behind_the_wrapper_for_rsl_rl(build, either_mode):
     expected = list(zip(ACTIONS, raw_steps(True), strict=True))
-    env = build(RslRlVecEnvWrapper(cartpole()), seed=SEED)
+    source = RslRlVecEnvWrapper(cartpole())
+    source.repeat_last_observation = True
+    env = build(source, seed=SEED)
     step = in_mode(either_mode, env.step_with_info)
     env.reset()
     for action, (start, paid, terminated, truncated) in expected:

@@ -106,20 +106,15 @@ class Rsl(Task):
 
 
 class GymTask(Task):
-    """Most tasks of IsaacGymEnvs reset a row in the step after its ending, and some at once."""
+    """Like most tasks of IsaacGymEnvs, it resets a row in the step after its ending."""
 
     rl_device, num_states, num_actions = "cpu", 3, 1
     observation_space = state_space = gym.spaces.Box(-np.inf, np.inf, (3,))
     action_space = gym.spaces.Box(-1, 1, (1,))
 
-    def __init__(self, at_once=False):
+    def __init__(self):
         super().__init__()
-        self.at_once = at_once
         self.reset_buf = torch.ones(SIZE, dtype=torch.long)
-
-    @property
-    def progress_buf(self):
-        return self.state[:, 1].long()
 
     def compute_observations(self):
         self.observe()
@@ -127,21 +122,64 @@ class GymTask(Task):
     def reset(self):
         return {"obs": self.seen, "states": -self.seen}
 
-    def reset_done(self):
+    def reset_idx(self, env_ids):
+        self.begin(env_ids)
+        self.reset_buf[env_ids] = 0
+
+    def reset_flagged(self):
         rows = self.reset_buf.nonzero().flatten()
-        self.begin(rows)
-        self.reset_buf[rows] = 0
-        return self.reset(), rows
+        return self.reset_idx(rows) if len(rows) else None
+
+    def reset_done(self):
+        self.reset_flagged()
+
+    def play(self, action):
+        terminated, self.extras["time_outs"] = self.advance(action)
+        self.reset_buf[:] = terminated | self.extras["time_outs"]
+
+    def move(self, action):
+        self.reset_flagged()
+        self.play(action)
 
     def step(self, action):
-        terminated, self.extras["time_outs"] = self.advance(action)
-        if not self.at_once:
-            self.reset_done()
-        self.reset_buf[:] = terminated | self.extras["time_outs"]
-        if self.at_once:
-            self.begin(self.reset_buf.bool())
+        self.move(action)
         self.compute_observations()
         return self.reset(), self.paid, self.reset_buf, self.extras
+
+
+class FlaggingGymTask(GymTask):
+    """Like Anymal, it leaves the rows that it has reset flagged."""
+
+    def reset_idx(self, env_ids):
+        self.begin(env_ids)
+        self.reset_buf[env_ids] = 1
+
+
+class HastyGymTask(FlaggingGymTask):
+    """Like AnymalTerrain, it resets a row in the step that ends its episode."""
+
+    def move(self, action):
+        self.play(action)
+        self.reset_flagged()
+
+
+class DeferringGymTask(GymTask):
+    """Like Ingenuity, its reset reaches the physics only if its step passes the result on."""
+
+    def __init__(self):
+        super().__init__()
+        self.physics = self.state.clone()
+
+    def reset_idx(self, env_ids):
+        super().reset_idx(env_ids)
+        return env_ids
+
+    def move(self, action):
+        if (moved := self.reset_flagged()) is not None:
+            self.physics[moved] = self.state[moved]
+        self.state.copy_(self.physics)
+        self.play(action)
+        self.physics.copy_(self.state)
 
 
 class Mani(Task, VectorEnv):

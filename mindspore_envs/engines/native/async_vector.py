@@ -13,9 +13,12 @@ import cloudpickle
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 from gymnasium.vector.async_vector_env import AsyncState
 
+from mindspore_envs.batch.engine import Ids
+from mindspore_envs.batch.options import Options
 from mindspore_envs.core.errors import WorkerLost, failure_from
 from mindspore_envs.core.seeds import seeds_for
-from mindspore_envs.engines.native.simulators import ResetOptions, Simulator, Started
+from mindspore_envs.engines.native.vector import VectorEngine
+from mindspore_envs.engines.native.wrapper_stack import ResetOptions
 
 # Seconds that the workers get to finish what they were doing when a call was cut short.
 GRACE = 2.0
@@ -41,8 +44,8 @@ class _Line:
     has been reset since. So that step is asked for in place of the reset.
     """
 
-    def __init__(self, pipe: Any, must_fill: bool, first_seed: int | None = None) -> None:
-        self.pipe, self._must_fill, self._first_seed = pipe, must_fill, first_seed
+    def __init__(self, pipe: Any, must_fill: bool) -> None:
+        self.pipe, self._must_fill = pipe, must_fill
         self._has_ended = False
         self._asked = ""
 
@@ -54,9 +57,7 @@ class _Line:
         if self._asked == "_setattr" and data[1] is _UNCHANGED:
             self.pipe.send(("reset-noop", None))
         elif self._asked == "reset":
-            seed = self._first_seed if data["seed"] is None else data["seed"]
-            self._send_reset(seed, data["options"] or None)
-            self._first_seed = None
+            self._send_reset(data["seed"], data["options"] or None)
         else:
             self.pipe.send(message)
 
@@ -79,75 +80,74 @@ class _Line:
         return reply, succeeded
 
 
-class AsyncSimulator(Simulator):
+class AsyncEngine(VectorEngine):
     honours_mask = True
 
-    def take_over(self) -> None:
-        super().take_over()
-        env = self.env
+    def __init__(self, layers: list[Any], options: Options) -> None:
+        super().__init__(layers, options)
+        env = self.simulator
         self._must_fill = env.autoreset_mode == AutoresetMode.NEXT_STEP and not env.shared_memory
         env.parent_pipes = [_Line(pipe, self._must_fill) for pipe in env.parent_pipes]
         self._is_down = False
         # The last value that `set_attr` gave each name in each row, for rebuilt workers.
         self._attributes: dict[str, list[Any]] = {}
 
-    def reset(self, seed: Any, options: ResetOptions) -> Started:
+    def reset(self, ids: Ids, options: ResetOptions) -> None:
         # Ctrl-C in a terminal ends the workers too, even between calls.
-        is_whole = "reset_mask" not in (options or {})
-        if is_whole and not all(process.is_alive() for process in self.env.processes):
-            self.recover()
-            self.revive()
-        return super().reset(seed, options)
+        is_whole = ids is None or len(ids) == self.size or self.has_failed
+        if is_whole and not all(process.is_alive() for process in self.simulator.processes):
+            self.abandon()
+        with self.reporting("reset"):
+            self._revive()
+        super().reset(ids, options)
 
-    def recover(self) -> None:
+    def abandon(self) -> None:
+        super().abandon()
         # Where a worker must fill, it cannot be asked whether its episode had ended.
         if self._is_down or self._must_fill or not self._catch_up():
             self._is_down = True
             self._stop()
-        self.env._state = AsyncState.DEFAULT
+        self.simulator._state = AsyncState.DEFAULT
 
     def _catch_up(self) -> bool:
         """Drop all that the workers say before they echo a marker, half-read messages too."""
         marker, deadline = secrets.token_hex(), time.monotonic() + GRACE
-        if None in self.env.parent_pipes:
+        if None in self.simulator.parent_pipes:
             return False
         try:
-            for line in self.env.parent_pipes:
+            for line in self.simulator.parent_pipes:
                 line.pipe.send(("_setattr", (_MARKER, marker)))
                 line.pipe.send(("_call", (_MARKER, (), {})))
             return all(
-                _skip_past(line, marker.encode(), deadline) for line in self.env.parent_pipes
+                _skip_past(line, marker.encode(), deadline) for line in self.simulator.parent_pipes
             )
         except OSError:
             return False
 
     def _stop(self) -> None:
-        for line in filter(None, self.env.parent_pipes):
+        for line in filter(None, self.simulator.parent_pipes):
             with contextlib.suppress(OSError):
                 line.pipe.send(("close", None))
             line.pipe.close()
         deadline = time.monotonic() + GRACE
-        for process in self.env.processes:
+        for process in self.simulator.processes:
             process.join(max(0.0, deadline - time.monotonic()))
             process.kill()
             process.join()
 
-    def revive(self) -> None:
+    def _revive(self) -> None:
         if not self._is_down:
             return
         _log.warning(
             "The workers of an AsyncVectorEnv were lost, and are rebuilt from its env_fns with "
             "fresh seeds. Only the attributes set through this environment are set again."
         )
-        env = self.env
+        env = self.simulator
         self._stop()
         settings = inspect.signature(AsyncVectorEnv).parameters  # It keeps each as an attribute.
         new: Any = AsyncVectorEnv(**{name: getattr(env, name) for name in settings})
-        seeds = seeds_for(None, env.num_envs)
-        lines = [
-            _Line(pipe, self._must_fill, seed)
-            for pipe, seed in zip(new.parent_pipes, seeds, strict=True)
-        ]
+        self.seeds = dict(enumerate(seeds_for(None, self.size))) | self.seeds
+        lines = [_Line(pipe, self._must_fill) for pipe in new.parent_pipes]
         parts = {name: getattr(new, name) for name in ("processes", "error_queue", "observations")}
         vars(env).update(parts, parent_pipes=lines)
         new.closed = True  # Or it would end the workers as it is freed.
@@ -156,15 +156,17 @@ class AsyncSimulator(Simulator):
         self._is_down = False
 
     def disown(self) -> None:
-        self.env.closed = True
-        for line in filter(None, self.env.parent_pipes):
+        self.simulator.closed = True
+        for line in filter(None, self.simulator.parent_pipes):
             line.pipe.close()
         # At exit, `multiprocessing` ends every daemon that it takes for a child of this process.
-        multiprocessing.process._children.difference_update(self.env.processes)  # type: ignore[attr-defined]
+        multiprocessing.process._children.difference_update(self.simulator.processes)  # type: ignore[attr-defined]
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        with self.reporting("construction"):
+            self._revive()
         if name != "has_wrapper_attr":
-            self.require_attr(name, range(self.env.num_envs))
+            self.require_attr(name, None)
         args, kwargs = tuple(map(_Pickled, args)), {k: _Pickled(v) for k, v in kwargs.items()}
         try:
             return super().call(name, args, kwargs)
@@ -174,17 +176,21 @@ class AsyncSimulator(Simulator):
     def get_attr(self, name: str) -> list[Any]:
         return self.call(name, (), {})
 
-    def set_attr(self, name: str, value: Any, rows: list[int]) -> None:
-        self.require_attr(name, rows)
-        values, value = [_UNCHANGED] * self.env.num_envs, _Pickled(value)
+    def set_attr(self, name: str, value: Any, ids: Ids) -> None:
+        self.require_attr(name, ids)
+        values, value = [_UNCHANGED] * self.size, _Pickled(value)
         kept = list(self._attributes.get(name, values))
-        for row in rows:
+        for row in self.listed(ids):
             values[row] = kept[row] = value
         try:
-            self.env.set_attr(name, values)
+            self.simulator.set_attr(name, values)
         except Exception as error:
             raise _lost(error, "set_attr") from error
         self._attributes[name] = kept
+
+    def render(self, ids: Ids) -> list[Any]:
+        self._revive()
+        return super().render(ids)
 
 
 def _lost(error: Exception, activity: str) -> WorkerLost:

@@ -67,7 +67,7 @@ class NativeEngine(EpisodeEngine):
     def write_step(self, rows: Any, results: SourceStep, paid: Any = None) -> None:
         """The observations and totals. `paid` is the game's own reward, if that differs."""
         self.write_observation(rows, results.observation)
-        self.spec.reward.check_output(results.reward, self.every_id[rows].shape)
+        self.spec.check_reward(results.reward, self.every_id[rows].shape)
         self.totals.add(rows, results.reward if paid is None else paid)
 
     def write_declared(self, rows: Any, info: Any) -> None:

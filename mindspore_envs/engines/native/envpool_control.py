@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 from envpool.registration import registry
 from gymnasium.spaces import Box
-from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import create_empty_array
 
+from mindspore_envs.batch.engine import Ids
 from mindspore_envs.batch.options import Options
 from mindspore_envs.core.nests import Array, Nest, map_leaves, own_copy
 from mindspore_envs.core.seeds import Seeds
 from mindspore_envs.engines.native.base import SourceStep, together
-from mindspore_envs.engines.native.simulators import ResetOptions, Simulator, Started
+from mindspore_envs.engines.native.vector import VectorEngine
+from mindspore_envs.engines.native.wrapper_stack import ResetOptions
 from mindspore_envs.spaces.layout import parts_of, space_of
 
 FIXED_SEEDS = (
@@ -134,18 +135,18 @@ def _correct_spaces(pool: Any) -> None:
         pool._gym_action_space = kind.action_space.fget(corrected)
 
 
-class WrappedPool(Simulator):
+class WrappedPoolEngine(VectorEngine):
     """A pool under vector wrappers, which need whole batches where it gives only the rows reset."""
 
     honours_mask = starts_seeded = True
 
-    def __init__(self, env: Any, mode: AutoresetMode, options: Options) -> None:
-        super().__init__(env, mode, options)
-        self._control = PoolControl(env)
+    def __init__(self, layers: list[Any], options: Options) -> None:
+        self._control = PoolControl(layers[-1])
         if self._control.is_async:
             raise ValueError("This VectorEnv returns partial batches. Build it without batch_size.")
         self.info_keys = self._control.info_keys()
         self._last: Any = None
+        super().__init__(layers, options)
 
     def true_space(self, space: Any) -> Any:
         if (parts := parts_of(space)) is not None:
@@ -158,18 +159,15 @@ class WrappedPool(Simulator):
     def check_seeds(self, seeds: Seeds) -> None:
         raise ValueError(FIXED_SEEDS)
 
-    def check_reset(self, is_partial: bool, is_seeded: bool, options: ResetOptions) -> None:
+    def check_reset(self, ids: Ids, options: ResetOptions) -> None:
+        super().check_reset(ids, options)
         if options:
             raise ValueError(NO_OPTIONS)
 
-    def reset(self, seed: Any, options: ResetOptions) -> Started:
-        return self._start(self._control.start_resets, (options or {}).get("reset_mask"))
-
-    def start_next(self, mask: Array | None) -> Started:
-        return self._start(self._control.start_next, mask)
-
-    def _start(self, start: Any, mask: Array | None) -> Started:
-        start(self.env.all_env_ids if mask is None else np.flatnonzero(mask))
+    def reset_simulator(self, seed: Any, options: ResetOptions, replaces_filler: bool) -> Any:
+        mask = (options or {}).get("reset_mask")
+        start = self._control.start_next if replaces_filler else self._control.start_resets
+        start(self.simulator.all_env_ids if mask is None else np.flatnonzero(mask))
         results = self._control.receive()
         started = results.observation, results.info
         if mask is None:
@@ -178,13 +176,15 @@ class WrappedPool(Simulator):
             map_leaves(lambda column, rows: column.__setitem__(mask, rows), self._last, started)
         return own_copy(self._last)
 
-    def step(self, actions: Nest) -> SourceStep:
-        self._control.send(actions, self.env.all_env_ids)
+    def step_simulator(self, actions: Nest) -> SourceStep:
+        self._control.send(actions, self.simulator.all_env_ids)
         results = self._control.receive()
         self._last = own_copy((results.observation, results.info))  # Wrappers write in place.
         paid, self.over = self._control.true_outcome(results)
-        self.add_paid(paid)
+        if paid is not None:
+            self.scores.append(paid)
         return results
 
-    def recover(self) -> None:
+    def abandon(self) -> None:
+        super().abandon()
         self._control.discard()

@@ -1,197 +1,97 @@
-"""The innermost layer of a VectorEnv, with what each kind needs to behave as the engine expects."""
+"""Choosing the engine for a VectorEnv, and the engines for Gymnasium's two in this process."""
 
-import copy
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 from gymnasium.envs.classic_control.utils import maybe_parse_reset_bounds
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
 
+from mindspore_envs.batch.engine import Engine, Ids
 from mindspore_envs.batch.options import Options
-from mindspore_envs.core.nests import Array, Nest, own_copy
+from mindspore_envs.core.errors import require
+from mindspore_envs.core.nests import Array, own_copy
 from mindspore_envs.core.seeds import Seeds
-
-ResetOptions = dict[str, Any] | None
-Started = tuple[Nest, Any]
-_NUMBERS = (int, float, np.bool_, np.number, np.ndarray)
-
-
-class Simulator:
-    """Any VectorEnv. Until `take_over` it is left as it came, so a refusal does not spoil it."""
-
-    # Whether a reset by mask is known to leave the other rows alone.
-    honours_mask = False
-    starts_seeded = survives_fork = False
-    # The keys of its info, if they are the same at every step.
-    info_keys: Collection[str] | None = None
-    # Which games the last step ended, where an episode may be less than a game.
-    over: Any = None
-
-    def __init__(self, env: Any, mode: AutoresetMode, options: Options) -> None:
-        self.env, self.mode = env, mode
-        self._has_declared = bool(options.info)
-        # The keys that the last step's info had before any wrapper added to it.
-        self.own_keys: Collection[str] = ()
-        self._paid: Array | None = None
-
-    def take_over(self) -> None:
-        if self._has_declared:
-            self.env._add_info = functools.partial(_add_without_loss, self.env._add_info)
-
-    def release(self) -> None:
-        vars(self.env).pop("_add_info", None)
-
-    def true_space(self, space: Any) -> Any:
-        """What a space that a wrapper derived from this simulator's really is."""
-        return space
-
-    def add_paid(self, score: Array | None) -> None:
-        """A wrapper may take several steps for one."""
-        self._paid = score if self._paid is None else self._paid + score
-
-    def take_paid(self) -> Array | None:
-        """The game's own rewards since the last call, if its steps give others."""
-        paid, self._paid = self._paid, None
-        return paid
-
-    def check_seeds(self, seeds: Seeds) -> None:
-        """Raise `ValueError` for seeds that it cannot take."""
-
-    def check_reset(self, is_partial: bool, is_seeded: bool, options: ResetOptions) -> None:
-        """Raise `ValueError` for a reset that it cannot do."""
-
-    def seed_argument(self, seeds: list[int | None], mask: Array) -> Any:
-        """Seeds that are not simply consecutive, as its `reset` takes them."""
-        return seeds
-
-    def reset(self, seed: Any, options: ResetOptions) -> Started:
-        return self.env.reset(seed=seed, options=options)
-
-    def start_next(self, mask: Array | None) -> Started:
-        """What its next step would do to these ended rows, with the others not stepped."""
-        return self.reset(None, None if mask is None else {"reset_mask": mask.copy()})
-
-    def step(self, actions: Nest) -> Any:
-        results = self.env.step(actions)
-        if self._has_declared and isinstance(results[4], dict):
-            self.own_keys = tuple(results[4])
-        return results
-
-    def recover(self) -> None:
-        """After a failure or an interrupt, have nothing in flight."""
-
-    def revive(self) -> None:
-        """Rebuild what `recover` had to give up."""
-
-    def disown(self) -> None:
-        """As for `Engine.disown`."""
-
-    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-        return list(self.env.call(name, *args, **kwargs))
-
-    def get_attr(self, name: str) -> list[Any]:
-        return list(self.env.get_attr(name))
-
-    def set_attr(self, name: str, value: Any, rows: list[int]) -> None:
-        values = self.get_attr(name)
-        for row in rows:
-            values[row] = own_copy(value)
-        self.env.set_attr(name, values)
-
-    def require_attr(self, name: str, rows: Any) -> None:
-        found = self.call("has_wrapper_attr", (name,), {})
-        for row in rows:
-            if not found[row]:
-                raise AttributeError(f"Instance {row} has no attribute {name!r}.")
+from mindspore_envs.engines.native.ale import ALE_MODULE, AleEngine
+from mindspore_envs.engines.native.async_vector import AsyncEngine
+from mindspore_envs.engines.native.declarations import overrides
+from mindspore_envs.engines.native.vector import VectorEngine
+from mindspore_envs.engines.native.wrapper_stack import ResetOptions
 
 
-def _add_without_loss(
-    add: Callable[..., Any], columns: dict[str, Any], info: dict[str, Any], row: int
-) -> Any:
-    """Gymnasium gives a column the type of its first value, and casts the later ones to it."""
-    for key, value in info.items():
-        column = columns.get(key)
-        if isinstance(column, np.ndarray) and isinstance(value, _NUMBERS):
-            dtype = np.asarray(value).dtype
-            if dtype != column.dtype and {dtype.kind, column.dtype.kind} <= set("biuf"):
-                columns[key] = column.astype(np.promote_types(column.dtype, dtype))
-    return add(columns, info, row)
+def open_engine(source: Any, options: Options) -> Engine:
+    options.refuse_worker_options()
+    options.refuse("wrappers", "env_kwargs", why="this VectorEnv is built; configure it first")
+    layers = [source]
+    while isinstance(layers[-1], VectorWrapper):
+        layers.append(layers[-1].env)
+    if source.closed:
+        raise ValueError("This VectorEnv is closed. Build a new one.")
+    if getattr(layers[-1], "batch_size", source.num_envs) != source.num_envs:
+        raise ValueError("This VectorEnv returns partial batches. Build it without batch_size.")
+    return _engine_for(layers[-1])(layers, options)
 
 
-def _add_with_own_ending(
-    add: Callable[..., Any], columns: dict[str, Any], info: dict[str, Any], row: int
-) -> Any:
-    """An instance that reuses an array overwrites its final observation as it resets."""
-    if "final_obs" in info:
-        info = {**info, "final_obs": copy.deepcopy(info["final_obs"])}
-    return add(columns, info, row)
+def _engine_for(simulator: Any) -> type[VectorEngine]:
+    if hasattr(simulator, "all_env_ids"):
+        return require("mindspore_envs.engines.native.envpool_control", "envpool").WrappedPoolEngine
+    if isinstance(simulator, CartPoleVectorEnv) and not overrides(simulator):
+        return NumpyCartPoleEngine
+    if isinstance(simulator, SyncVectorEnv):
+        return SyncEngine
+    if isinstance(simulator, AsyncVectorEnv):
+        return AsyncEngine
+    is_ale = any(kind.__module__ == ALE_MODULE for kind in type(simulator).__mro__)
+    return AleEngine if is_ale else VectorEngine
 
 
-class SyncSimulator(Simulator):
+class SyncEngine(VectorEngine):
     honours_mask = survives_fork = True
-    env: SyncVectorEnv[Any, Any]
 
-    def take_over(self) -> None:
-        super().take_over()
-        env: Any = self.env
-        self._instances = env.envs
-        if self.mode == AutoresetMode.SAME_STEP:
-            env._add_info = functools.partial(_add_with_own_ending, env._add_info)
+    def __init__(self, layers: list[Any], options: Options) -> None:
+        # A bare SyncVectorEnv need not keep its own mode, and is quickest with none.
+        is_bare = type(layers[0]) is SyncVectorEnv and not overrides(layers[0])
+        super().__init__(layers, options, AutoresetMode.DISABLED if is_bare else None)
+        if is_bare:
+            self.simulator.autoreset_mode = AutoresetMode.DISABLED
+        for instance in self.simulator.envs:
+            instance.reset = functools.partial(_reset_instance, instance.reset)
 
-    def reset(self, seed: Any, options: ResetOptions) -> Started:
-        if options is None or options.keys() != {"reset_mask"}:
-            return super().reset(seed, options)
-        self.env.envs = list(self._instances)
-        for row in np.flatnonzero(options["reset_mask"]).tolist():
-            self.env.envs[row] = _WithoutOptions(self._instances[row])
-        started = super().reset(seed, options)
-        self.recover()
-        return started
-
-    def recover(self) -> None:
-        self.env.envs = self._instances
-
-    def set_attr(self, name: str, value: Any, rows: list[int]) -> None:
-        self.require_attr(name, rows)
-        for row in rows:
-            self._instances[row].set_wrapper_attr(name, own_copy(value))
+    def set_attr(self, name: str, value: Any, ids: Ids) -> None:
+        self.require_attr(name, ids)
+        for row in self.listed(ids):
+            self.simulator.envs[row].set_wrapper_attr(name, own_copy(value))
 
 
-class _WithoutOptions:
+def _reset_instance(reset: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """A reset by mask gives an instance the options `{}`, where it has reason to expect `None`."""
-
-    def __init__(self, instance: Any) -> None:
-        self._instance = instance
-
-    def reset(self, seed: int | None, options: ResetOptions) -> Any:
-        return self._instance.reset(seed=seed, options=options or None)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._instance, name)
+    if "options" in kwargs:
+        kwargs["options"] = kwargs["options"] or None
+    return reset(*args, **kwargs)
 
 
-class NumpyCartPole(Simulator):
+class NumpyCartPoleEngine(VectorEngine):
     honours_mask = survives_fork = True
 
     def check_seeds(self, seeds: Seeds) -> None:
         if not isinstance(seeds, range):
             raise ValueError("This VectorEnv has one generator for all. Give seed as one integer.")
 
-    def check_reset(self, is_partial: bool, is_seeded: bool, options: ResetOptions) -> None:
-        if is_partial and is_seeded:
+    def check_reset(self, ids: Ids, options: ResetOptions) -> None:
+        super().check_reset(ids, options)
+        if self.seeds and len(self.listed(ids)) < self.size:
             raise ValueError(
                 "This VectorEnv takes a new seed only in a reset of all its instances."
             )
 
-    def reset(self, seed: Any, options: ResetOptions) -> Started:
-        if options is None or "reset_mask" not in options:
-            return super().reset(seed, options)
-        return reset_cartpoles(self.env, options["reset_mask"], options), {}
-
-    def start_next(self, mask: Array | None) -> Started:
-        return super().start_next(np.ones(self.env.num_envs, bool) if mask is None else mask)
+    def reset_simulator(self, seed: Any, options: ResetOptions, replaces_filler: bool) -> Any:
+        mask = (options or {}).get("reset_mask")
+        if mask is None and not replaces_filler:
+            return super().reset_simulator(seed, options, replaces_filler)
+        rows = np.ones(self.size, bool) if mask is None else mask
+        return reset_cartpoles(self.simulator, rows, options), {}
 
 
 def reset_cartpoles(source: Any, mask: Array, options: ResetOptions = None) -> Array:

@@ -1,186 +1,106 @@
-"""Any `gymnasium.vector.VectorEnv`, whichever way it starts new episodes."""
+"""The engine over any `gymnasium.vector.VectorEnv`, whichever way it starts new episodes."""
 
+import copy
+import functools
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
-from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
-from gymnasium.vector import (
-    AsyncVectorEnv,
-    AutoresetMode,
-    SyncVectorEnv,
-    VectorEnv,
-    VectorObservationWrapper,
-    VectorRewardWrapper,
-)
+from gymnasium.vector import AutoresetMode, VectorObservationWrapper
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
-from mindspore_envs.batch.engine import EVERY_ROW, Engine, Ids, rows_of
+from mindspore_envs.batch.engine import EVERY_ROW, Ids, rows_of
 from mindspore_envs.batch.options import Options
-from mindspore_envs.batch.spec import Spec
-from mindspore_envs.core.errors import failure_from, require
-from mindspore_envs.core.nests import Array
+from mindspore_envs.batch.spec import Spec, declared_reward_shape
+from mindspore_envs.core.errors import failure_from
+from mindspore_envs.core.nests import Array, Nest, own_copy
 from mindspore_envs.core.seeds import Seeds, seeds_for
-from mindspore_envs.engines.native.ale import AleSimulator, is_ale
-from mindspore_envs.engines.native.async_vector import AsyncSimulator
 from mindspore_envs.engines.native.base import (
     NativeEngine,
     SourceStep,
     refuse_absent_info,
     value_at,
 )
-from mindspore_envs.engines.native.own_code import RESETTING, STEPPING, OwnCode
-from mindspore_envs.engines.native.simulators import NumpyCartPole, Simulator, SyncSimulator
-from mindspore_envs.engines.native.wrapper_stack import WrapperStack, layers_of
-
-_HONOUR_MASK = 'Have its reset start only the rows in options["reset_mask"]'
-_OTHER_REMEDIES = (
-    'or build the VectorEnv with autoreset_mode="SameStep", or give make a factory of single '
-    "environments with wrappers=[...]."
+from mindspore_envs.engines.native.declarations import (
+    declares_mask,
+    mode_of,
+    overrides,
+    why_not_by_mask,
 )
+from mindspore_envs.engines.native.wrapper_stack import ResetOptions, WrapperStack
 
-
-def open_engine(source: Any, options: Options) -> Engine:
-    options.refuse_worker_options()
-    options.refuse("wrappers", "env_kwargs", why="this VectorEnv is built; configure it first")
-    layers = layers_of(source)
-    if source.closed:
-        raise ValueError("This VectorEnv is closed. Build a new one.")
-    if getattr(layers[-1], "batch_size", source.num_envs) != source.num_envs:
-        raise ValueError("This VectorEnv returns partial batches. Build it without batch_size.")
-    # A bare SyncVectorEnv need not keep its own mode, and is quickest with none.
-    modes = [AutoresetMode.DISABLED] if type(source) is SyncVectorEnv else _modes_of(layers)
-    simulator = _kind_of(layers[-1])(layers[-1], modes[-1], options)
-    if options.seed is not None:
-        simulator.check_seeds(seeds_for(options.seed, options.size))
-    if simulator.info_keys is not None and not any(map(_may_add_info, layers)):
-        refuse_absent_info(options, simulator.info_keys)
-    for layer, beneath in zip(layers, modes[1:], strict=False):
-        if isinstance(layer, VectorObservationWrapper) and beneath == AutoresetMode.SAME_STEP:
-            raise ValueError(
-                f"{type(layer).__name__} does not change the final observations of a VectorEnv "
-                'that resets in the same step. Build that with autoreset_mode="NextStep".'
-            )
-    why_not_partly = _why_not_partly(layers, simulator)
-    if options.resets_itself and modes[0] != AutoresetMode.SAME_STEP:
-        why_not = why_not_partly if options.size > 1 else None
-        if modes[0] == AutoresetMode.NEXT_STEP:
-            why_not = why_not or _why_filler_is_needed(layers, simulator)
-        if why_not:
-            raise ValueError(
-                f"{why_not}, and each episode starts here with a reset of its own row and no "
-                f"filler step. {_HONOUR_MASK}, {_OTHER_REMEDIES}"
-            )
-    return VectorEngine(layers, simulator, modes[0], why_not_partly, options)
-
-
-def _modes_of(layers: list[Any]) -> list[AutoresetMode]:
-    """How each layer starts episodes. A wrapper with metadata of its own may have changed that."""
-    env = layers[-1]
-    # ALE writes its mode into the `metadata` that every VectorEnv inherits.
-    metadata = {} if env.metadata is VectorEnv.metadata else env.metadata
-    mode = getattr(env, "autoreset_mode", None) or metadata.get("autoreset_mode")
-    modes = [AutoresetMode(mode or AutoresetMode.NEXT_STEP)]
-    for wrapper in reversed(layers[:-1]):
-        own, beneath = (layer.metadata.get("autoreset_mode") for layer in (wrapper, wrapper.env))
-        changes = own not in (None, beneath) and OwnCode(wrapper).defines(STEPPING)
-        modes.insert(0, AutoresetMode(own) if changes else modes[0])
-    return modes
-
-
-def _kind_of(env: Any) -> type[Simulator]:
-    if hasattr(env, "all_env_ids"):
-        return require("mindspore_envs.engines.native.envpool_control", "envpool").WrappedPool
-    if isinstance(env, CartPoleVectorEnv) and not OwnCode(env).defines(RESETTING + STEPPING):
-        return NumpyCartPole
-    if isinstance(env, SyncVectorEnv):
-        return SyncSimulator
-    if isinstance(env, AsyncVectorEnv):
-        return AsyncSimulator
-    return AleSimulator if is_ale(env) else Simulator
-
-
-def _spec_of(layers: list[Any], simulator: Simulator, options: Options) -> Spec:
-    return Spec(
-        simulator.true_space(layers[0].single_observation_space),
-        simulator.true_space(layers[0].single_action_space),
-        _reward_shape(layers),
-        options.info or {},
-        options.narrow,
-    )
-
-
-def _reward_shape(layers: list[Any]) -> tuple[int, ...]:
-    """One instance's, as MO-Gymnasium declares it. A wrapper that may join objectives hides it."""
-    for layer in layers:
-        if hasattr(layer, "reward_space"):
-            return layer.reward_space.shape
-        may_join = isinstance(layer, VectorRewardWrapper) or OwnCode(layer).defines(STEPPING)
-        if may_join and not isinstance(layer, RecordEpisodeStatistics):
-            break
-    return ()
-
-
-def _may_add_info(layer: Any) -> bool:
-    return isinstance(layer, RecordEpisodeStatistics) or OwnCode(layer).defines(STEPPING)
-
-
-def _why_not_partly(layers: list[Any], simulator: Simulator) -> str | None:
-    """What stops some rows from being reset without the others, if anything does."""
-    for layer in layers:
-        code, name = OwnCode(layer), type(layer).__name__
-        if code.reads_mask():
-            continue
-        is_unknown = layer is simulator.env and not simulator.honours_mask
-        if is_unknown and not any(isinstance(part, VectorEnv) for part in vars(layer).values()):
-            return f"{name} ignores reset_mask"
-        if code.steps_in_reset():
-            return f"{name} steps every row in its reset"
-        if state := code.state_in(RESETTING):
-            return f"{name} ignores reset_mask as it resets its {', '.join(state)}"
-    return None
-
-
-def _why_filler_is_needed(layers: list[Any], simulator: Simulator) -> str | None:
-    for layer in layers:
-        code = OwnCode(layer)
-        is_base = layer is simulator.env
-        # An unknown simulator that is reset whole, as one of a single row is, forgets its ending.
-        if code.reads_mask() or (is_base and not simulator.honours_mask and layer.num_envs == 1):
-            continue
-        # A simulator's own reset by mask sees to the attributes that it came with.
-        if state := code.state_in(STEPPING, but=code.inherited_state() if is_base else ()):
-            return (
-                f"{type(layer).__name__} keeps {', '.join(state)} from step to step, and may count "
-                "on the filler step that follows an ending. It ignores reset_mask"
-            )
-    return None
+_NUMBERS = (int, float, np.bool_, np.number, np.ndarray)
 
 
 class VectorEngine(NativeEngine):
-    """A source that resets in the next step is reset by mask first, so it takes no filler step."""
+    """A source that resets in the next step is reset by mask first, so it takes no filler step.
 
-    def __init__(
-        self,
-        layers: list[Any],
-        simulator: Simulator,
-        mode: AutoresetMode,
-        why_not_partly: str | None,
-        options: Options,
-    ) -> None:
-        self._source = layers[0]
-        super().__init__(_spec_of(layers, simulator, options), options)
-        self._simulator, self._why_not_partly = simulator, why_not_partly
-        self.starts_seeded, self.survives_fork = simulator.starts_seeded, simulator.survives_fork
+    `layers` are the wrappers from the outside in, and then the simulator. A subclass knows one
+    kind of simulator. All refusals come before the source is changed, so they leave it usable.
+    """
+
+    # Whether a reset by mask is known to leave the simulator's other rows alone.
+    honours_mask = False
+    # The keys of the simulator's info, if they are the same at every step.
+    info_keys: Collection[str] | None = None
+
+    def __init__(self, layers: list[Any], options: Options, mode: Any = None) -> None:
+        self._source, self.simulator = layers[0], layers[-1]
+        mode = mode or mode_of(layers)
         self._resets_in_step = mode == AutoresetMode.SAME_STEP
-        self._trusts_mask = simulator.honours_mask and not OwnCode(layers[-1]).defines(RESETTING)
-        self._has_started = self._has_failed = False
-        simulator.take_over()
-        if type(self._source) is SyncVectorEnv:
-            self._source.autoreset_mode = mode
-        self._stack = WrapperStack(layers, simulator, mode)
+        self._why_not_by_mask = why_not_by_mask(layers, self.honours_mask)
+        if self._why_not_by_mask and options.resets_itself and not self._resets_in_step:
+            raise ValueError(
+                "Each episode starts here with a reset of its own row and no filler step, and "
+                f'{self._why_not_by_mask} Or build the VectorEnv with autoreset_mode="SameStep", '
+                "or give make a factory of single environments with wrappers=[...]."
+            )
+        if options.seed is not None:
+            self.check_seeds(seeds_for(options.seed, options.size))
+        adds_info = (isinstance(one, RecordEpisodeStatistics) or overrides(one) for one in layers)
+        if self.info_keys is not None and not any(adds_info):
+            refuse_absent_info(options, self.info_keys)
+        spaces = self._source.single_observation_space, self._source.single_action_space
+        observed, acted = map(self.true_space, spaces)
+        shape = declared_reward_shape(layers, options.reward_shape)
+        super().__init__(Spec(observed, acted, shape, options.info or {}, options.narrow), options)
+        # A wrapper on observations may rightly show the running rows otherwise than before.
+        is_observed = any(isinstance(layer, VectorObservationWrapper) for layer in layers)
+        self._checks_mask = declares_mask(self.simulator) and not is_observed
+        self._has_started = self.has_failed = False
+        # The keys of the last step's info before any wrapper added to it.
+        self._own_keys: Collection[str] = ()
+        # Where rewards are clipped or episodes are lives: the game's own rewards, and its endings.
+        self.scores: list[Array] = []
+        self.over: Array | None = None
+        if options.info or self._resets_in_step:
+            self.simulator._add_info = functools.partial(_add_unspoilt, self.simulator._add_info)
+        self._has_filler = mode == AutoresetMode.NEXT_STEP
+        self._stack = WrapperStack(layers, self.reset_simulator, self.step_simulator)
+
+    def true_space(self, space: Any) -> Any:
+        """What a space that a wrapper derived from the simulator's really is."""
+        return space
+
+    def check_seeds(self, seeds: Seeds) -> None:
+        """Raise `ValueError` for seeds that the simulator cannot take."""
+
+    def seed_argument(self, seeds: list[int | None], mask: Array) -> Any:
+        """Seeds that are not simply consecutive, as the simulator's `reset` takes them."""
+        return seeds
+
+    def reset_simulator(self, seed: Any, options: ResetOptions, replaces_filler: bool) -> Any:
+        """With `replaces_filler`, do to the ended rows what the next step would have done."""
+        return self.simulator.reset(seed=seed, options=options)
+
+    def step_simulator(self, actions: Nest) -> Any:
+        results = self.simulator.step(actions)
+        if self.spec.declared and isinstance(results[4], dict):
+            self._own_keys = tuple(results[4])
+        return results
 
     def seed(self, seeds: Seeds) -> None:
-        self._simulator.check_seeds(seeds)
+        self.check_seeds(seeds)
         super().seed(seeds)
 
     def check_subset(self) -> None:
@@ -189,47 +109,36 @@ class VectorEngine(NativeEngine):
             'subsets, give make a factory and backend="serial" or "process".'
         )
 
-    def check_reset(self, ids: Ids, options: dict[str, Any] | None) -> None:
+    def check_reset(self, ids: Ids, options: ResetOptions) -> None:
         is_partial = ids is not None and len(ids) < self.size
         if is_partial and not self._has_started:
             raise ValueError("A VectorEnv's first reset must be of all its instances.")
-        if is_partial and self._why_not_partly:
-            raise ValueError(f"{self._why_not_partly}. {_HONOUR_MASK}, or reset all the instances.")
+        if is_partial and self._why_not_by_mask:
+            raise ValueError(f"{self._why_not_by_mask} Or reset all the instances.")
         if "reset_mask" in (options or {}):
             raise ValueError("Leave reset_mask out of options. Call reset_where(mask) instead.")
-        self._simulator.check_reset(is_partial, bool(self.seeds), options)
 
-    def reset(self, ids: Ids, options: dict[str, Any] | None) -> None:
+    def reset(self, ids: Ids, options: ResetOptions) -> None:
         mask = np.zeros(self.size, bool)
         # After a failure no row goes on as it is, and only a whole reset mends every layer.
-        mask[EVERY_ROW if self._has_failed else rows_of(ids)] = True
-        with self.reporting("reset"):
-            self._simulator.revive()
-            self._reset_where(mask, self._seed_argument(mask), options)
-        self.seeds = {row: seed for row, seed in self.seeds.items() if not mask[row]}
-        self.totals.clear(mask)
-        self._simulator.take_paid()  # From a step that failed, or one in a wrapper's reset.
-        self._has_started, self._has_failed = True, False
-
-    def _seed_argument(self, mask: Array) -> Any:
+        mask[EVERY_ROW if self.has_failed else rows_of(ids)] = True
         seeds = [self.seeds.get(row) if mask[row] else None for row in range(self.size)]
         first = seeds[0]
-        if seeds.count(None) == self.size or (
-            first is not None and seeds == list(range(first, first + self.size))
-        ):
-            return first
-        return self._simulator.seed_argument(seeds, mask)
+        is_one_seed = seeds == [None if first is None else first + row for row in range(self.size)]
+        seed = first if is_one_seed else self.seed_argument(seeds, mask)
+        with self.reporting("reset"):
+            self._reset_where(mask, seed, options)
+        self.seeds = {row: seed for row, seed in self.seeds.items() if not mask[row]}
+        self.totals.clear(mask)
+        self._has_started, self.has_failed = True, False
 
     def _reset_where(
-        self, mask: Array, seed: Any = None, options: Any = None, automatic: bool = False
+        self, mask: Array, seed: Any, options: ResetOptions, replaces_filler: bool = False
     ) -> None:
-        if np.count_nonzero(mask) == self.size:
-            self.write_observation(EVERY_ROW, self._stack.reset(None, seed, options, automatic))
-            return
-        batch = self._stack.reset(mask, seed, options, automatic)
+        batch = self._stack.reset(None if mask.all() else mask, seed, options, replaces_filler)
         parts = self.spec.observation.check_output(batch, (self.size,))
         for column, part in zip(self.table.observation, parts, strict=True):
-            if not self._trusts_mask:
+            if self._checks_mask:
                 self._check_left_alone(mask, column, part)
             column[mask] = part[mask]
 
@@ -237,22 +146,19 @@ class VectorEngine(NativeEngine):
         # Rows that ended and wait for their own reset may rightly differ from the source's.
         running = ~mask & (self.autoreset | ~self.table.done)
         if not np.array_equal(column[running], part[running].astype(column.dtype), True):
-            raise NotImplementedError(
-                'This VectorEnv ignores options["reset_mask"]: other rows changed too. '
-                f"{_HONOUR_MASK}, {_OTHER_REMEDIES}"
+            raise ValueError(
+                'This VectorEnv declares honours_reset_mask, but ignores options["reset_mask"]: '
+                "other rows changed too. Have its reset leave them as they are."
             )
 
-    def step(self, ids: Ids) -> None:
-        self._step(True)
-
-    def step_without_info(self, ids: Ids) -> None:
-        self._step(False)
-
-    def _step(self, with_info: bool) -> None:
+    def step(self, ids: Ids, with_info: bool = True) -> None:
+        self.scores.clear()
+        self._starts = None
         try:
             actions = self.spec.action.for_source(self.table.action, EVERY_ROW)
             results = SourceStep(*self._stack.step(actions))
-            self.write_step(EVERY_ROW, results, self._simulator.take_paid())
+            # A wrapper may have taken several steps for this one.
+            self.write_step(EVERY_ROW, results, sum(self.scores) if self.scores else None)
             terminated = np.asarray(results.terminated, bool)
             truncated = np.asarray(results.truncated, bool)
             if with_info and self.spec.declared:
@@ -261,12 +167,12 @@ class VectorEngine(NativeEngine):
                 self._starts = results.observation
                 for row in np.flatnonzero(terminated | truncated).tolist():
                     self._write_ending(row, results.info)
-            else:
-                self._starts = None
         except Exception as error:
             raise failure_from(error, None, "step") from error
-        over = self._simulator.over
-        self.finish_step(EVERY_ROW, results.reward, terminated, truncated, over, with_info)
+        self.finish_step(EVERY_ROW, results.reward, terminated, truncated, self.over, with_info)
+
+    def step_without_info(self, ids: Ids) -> None:
+        self.step(ids, with_info=False)
 
     def _write_ending(self, row: int, info: Any) -> None:
         """Put back what the source's own reset in this step has replaced."""
@@ -281,13 +187,13 @@ class VectorEngine(NativeEngine):
             return
         for key in self.spec.declared:
             # Outside `final_info`, only the keys that wrappers add are about this step.
-            if key in final_info or key in self._simulator.own_keys:
+            if key in final_info or key in self._own_keys:
                 self.write_info_row(key, row, final_info.get(key))
 
     def start_next(self, ended: Array) -> None:
         try:
             if not self._resets_in_step:
-                self._reset_where(self.table.done, automatic=True)
+                self._reset_where(self.table.done, None, None, self._has_filler)
             elif self._starts is not None:
                 self.write_observation(EVERY_ROW, self._starts)
         except Exception as error:
@@ -295,26 +201,29 @@ class VectorEngine(NativeEngine):
 
     def abandon(self) -> None:
         super().abandon()
-        self._has_failed = True
-        self._simulator.recover()
-
-    def disown(self) -> None:
-        self._simulator.disown()
-
-    def _instances(self, method: str) -> Any:
-        """What can reach Python instances; if there are none, the base class, which says so."""
-        with self.reporting("construction"):
-            self._simulator.revive()
-        return self._simulator if hasattr(self._simulator.env, method) else super()
+        self.has_failed = True
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-        return self._instances("call").call(name, args, kwargs)
+        if not hasattr(self.simulator, "call"):
+            return super().call(name, args, kwargs)
+        return list(self.simulator.call(name, *args, **kwargs))
 
     def get_attr(self, name: str) -> list[Any]:
-        return self._instances("get_attr").get_attr(name)
+        return list(getattr(self.simulator, "get_attr", super().get_attr)(name))
 
     def set_attr(self, name: str, value: Any, ids: Ids) -> None:
-        self._instances("set_attr").set_attr(name, value, self.listed(ids))
+        if not hasattr(self.simulator, "set_attr"):
+            return super().set_attr(name, value, ids)
+        values = self.get_attr(name)
+        for row in self.listed(ids):
+            values[row] = own_copy(value)
+        self.simulator.set_attr(name, values)
+
+    def require_attr(self, name: str, ids: Ids) -> None:
+        found = self.call("has_wrapper_attr", (name,), {})
+        for row in self.listed(ids):
+            if not found[row]:
+                raise AttributeError(f"Instance {row} has no attribute {name!r}.")
 
     def render_mode(self) -> str | None:
         return self._source.render_mode
@@ -322,11 +231,23 @@ class VectorEngine(NativeEngine):
     def render(self, ids: Ids) -> list[Any]:
         if not self.render_mode():
             raise ValueError('render needs a VectorEnv built with render_mode="rgb_array".')
-        self._simulator.revive()
         frames = self._source.render()  # It can draw only all its instances.
         return list(frames) if ids is None else [frames[row] for row in ids]
 
     def close(self) -> None:
-        self._stack.release()
-        self._simulator.release()
         self._source.close()
+
+
+def _add_unspoilt(
+    add: Callable[..., Any], columns: dict[str, Any], info: dict[str, Any], row: int
+) -> Any:
+    """Gymnasium gives a column the type of its first value, and casts the later ones to it."""
+    for key, value in info.items():
+        column = columns.get(key)
+        if isinstance(column, np.ndarray) and isinstance(value, _NUMBERS):
+            dtype = np.asarray(value).dtype
+            if dtype != column.dtype and {dtype.kind, column.dtype.kind} <= set("biuf"):
+                columns[key] = column.astype(np.promote_types(column.dtype, dtype))
+    if "final_obs" in info:  # An instance that reuses an array overwrites it as it resets.
+        info = {**info, "final_obs": copy.deepcopy(info["final_obs"])}
+    return add(columns, info, row)

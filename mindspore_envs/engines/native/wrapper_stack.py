@@ -2,20 +2,21 @@
 
 import copy
 import functools
+import io
+import types
 from collections.abc import Callable
 from typing import Any
 
+import cloudpickle
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorWrapper
-from gymnasium.wrappers.vector import NormalizeObservation, NormalizeReward
+from gymnasium import Space
+from gymnasium.vector import VectorEnv, VectorObservationWrapper, VectorWrapper
+from gymnasium.wrappers import vector as stock
 
 from mindspore_envs.core.nests import Array
-from mindspore_envs.engines.native.simulators import ResetOptions, Simulator, Started
+from mindspore_envs.engines.native.declarations import declares_mask, mask_remedy, overrides
 
-
-def layers_of(source: Any) -> list[Any]:
-    """The wrappers from the outside in, and then the simulator."""
-    return [source, *layers_of(source.env)] if isinstance(source, VectorWrapper) else [source]
+ResetOptions = dict[str, Any] | None
 
 
 class _Link(VectorWrapper):
@@ -32,55 +33,61 @@ class _Link(VectorWrapper):
 
 
 class WrapperStack:
-    """Puts a link between each two layers of a source, until `release`.
+    """Puts a link between each two layers of a source.
 
     Gymnasium's layers take `reset_mask` out of the options as they read it, so that the layers
     round them never see it. Each link hands down a fresh copy.
     """
 
-    def __init__(self, layers: list[Any], simulator: Simulator, mode: AutoresetMode) -> None:
-        self._layers, self._simulator, self._mode = layers, simulator, mode
+    def __init__(
+        self, layers: list[Any], reset: Callable[..., Any], step: Callable[..., Any]
+    ) -> None:
+        """`reset` and `step` stand for the simulator's."""
+        self._simulator, self._reset_simulator = layers[-1], reset
+        self._watched = list(filter(_must_be_stateless, layers))
         self._mask: Array | None = None
-        self._is_automatic = False
-        self._reset = functools.partial(self._reset_layer, layers[-1])
-        self.step = simulator.step
+        self._replaces_filler = False
+        self._reset, self.step = functools.partial(self._reset_layer, layers[-1]), step
         for wrapper in reversed(layers[:-1]):
             wrapper.env = _Link(wrapper.env, self._reset, self.step)
             self._reset, self.step = functools.partial(self._reset_layer, wrapper), wrapper.step
 
-    def release(self) -> None:
-        for wrapper, inner in zip(self._layers, self._layers[1:], strict=False):
-            wrapper.env = inner
-
-    def reset(self, mask: Array | None, seed: Any, options: ResetOptions, automatic: bool) -> Any:
+    def reset(
+        self, mask: Array | None, seed: Any, options: ResetOptions, replaces_filler: bool
+    ) -> Any:
         """A batch with the first observations of the rows in `mask`, or of all for `None`."""
-        self._mask, self._is_automatic = mask, automatic
+        states = [] if mask is None else [(layer, _state_of(layer)) for layer in self._watched]
+        self._mask, self._replaces_filler = mask, replaces_filler
         observation = self._reset(seed=seed, options=options)[0]
-        self._mask, self._is_automatic = None, False
+        self._mask, self._replaces_filler = None, False
+        for layer, before in states:
+            if before is None or before != _state_of(layer):
+                raise ValueError(
+                    f"{type(layer).__name__} keeps state as it observes, or holds what cannot be "
+                    "pickled to check that, and a reset of some rows shows it the others again. "
+                    f"{mask_remedy(layer)}"
+                )
         return observation
 
-    def _reset_layer(self, layer: Any, seed: Any = None, options: ResetOptions = None) -> Started:
-        options = None if options is None else dict(options)
-        if self._mask is not None:
-            options = {**(options or {}), "reset_mask": self._mask.copy()}
-        if layer is self._layers[-1]:
-            if self._is_automatic and self._mode == AutoresetMode.NEXT_STEP:
-                return self._simulator.start_next(self._mask)
-            return self._simulator.reset(seed, options)
-        if isinstance(layer, NormalizeReward):
-            return self._reset_keeping_returns(layer, seed, options)
-        if isinstance(layer, NormalizeObservation) and options and self._mask is not None:
+    def _reset_layer(self, layer: Any, seed: Any = None, options: ResetOptions = None) -> Any:
+        mask, options = self._mask, None if options is None else dict(options)
+        if isinstance(layer, stock.NormalizeObservation) and mask is not None:
             # It refuses a mask, because it would count the running rows a second time.
-            del options["reset_mask"]
             layer = copy.copy(layer)
-            layer.obs_rms = _CountingRows(layer.obs_rms, self._mask)
-        return layer.reset(seed=seed, options=options)
-
-    def _reset_keeping_returns(self, layer: Any, seed: Any, options: ResetOptions) -> Started:
-        """Its `reset` wipes every row's return, where a filler step wipes none."""
+            layer.obs_rms = _CountingRows(layer.obs_rms, mask)
+            (options or {}).pop("reset_mask", None)
+        elif mask is not None:
+            options = {**(options or {}), "reset_mask": mask.copy()}
+        if layer is self._simulator:
+            if self._replaces_filler:  # A filler step has no seed, nor a wrapper's options.
+                seed, options = None, None if mask is None else {"reset_mask": mask.copy()}
+            return self._reset_simulator(seed, options, self._replaces_filler)
+        if not isinstance(layer, stock.NormalizeReward):
+            return layer.reset(seed=seed, options=options)
+        # Its `reset` wipes every row's return, where a filler step wipes none.
         returns = layer.accumulated_reward.copy()
-        if not (self._is_automatic and self._mode == AutoresetMode.NEXT_STEP):
-            returns[np.s_[:] if self._mask is None else self._mask] = 0
+        if not self._replaces_filler:
+            returns[np.s_[:] if mask is None else mask] = 0
         started = layer.reset(seed=seed, options=options)
         layer.accumulated_reward[:] = returns
         return started
@@ -97,3 +104,29 @@ class _CountingRows:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._statistics, name)
+
+
+def _must_be_stateless(layer: Any) -> bool:
+    """Whether a user's code observes in it, with no word that it can be reset by mask.
+
+    Hooks on actions and rewards may keep state: they run once a step, and never in a reset.
+    """
+    if not isinstance(layer, VectorObservationWrapper) or declares_mask(layer):
+        return False
+    takes_code = type(layer) in (stock.TransformObservation, stock.VectorizeTransformObservation)
+    return takes_code or overrides(layer, {"observations"})
+
+
+class _StatePickler(cloudpickle.Pickler):
+    def persistent_id(self, value: Any) -> int | None:
+        return 0 if isinstance(value, (VectorEnv, Space, type, types.CodeType)) else None
+
+
+def _state_of(layer: Any) -> bytes | None:
+    """All that a wrapper holds, its functions' closures included, but not the layers beneath."""
+    held = layer.wrapper if type(layer) is stock.VectorizeTransformObservation else vars(layer)
+    try:
+        _StatePickler(file := io.BytesIO()).dump(held)
+    except Exception:  # An object's `__reduce__` may raise anything.
+        return None
+    return file.getvalue()

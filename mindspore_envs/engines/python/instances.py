@@ -10,16 +10,14 @@ from mindspore_envs.adapters import as_gymnasium
 from mindspore_envs.adapters.base import Adapter
 from mindspore_envs.adapters.refusals import refuse_disguised_batch
 from mindspore_envs.batch.options import Options
-from mindspore_envs.batch.spec import Spec
+from mindspore_envs.batch.spec import Spec, declared_reward_shape
 from mindspore_envs.batch.table import check_room
 from mindspore_envs.compiled.env import CompiledEnv
 from mindspore_envs.core.errors import failure_from
 from mindspore_envs.core.nests import own_copy
-from mindspore_envs.engines.python.meter import SourceMeter
-from mindspore_envs.engines.python.rewards import declared_shape, reward_shape
+from mindspore_envs.engines.python.meter import ReshapedRewardMeter, SourceMeter
 from mindspore_envs.engines.python.sources import Factory, refuse_shared
 from mindspore_envs.spaces.agents import Team
-from mindspore_envs.spaces.field import Shape
 from mindspore_envs.wrappers.video import assign_recorders
 
 Instance = gymnasium.Env[Any, Any]
@@ -57,9 +55,8 @@ class Instances:
             try:
                 sources.append(factory())
                 self.envs.append(_one_instance(sources[-1]))
-                shape = reward_shape(self.envs[row])
                 if options.wrappers:
-                    shape = self._wrap(row, options.wrappers, shape)
+                    self._wrap(row, options)
             except (ValueError, TypeError, ImportError):
                 raise
             except Exception as error:
@@ -69,26 +66,24 @@ class Instances:
             own = [] if options.has_one_factory else layers_in(sources[-1])
             shared = [layer for layer in layers_in(self.envs[row]) if layer not in own]
             assign_recorders(shared, self.first_id + row, options.size)
-            spec = _spec_of(self.envs[row], shape, options)
+            spec = _spec_of(self.envs[row], options)
             if row == 0:
                 self.spec = spec
                 check_room(spec, len(factories))
             self.spec.check_same(spec, self.first_id + row)
         refuse_shared(sources)
 
-    def _wrap(self, row: int, wrappers: Sequence[Callable[..., Any]], shape: Shape) -> Shape:
-        """Takes the shape of the source's reward, and gives that of the last wrapper's."""
+    def _wrap(self, row: int, options: Options) -> None:
+        own_shape = declared_reward_shape(layers_in(self.envs[row]))
         self.meters.append(SourceMeter(self.envs[row]))
         self.envs[row] = self.meters[row]
-        for wrapper in wrappers:
-            inner, inner_shape = self.envs[row], shape
-            self.envs[row] = outer = _wrapped(inner, wrapper)
-            shape = reward_shape(outer, (inner, inner_shape))
-            # Totals have the reward's axes, so a wrapper that changes those is part of the source.
-            # Under one that declares a single reward, the meter adds up the source's entries.
-            if shape != inner_shape and (shape or declared_shape(outer)):
-                self.envs[row] = self.meters[row] = SourceMeter(outer)
-        return shape
+        for wrapper in options.wrappers:
+            self.envs[row] = outer = _wrapped(self.envs[row], wrapper)
+            shape = declared_reward_shape(layers_in(outer), options.reward_shape)
+            # Under a wrapper whose reward_space is one number, the source's entries are added up.
+            is_summed = not shape and options.reward_shape is None
+            if self.meters[row].may_be_reshaped or (shape != own_shape and not is_summed):
+                self.envs[row] = ReshapedRewardMeter(outer, self.meters[row])
 
     def call(
         self,
@@ -162,7 +157,7 @@ def _wrapped(env: Instance, wrapper: Callable[..., Any]) -> Instance:
     return wrapped
 
 
-def _spec_of(instance: Instance, shape: Shape, options: Options) -> Spec:
+def _spec_of(instance: Instance, options: Options) -> Spec:
     for name in ("observation_space", "action_space"):
         if not hasattr(instance, name):
             raise TypeError(
@@ -172,7 +167,7 @@ def _spec_of(instance: Instance, shape: Shape, options: Options) -> Spec:
     return Spec(
         instance.observation_space,
         instance.action_space,
-        shape,
+        declared_reward_shape(layers_in(instance), options.reward_shape),
         {**team.info, **(options.info or {})},
         options.narrow,
         team,

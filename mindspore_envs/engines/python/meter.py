@@ -20,6 +20,8 @@ class SourceMeter(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         super().__init__(env)
         self.totals_at_reset: tuple[Any, int] | None = None
+        self.may_be_reshaped = False
+        self._is_reward_owed = False
         self.count_in(Totals((1,), ()), 0)  # A wrapper may step while it is being built.
 
     def count_in(self, totals: Totals, row: int) -> None:
@@ -37,6 +39,11 @@ class SourceMeter(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
+        if self.may_be_reshaped:
+            self._totals.add(self._row, 0)
+            self._is_reward_owed = True
+            self.offer(reward)
+            return observation, reward, terminated, truncated, info
         paid: Any = reward
         if not isinstance(paid, float):
             paid = np.asarray(paid, float)
@@ -44,3 +51,23 @@ class SourceMeter(gymnasium.Wrapper[Any, Any, Any, Any]):
                 paid = paid.sum()  # A wrapper has joined several objectives into one reward.
         self._totals.add(self._row, paid)
         return observation, reward, terminated, truncated, info
+
+    def offer(self, reward: Any) -> None:
+        """Count the first reward that has the totals' axes, on its way out through the wrappers."""
+        paid, returns = np.asarray(reward, float), self._totals.returns
+        fits = paid.shape == returns.shape[1:] or (returns.ndim == 1 and paid.shape == (1,))
+        if self._is_reward_owed and fits:
+            returns[self._row] += paid.reshape(returns.shape[1:])
+            self._is_reward_owed = False
+
+
+class ReshapedRewardMeter(gymnasium.RewardWrapper[Any, Any]):
+    """Goes round each wrapper that may be the one to give the reward its declared shape."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], meter: SourceMeter) -> None:
+        super().__init__(env)
+        self._meter, meter.may_be_reshaped = meter, True
+
+    def reward(self, reward: SupportsFloat) -> SupportsFloat:
+        self._meter.offer(reward)
+        return reward

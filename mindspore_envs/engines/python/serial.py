@@ -9,7 +9,7 @@ from mindspore_envs.batch.engine import Engine, Ids, rows_of
 from mindspore_envs.batch.episodes import EpisodeEngine
 from mindspore_envs.batch.options import Options
 from mindspore_envs.batch.table import Table
-from mindspore_envs.core.errors import EnvFailure, Misfit
+from mindspore_envs.core.errors import EnvFailure
 from mindspore_envs.core.nests import Array, leaves, own_copy
 from mindspore_envs.engines.python.instances import Instances
 from mindspore_envs.engines.python.journal import (
@@ -147,13 +147,7 @@ class SerialEngine(EpisodeEngine, Resumable):
             return reward
         if not self.spec.reward_shape and np.shape(reward) == (1,):
             reward = reward[0]
-        try:
-            return self.spec.reward.check_output(reward)[0].copy()
-        except Misfit as misfit:
-            raise Misfit(
-                f"{misfit} If another shape is meant, declare it: set reward_space to a Box of "
-                "that shape, on the environment or on the wrapper that pays it."
-            ) from None
+        return self.spec.check_reward(reward).copy()
 
     def _write_declared(self, row: int, extra: dict[str, Any]) -> None:
         for key, layout, columns in self._declared:

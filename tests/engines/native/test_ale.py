@@ -8,7 +8,7 @@ import pytest
 from mindspore_envs.batch.options import Options
 from mindspore_envs.engines.registry import open_driver
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*cannot be read")]
+pytestmark = pytest.mark.slow
 FIRE = np.array([1])
 
 
@@ -46,11 +46,8 @@ def test_what_it_cannot_report_is_refused_at_make():
             open_driver(gymnasium.make_vec("ALE/Breakout-v5", 1, **{setting: True}), Options())
 
 
-@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
-def test_a_lost_life_is_not_taken_for_a_games_end_where_the_settings_are_unknown(mode):
-    source = ale_py.AtariVectorEnv("breakout", 1, life_loss_info=True, autoreset_mode=mode)
-    driver = open_driver(source, Options(seed=0))
-    driver.reset()
-    with pytest.raises(RuntimeError, match="life_loss_info=False"):
-        for _ in range(60):
-            assert not driver.step(FIRE).done
+def test_one_whose_settings_cannot_be_read_is_refused():
+    with pytest.raises(ValueError, match="settings of this AtariVectorEnv cannot be") as refusal:
+        open_driver(ale_py.AtariVectorEnv("pong", 2), Options())
+    source = eval(str(refusal.value).split("`")[1])
+    assert open_driver(source, Options()).reset().shape == (2, 4, 84, 84)

@@ -20,7 +20,7 @@ from mindspore_envs.engines.registry import open_driver
 from tests.scripted import FATAL, Fragile
 from tests.support import python
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(precision lowered|cannot be read|ERROR)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(precision lowered|ERROR)")
 TRACED = ("engines/native/", "_vector_env.py", "ale_py/", "envpool.py", "connection.py")
 
 
@@ -74,7 +74,8 @@ def check_pong(driver):
 
 
 def pong():
-    return ale_py.AtariVectorEnv("pong", 2, noop_max=1, use_fire_reset=False)
+    gymnasium.register_envs(ale_py)
+    return gymnasium.make_vec("ALE/Pong-v5", 2, noop_max=1, use_fire_reset=False)
 
 
 # Each source, and a stride through the lines that keeps the test short.
@@ -199,7 +200,7 @@ drivers = [
     open_driver(gymnasium.make_vec("CartPole-v1", 2, "async"), Options()),
     open_driver("CartPole-v1", Options(2, "envpool")),
     open_driver(VectorWrapper(envpool.make_gymnasium("CartPole-v1", num_envs=2)), Options()),
-    open_driver(ale_py.AtariVectorEnv("pong", 1), Options()),
+    open_driver(gymnasium.make_vec("ALE/Pong-v5", 1), Options()),
     open_driver(gymnasium.make_vec("CartPole-v1", 2, "sync"), Options()),
 ]
 for driver in drivers:

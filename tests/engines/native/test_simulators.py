@@ -16,6 +16,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*precision lowered")
 
 
 class DropsOptions(SyncVectorEnv):
+    honours_reset_mask = True
+
     def reset(self, *, seed=None, options=None):
         return super().reset(seed=seed)
 
@@ -72,10 +74,11 @@ def test_every_step_is_a_real_transition(build, kind, either_mode):
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 def test_ales_own_vector_keeps_its_final_frames(build, mode):
     def pong(mode):
-        return ale_py.AtariVectorEnv("pong", 2, max_num_frames_per_episode=60, autoreset_mode=mode)
+        settings = {"max_num_frames_per_episode": 60, "autoreset_mode": mode}
+        return gymnasium.make_vec("ALE/Pong-v5", 2, **settings)
 
-    with pytest.warns(UserWarning, match="settings of this AtariVectorEnv cannot be read"):
-        env = build(pong(mode), seed=[5, 3], info={"lives": int} if mode == "NextStep" else {})
+    gymnasium.register_envs(ale_py)
+    env = build(pong(mode), seed=[5, 3], info={"lives": int} if mode == "NextStep" else {})
     peer = pong("SameStep")
     assert_same(env.reset(), peer.reset(seed=np.array([5, 3]))[0])
     endings = 0

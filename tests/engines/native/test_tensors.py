@@ -1,7 +1,6 @@
 """Batches of PyTorch tensors, in the shapes of Isaac Lab, IsaacGymEnvs, rsl_rl and ManiSkill."""
 
 import collections
-import contextlib
 from functools import partial
 
 import gymnasium
@@ -13,8 +12,19 @@ from gymnasium.wrappers import OrderEnforcing, TransformObservation
 
 from mindspore_envs import EnvFailure, GymEnvironment, evaluate, make
 from mindspore_envs.core.nests import leaves, map_leaves
-from tests.scripted.tensors import LIMIT, SIZE, GymTask, Lab, Mani, PatientLab, Rsl
-from tests.support import assert_same, in_mode, numpy
+from tests.scripted.tensors import (
+    LIMIT,
+    SIZE,
+    DeferringGymTask,
+    FlaggingGymTask,
+    GymTask,
+    HastyGymTask,
+    Lab,
+    Mani,
+    PatientLab,
+    Rsl,
+)
+from tests.support import assert_same, in_mode, numpy, run_remedy
 
 WITH_FINAL = {
     "lab": Lab,
@@ -22,13 +32,11 @@ WITH_FINAL = {
     "mjlab": PatientLab,
     "rsl": Rsl,
     "gym": GymTask,
+    "flagging_gym": FlaggingGymTask,
+    "hasty_gym": HastyGymTask,
+    "deferring_gym": DeferringGymTask,
     "mani": Mani,
     "patient_mani": partial(Mani, auto_reset=False),
-}
-WITHOUT_FINAL = {
-    "bare_lab": partial(Lab, compute_final_obs=False),
-    "bare_rsl": partial(Rsl, gives_final=False),
-    "hasty_gym": partial(GymTask, at_once=True),
 }
 ACTIONS = np.random.default_rng(0).uniform(-1, 1, (8, SIZE, 1)).astype(np.float32)
 
@@ -61,14 +69,33 @@ def check_transitions(env, step, has_final):
             totals[row] *= not ends
 
 
-@pytest.mark.parametrize("name", WITH_FINAL | WITHOUT_FINAL)
-@pytest.mark.filterwarnings("error:This simulator resets")
+@pytest.mark.parametrize("name", WITH_FINAL)
 def test_each_shape_gives_the_tasks_own_transitions(build, either_mode, name):
-    env = build((WITH_FINAL | WITHOUT_FINAL)[name](), info={"success": bool})
+    env = build(WITH_FINAL[name](), info={"success": bool})
     assert (env.num_envs, env.action_space.shape) == (SIZE, (SIZE, 1))
-    told = pytest.warns(UserWarning, match="repeats the observation.*compute_final_obs")
-    with contextlib.nullcontext() if name in WITH_FINAL else told:
-        check_transitions(env, in_mode(either_mode, env.step_with_info), name in WITH_FINAL)
+    check_transitions(env, in_mode(either_mode, env.step_with_info), True)
+
+
+@pytest.mark.parametrize("shape", [Lab, Rsl])
+def test_a_final_observation_is_made_up_only_where_that_is_declared(build, either_mode, shape):
+    bare = type("Bare", (shape,), {})
+    with pytest.raises((ValueError, EnvFailure), match="without showing how") as refusal:
+        env = build(bare(False), info={"success": bool})
+        check_transitions(env, in_mode("eager", env.step_with_info), True)
+    assert refusal.type is (ValueError if shape is Lab else EnvFailure)
+    run_remedy(refusal, Bare=bare)
+    env = build(bare(False), info={"success": bool})
+    check_transitions(env, in_mode(either_mode, env.step_with_info), False)
+
+
+@pytest.mark.parametrize("shape", [Lab, PatientLab])
+def test_the_time_limit_of_a_finite_horizon_is_a_termination(build, shape):
+    source = shape()
+    source.cfg.is_finite_horizon = True
+    env = build(source)
+    env.reset()
+    info = [numpy(env.step_with_info(action)[3]) for action in ACTIONS[:LIMIT]][-1]
+    assert (info["terminated"].tolist(), info["truncated"].any()) == ([False, True, True], False)
 
 
 def test_the_critics_states_come_beside_the_observation(build):
@@ -81,7 +108,7 @@ def test_evaluate_plays_whole_episodes(build):
     assert sorted(result.returns.tolist()) == [3, 6, 6]
 
 
-@pytest.mark.parametrize("shape", [PatientLab, GymTask, Mani])
+@pytest.mark.parametrize("shape", [PatientLab, GymTask, DeferringGymTask, Mani])
 def test_some_rows_can_be_reset(build, shape):
     env = build(shape())
     with pytest.raises(ValueError, match=r"together at first.*Call reset\(\)"):

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import threading
 
 import ale_py
 import array_api_compat.numpy as array_api
@@ -17,18 +18,22 @@ from gymnasium.vector import (
     AsyncVectorEnv,
     AutoresetMode,
     SyncVectorEnv,
+    VectorActionWrapper,
     VectorEnv,
     VectorObservationWrapper,
+    VectorRewardWrapper,
     VectorWrapper,
 )
 from gymnasium.wrappers import vector
 from mo_gymnasium.wrappers import vector as objectives
 
+from mindspore_envs import EnvFailure
 from mindspore_envs.batch.options import Options
 from mindspore_envs.core.nests import leaves, map_leaves
 from mindspore_envs.engines.registry import open_driver
+from tests.support import run_remedy
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(precision lowered|cannot be read|WARN)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(precision lowered|WARN)")
 SIZE, STEPS = 2, 16
 NEXT, SAME, DISABLED = "NextStep", "SameStep", "Disabled"
 
@@ -70,9 +75,12 @@ def nested_painter():
 def _ale(mode):
     """Building one is slow, and so is seeding it. With no no-ops it needs no seed."""
     settings = {"img_height": 8, "img_width": 8, "stack_num": 1, "grayscale": False, "noop_max": 1}
-    return ale_py.AtariVectorEnv(
-        "breakout",
+    gymnasium.register_envs(ale_py)
+    return gymnasium.make_vec(
+        "ALE/Breakout-v5",
         SIZE,
+        repeat_action_probability=0.0,
+        reward_clipping=False,
         frameskip=1,
         max_num_frames_per_episode=10,
         autoreset_mode=mode,
@@ -82,8 +90,8 @@ def _ale(mode):
 
 
 def ale(mode, _):
-    source = _ale(mode)
-    source.metadata, source.closed = {"autoreset_mode": AutoresetMode(mode)}, False
+    source = copy.copy(_ale(mode))
+    source.metadata = {"autoreset_mode": AutoresetMode(mode)}
     return source
 
 
@@ -152,6 +160,8 @@ def with_args(wrapper, *args, **kwargs):
 
 
 class Doubles(VectorWrapper):
+    honours_reset_mask = True
+
     def reset(self, *, seed=None, options=None):
         return self.env.reset(seed=seed, options=options and {"low": 0.04, "high": 0.04})
 
@@ -167,6 +177,16 @@ class Shifts(VectorObservationWrapper):
 
     def observations(self, observations):
         return observations + self.shift
+
+
+class Halves(VectorRewardWrapper):
+    def rewards(self, rewards):
+        return rewards / 2
+
+
+class Idles(VectorActionWrapper):
+    def actions(self, actions):
+        return actions * 0
 
 
 class Ages(VectorWrapper):
@@ -193,6 +213,8 @@ class AgesAndWipes(Ages):
 
 
 class AgesByMask(AgesAndWipes):
+    honours_reset_mask = True
+
     def reset(self, *, seed=None, options=None):
         started = self.env.reset(seed=seed, options=options)
         self._wipe((options or {}).get("reset_mask", np.s_[:]))
@@ -254,6 +276,8 @@ WRAPPERS = {
     ),
     "own step": (Doubles, None),
     "own hook": (Shifts, None),
+    "own reward hook": (Halves, None),
+    "own action hook": (Idles, None),
 }
 
 
@@ -388,16 +412,10 @@ def test_a_wrapped_source_gives_what_it_gives_without_us(name, kind, mode):
 
 
 @pytest.mark.parametrize("kind", ["sync", "numpy", "envpool"])
-@pytest.mark.parametrize(
-    ("wrapper", "cause"),
-    [
-        (Ages, "Ages keeps age, ended from step to step"),
-        (AgesAndWipes, "AgesAndWipes ignores reset_mask as it resets its age, ended"),
-        (Fires, "Fires steps every row in its reset"),
-    ],
-)
-def test_a_wrapper_that_needs_the_filler_step_is_refused(wrapper, cause, kind):
+@pytest.mark.parametrize("wrapper", [Ages, AgesAndWipes, Fires])
+def test_a_wrapper_that_needs_the_filler_step_is_refused(wrapper, kind):
     source = SOURCES[kind][0](NEXT, Painter)
+    cause = f"{wrapper.__name__} is not known to reset some rows alone"
     with pytest.raises(ValueError, match=f"{cause}.*reset_mask.*SameStep.*wrappers="):
         open_driver(wrapper(source), Options())
     check_same_without_us(AgesByMask, kind, NEXT)
@@ -406,12 +424,91 @@ def test_a_wrapper_that_needs_the_filler_step_is_refused(wrapper, cause, kind):
     open_driver(source, Options()).reset()  # The refusal has left it usable.
 
 
+def test_the_refusals_line_declares_a_wrapper_but_not_a_subclass_with_its_own_step():
+    class Heir(AgesByMask):
+        def step(self, actions):
+            return super().step(actions)
+
+    with pytest.raises(ValueError, match="Heir is not known") as refusal:
+        open_driver(Heir(SyncVectorEnv([Painter] * SIZE)), Options())
+    run_remedy(refusal, Heir=Heir)
+    check_same_without_us(Heir, "sync", NEXT)
+    check_same_without_us(type("Renamed", (Heir,), {}), "sync", NEXT)
+
+
+class Differences(VectorObservationWrapper):
+    """Shows what has changed since it last looked."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.memory = {"last": np.zeros(env.observation_space.shape, np.uint8)}
+
+    def observations(self, observations):
+        change = observations - self.memory["last"]
+        self.memory["last"][:] = observations
+        return change
+
+
+def counter():
+    calls = []
+
+    def add_count(observations):
+        calls.append(None)
+        return observations + np.uint8(len(calls))
+
+    return add_count
+
+
+def counting(env):
+    return vector.TransformObservation(env, counter())
+
+
+def counting_each(env):
+    settings = {"func": counter(), "observation_space": None}
+    return vector.VectorizeTransformObservation(env, wrappers.TransformObservation, **settings)
+
+
+def locked(env):
+    env = Shifts(env)
+    env.lock = threading.Lock()
+    return env
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        Differences,
+        counting,
+        locked,
+        counting_each,
+    ],
+)
+def test_an_observation_hook_with_state_fails_before_it_gives_a_wrong_value(wrap):
+    driver = open_driver(wrap(SyncVectorEnv([Painter] * SIZE)), Options(seed=0))
+    driver.reset()
+    with pytest.raises(EnvFailure, match=r"keeps state as it observes.*honours_reset_mask = True"):
+        driver.reset([0])
+
+
+def test_an_observation_hook_may_be_declared_or_read_the_layers_beneath():
+    def declared(env):
+        env = locked(env)
+        env.honours_reset_mask = True
+        return env
+
+    def reading(env):
+        return vector.TransformObservation(env, lambda seen: seen // env.num_envs)
+
+    check_same_without_us(declared, "sync", NEXT)
+    check_same_without_us(reading, "async", NEXT)
+
+
 def test_a_reset_of_some_rows_is_refused_where_it_would_touch_the_others():
     source = AgesAndWipes(SOURCES["sync"][0](SAME, Painter))
     driver = open_driver(source, Options(seed=0))
     driver.reset()
     driver.step(actions_at(source, [0, 0]))
-    with pytest.raises(ValueError, match=r"AgesAndWipes ignores.*or reset all"):
+    with pytest.raises(ValueError, match=r"AgesAndWipes is not known.*Or reset all"):
         driver.reset([0])
     with pytest.raises(ValueError, match="Call reset_where"):
         driver.reset(options={"reset_mask": np.array([True, False])})
@@ -453,6 +550,8 @@ class TallyingSync(SyncVectorEnv):
 
 
 class PlainSync(SyncVectorEnv):
+    honours_reset_mask = True
+
     def step(self, actions):
         observation, _, *rest = super().step(actions)
         self._rewards *= 2
@@ -462,11 +561,14 @@ class PlainSync(SyncVectorEnv):
 def test_a_users_own_vector_class_is_held_to_the_same_rule(monkeypatch):
     # As building one of ALE's does.
     monkeypatch.setitem(VectorEnv.metadata, "autoreset_mode", AutoresetMode.SAME_STEP)
-    with pytest.raises(ValueError, match="Clocks ignores reset_mask"):
-        open_driver(Clocks(), Options())
-    with pytest.raises(ValueError, match="TallyingSync keeps ended"):
+    with pytest.raises(ValueError, match="TallyingSync is not known"):
         open_driver(TallyingSync([Painter] * SIZE), Options())
-    driver = open_driver(MaskedClocks(), Options())
+    own = type("Own", (MaskedClocks,), {})
+    for cause in ("does not say when it starts new episodes", "is not known to reset some rows"):
+        with pytest.raises(ValueError, match=f"Own {cause}") as refusal:
+            open_driver(own(), Options())
+        run_remedy(refusal, Own=own)
+    driver = open_driver(own(), Options())
     driver.reset()
     seen = [driver.step([0, 0]).observation.tolist() for _ in range(4)]
     assert seen == [[1, 1], [0, 2], [1, 0], [0, 1]]
@@ -541,11 +643,18 @@ def test_several_objectives_pass_through_wrappers_unless_one_joins_them(kind):
     def treasure():
         return kind([lambda: mo_gymnasium.make("deep-sea-treasure-v0")] * 2)
 
-    for source, paid in [
-        (objectives.MORecordEpisodeStatistics(treasure()), [[0.7, -1], [0, -1]]),
-        (vector.TransformReward(treasure(), lambda reward: reward.sum(-1)), [-0.3, -1]),
+    def joined():
+        return vector.TransformReward(treasure(), lambda reward: reward.sum(-1))
+
+    with contextlib.closing(open_driver(joined(), Options())) as driver:
+        driver.reset()
+        with pytest.raises(EnvFailure, match=r"give make `reward_shape=\(\)`"):
+            driver.step([1, 3])
+    for source, shape, paid in [
+        (objectives.MORecordEpisodeStatistics(treasure()), None, [[0.7, -1], [0, -1]]),
+        (joined(), (), [-0.3, -1]),
     ]:
-        with contextlib.closing(open_driver(source, Options())) as driver:
+        with contextlib.closing(open_driver(source, Options(reward_shape=shape))) as driver:
             driver.reset()
             for _ in range(2):
                 np.testing.assert_allclose(driver.step([1, 3]).reward, paid, rtol=1e-6)

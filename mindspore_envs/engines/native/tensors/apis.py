@@ -56,6 +56,15 @@ class Api(abc.ABC):
     def __init__(self, source: Any) -> None:
         self.source = source
         self.device = attribute_of(source, "device")
+        self.repeats_last_observation = attribute_of(source, "repeat_last_observation", False)
+
+    def no_final_observations(self) -> str:
+        return (
+            "This simulator resets an instance without showing how its episode ended. Isaac Lab "
+            "shows it with `cfg.compute_final_obs = True`, and an rsl_rl environment in "
+            'extras["final_obs"]. To have the observation from before that step in its place, '
+            f"declare `{type(self.source).__name__}.repeat_last_observation = True`."
+        )
 
     @abc.abstractmethod
     def reset(self, rows: torch.Tensor | None, seed: int | None, options: Any) -> Any:
@@ -114,8 +123,12 @@ class IsaacLab(_Gymnasium):
                 f"{type(source).__name__}.reset takes no env_ids, so with cfg.auto_reset off no "
                 "episode could follow the first. Pass the simulator without that wrapper."
             )
-        if not self.waits_at_endings and getattr(self._cfg, "compute_final_obs", False):
+        if self.waits_at_endings:
+            return
+        if getattr(self._cfg, "compute_final_obs", False):
             self._refuse_wrappers("is_vector_env", "Pass the simulator without that wrapper")
+        elif not self.repeats_last_observation:
+            raise ValueError(self.no_final_observations())
 
     def take_over(self) -> None:
         if self.waits_at_endings:
@@ -126,7 +139,12 @@ class IsaacLab(_Gymnasium):
         return self.source.reset(seed=seed, options=options, **only)[0]
 
     def step(self, action: Any) -> Stepped:
-        return self._stepped(action, "final_obs")
+        stepped = self._stepped(action, "final_obs")
+        if not getattr(self._cfg, "is_finite_horizon", False):
+            return stepped
+        # The time limit is then part of the task, and nothing follows it.
+        ended = stepped.terminated | stepped.truncated
+        return stepped._replace(terminated=ended, truncated=np.zeros_like(ended))
 
     def close(self) -> None:
         if self.waits_at_endings:
@@ -179,13 +197,16 @@ class RslRl(Api):
 
 
 class IsaacGym(Api):
-    """Its `reset` only reads, and most tasks would begin an episode with a wasted step."""
+    """Its `reset` only reads, and each task calls `reset_idx` at a moment of its own choosing.
+
+    So a task's own calls are held back, and every episode is begun from here, once.
+    """
 
     can_reset_rows = True
 
     def __init__(self, source: Any) -> None:
         super().__init__(source)
-        needed = ("reset_buf", "progress_buf", "reset_done", "compute_observations")
+        needed = ("reset_buf", "reset_idx", "reset_done", "compute_observations")
         if missing := [name for name in needed if not hasattr(source, name)]:
             raise TypeError(
                 f"{type(source).__name__} looks like a task of IsaacGymEnvs, but lacks "
@@ -198,23 +219,48 @@ class IsaacGym(Api):
             parts["states"] = source.state_space
         self.observation_space = space_of({key: converted(part) for key, part in parts.items()})
         self.action_space = converted(source.action_space)
+        self._reset_idx, self._is_stepping = source.reset_idx, False
+        # What `reset_idx` returned, and for which rows. Ingenuity's returns the actors that it has
+        # moved, and leaves it to the task's step to hand them to the physics.
+        self._unfinished: list[tuple[torch.Tensor, torch.Tensor]] = []
+
+    def take_over(self) -> None:
+        self.source.reset_idx = self._reset_once
+
+    def _reset_once(self, env_ids: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        if not self._is_stepping:
+            if (result := self._reset_idx(env_ids, *args, **kwargs)) is not None:
+                self._unfinished.append((env_ids, result))
+            return result
+        if self._unfinished:
+            self.source.reset_buf[env_ids] = 0
+            results, self._unfinished = [result for _, result in self._unfinished], []
+            return torch.cat(results)
+        have_ended = self.source.reset_buf[env_ids].all()
+        return None if have_ended else self._reset_idx(env_ids, *args, **kwargs)
 
     def reset(self, rows: torch.Tensor | None, seed: int | None, options: Any) -> Any:
-        task = self.source
+        task, self._is_stepping = self.source, False
         if seed is not None:
             torch.manual_seed(seed)
         task.reset_buf[:] = 0
         task.reset_buf[slice(None) if rows is None else rows] = 1
         task.reset_done()
+        task.reset_buf[:] = 0  # Anymal's `reset_idx` leaves its rows flagged.
         task.compute_observations()
         return task.reset()
 
     def step(self, action: Any) -> Stepped:
+        for rows, _ in self._unfinished:
+            self.source.reset_buf[rows] = 1
+        self._is_stepping = True
         observation, reward, done, extras = self.source.step(action)
-        terminated, truncated = _endings(done, extras)
-        ended = np.flatnonzero(terminated | truncated)
-        has_restarted = bool(len(ended)) and not self.source.progress_buf[int(ended[0])]
-        return Stepped(observation, reward, terminated, truncated, extras, has_restarted)
+        self._is_stepping = False
+        return Stepped(observation, reward, *_endings(done, extras), extras, False)
+
+    def close(self) -> None:
+        self.source.reset_idx = self._reset_idx
+        super().close()
 
 
 def _flags(tensor: Any) -> Array:

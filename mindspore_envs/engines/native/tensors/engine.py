@@ -1,6 +1,5 @@
 """The engine over a batch of PyTorch tensors."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -19,12 +18,6 @@ from mindspore_envs.engines.native.tensors.transfer import (
     to_device,
     to_host,
     without_empty_parts,
-)
-
-_NO_FINAL_OBSERVATIONS = (
-    "This simulator resets an instance without showing how its episode ended, so at an ending "
-    'info["next_observation"] repeats the observation from before that step. Isaac Lab gives the '
-    'true one with cfg.compute_final_obs = True, and an rsl_rl environment in extras["final_obs"].'
 )
 
 
@@ -51,7 +44,7 @@ class TensorEngine(NativeEngine):
         if options.seed is not None:
             self._check_seeds(seeds_for(options.seed, self.size))
         self._seed: int | None = None
-        self._is_running = self._has_stepped = self._has_warned = False
+        self._is_running = self._has_stepped = False
         # The observation of a step in which the simulator began new episodes, on the host.
         self._starts: Any = None
         api.take_over()
@@ -135,11 +128,10 @@ class TensorEngine(NativeEngine):
         self.write_observation(EVERY_ROW, observation)
         if stepped.final is not None:
             self._write_rows(ended, stepped.final, self._on_device(ended))
-            return
-        self.write_observation(ended, self.spec.observation.join(before))
-        if not self._has_warned:
-            self._has_warned = True
-            warnings.warn(_NO_FINAL_OBSERVATIONS, stacklevel=1)
+        elif self._api.repeats_last_observation:
+            self.write_observation(ended, self.spec.observation.join(before))
+        else:
+            raise ValueError(self._api.no_final_observations())
 
     def start_next(self, ended: Array) -> None:
         if self._starts is None:

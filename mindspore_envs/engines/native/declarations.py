@@ -1,0 +1,72 @@
+"""What is known of a VectorEnv's layers: from the package that wrote each, or by declaration."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorObservationWrapper
+
+_KNOWN_PACKAGES = ("gymnasium", "mo_gymnasium", "ale_py", "envpool")
+_MOVING = {"reset", "reset_async", "reset_wait", "step", "step_async", "step_wait"}
+_HONOURS_MASK = "honours_reset_mask"
+
+
+def _own_namespaces(layer: Any) -> Iterator[Mapping[str, Any]]:
+    """The attributes that no known package wrote, in the order in which Python looks them up."""
+    yield vars(layer)
+    for kind in type(layer).__mro__:
+        if kind.__module__.partition(".")[0] not in _KNOWN_PACKAGES:
+            yield vars(kind)
+
+
+def overrides(layer: Any, names: set[str] = _MOVING) -> bool:
+    return any(names & namespace.keys() for namespace in _own_namespaces(layer))
+
+
+def declares_mask(layer: Any) -> bool:
+    """A class's declaration does not cover a subclass that replaces a method that it is about."""
+    for namespace in _own_namespaces(layer):
+        if namespace.keys() & {_HONOURS_MASK, *_MOVING} or callable(namespace.get("observations")):
+            return bool(namespace.get(_HONOURS_MASK))
+    return False
+
+
+def mask_remedy(layer: Any) -> str:
+    return (
+        'Have its reset start only the rows in options["reset_mask"] and leave the others as they '
+        f"are, and declare that with `{type(layer).__name__}.{_HONOURS_MASK} = True`."
+    )
+
+
+def why_not_by_mask(layers: list[Any], simulator_honours_mask: bool) -> str | None:
+    """What stops some rows from being reset without the others, if anything does."""
+    for layer in layers:
+        is_known = not overrides(layer) and (layer is not layers[-1] or simulator_honours_mask)
+        if not (is_known or declares_mask(layer)):
+            name = type(layer).__name__
+            return f"{name} is not known to reset some rows alone. {mask_remedy(layer)}"
+    return None
+
+
+def mode_of(layers: list[Any]) -> AutoresetMode:
+    """How the source starts episodes. A wrapper with a step of its own may declare another way."""
+    env = layers[-1]
+    # ALE writes its mode into the `metadata` that every VectorEnv inherits.
+    metadata = {} if env.metadata is VectorEnv.metadata else env.metadata
+    mode = getattr(env, "autoreset_mode", None) or metadata.get("autoreset_mode")
+    if mode is None:
+        raise ValueError(
+            f"{type(env).__name__} does not say when it starts new episodes. Declare that with "
+            f'`{type(env).__name__}.metadata = {{"autoreset_mode": "NextStep"}}`, or with '
+            '"SameStep" or "Disabled" in that place.'
+        )
+    for wrapper in reversed(layers[:-1]):
+        resets_in_step = AutoresetMode(mode) == AutoresetMode.SAME_STEP
+        if resets_in_step and isinstance(wrapper, VectorObservationWrapper):
+            raise ValueError(
+                f"{type(wrapper).__name__} does not change the final observations of a VectorEnv "
+                'that resets in the same step. Build that with autoreset_mode="NextStep".'
+            )
+        own, beneath = (layer.metadata.get("autoreset_mode") for layer in (wrapper, wrapper.env))
+        if own not in (None, beneath) and overrides(wrapper):
+            mode = own
+    return AutoresetMode(mode)
