@@ -98,6 +98,12 @@ def test_the_time_limit_of_a_finite_horizon_is_a_termination(build, shape):
     assert (info["terminated"].tolist(), info["truncated"].any()) == ([False, True, True], False)
 
 
+def test_a_row_that_has_begun_is_not_left_flagged_as_ended(build):
+    task = FlaggingGymTask()
+    build(task).reset()
+    assert not task.reset_buf.any()
+
+
 def test_the_critics_states_come_beside_the_observation(build):
     observation = numpy(build(GymTask()).reset())
     assert_same(observation, {"obs": own(observation), "states": -own(observation)})
