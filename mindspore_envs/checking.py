@@ -118,7 +118,7 @@ def _findings(build: Callable[[], Environment], steps: int) -> Iterator[Finding]
                 Transition(*map_leaves(to_numpy, env.step_with_info(trial.actions[-1])))
             )
             observation = trial.steps[-1].observation
-        yield from _strays(env, trial)
+        yield from _values_out_of_space(env, trial)
     with build() as env:
         # Most board games have no chance in them.
         if env.num_envs > 1 and not env.turn_based and _instances_agree(env, steps):
@@ -165,7 +165,7 @@ def _table(env: Environment) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _strays(env: Environment, trial: _Trial) -> Iterator[Finding]:
+def _values_out_of_space(env: Environment, trial: _Trial) -> Iterator[Finding]:
     seen = [map_leaves(to_numpy, trial.start), *(step.observation for step in trial.steps)]
     seen += [step.info["next_observation"] for step in trial.steps]
     parts = leaves_of(env.observation_space).items()

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from mindspore_envs.cli import main
-from mindspore_envs.cli.advice import rollout_lines
+from mindspore_envs.cli.script import rollout_lines
 from tests.support import python
 
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from mindspore_envs.adapters.base import Adapter, Start, Step
 from mindspore_envs.adapters.chain import layers_of
+from mindspore_envs.adapters.pettingzoo_agents import PettingZooAgents, ending
 from mindspore_envs.adapters.turns import Turns
-from mindspore_envs.adapters.zoo import Zoo, ending
 from mindspore_envs.core.nests import Nest
 from mindspore_envs.spaces.agents import Team
 
 # The class behind `turn_based_aec_to_parallel`, which drops the moves of all players but one.
-_TURNS_IN_DISGUISE = "turn_based_aec_to_parallel_wrapper"
+_TURNS_AS_PARALLEL = "turn_based_aec_to_parallel_wrapper"
 MARK = "action_space"
 
 
@@ -25,7 +25,7 @@ def fits(source: Any) -> bool:
 
 def adapt(source: Any) -> Adapter:
     kinds = {base.__name__ for layer in layers_of(source) for base in type(layer).__mro__}
-    if _TURNS_IN_DISGUISE in kinds:
+    if _TURNS_AS_PARALLEL in kinds:
         raise TypeError(
             "turn_based_aec_to_parallel shows every player as about to move, and drops the moves "
             "of all but one. Pass the turn-based environment itself, without that wrapper."
@@ -36,58 +36,60 @@ def adapt(source: Any) -> Adapter:
 class Parallel(Adapter):
     def __init__(self, source: Any) -> None:
         super().__init__(source)
-        self._zoo = Zoo(source)
-        self.reward_space = self._zoo.reward_space
-        self.team = Team(tuple(self._zoo.rows))
-        self.action_space = self._zoo.actions.space
-        self.observation_space = self._zoo.observation_space(
-            self.team, self._zoo.observations.space
+        self._agents = PettingZooAgents(source)
+        self.reward_space = self._agents.reward_space
+        self.team = Team(tuple(self._agents.rows))
+        self.action_space = self._agents.actions.space
+        self.observation_space = self._agents.observation_space(
+            self.team, self._agents.observations.space
         )
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Start:
         super().reset(seed=seed)
-        start = self._zoo.start(seed, options)
+        start = self._agents.start(seed, options)
         observations, infos = (start, {}) if isinstance(start, Mapping) else start
         self._living = list(self.source.agents)
         return self._observe(observations, infos), self._gathered(infos)
 
     def step(self, action: Any) -> Step:
-        actions = {
-            name: self._zoo.actions.part(action, self._zoo.rows[name]) for name in self._living
-        }
-        observations, rewards, terminations, truncations, infos = _five(self.source.step(actions))
-        terminated, truncated = (
-            self._zoo.by_row(terminations, False),
-            self._zoo.by_row(truncations, False),
-        )
+        agents = self._agents
+        actions = {name: agents.actions.part(action, agents.rows[name]) for name in self._living}
+        result = _with_both_endings(self.source.step(actions))
+        observations, rewards, terminations, truncations, infos = result
+        terminated = agents.by_row(terminations, False)
+        truncated = agents.by_row(truncations, False)
         ended = terminated | truncated
-        self._living = [name for name in self.source.agents if not ended[self._zoo.rows[name]]]
+        self._living = [name for name in self.source.agents if not ended[self._agents.rows[name]]]
         return (
             self._observe(observations, infos),
-            self._zoo.by_row(rewards, 0.0),
+            self._agents.by_row(rewards, 0.0),
             *ending(terminated, truncated, not self._living),
             self._gathered(infos) | self.team.endings(terminated, truncated),
         )
 
     def _gathered(self, infos: Mapping[Any, Any]) -> dict[str, Any]:
         """Each key of the agents' infos, with a value an agent."""
-        return _by_key([infos.get(name) or {} for name in self._zoo.rows])
+        return _by_key([infos.get(name) or {} for name in self._agents.rows])
 
     def _observe(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> Nest:
         seen = {
-            row: observations[name] for name, row in self._zoo.rows.items() if name in observations
+            row: observations[name]
+            for name, row in self._agents.rows.items()
+            if name in observations
         }
-        alive = self._zoo.by_row(dict.fromkeys(self._living, True), False)
+        alive = self._agents.by_row(dict.fromkeys(self._living, True), False)
         mask = None
-        if self._zoo.legal is not None:
-            mask = self._zoo.idle.copy()
+        if self._agents.legal is not None:
+            mask = self._agents.idle.copy()
             for name in self._living:
-                row = self._zoo.rows[name]
-                mask[row] = self._zoo.mask_of(row, seen.get(row), infos.get(name))
-        return self.team.observation(self._zoo.stacked(seen), alive, mask, self._zoo.global_state())
+                row = self._agents.rows[name]
+                mask[row] = self._agents.mask_of(row, seen.get(row), infos.get(name))
+        return self.team.observation(
+            self._agents.stacked(seen), alive, mask, self._agents.global_state()
+        )
 
 
-def _five(result: Any) -> Any:
+def _with_both_endings(result: Any) -> Any:
     """Early versions had one flag for both endings."""
     if len(result) != 4:
         return result

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from mindspore_envs.adapters.base import Adapter, Start, Step
-from mindspore_envs.adapters.zoo import Zoo, ending
+from mindspore_envs.adapters.pettingzoo_agents import PettingZooAgents, ending
 from mindspore_envs.core.nests import Nest, map_leaves
 from mindspore_envs.spaces.agents import Team
 
@@ -14,13 +14,13 @@ from mindspore_envs.spaces.agents import Team
 class Turns(Adapter):
     def __init__(self, source: Any) -> None:
         super().__init__(source)
-        self._zoo = Zoo(source)
-        self.reward_space = self._zoo.reward_space
-        self.action_space = self._zoo.actions.one_space
+        self._agents = PettingZooAgents(source)
+        self.reward_space = self._agents.reward_space
+        self.action_space = self._agents.actions.one_space
         is_discrete = isinstance(self.action_space, spaces.Discrete)
-        self.team = Team(tuple(self._zoo.rows), obeys_mask=is_discrete, turn_based=True)
-        self.observation_space = self._zoo.observation_space(
-            self.team, self._zoo.observations.one_space
+        self.team = Team(tuple(self._agents.rows), obeys_mask=is_discrete, turn_based=True)
+        self.observation_space = self._agents.observation_space(
+            self.team, self._agents.observations.one_space
         )
         self._shimmy = _shimmy_in(getattr(source, "unwrapped", source))
 
@@ -28,21 +28,21 @@ class Turns(Adapter):
         super().reset(seed=seed)
         if seed is None and self._shimmy:  # With no seed, it would forget the last one.
             seed = int(self.np_random.integers(2**31))
-        self._zoo.start(seed, options)
+        self._agents.start(seed, options)
         return self._observe(is_over=False), dict(self._movers_info())
 
     def step(self, action: Any) -> Step:
-        game, count = self.source, len(self._zoo.rows)
+        game, count = self.source, len(self._agents.rows)
         mover = game.agent_selection
         for_all = map_leaves(lambda part: np.array([part] * count), action)
-        own = self._zoo.actions.part(for_all, self._zoo.rows[mover])
+        own = self._agents.actions.part(for_all, self._agents.rows[mover])
         game.step(map_leaves(lambda part: part if part.ndim else part.item(), own))
         # `last` would tell a player only at its next turn, and the loser has none.
-        reward = self._zoo.by_row(game.rewards, 0.0)
+        reward = self._agents.by_row(game.rewards, 0.0)
         if self._shimmy and self._shimmy.simultaneous_actions:
             reward[:] = 0  # It only noted the move, and repeats what the last round paid.
-        terminated = self._zoo.by_row(game.terminations, False)
-        truncated = self._zoo.by_row(game.truncations, False)
+        terminated = self._agents.by_row(game.terminations, False)
+        truncated = self._agents.by_row(game.truncations, False)
         # A player that is out while the game goes on must be stepped once more, with no action.
         while not (is_over := all(map(self._is_out, game.agents))):
             if not self._is_out(game.agent_selection):
@@ -58,17 +58,17 @@ class Turns(Adapter):
         return self.source.infos.get(self.source.agent_selection) or {}
 
     def _observe(self, is_over: bool) -> Nest:
-        row = self._zoo.rows[self.source.agent_selection]
+        row = self._agents.rows[self.source.agent_selection]
         seen = self.source.observe(self.source.agent_selection)
         mask = None
-        if self._zoo.legal is not None:
+        if self._agents.legal is not None:
             mask = (
-                self._zoo.idle[row]
+                self._agents.idle[row]
                 if is_over
-                else self._zoo.mask_of(row, seen, self._movers_info())
+                else self._agents.mask_of(row, seen, self._movers_info())
             )
-        own = map_leaves(lambda column: column[row], self._zoo.stacked({row: seen}))
-        return self.team.observation(own, row, mask, self._zoo.global_state())
+        own = map_leaves(lambda column: column[row], self._agents.stacked({row: seen}))
+        return self.team.observation(own, row, mask, self._agents.global_state())
 
 
 def _shimmy_in(game: Any) -> Any:

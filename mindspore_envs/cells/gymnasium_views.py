@@ -11,7 +11,7 @@ from mindspore_envs.bridge.tensors import to_numpy
 from mindspore_envs.cells.spaces.agents import instance_space
 from mindspore_envs.cells.spaces.space import Space
 from mindspore_envs.core.nests import Nest, map_leaves
-from mindspore_envs.spaces.layout import Layout, batched_space
+from mindspore_envs.spaces.layout import Layout, repeated
 
 
 class Viewed(Protocol):
@@ -96,7 +96,7 @@ class VectorView(_View, VectorEnv[Any, Any, Any]):
         self.num_envs = env.num_envs
         self.single_observation_space, self.single_action_space = self._spaces
         self.observation_space, self.action_space = (
-            batched_space(space, self.num_envs) for space in self._spaces
+            repeated(space, self.num_envs) for space in self._spaces
         )
         mode = AutoresetMode.SAME_STEP if env.autoreset else AutoresetMode.DISABLED
         self.metadata["autoreset_mode"] = mode

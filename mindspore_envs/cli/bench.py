@@ -15,7 +15,7 @@ from mindspore_envs.cells.policy.actor import Actor
 from mindspore_envs.cells.policy.rollout import Rollout
 from mindspore_envs.cells.spaces.space import Space
 from mindspore_envs.checking import random_policy
-from mindspore_envs.cli.advice import HIDDEN, make_lines, rollout_lines
+from mindspore_envs.cli.script import HIDDEN, make_lines, rollout_lines
 from mindspore_envs.core.arguments import positive_number
 from mindspore_envs.core.errors import EnvFailure
 from mindspore_envs.core.nests import Nest, leaves

@@ -28,7 +28,7 @@ from mindspore_envs.core import stored
 from mindspore_envs.core.nests import Array, blank
 from mindspore_envs.core.seeds import Seeds, seeds_for
 from mindspore_envs.engines.compiled_rows import batch_of
-from mindspore_envs.engines.threads import RolloutThreads, Share
+from mindspore_envs.engines.threads import BatchSlice, RolloutThreads
 from mindspore_envs.envs import BUILT_IN, fixed_sources
 
 # A rollout is split among threads in multiples of the first, so that chunks stay long, and only
@@ -193,10 +193,10 @@ class CompiledEngine(Engine):
         shares = list(map(self._share, self._shares()))
         return self._rollout_threads.load(plan, shares, self.size, self._watch.check_all)
 
-    def _share(self, rows: range) -> Share:
+    def _share(self, rows: range) -> BatchSlice:
         run: Any = self._run
         task, part = self._step_task, slice(rows.start, rows.stop)
-        return Share(
+        return BatchSlice(
             part,
             self.spec,
             self.table.part(part),

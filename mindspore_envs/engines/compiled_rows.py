@@ -29,13 +29,15 @@ def batch_of(spec: Spec, table: Table, declared: Declaration, more: dict[str, An
         shown, final = dict(columns.pop("observation")), dict(columns.pop("next_observation"))
         if STATE in shown:
             columns |= {"global_state": shown.pop(STATE), "final_global_state": final.pop(STATE)}
-        seats = {"shown": shown, "final": final} | {key: table.info[key] for key in team.info}
+        agent_rows = {"shown": shown, "final": final} | {key: table.info[key] for key in team.info}
         if team.axis:
-            seats = map_leaves(lambda column: column.reshape(-1, *column.shape[2:]), seats)
-            columns["absent"] = map_leaves(
-                lambda column: np.zeros_like(column[:1]), seats["shown"][OWN]
+            agent_rows = map_leaves(
+                lambda column: column.reshape(-1, *column.shape[2:]), agent_rows
             )
-        columns["seats"] = seats
+            columns["absent"] = map_leaves(
+                lambda column: np.zeros_like(column[:1]), agent_rows["shown"][OWN]
+            )
+        columns["agent_rows"] = agent_rows
         view = views.game_view(
             views.Together if team.axis else views.InTurns if team.agents else views.Masked,
             declared.hooks,
@@ -48,7 +50,7 @@ def batch_of(spec: Spec, table: Table, declared: Declaration, more: dict[str, An
 
 
 def _member(name: str, nest: Nest) -> Any:
-    if name == "seats":
+    if name == "agent_rows":
         # Errors then speak of the observation, which is what its author knows.
         parts = {key: group_of(key, part) for key, part in nest.items()}
         for key in ("shown", "final"):

@@ -10,11 +10,11 @@ from mindspore_envs.batch.rollouts import RolloutPlan, RolloutRunner
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
 from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
-from mindspore_envs.compiled.compiler.helpers import Helpers
+from mindspore_envs.compiled.compiler.thread_pool import ThreadPool
 
 
 @dataclasses.dataclass
-class Share:
+class BatchSlice:
     """The `Steps` of some rows. Its two functions release the GIL while they work."""
 
     rows: slice
@@ -28,7 +28,7 @@ class RolloutThreads:
     """The threads that each take a share of an engine's rollout."""
 
     def __init__(self) -> None:
-        self._helpers = Helpers()
+        self._thread_pool = ThreadPool()
         self._may_go_on = True
 
     def load(
@@ -56,19 +56,19 @@ class RolloutThreads:
                 self._may_go_on = False
 
         self._may_go_on = True
-        self._helpers.offer(work, len(runs) - 1)
+        self._thread_pool.offer(work, len(runs) - 1)
         work()
-        self._helpers.wait()
+        self._thread_pool.wait()
         if failures:
             raise failures[0]
 
     def halt(self) -> None:
         """Return once no thread is still at work on a rollout that was cut short."""
         self._may_go_on = False
-        self._helpers.wait()
+        self._thread_pool.wait()
 
     def close(self) -> None:
-        self._helpers.close()
+        self._thread_pool.close()
 
 
 @dataclasses.dataclass

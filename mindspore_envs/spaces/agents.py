@@ -88,17 +88,12 @@ class Team:
             is_allowed = is_allowed | ~observation[ALIVE].ravel()
         if is_allowed.all():
             return
-        seat = int(is_allowed.argmin())
-        row, agent = divmod(seat, len(self.agents) if self.axis else 1)
+        place = int(is_allowed.argmin())
+        row, agent = divmod(place, len(self.agents) if self.axis else 1)
         if self.turn_based:
             agent = observation[PLAYER][row]
-        allowed = np.flatnonzero(mask.reshape(-1, width)[seat]) + np.min(first)
-        raise ValueError(
-            f"action {action.flat[seat]} is not available "
-            + (f"to {self.agents[agent]} " if self.agents else "")
-            + f"in instance {env_ids[row]}, which may take {allowed.tolist()}. Choose within "
-            f'observation["{ACTION_MASK}"].'
-        )
+        allowed = np.flatnonzero(mask.reshape(-1, width)[place]) + np.min(first)
+        raise self._unavailable(f"action {action.flat[place]}", agent, env_ids[row], allowed)
 
     def check_part(self, field: Field, action: Array, mask: Array, env_ids: Array | None) -> None:
         """The same for one part of a nested action, whose elements each have their own flags.
@@ -115,17 +110,19 @@ class Team:
         own = flags[row, starts[element] :][: field.categories[element]]
         allowed = np.flatnonzero(own) + field.low.flat[element]
         agent = element * len(self.agents) // len(starts)
-        raise ValueError(
-            f"{field.name} {chosen[row, element]} is not available "
-            + (f"to {self.agents[agent]} " if self.agents else "")
-            + ("in this instance" if env_ids is None else f"in instance {env_ids[row]}")
-            + f", which may take {_abridged(allowed)}. Choose within "
+        env_id = None if env_ids is None else env_ids[row]
+        raise self._unavailable(f"{field.name} {chosen[row, element]}", agent, env_id, allowed)
+
+    def _unavailable(self, action: str, agent: int, env_id: Any, allowed: Array) -> ValueError:
+        who = f"to {self.agents[agent]} " if self.agents else ""
+        where = "this instance" if env_id is None else f"instance {env_id}"
+        listed = np.array2string(
+            allowed, 10_000, separator=", ", threshold=40, formatter={"int": str}
+        )
+        return ValueError(
+            f"{action} is not available {who}in {where}, which may take {listed}. Choose within "
             f'observation["{ACTION_MASK}"].'
         )
-
-
-def _abridged(values: Array) -> str:
-    return np.array2string(values, 10_000, separator=", ", threshold=40, formatter={"int": str})
 
 
 def leaving(info: dict[str, Nest]) -> Array:

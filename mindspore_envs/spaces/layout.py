@@ -115,12 +115,12 @@ def space_of(parts: Nest) -> GymSpace:
     return parts
 
 
-def batched_space(space: GymSpace, size: int) -> GymSpace:
-    """Gymnasium's `batch_space`, which would sort the keys of a Dict."""
+def repeated(space: GymSpace, count: int) -> GymSpace:
+    """A new leading axis on each field. Gymnasium's `batch_space` would sort a Dict's keys."""
     parts = parts_of(space)
     if parts is None:
-        return batch_space(space, size)
-    return space_of(map_leaves(lambda part: batched_space(part, size), parts))
+        return batch_space(space, count)
+    return space_of(map_leaves(lambda part: repeated(part, count), parts))
 
 
 def unbounded(dtype: DTypeLike, shape: Shape = ()) -> spaces.Box:
@@ -151,9 +151,3 @@ def _split(nest: Nest, value: Nest, name: str) -> list[Any]:
             raise Misfit(f"{name} must be a tuple of {len(nest)} parts, got {came}.")
         keys = range(len(nest))
     return [leaf for key in keys for leaf in _split(nest[key], value[key], f"{name}[{key!r}]")]
-
-
-def repeated(space: GymSpace, count: int) -> GymSpace:
-    """A new leading axis on each field. Gymnasium's `batch_space` would sort a Dict's keys."""
-    layout = Layout(space, "observation", narrow=False)
-    return space_of(layout.map(lambda field: batch_space(field.space, count)))

@@ -71,7 +71,8 @@ class Maze(CompiledEnv[MazeConfig, MazeState]):
         return self.config.prizes[state.at[0], state.at[1]] * self.config.bonus, state.at.sum() == 4
 
     def observe(self, state):
-        return state.drift, (state.step, [state.at[0], state.at[1]]), state.seen
+        more = state.step, [state.at[0], state.at[1]]
+        return {"drift": state.drift, "more": more, "seen": state.seen}
 
 
 @pytest.mark.slow

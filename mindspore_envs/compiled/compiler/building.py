@@ -23,7 +23,7 @@ from mindspore_envs.compiled.compiler.row_types import BATCH_TYPES, first_row, r
 from mindspore_envs.compiled.compiler.rows import Group
 from mindspore_envs.core.nests import Array
 
-# A kernel's `patience` when no other thread shares its counters.
+# A kernel's `spins` when no other thread shares its counters.
 ALONE = -1
 _SIGNATURE = "b1(i8[::1], i8, i8, i8, i8[::1], i8[::1], i8[::1], i8, i8)"
 _TAKEN, _FINISHED = range(2)
@@ -88,11 +88,11 @@ def _compile(tag: str, is_cached: bool) -> Any:
         counters: Array,
         scratch: Array,
         failed: int,
-        patience: int,
+        spins: int,
     ) -> bool:
         batch = first_row(tag, addresses)
         chunks = len(ids) or -(-size // chunk_size)
-        if patience == ALONE:
+        if spins == ALONE:
             counters[_TAKEN] = counters[_FINISHED] = 0
         add_atomically(counters, _FINISHED, failed)
         while True:
@@ -104,7 +104,7 @@ def _compile(tag: str, is_cached: bool) -> Any:
             _run(batch, task, start, stop, scratch[:1], scratch[1:])
             add_atomically(counters, _FINISHED, 1)
         # The last chunk is a few microseconds from done: far less than sleeping and waking.
-        for _ in range(patience):  # noqa: SIM110
+        for _ in range(spins):  # noqa: SIM110
             if add_atomically(counters, _FINISHED, 0) == chunks:
                 return True
         return False

@@ -24,13 +24,13 @@ class NeedsStrides(Exception):
     """Stops a compilation that took the field `args[0]` to be always contiguous."""
 
 
-class Cell:
+class FieldType:
     """The type of one row of a column."""
 
     def __init__(self, dtype: Any, shape: tuple[int, ...]) -> None:
         self.dtype, self.shape = dtype, shape
         self.size = int(np.prod(shape))
-        self.cells = [self]
+        self.leaves = [self]
         self._layout = np.empty(shape, dtype.name)
         self._strides = [cgutils.intp_t(stride) for stride in self._layout.strides]
         if shape:
@@ -67,7 +67,7 @@ class Cell:
 
     def store(self, context: Any, builder: Any, pointers: list[Any], kind: Any, value: Any) -> None:
         if isinstance(kind, types.BaseTuple):
-            inner = Cell(self.dtype, self.shape[1:])
+            inner = FieldType(self.dtype, self.shape[1:])
             for index, part in enumerate(cgutils.unpack_tuple(builder, value, len(kind))):
                 pointer = builder.gep(pointers[0], [cgutils.intp_t(index * inner.size)])
                 inner.store(context, builder, [pointer], kind[index], part)
@@ -93,7 +93,7 @@ class Cell:
         return array
 
 
-class Binding(Cell):
+class RebindableField(FieldType):
     """An array field of the state while the author's code runs. Assignment rebinds it.
 
     So arrays that were read from it earlier keep their values, as in Python. Its pointer is to a
@@ -102,7 +102,7 @@ class Binding(Cell):
 
     def __init__(self, dtype: Any, shape: tuple[int, ...], is_strided: bool) -> None:
         super().__init__(dtype, shape)
-        self._plain, self._is_strided = Cell(dtype, shape), is_strided
+        self._plain, self._is_strided = FieldType(dtype, shape), is_strided
         if is_strided:
             self.value_type = types.Array(dtype, len(shape), "A")
 

@@ -11,7 +11,7 @@ from numba.core.registry import cpu_target
 
 from mindspore_envs.compiled.captures import codes_in, is_known_to_numba
 from mindspore_envs.compiled.compiler.rewriting import Compiler
-from mindspore_envs.compiled.compiler.trigonometry import STAND_INS
+from mindspore_envs.compiled.compiler.trigonometry import REPLACEMENTS
 from mindspore_envs.compiled.env import with_arrays
 
 # Inlining, and dividing without a check for zero, are what let a loop be vectorised.
@@ -34,8 +34,8 @@ def prepared(function: Any) -> Any:
 
 
 def compilable(value: Any, copies: dict[Any, Any] | None = None) -> Any:
-    if id(value) in STAND_INS:
-        return STAND_INS[id(value)]
+    if id(value) in REPLACEMENTS:
+        return REPLACEMENTS[id(value)]
     if not isinstance(value, types.FunctionType):
         return _with_own_arrays(value)
     if is_known_to_numba(value.__module__) or has_overload(value):

@@ -9,8 +9,8 @@ import numpy as np
 
 from mindspore_envs.compiled.compiler import episodes
 from mindspore_envs.compiled.compiler.building import ALONE
-from mindspore_envs.compiled.compiler.helpers import Helpers
 from mindspore_envs.compiled.compiler.rows import Group
+from mindspore_envs.compiled.compiler.thread_pool import ThreadPool
 from mindspore_envs.core.errors import failure_from
 from mindspore_envs.core.nests import Array
 
@@ -23,7 +23,7 @@ _SLOW_SECONDS, _QUICK_SECONDS = 250e-6, 60e-6
 _TRIAL_STEPS = 3
 _NO_IDS = np.zeros(0, np.int64)
 _SCRATCH = 1 + _CHUNK
-_PATIENCE = 20_000
+_SPINS = 20_000
 
 
 class _Job(NamedTuple):
@@ -66,7 +66,7 @@ class Kernel:
         self.function, self._batch, self._size = function, batch, size
         self._addresses = np.array([column.ctypes.data for column in batch.columns()], np.int64)
         self._scratch, self._counters = np.zeros(_SCRATCH, np.int64), np.zeros(2, np.int64)
-        self._helpers = Helpers()
+        self._thread_pool = ThreadPool()
         self._most_threads = threads
         self._threads = threads if always_threaded else 1
         self._adapts = self._threads < threads
@@ -119,13 +119,13 @@ class Kernel:
         chunk_size = min(_CHUNK, -(-self._size // (self._threads * _CHUNKS_PER_THREAD)))
         # Each call has its own counters, which a helper that comes too late finds used up.
         job = _Job(task, chunk_size, np.zeros(2, np.int64), [])
-        self._helpers.offer(functools.partial(self._work, job, 0), self._threads - 1)
-        while not self._work(job, _PATIENCE):
+        self._thread_pool.offer(functools.partial(self._work, job, 0), self._threads - 1)
+        while not self._work(job, _SPINS):
             sleep(1e-4)
         if job.failures:
             raise job.failures[0]
 
-    def _work(self, job: _Job, patience: int) -> bool:
+    def _work(self, job: _Job, spins: int) -> bool:
         """Do chunks until none is left. Returns whether all threads have finished theirs."""
         task, chunk_size, counters, failures = job
         addresses, size, failed = self._addresses, self._size, 0
@@ -133,7 +133,7 @@ class Kernel:
         while True:
             try:
                 return self.function(
-                    addresses, task, size, chunk_size, _NO_IDS, counters, scratch, failed, patience
+                    addresses, task, size, chunk_size, _NO_IDS, counters, scratch, failed, spins
                 )
             except Exception as error:
                 failed = 1
@@ -142,10 +142,10 @@ class Kernel:
 
     def wait(self) -> None:
         """Return once no thread is still at work on a call that was cut short."""
-        self._helpers.wait()
+        self._thread_pool.wait()
 
     def close(self) -> None:
-        self._helpers.close()
+        self._thread_pool.close()
 
 
 def _failure(error: Exception, cursor: Array, task: int) -> Exception:

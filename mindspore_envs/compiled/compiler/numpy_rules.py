@@ -60,7 +60,7 @@ def _copy_if_shared(target: Any, source: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def apart_from(typing_context: Any, target: Any, source: Any) -> Any:
+def unaliased(typing_context: Any, target: Any, source: Any) -> Any:
     """`source`, or a copy if writing to `target` could change it: NumPy reads before it writes."""
     may_share = all(isinstance(kind, types.Array) and kind.ndim for kind in (target, source))
     result = source.copy(layout="A") if may_share and source.layout == "F" else source
@@ -92,6 +92,6 @@ def writable_with(typing_context: Any, target: Any, operand: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def settled(typing_context: Any, value: Any) -> Any:
+def evaluated(typing_context: Any, value: Any) -> Any:
     """`value`, computed by now. numba puts off an array expression, to join it with the next."""
     return value(value), _first_argument

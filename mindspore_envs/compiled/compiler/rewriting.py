@@ -12,9 +12,9 @@ from numba.typed import Dict
 from mindspore_envs.compiled.compiler.named_parts import no_parts, part_setter
 from mindspore_envs.compiled.compiler.numpy_rules import (
     CONVERSIONS,
-    apart_from,
     contiguous,
-    settled,
+    evaluated,
+    unaliased,
     writable_with,
 )
 from mindspore_envs.compiled.compiler.returned_dicts import constant_in, dict_items, returned_dicts
@@ -75,16 +75,16 @@ class _Rewriter:
             key = self._emit(ir.Const(line.attr, line.loc))
             return ir.SetItem(line.target, key, line.value, line.loc)
         if isinstance(line, (ir.SetItem, ir.StaticSetItem)) and self._may_be_array(line.target):
-            line.value = self._apply(apart_from, line.target, line.value)
+            line.value = self._apply(unaliased, line.target, line.value)
             if isinstance(line, ir.SetItem):
-                line.index = self._apply(apart_from, line.target, line.index)
+                line.index = self._apply(unaliased, line.target, line.index)
         elif isinstance(line, ir.Assign) and isinstance(line.value, ir.Expr):
             if line.value.op == "inplace_binop" and self._may_be_array(line.value.lhs):
-                self._mend_in_place(line.value)
+                self._rewrite_in_place(line.value)
             elif line.value.op == "call":
-                self._mend_call(line.value)
+                self._rewrite_call(line.value)
             elif line.value.op == "getattr":
-                self._mend_method(line.value)
+                self._rewrite_method(line.value)
             elif line.value.op == "binop":
                 line.value.lhs = self._in_order(line.value.lhs)
             if line.target.is_temp and line.value.op in ("binop", "unary", "call"):
@@ -102,20 +102,20 @@ class _Rewriter:
         return False
 
     def _in_order(self, operand: Any) -> Any:
-        return self._apply(settled, operand) if operand.name in self._early else operand
+        return self._apply(evaluated, operand) if operand.name in self._early else operand
 
-    def _mend_in_place(self, operation: Any) -> None:
+    def _rewrite_in_place(self, operation: Any) -> None:
         is_division = operation.fn is operator.itruediv
         operand = self._emit(ir.Const(1.0, self._place)) if is_division else operation.rhs
         operation.lhs = self._apply(writable_with, operation.lhs, operand)
-        operation.rhs = self._apply(apart_from, operation.lhs, operation.rhs)
+        operation.rhs = self._apply(unaliased, operation.lhs, operation.rhs)
 
-    def _mend_method(self, lookup: Any) -> None:
+    def _rewrite_method(self, lookup: Any) -> None:
         is_of_module = isinstance(constant_in(self._function, lookup.value), types.ModuleType)
         if lookup.attr in ("reshape", "ravel") and not is_of_module:
             lookup.value = self._apply(contiguous, lookup.value)
 
-    def _mend_call(self, call: Any) -> None:
+    def _rewrite_call(self, call: Any) -> None:
         callee = constant_in(self._function, call.func)
         if not isinstance(callee, np.ufunc) or len(call.args) + len(call.kws) > callee.nin:
             self._early |= self._recent
@@ -127,7 +127,7 @@ class _Rewriter:
             inputs, outputs = list(call.args[: callee.nin]), list(call.args[callee.nin :])
             inputs = list(map(self._in_order, inputs))
             for output in outputs + [value for name, value in call.kws if name == "out"]:
-                inputs = [self._apply(apart_from, output, value) for value in inputs]
+                inputs = [self._apply(unaliased, output, value) for value in inputs]
             call.args = inputs + outputs
 
     def _named_parts(self, line: Any) -> Any:

@@ -23,7 +23,7 @@ from numba.extending import (
     type_callable,
 )
 
-from mindspore_envs.compiled.compiler.field_types import Binding, Cell
+from mindspore_envs.compiled.compiler.field_types import FieldType, RebindableField
 from mindspore_envs.compiled.compiler.functions import JIT_OPTIONS, compilable, prepared
 from mindspore_envs.compiled.compiler.named_parts import NamedParts
 from mindspore_envs.compiled.compiler.rows import Group, close_state, open_state, row_at
@@ -37,12 +37,12 @@ class RowType(types.Type):
         super().__init__(f"{group.name}@{tag}{'.open' * is_open}")
         self.title, self.owner, self.tag = group.name, group.owner, tag
         # Without its columns, which a compiled kernel must not keep alive.
-        self._outline = Group(group.name, dict.fromkeys(group.members), is_dict=group.is_dict)  # type: ignore[arg-type]
+        self._names = Group(group.name, dict.fromkeys(group.members), is_dict=group.is_dict)  # type: ignore[arg-type]
         self.value_type = self
         # For a state, the type that the author's code sees.
         self.opened = self
         self.members: dict[Any, Any] = {}
-        self.cells: list[Cell] = []
+        self.leaves: list[FieldType] = []
         self._spans = {}
         for key, member in group.members.items():
             kind: Any
@@ -51,14 +51,16 @@ class RowType(types.Type):
             else:
                 form = numba.from_dtype(member.dtype), member.shape[1:]
                 is_bound = is_open and member.ndim > 1
-                kind = Binding(*form, key in group.strided) if is_bound else Cell(*form)
+                kind = (
+                    RebindableField(*form, key in group.strided) if is_bound else FieldType(*form)
+                )
             self.members[key] = kind
-            self._spans[key] = slice(len(self.cells), len(self.cells) + len(kind.cells))
-            self.cells += kind.cells
+            self._spans[key] = slice(len(self.leaves), len(self.leaves) + len(kind.leaves))
+            self.leaves += kind.leaves
         self._constants: dict[str, tuple[Any, Any]] = {}
 
     def pointers(self, builder: Any, row: Any, key: Any = None) -> list[Any]:
-        indices = range(len(self.cells))
+        indices = range(len(self.leaves))
         return [
             builder.extract_value(row, index)
             for index in (indices if key is None else indices[self._spans[key]])
@@ -85,7 +87,7 @@ class RowType(types.Type):
         else:
             names, count = None, 0
         try:
-            return self._outline.places_in(names, count, isinstance(kind, NamedParts))
+            return self._names.places_in(names, count, isinstance(kind, NamedParts))
         except Misfit as misfit:
             raise TypingError(str(misfit)) from None
 
@@ -137,7 +139,7 @@ def row_type(group: Group, tag: str, is_open: bool = False) -> RowType:
     """numba attaches methods to the class of a type, so each row type has a class of its own."""
     own_class = type("RowType", (RowType,), {})
     kind = own_class(group, tag, is_open)
-    members = [(f"at{index}", types.CPointer(cell.dtype)) for index, cell in enumerate(kind.cells)]
+    members = [(f"at{index}", types.CPointer(leaf.dtype)) for index, leaf in enumerate(kind.leaves)]
     register_model(own_class)(lambda manager, kind: models.StructModel(manager, kind, members))
     for name in dir(group.owner):
         method = inspect.getattr_static(group.owner, name)
@@ -146,7 +148,7 @@ def row_type(group: Group, tag: str, is_open: bool = False) -> RowType:
         if inspect.isfunction(method) and not is_held and not name.startswith("__"):
             _attach(own_class, name, method)
     is_state = isinstance(group.owner, type) and issubclass(group.owner, EnvState)
-    if is_state and not is_open and any(cell.shape for cell in kind.cells):
+    if is_state and not is_open and any(leaf.shape for leaf in kind.leaves):
         kind.opened = row_type(group, tag, is_open=True)
     return kind
 
@@ -219,8 +221,8 @@ def _setitem(row: Any, key: Any, value: Any) -> Any:
 def _shifted(typing_context: Any, row: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pointers = [
-            builder.gep(pointer, [builder.mul(values[1], cgutils.intp_t(cell.size))], inbounds=True)
-            for cell, pointer in zip(row.cells, row.pointers(builder, values[0]), strict=True)
+            builder.gep(pointer, [builder.mul(values[1], cgutils.intp_t(leaf.size))], inbounds=True)
+            for leaf, pointer in zip(row.leaves, row.pointers(builder, values[0]), strict=True)
         ]
         return row.load(context, builder, pointers)
 
@@ -242,8 +244,8 @@ def _type_open_state(context: Any) -> Any:
 def _open_state(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     state = signature.return_type
     pointers = [
-        cell.open(builder, pointer) if isinstance(cell, Binding) else pointer
-        for cell, pointer in zip(state.cells, state.pointers(builder, values[0]), strict=True)
+        leaf.open(builder, pointer) if isinstance(leaf, RebindableField) else pointer
+        for leaf, pointer in zip(state.leaves, state.pointers(builder, values[0]), strict=True)
     ]
     return state.load(context, builder, pointers)
 
@@ -256,11 +258,11 @@ def _type_close_state(context: Any) -> Any:
 @lower_builtin(close_state, RowType)
 def _close_state(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     state = signature.args[0]
-    fields = list(zip(state.cells, state.pointers(builder, values[0]), strict=True))
-    for action in (Binding.detach, Binding.close):
-        for cell, record in fields:
-            if isinstance(cell, Binding):
-                action(cell, context, builder, record)
+    fields = list(zip(state.leaves, state.pointers(builder, values[0]), strict=True))
+    for action in (RebindableField.detach, RebindableField.close):
+        for leaf, record in fields:
+            if isinstance(leaf, RebindableField):
+                action(leaf, context, builder, record)
     return context.get_dummy_value()
 
 
@@ -277,9 +279,9 @@ def first_row(typing_context: Any, tag: Any, addresses: Any) -> Any:
         pointers = [
             builder.inttoptr(
                 builder.load(builder.gep(data, [cgutils.intp_t(index)])),
-                context.get_data_type(cell.dtype).as_pointer(),
+                context.get_data_type(leaf.dtype).as_pointer(),
             )
-            for index, cell in enumerate(batch.cells)
+            for index, leaf in enumerate(batch.leaves)
         ]
         return batch.load(context, builder, pointers)
 

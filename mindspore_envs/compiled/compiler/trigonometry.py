@@ -50,7 +50,7 @@ def _sine_after(quarter_turns: int, angle: float) -> float:
     return -value if quadrant & 2 else value
 
 
-def _stand_in(original: Any, quarter_turns: int) -> Any:
+def _replacement(original: Any, quarter_turns: int) -> Any:
     def function(angle: Any) -> Any:
         return original(angle)
 
@@ -71,11 +71,13 @@ def _cosine(angle: float) -> float:
     return _sine_after(1, float(angle))
 
 
-def _with_stand_ins(module: types.ModuleType) -> dict[int, Any]:
+def _with_replacements(module: types.ModuleType) -> dict[int, Any]:
     copy = types.ModuleType(module.__name__)
-    vars(copy).update(vars(module), sin=_stand_in(module.sin, 0), cos=_stand_in(module.cos, 1))
+    vars(copy).update(
+        vars(module), sin=_replacement(module.sin, 0), cos=_replacement(module.cos, 1)
+    )
     return {id(module): copy, id(module.sin): copy.sin, id(module.cos): copy.cos}
 
 
 # What a compiled environment's code sees in place of an object, by that object's id.
-STAND_INS = _with_stand_ins(math) | _with_stand_ins(np)
+REPLACEMENTS = _with_replacements(math) | _with_replacements(np)

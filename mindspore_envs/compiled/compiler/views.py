@@ -1,7 +1,7 @@
 """Writing what an instance's agents see. These are methods of a row, and also run uncompiled.
 
-For a game, `batch.seats` has a row for each view of each instance: one for every agent of a team,
-and otherwise one. A seat has the parts of the observation as `shown`, and again as `final`.
+For a game, `batch.agent_rows` has a row for every agent of a team, and otherwise one for each
+instance. Such a row has the parts of the observation as `shown`, and again as `final`.
 """
 
 from typing import Any
@@ -34,10 +34,10 @@ def _nothing(row: Any, state: Any, with_info: bool) -> None:
 
 
 def _show_global_state(row: Any, state: Any, with_info: bool) -> None:
-    overview = row.env.global_state(state)
-    row.global_state = overview
+    global_state = row.env.global_state(state)
+    row.global_state = global_state
     if with_info:
-        row.final_global_state = overview
+        row.final_global_state = global_state
 
 
 def _no_mask(row: Any, shown: Any, state: Any, agent: int, moves: bool) -> None:
@@ -72,24 +72,24 @@ def _own_alive(row: Any, state: Any, agent: int) -> bool:
     return bool(row.env.alive(state, agent))
 
 
-class _OneSeat:
+class _OneObserver:
     def show_start(row: Any, batch: Any, index: int, state: Any) -> None:
-        row.show(row_at(row_at(batch, 0).seats, index).shown, state, row.totals.is_over)
+        row.show(row_at(row_at(batch, 0).agent_rows, index).shown, state, row.totals.is_over)
         row.show_global_state(state, False)
 
     def show_step(
         row: Any, batch: Any, index: int, state: Any, ended: bool, cut: bool, with_info: bool
     ) -> tuple[bool, bool]:
-        seat = row_at(row_at(batch, 0).seats, index)
+        agent_row = row_at(row_at(batch, 0).agent_rows, index)
         row.totals.is_over = ended | cut
-        row.show(seat.shown, state, ended | cut)
+        row.show(agent_row.shown, state, ended | cut)
         if with_info:
-            seat.final = seat.shown
+            agent_row.final = agent_row.shown
         row.show_global_state(state, with_info)
         return ended, cut
 
 
-class Masked(_OneSeat):
+class Masked(_OneObserver):
     """One agent with an `action_mask`. Its last mask is its own too, for a value beyond the end."""
 
     def show(row: Any, shown: Any, state: Any, is_over: bool) -> None:
@@ -101,7 +101,7 @@ class Masked(_OneSeat):
             shown.action_mask = row.idle
 
 
-class InTurns(_OneSeat):
+class InTurns(_OneObserver):
     def show(row: Any, shown: Any, state: Any, is_over: bool) -> None:
         player = row.env.player(state)
         if not 0 <= player < row.agent_count:
@@ -115,21 +115,21 @@ class Together:
     """A team. An agent's last observation comes in the step in which it leaves; then zeros."""
 
     def show(
-        row: Any, batch: Any, seat: Any, state: Any, agent: int, acts: bool, has_left: bool
+        row: Any, batch: Any, agent_row: Any, state: Any, agent: int, acts: bool, has_left: bool
     ) -> None:
-        seat.shown.alive = acts
+        agent_row.shown.alive = acts
         if acts | has_left:
-            seat.shown.observation = row.env.observe(state, agent)
+            agent_row.shown.observation = row.env.observe(state, agent)
         else:
-            seat.shown.observation = row_at(batch, 0).absent
-        row.show_mask(seat.shown, state, agent, acts)
+            agent_row.shown.observation = row_at(batch, 0).absent
+        row.show_mask(agent_row.shown, state, agent, acts)
 
     def show_start(row: Any, batch: Any, index: int, state: Any) -> None:
         game = row.totals
         for agent in range(row.agent_count):
-            seat = row_at(row_at(batch, 0).seats, index * row.agent_count + agent)
+            agent_row = row_at(row_at(batch, 0).agent_rows, index * row.agent_count + agent)
             acts = row.is_alive(state, agent) and not game.is_over
-            row.show(batch, seat, state, agent, acts, game.has_left[agent])
+            row.show(batch, agent_row, state, agent, acts, game.has_left[agent])
         row.show_global_state(state, False)
 
     def show_step(
@@ -137,14 +137,14 @@ class Together:
     ) -> tuple[bool, bool]:
         game, survivors = row.totals, 0
         for agent in range(row.agent_count):
-            seat = row_at(row_at(batch, 0).seats, index * row.agent_count + agent)
-            acted, lives = seat.shown.alive, row.is_alive(state, agent) and not ended
+            agent_row = row_at(row_at(batch, 0).agent_rows, index * row.agent_count + agent)
+            acted, lives = agent_row.shown.alive, row.is_alive(state, agent) and not ended
             game.has_left[agent] = acted and (cut or not lives)
-            row.show(batch, seat, state, agent, lives and not cut, game.has_left[agent])
+            row.show(batch, agent_row, state, agent, lives and not cut, game.has_left[agent])
             if with_info:
-                seat.final = seat.shown
-                seat.agent_terminated = acted and not lives
-                seat.agent_truncated = acted and lives and cut
+                agent_row.final = agent_row.shown
+                agent_row.agent_terminated = acted and not lives
+                agent_row.agent_truncated = acted and lives and cut
             survivors += lives
         game.is_over = cut or not survivors
         row.show_global_state(state, with_info)

@@ -39,7 +39,7 @@ class Resumable(Engine):
     def replay(self, records: list[Record], waiting_seeds: dict[int, int]) -> None:
         """Play the episodes again. Whatever happens, the generators end as they were saved."""
 
-    def offer_state(self, options: Options) -> None:
+    def enable_saving(self, options: Options) -> None:
         if not options.resumable:
             return
         names, hidden = zip(*self.descriptions(), strict=True)

@@ -32,7 +32,7 @@ _GAME_GOES_ON = "game_goes_on"
 def open_engine(source: Any, options: Options) -> Engine:
     options.refuse_worker_options()
     engine = SerialEngine(Instances(factories_for(source, options), options), options)
-    engine.offer_state(options)
+    engine.enable_saving(options)
     return engine
 
 

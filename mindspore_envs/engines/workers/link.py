@@ -36,7 +36,7 @@ class Job:
         return pack(leading + self.arguments, "The arguments")
 
 
-class Gone(Exception):
+class WorkerGone(Exception):
     """The worker will answer no more. The message completes "Its worker ..."."""
 
     def __init__(self, how: str, signal: int | None = None) -> None:
@@ -53,9 +53,9 @@ class Link(abc.ABC):
 
     @abc.abstractmethod
     def receive(self, job: Job) -> Any:
-        """The reply to the oldest job, its rows now in the pool's `inbox`.
+        """The reply to the oldest job, its rows now in the pool's `worker_table`.
 
-        Raises what the command raised, or `Gone`.
+        Raises what the command raised, or `WorkerGone`.
         """
 
     @abc.abstractmethod

@@ -25,10 +25,10 @@ from mindspore_envs.core.seeds import Seeds
 from mindspore_envs.engines.python.journal import Record
 from mindspore_envs.engines.python.resuming import Resumable
 from mindspore_envs.engines.python.sources import factories_for
-from mindspore_envs.engines.workers.link import Gone, Job, Link
-from mindspore_envs.engines.workers.restarts import LastGood
+from mindspore_envs.engines.workers.link import Job, Link, WorkerGone
+from mindspore_envs.engines.workers.restarts import ConfirmedRows
 from mindspore_envs.engines.workers.shard import Shard
-from mindspore_envs.engines.workers.worker import Blueprint, pack
+from mindspore_envs.engines.workers.worker import pack
 
 _log = logging.getLogger("mindspore_envs")
 # The time for steps in flight to end, at a close or after an interrupt, and for instances to close.
@@ -50,9 +50,12 @@ class _PoolRunner:
 
 
 class Pool(Resumable):
-    """Workers read actions from `inbox` and leave results there. Without restarts it is `table`."""
+    """Workers read actions from `worker_table` and write results to it.
 
-    inbox: Table
+    Without restarts, that is `table` itself.
+    """
+
+    worker_table: Table
 
     def __init__(self, source: Any, options: Options, usable_cores: int) -> None:
         super().__init__(options.size)
@@ -61,15 +64,13 @@ class Pool(Resumable):
         bounds = [-(-self.size * index // count) for index in range(count + 1)]
         self.shards = []
         for rows in map(range, bounds, bounds[1:]):
-            blueprint = Blueprint(factories[rows.start : rows.stop], options, rows.start)
-            self.shards.append(
-                Shard(rows, pack(blueprint, "source and wrappers"), options.step_timeout)
-            )
+            packed = pack((factories[rows.start : rows.stop], options), "source and wrappers")
+            self.shards.append(Shard(rows, packed, options.step_timeout))
         self._owners = [shard for shard in self.shards for _ in shard.env_ids]
         self._runs: weakref.WeakValueDictionary[int, _PoolRunner] = weakref.WeakValueDictionary()
         self._run_numbers = itertools.count()
         self._restarts_left = 0
-        self._last_good: LastGood | None = None
+        self._confirmed: ConfirmedRows | None = None
         try:
             self._start(options)
         except BaseException:
@@ -82,7 +83,7 @@ class Pool(Resumable):
         """Start a worker, without waiting for it."""
 
     @abc.abstractmethod
-    def _open_inbox(self, spec: Spec) -> Table: ...
+    def _open_worker_table(self, spec: Spec) -> Table: ...
 
     @abc.abstractmethod
     def _open_buffer(self, form: TrajectoryBuffer) -> TrajectoryBuffer:
@@ -95,17 +96,17 @@ class Pool(Resumable):
     def _start(self, options: Options) -> None:
         for shard in self.shards:
             shard.link = self._connect(shard)
-        builds = [
-            (shard, Job("build", arguments=(shard.packed_blueprint,))) for shard in self.shards
-        ]
+        builds = [(shard, Job("build", arguments=(shard.packed_sources,))) for shard in self.shards]
         self.spec = self._worker_spec = self._run(builds)[0]
-        self.table = self.inbox = self._open_inbox(self.spec)
+        self.table = self.worker_table = self._open_worker_table(self.spec)
         self._run([(shard, Job("join", arguments=(self.spec,))) for shard in self.shards])
         if options.max_restarts:
             self._restarts_left = options.max_restarts
-            self._last_good = LastGood(self.inbox, self.spec, self.size, options.resets_itself)
-            self.spec, self.table = self._last_good.spec, self._last_good.table
-        self.offer_state(options)
+            self._confirmed = ConfirmedRows(
+                self.worker_table, self.spec, self.size, options.resets_itself
+            )
+            self.spec, self.table = self._confirmed.spec, self._confirmed.table
+        self.enable_saving(options)
 
     def _split(self, ids: Ids) -> list[tuple[Shard, Ids]]:
         if ids is None:
@@ -139,8 +140,8 @@ class Pool(Resumable):
     def _start_steps(self, ids: Ids, is_sent: bool) -> list[Shard]:
         parts = self._split(ids)
         for shard, rows in parts:
-            if self._last_good:
-                self._last_good.lend_actions(shard.in_batch(rows))
+            if self._confirmed:
+                self._confirmed.copy_actions(shard.in_batch(rows))
             shard.post(Job("step", rows, is_sent=is_sent))
         return [shard for shard, _ in parts]
 
@@ -169,7 +170,7 @@ class Pool(Resumable):
 
     def collect(self, timeout: float | None) -> list[int]:
         if not self.finished:
-            self._pump(self.shards, math.inf if timeout is None else timeout)
+            self._take_replies(self.shards, math.inf if timeout is None else timeout)
         return super().collect(timeout)
 
     def abandon(self) -> None:
@@ -199,15 +200,15 @@ class Pool(Resumable):
     def _post(self, shard: Shard, jobs: Iterable[Job]) -> None:
         for job in jobs:
             if not shard.link:
-                shard.revive(self._connect(shard), self._worker_spec)
+                shard.rebuild(self._connect(shard), self._worker_spec)
             shard.post(job)
 
     def _wait_for(self, shards: list[Shard]) -> None:
         while shards:
-            self._pump(shards, math.inf)
+            self._take_replies(shards, math.inf)
             shards = [shard for shard in shards if shard.jobs]
 
-    def _pump(self, shards: list[Shard], timeout: float) -> None:
+    def _take_replies(self, shards: list[Shard], timeout: float) -> None:
         """Take the replies that have come, waiting up to `timeout` for the first."""
         shards = [shard for shard in shards if shard.jobs]
         now = time.monotonic()
@@ -219,14 +220,14 @@ class Pool(Resumable):
             # `now` is from before the wait, so this worker was asked after its time was up.
             if shard not in ready and shard.is_late(now):
                 self._replace_worker(
-                    shard, shard.describe(Gone("gave no answer within step_timeout"))
+                    shard, shard.describe(WorkerGone("gave no answer within step_timeout"))
                 )
 
     def _receive(self, shard: Shard) -> None:
         job = shard.jobs[0]
         try:
             job.reply = shard.receive()
-        except Gone as gone:
+        except WorkerGone as gone:
             self._replace_worker(shard, shard.describe(gone))
         except Exception as error:
             if job.name == "rebuild":
@@ -241,11 +242,11 @@ class Pool(Resumable):
                     raise
         else:
             if job.moves_instances and not job.is_abandoned:
-                if self._last_good and job.run:
+                if self._confirmed and job.run:
                     lost = shard.env_ids[list(job.seeds or ())]
-                    self._last_good.take_rollout(job.run.buffer, shard.env_ids, lost)
-                elif self._last_good:
-                    self._last_good.take(job.name, shard.in_batch(job.ids))
+                    self._confirmed.take_rollout(job.run.buffer, shard.env_ids, lost)
+                elif self._confirmed:
+                    self._confirmed.take(job.name, shard.in_batch(job.ids))
                 if job.is_sent:
                     self.finished += shard.in_batch(job.ids).tolist()
 
@@ -258,7 +259,7 @@ class Pool(Resumable):
         undone = shard.stop()
         if matters:
             if not self._restarts_left:
-                if self._last_good and isinstance(failure, EnvFailure):
+                if self._confirmed and isinstance(failure, EnvFailure):
                     failure.args = (f"max_restarts is used up. {failure}",)
                 raise failure
             self._restarts_left -= 1
@@ -307,11 +308,7 @@ class Pool(Resumable):
         return self._ask_all("records")
 
     def waiting_seeds(self) -> dict[int, int]:
-        return {
-            shard.rows.start + row: seed
-            for shard in self.shards
-            for row, seed in shard.waiting_seeds()
-        }
+        return {key: seed for shard in self.shards for key, seed in shard.waiting_seeds().items()}
 
     def replay(self, records: list[Record], waiting_seeds: dict[int, int]) -> None:
         # A shard that has lost its worker gets one first, since that marks its instances as lost.
@@ -329,7 +326,7 @@ class Pool(Resumable):
                 for shard in self.shards
             ]
         )
-        for table in (self.table, self.inbox):
+        for table in (self.table, self.worker_table):
             for at, column in enumerate(table.observation):
                 column[...] = [record.observation[at] for record in records]
 
@@ -349,7 +346,7 @@ class Pool(Resumable):
                     )
                     shard.jobs[-1].is_abandoned = True
                 with contextlib.suppress(WorkerLost):
-                    self._pump(waiting, math.inf)
+                    self._take_replies(waiting, math.inf)
         finally:
             for shard in self.shards:
                 shard.stop()

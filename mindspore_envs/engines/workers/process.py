@@ -21,15 +21,15 @@ from mindspore_envs.batch.options import Options
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
 from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
-from mindspore_envs.engines.workers.link import Gone, Job, Link
+from mindspore_envs.engines.workers.link import Job, Link, WorkerGone
 from mindspore_envs.engines.workers.pool import Pool
 from mindspore_envs.engines.workers.process_worker import (
-    BEAT,
     CURSOR,
     ECHO,
     HALT,
-    SIGNS_BYTES,
+    PROGRESS_BYTES,
     STEP,
+    STEP_BEGAN,
 )
 from mindspore_envs.engines.workers.shard import Shard
 
@@ -41,7 +41,7 @@ _BOOT = (
     "serve(*map(int, sys.argv[1].split()))"
 )
 # A simulator's own child can hold a dead worker's pipe open, so silence is checked this often.
-_PULSE_SECONDS = 1.0
+_LIVENESS_SECONDS = 1.0
 _EXIT_SECONDS = 2.0
 _MFD_CLOEXEC = 1
 _THREAD_COUNTS = [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL")]
@@ -86,7 +86,7 @@ class ProcessPool(Pool):
             len(self.shards) <= self._cores,
         )
 
-    def _open_inbox(self, spec: Spec) -> Table:
+    def _open_worker_table(self, spec: Spec) -> Table:
         return Table(spec, self.size, lambda size: _mapped(self._memory, size))
 
     def _open_buffer(self, form: TrajectoryBuffer) -> TrajectoryBuffer:
@@ -98,7 +98,7 @@ class ProcessPool(Pool):
             link: Any = shard.link
             by_pipe[link.reply_pipe] = shard
             poller.register(link.reply_pipe, select.POLLIN)
-        if events := poller.poll(1000 * min(timeout, _PULSE_SECONDS)):
+        if events := poller.poll(1000 * min(timeout, _LIVENESS_SECONDS)):
             return [by_pipe[pipe] for pipe, _ in events]
         links: dict[Shard, Any] = {shard: shard.link for shard in shards}
         return [shard for shard, link in links.items() if link.has_died()]
@@ -112,12 +112,12 @@ class ProcessLink(Link):
     def __init__(self, memories: list[int], first_id: int, batch_size: int, may_spin: bool) -> None:
         commands, self._commands = Pipe(duplex=False)
         self._replies, replies = Pipe(duplex=False)
-        lifeline, self._lifeline = Pipe(duplex=False)
+        parent_pipe, self._parent_pipe = Pipe(duplex=False)
         self.reply_pipe = self._replies.fileno()
         self._is_dead = self._is_half_sent = False
-        with commands, replies, lifeline, _shared_file("signs") as signs:
-            self._signs = memoryview(_mapped(signs, SIGNS_BYTES)).cast("q")
-            files = [end.fileno() for end in (commands, replies, lifeline, signs)] + memories
+        with commands, replies, parent_pipe, _shared_file("progress") as progress:
+            self._progress = memoryview(_mapped(progress, PROGRESS_BYTES)).cast("q")
+            files = [end.fileno() for end in (commands, replies, parent_pipe, progress)] + memories
             numbers = " ".join(map(str, [*files, first_id, batch_size, int(may_spin)]))
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _BOOT, numbers, *map(str, sys.path)],
@@ -130,7 +130,7 @@ class ProcessLink(Link):
     def post(self, job: Job) -> None:
         if job.name != "step":
             if job.name == "roll_out":
-                self._signs[HALT] = False
+                self._progress[HALT] = False
             message = pickle.dumps((job.name, job.packed_arguments()))
         else:
             message = b"" if job.ids is None else STEP + job.ids.astype(np.int32).tobytes()
@@ -159,8 +159,8 @@ class ProcessLink(Link):
         return True
 
     def disown(self) -> None:
-        # While any process holds the lifeline, the worker outlives its parent.
-        for pipe in (self._commands, self._replies, self._lifeline):
+        # While any process holds `_parent_pipe` open, the worker outlives its parent.
+        for pipe in (self._commands, self._replies, self._parent_pipe):
             pipe.close()
 
     def has_died(self) -> bool:
@@ -173,7 +173,7 @@ class ProcessLink(Link):
                 raise EOFError
             message = self._replies.recv_bytes()
         except (EOFError, OSError):
-            raise self._epitaph() from None
+            raise self._exit_reason() from None
         if not message:
             return None
         reply, error = pickle.loads(message)
@@ -181,23 +181,23 @@ class ProcessLink(Link):
             raise error
         return reply
 
-    def _epitaph(self) -> Gone:
+    def _exit_reason(self) -> WorkerGone:
         try:
             code = self._process.wait(2 * _EXIT_SECONDS)
         except subprocess.TimeoutExpired:
-            return Gone("closed its pipe")
+            return WorkerGone("closed its pipe")
         if code < 0:
-            return Gone(f"was ended by signal {-code} ({signal.strsignal(-code)})", -code)
-        return Gone(f"exited with code {code}")
+            return WorkerGone(f"was ended by signal {-code} ({signal.strsignal(-code)})", -code)
+        return WorkerGone(f"exited with code {code}")
 
     def cursor(self) -> int | None:
-        return self._signs[CURSOR]
+        return self._progress[CURSOR]
 
     def step_began(self, job: Job, job_began: float, step_timeout: float) -> float:
-        return max(job_began, self._signs[BEAT] / 1e9)
+        return max(job_began, self._progress[STEP_BEGAN] / 1e9)
 
     def halt(self) -> None:
-        self._signs[HALT] = True
+        self._progress[HALT] = True
 
     def stop(self) -> None:
         self._is_dead = True

@@ -23,17 +23,17 @@ from mindspore_envs.engines.workers.worker import Worker, pack
 STEP, ECHO = b"s", b"e"
 # A worker and its pool share three integers: the instance that is running, the time in nanoseconds
 # at which a rollout began its current step, and whether the pool wants that rollout left.
-CURSOR, BEAT, HALT = range(3)
-SIGNS_BYTES = 3 * 8
+CURSOR, STEP_BEGAN, HALT = range(3)
+PROGRESS_BYTES = 3 * 8
 _SPIN_SECONDS = 300e-6
 
 
 class _SharedMemoryWorker(Worker):
     def __init__(
-        self, signs: int, memory: int, buffers: int, first_id: int, batch_size: int
+        self, progress: int, memory: int, buffers: int, first_id: int, batch_size: int
     ) -> None:
-        self._signs = memoryview(mmap.mmap(signs, SIGNS_BYTES)).cast("q")
-        super().__init__(first_id, self._signs)
+        self._progress = memoryview(mmap.mmap(progress, PROGRESS_BYTES)).cast("q")
+        super().__init__(first_id, self._progress)
         self._memory, self._buffers = memory, buffers
         self._batch_size = batch_size
 
@@ -49,8 +49,8 @@ class _SharedMemoryWorker(Worker):
         return slice(self.first_id, self.first_id + self.engine.size)
 
     def heartbeat(self) -> bool:
-        self._signs[BEAT] = time.monotonic_ns()
-        return not self._signs[HALT]
+        self._progress[STEP_BEGAN] = time.monotonic_ns()
+        return not self._progress[HALT]
 
     def close(self) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -64,32 +64,32 @@ class _SharedMemoryWorker(Worker):
                 self.engine.step(np.frombuffer(message[1:], np.int32))
             elif message.startswith(ECHO):
                 return message if self.is_ready else b""
-            elif (reply := self.obey(*pickle.loads(message))) is not None:
+            elif (reply := self.execute(*pickle.loads(message))) is not None:
                 return pack((reply, None), "The result")
         except Exception as error:
             return pickle.dumps((None, error))
         return b""
 
 
-def _die_with_parent(lifeline: int) -> None:
+def _die_with_parent(parent_pipe: int) -> None:
     """Have the kernel kill this process group when the parent's end of the pipe closes.
 
     That needs no thread and no Python, so it also ends a simulator that hangs in native code.
     """
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    fcntl.fcntl(parent_pipe, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(parent_pipe, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(parent_pipe, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def _stay_awake(poller: Any) -> None:
+def _spin(poller: Any) -> None:
     """Waking a sleeping core can cost as much as a step. Whoever else wants this one gets it."""
     deadline = time.monotonic() + _SPIN_SECONDS
     while not poller.poll(0) and time.monotonic() < deadline:
         os.sched_yield()
 
 
-def serve(commands: int, replies: int, lifeline: int, *settings: int) -> None:
-    _die_with_parent(lifeline)
+def serve(commands: int, replies: int, parent_pipe: int, *settings: int) -> None:
+    _die_with_parent(parent_pipe)
     del sys.argv[1:]
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     inbound, outbound = Connection(commands, writable=False), Connection(replies, readable=False)
@@ -103,6 +103,6 @@ def serve(commands: int, replies: int, lifeline: int, *settings: int) -> None:
                 if worker.is_closed:
                     return
                 if may_spin:
-                    _stay_awake(poller)
+                    _spin(poller)
     finally:
         worker.close()

@@ -15,7 +15,7 @@ from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
 from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
 from mindspore_envs.core.nests import Array, leaves
-from mindspore_envs.engines.workers.link import Gone, Job, Link
+from mindspore_envs.engines.workers.link import Job, Link, WorkerGone
 from mindspore_envs.engines.workers.pool import Pool
 from mindspore_envs.engines.workers.shard import Shard
 from mindspore_envs.engines.workers.worker import Worker, pack
@@ -37,11 +37,11 @@ def _columns_moved_by(name: str, table: Table) -> list[Array]:
 
 
 # Ray spends more on each array than on its bytes, so all travel as one string.
-def _joined(arrays: list[Array]) -> bytes:
+def _joined_bytes(arrays: list[Array]) -> bytes:
     return b"".join([np.ascontiguousarray(array).data.cast("B") for array in arrays])
 
 
-def _parted(data: bytes, likes: list[Array]) -> Iterator[Array]:
+def _split_bytes(data: bytes, likes: list[Array]) -> Iterator[Array]:
     offset = 0
     for like in likes:
         yield np.ndarray(like.shape, like.dtype, data, offset)
@@ -49,7 +49,7 @@ def _parted(data: bytes, likes: list[Array]) -> Iterator[Array]:
 
 
 def _fill(arrays: list[Array], data: bytes) -> None:
-    for array, values in zip(arrays, _parted(data, arrays), strict=True):
+    for array, values in zip(arrays, _split_bytes(data, arrays), strict=True):
         array[...] = values
 
 
@@ -68,16 +68,18 @@ class _Actor(Worker):
                 number, inputs, arguments = payload
                 buffer = self.runs[number].buffer
                 _fill(buffer.inputs, inputs)
-                self.obey(name, arguments)
-                return _joined(leaves([buffer.outputs, self.engine.table.result_columns])), None
+                self.execute(name, arguments)
+                return _joined_bytes(
+                    leaves([buffer.outputs, self.engine.table.result_columns])
+                ), None
             else:
-                reply = self.obey(name, payload)
+                reply = self.execute(name, payload)
                 if name not in ("reset", "restart"):
                     return pack(reply, "The result"), None
         except Exception as error:
             return None, error
         columns = _columns_moved_by(name, self.engine.table)
-        return _joined([column[rows_of(ids)] for column in columns]), None
+        return _joined_bytes([column[rows_of(ids)] for column in columns]), None
 
 
 class RayPool(Pool):
@@ -101,7 +103,7 @@ class RayPool(Pool):
         )
         return RayLink(placed.remote(shard.rows.start), shard, self)
 
-    def _open_inbox(self, spec: Spec) -> Table:
+    def _open_worker_table(self, spec: Spec) -> Table:
         return Table(spec, self.size)
 
     def _open_buffer(self, form: TrajectoryBuffer) -> TrajectoryBuffer:
@@ -137,9 +139,11 @@ class RayLink(Link):
             )
         payload: Any
         if job.name == "step":
-            payload = [column[self._shard.in_batch(job.ids)] for column in self._pool.inbox.action]
+            payload = [
+                column[self._shard.in_batch(job.ids)] for column in self._pool.worker_table.action
+            ]
         elif job.name == "roll_out":
-            inputs = _joined(job.run.buffer.part(self._shard.rows).inputs)
+            inputs = _joined_bytes(job.run.buffer.part(self._shard.rows).inputs)
             payload = job.run.number, inputs, job.packed_arguments()
         else:
             payload = job.packed_arguments()
@@ -149,24 +153,20 @@ class RayLink(Link):
         try:
             reply, error = ray.get(self.replies.popleft())
         except ray.exceptions.RayError as loss:
-            raise Gone(f"was lost: {' '.join(str(loss).split()).rstrip('.')}") from None
+            raise WorkerGone(f"was lost: {' '.join(str(loss).split()).rstrip('.')}") from None
         if error:
             raise error
         if not job.moves_instances:
             return pickle.loads(reply)
         if job.name != "roll_out":
-            rows, columns = (
-                self._shard.in_batch(job.ids),
-                _columns_moved_by(job.name, self._pool.inbox),
-            )
+            rows = self._shard.in_batch(job.ids)
+            columns = _columns_moved_by(job.name, self._pool.worker_table)
             likes = [column[: len(rows)] for column in columns]
-            for column, values in zip(columns, _parted(reply, likes), strict=True):
+            for column, values in zip(columns, _split_bytes(reply, likes), strict=True):
                 column[rows] = values
         else:
-            buffer, table = (
-                job.run.buffer.part(self._shard.rows),
-                self._pool.inbox.part(self._shard.rows),
-            )
+            buffer = job.run.buffer.part(self._shard.rows)
+            table = self._pool.worker_table.part(self._shard.rows)
             _fill(leaves([buffer.outputs, table.result_columns]), reply)
         return None
 

@@ -12,29 +12,29 @@ from mindspore_envs.core.nests import Array, leaves, map_leaves
 from mindspore_envs.spaces.layout import unbounded
 
 
-class LastGood:
+class ConfirmedRows:
     """A table that takes rows only from jobs that succeeded: a dying worker half-writes its own."""
 
-    def __init__(self, inbox: Table, spec: Spec, size: int, autoreset: bool) -> None:
+    def __init__(self, worker_table: Table, spec: Spec, size: int, autoreset: bool) -> None:
         self.spec = dataclasses.replace(
             spec, declared={**spec.declared, "restarted": unbounded(bool)}
         )
         self.table = Table(self.spec, size)
-        self._inbox = inbox
+        self._worker_table = worker_table
         self._shared_columns = leaves(
-            map_leaves(lambda _, column: column, inbox.results, self.table.results)
+            map_leaves(lambda _, column: column, worker_table.results, self.table.results)
         )
         self._autoreset = autoreset
 
-    def lend_actions(self, rows: Any) -> None:
-        copy_rows(self._inbox.action, self.table.action, rows)
+    def copy_actions(self, rows: Any) -> None:
+        copy_rows(self._worker_table.action, self.table.action, rows)
 
     def take(self, job_name: str, rows: Any) -> None:
         if job_name == "step":
-            copy_rows(self._shared_columns, self._inbox.result_columns, rows)
+            copy_rows(self._shared_columns, self._worker_table.result_columns, rows)
             self.table.info["restarted"][rows] = False
         elif job_name == "reset":
-            copy_rows(self.table.observation, self._inbox.observation, rows)
+            copy_rows(self.table.observation, self._worker_table.observation, rows)
             self.table.info["episode_over"][rows] = True
         else:
             self._take_restart(rows)
@@ -55,7 +55,7 @@ class LastGood:
         table, info = self.table, self.table.info
         copy_rows(table.next_observation, table.observation, rows)
         if self._autoreset:
-            copy_rows(table.observation, self._inbox.observation, rows)
+            copy_rows(table.observation, self._worker_table.observation, rows)
         # The totals belong to the lost episode only if that had taken a step.
         had_ended = rows[info["episode_over"][rows]]
         info["episode_return"][had_ended] = info["episode_length"][had_ended] = 0

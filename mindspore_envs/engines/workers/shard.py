@@ -12,7 +12,7 @@ from mindspore_envs.batch.spec import Spec
 from mindspore_envs.core.errors import WorkerLost
 from mindspore_envs.core.nests import Array
 from mindspore_envs.core.seeds import Seeds, derived_seed, seeds_for
-from mindspore_envs.engines.workers.link import Gone, Job, Link
+from mindspore_envs.engines.workers.link import Job, Link, WorkerGone
 from mindspore_envs.engines.workers.worker import RolloutPlans, Settings, restore_traceback
 
 _ACTIVITIES = {
@@ -25,10 +25,10 @@ _ACTIVITIES = {
 
 
 class Shard:
-    def __init__(self, rows: range, packed_blueprint: bytes, step_timeout: float | None) -> None:
+    def __init__(self, rows: range, packed_sources: bytes, step_timeout: float | None) -> None:
         self.rows = slice(rows.start, rows.stop)
         self.env_ids = np.array(rows)
-        self.packed_blueprint = packed_blueprint
+        self.packed_sources = packed_sources
         self.link: Link | None = None
         self.jobs: collections.deque[Job] = collections.deque()
         self.deadline = self._began = math.inf
@@ -52,8 +52,9 @@ class Shard:
         self._base_seeds, self._rebuilds = seeds, 0
         self._given_seeds = dict(enumerate(seeds))
 
-    def waiting_seeds(self) -> list[tuple[int, int]]:
-        return list(self._given_seeds.items())
+    def waiting_seeds(self) -> dict[int, int]:
+        """By id in the batch."""
+        return {self.rows.start + row: seed for row, seed in self._given_seeds.items()}
 
     def resume(self, batch_seeds: dict[int, int], settings: Settings) -> None:
         """Its instances are put into a saved state, whose waiting seeds are by id in the batch."""
@@ -119,7 +120,7 @@ class Shard:
         self.jobs.popleft()
         self._start_clock()
 
-    def describe(self, gone: Gone) -> WorkerLost:
+    def describe(self, gone: WorkerGone) -> WorkerLost:
         assert self.link
         job, cursor = self.jobs[0], self.link.cursor()
         rows = self.listed(job.ids)
@@ -155,19 +156,17 @@ class Shard:
             self.link.halt()
 
     def recover(self, seconds: float) -> None:
-        """Forget every job. A worker that does not fall in is ended, and built anew when needed."""
+        """Forget every job. A worker that does not answer is ended, and built anew when needed."""
         self.jobs.clear()
         self.deadline = math.inf
         if self.link and not self.link.resync(seconds):
             self.stop()
 
-    def revive(self, link: Link, spec: Spec) -> None:
+    def rebuild(self, link: Link, spec: Spec) -> None:
         self.link = link
         self._rebuilds += 1
         self._lost = set(self.listed(None))
         self._fresh_seeds = {
             row: derived_seed(seed, 1 + self._rebuilds) for row, seed in enumerate(self._base_seeds)
         }
-        self.post(
-            Job("rebuild", arguments=(self.packed_blueprint, spec, self.settings, self.plans))
-        )
+        self.post(Job("rebuild", arguments=(self.packed_sources, spec, self.settings, self.plans)))

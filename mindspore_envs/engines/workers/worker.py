@@ -1,16 +1,14 @@
 """What runs in a worker process or an actor: the serial engine on a slice of the batch."""
 
-import dataclasses
 import functools
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
 from mindspore_envs.batch.engine import Ids
-from mindspore_envs.batch.options import Options
 from mindspore_envs.batch.rollouts import RolloutPlan, RolloutRunner
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
@@ -19,7 +17,6 @@ from mindspore_envs.core.errors import EnvFailure, failure_from
 from mindspore_envs.core.seeds import derived_seed
 from mindspore_envs.engines.python.instances import Instances
 from mindspore_envs.engines.python.serial import SerialEngine
-from mindspore_envs.engines.python.sources import Factory
 
 _CALLERS_ERRORS = (ValueError, TypeError, ImportError, AttributeError)
 _TRACEBACK = "worker_traceback"
@@ -27,15 +24,6 @@ _TRACEBACK = "worker_traceback"
 Settings = dict[tuple[str, int], bytes]
 # The packed policies that a worker holds, by number.
 RolloutPlans = dict[int, bytes]
-
-
-@dataclasses.dataclass
-class Blueprint:
-    """All that it takes to build a worker's instances."""
-
-    factories: Sequence[Factory]
-    options: Options
-    first_id: int
 
 
 class _Steps:
@@ -66,7 +54,7 @@ class Worker:
         self.runs: dict[int, RolloutRunner] = {}
         self._cursor = cursor
 
-    def obey(self, name: str, packed_arguments: bytes) -> Any:
+    def execute(self, name: str, packed_arguments: bytes) -> Any:
         """Run a command. What it raises is of a class that the other side can unpickle."""
         try:
             return getattr(self, name)(*cloudpickle.loads(packed_arguments))
@@ -80,33 +68,31 @@ class Worker:
         except Exception as error:
             raise failure_from(error, self.first_id, name) from error
 
-    def build(self, packed_blueprint: bytes) -> Spec:
-        blueprint = cloudpickle.loads(packed_blueprint)
-        instances = Instances(
-            blueprint.factories, blueprint.options, blueprint.first_id, self._cursor
-        )
-        self.engine = SerialEngine(instances, blueprint.options)
+    def build(self, packed_sources: bytes) -> Spec:
+        factories, options = cloudpickle.loads(packed_sources)
+        instances = Instances(factories, options, self.first_id, self._cursor)
+        self.engine = SerialEngine(instances, options)
         return self.engine.spec
 
-    def join(self, spec: Spec, settings: Settings | None = None) -> None:
+    def join(self, spec: Spec) -> None:
         """Become part of a batch whose first instance has `spec`."""
         spec.check_same(self.engine.spec, self.first_id)
         # Equal spaces may declare their keys in different orders, and columns follow the batch's.
         self.engine.spec = spec
         self.engine.use_table(self.open_table(spec))
         self._steps = _Steps(self.engine)
-        self.apply(settings or {})
         self.is_ready = True
 
     def open_table(self, spec: Spec) -> Table:
         return Table(spec, self.engine.size)
 
     def rebuild(
-        self, packed_blueprint: bytes, spec: Spec, settings: Settings, plans: RolloutPlans
+        self, packed_sources: bytes, spec: Spec, settings: Settings, plans: RolloutPlans
     ) -> None:
-        self.build(packed_blueprint)
-        self.join(spec, settings)
+        self.build(packed_sources)
+        self.join(spec)
         self.is_ready = False
+        self.apply(settings)
         self.load(plans)
         self.is_ready = True
 

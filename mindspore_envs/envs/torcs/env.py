@@ -117,7 +117,7 @@ class Torcs(gymnasium.Env[Sensors, Array]):
         if after is None:
             return own_copy(before), 0.0, False, True, {"race_over": True}
         self._sensors, self._steps = after, self._steps + 1
-        reward, terminated = _judge(before, after, self._steps)
+        reward, terminated = _outcome(before, after, self._steps)
         truncated = self._link.laps >= self._laps
         return own_copy(after), reward, terminated, truncated, {"race_over": False}
 
@@ -140,7 +140,7 @@ class Torcs(gymnasium.Env[Sensors, Array]):
             raise ValueError(f"This TORCS environment {why}. Build another.")
 
 
-def _judge(before: Sensors, after: Sensors, steps: int) -> tuple[float, bool]:
+def _outcome(before: Sensors, after: Sensors, steps: int) -> tuple[float, bool]:
     """The reward, and whether the episode is terminated."""
     heading = math.cos(after["angle"])
     progress = float(after["speedX"]) * heading

@@ -64,21 +64,21 @@ class Game:
         libraries = filter(None, [str(self._lib_dir / "lib"), os.environ.get("LD_LIBRARY_PATH")])
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         theirs, ours = os.pipe()
-        self._lifeline = os.fdopen(ours, "wb")
-        with os.fdopen(theirs, "rb") as lifeline:
+        self._parent_pipe = os.fdopen(ours, "wb")
+        with os.fdopen(theirs, "rb") as parent_pipe:
             self._process = subprocess.Popen(
                 [self._lib_dir / "torcs-bin", *map(str, places), "-t", str(_WAIT_MICROSECONDS)],
                 cwd=self._data_dir,
                 env=os.environ | {"LD_LIBRARY_PATH": os.pathsep.join(libraries)},
-                stdin=lifeline,
+                stdin=parent_pipe,
                 stdout=self._log,
                 stderr=self._log,
                 start_new_session=True,  # Ctrl-C at a prompt must not end the race.
             )
             # The kernel kills the game when our end closes, as it does however this process dies.
-            fcntl.fcntl(lifeline, fcntl.F_SETOWN, self._process.pid)
-            fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+            fcntl.fcntl(parent_pipe, fcntl.F_SETOWN, self._process.pid)
+            fcntl.fcntl(parent_pipe, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(parent_pipe, fcntl.F_SETFL, os.O_ASYNC)
         return self._process.pid
 
     def check_alive(self) -> None:
@@ -95,7 +95,7 @@ class Game:
         if self._process:
             self._process.kill()
             self._process.wait()
-            self._lifeline.close()
+            self._parent_pipe.close()
         if self._log:
             self._log.close()
         self._process = self._log = None

@@ -21,7 +21,7 @@ _SHORTEST_TICK, _LONGEST_TICK = 0.005, 0.035
 _WATCH_SECONDS = 0.15
 _SLOW_ANSWER_SECONDS = 0.05
 _RESEND_SECONDS = 0.5
-_LOOK_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 _REMEMBERED_PACKETS = 64
 _IDLE = protocol.action_packet(0, 0, 0, gear=1)
 _MUST_WAIT = (
@@ -43,15 +43,15 @@ class Link:
         self._sensors: Sensors = {}
         self._heard_at = 0.0
         # The longest time for which the game has been seen to wait for an action.
-        self._patience = 0.0
+        self._longest_wait = 0.0
         self.laps = 0
 
     def join(self) -> Sensors:
         """Enter a race, and sit out its countdown, in which the car cannot move."""
-        self._hang_up()
+        self._disconnect()
         self._recent.clear()
         try:
-            self._meet()
+            self._handshake()
         except BaseException:
             self.close()
             raise
@@ -71,11 +71,11 @@ class Link:
                 protocol.read_sensors(packet)
                 raise self._ran_ahead()
         except ConnectionRefusedError:
-            self._hang_up()
+            self._disconnect()
             self._check_alive()
             raise EnvFailure(f"{self._name} is gone: its port is closed. Call reset.") from None
         if packet in protocol.RACE_OVER:
-            self._hang_up()
+            self._disconnect()
             return None
         self._advance(protocol.read_sensors(packet))
         return self._sensors
@@ -88,31 +88,31 @@ class Link:
                 self._socket.send(protocol.RESTART)
                 if self._hears_race_end(min(deadline, time.monotonic() + _RESEND_SECONDS)):
                     break
-        self._hang_up()  # If only the answer was lost, the game will take the greeting.
+        self._disconnect()  # If only the answer was lost, the game will take the greeting.
 
     def close(self) -> None:
         """Leave the game ready for its next driver."""
         if self._socket:
             with contextlib.suppress(OSError):
                 self._socket.send(protocol.RESTART)
-        self._hang_up()
+        self._disconnect()
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         if self._socket:
             self._socket.close()
         self._socket = None
 
-    def _meet(self) -> None:
+    def _handshake(self) -> None:
         packet, greetings = self._greet()
         if packet == protocol.IDENTIFIED:
             packet = self._expect()
-        if greetings > 1 or not self._patience:
+        if greetings > 1 or not self._longest_wait:
             # The server takes each spare greeting for an idle action, and answers it.
             while (later := self._receive(_WATCH_SECONDS)) is not None:
                 packet, greetings = later, greetings - 1
                 if not greetings:
                     raise self._ran_ahead()
-            self._patience = max(self._patience, _WATCH_SECONDS)
+            self._longest_wait = max(self._longest_wait, _WATCH_SECONDS)
         self._sensors = protocol.read_sensors(packet)
 
     def _greet(self) -> tuple[bytes, int]:
@@ -127,7 +127,7 @@ class Link:
                 packet = self._receive(min(left, _RESEND_SECONDS), wants_greeting=True)
             except ConnectionRefusedError:
                 self._check_alive()
-                time.sleep(_LOOK_SECONDS)
+                time.sleep(_POLL_SECONDS)
                 continue
             greetings += 1
             if packet is not None:
@@ -141,16 +141,16 @@ class Link:
         assert self._socket
         sent_at = time.monotonic()
         idle = sent_at - self._heard_at
-        self._patience = max(self._patience, idle)
+        self._longest_wait = max(self._longest_wait, idle)
         self._socket.send(action)
         packet = self._expect()
         waited = idle + time.monotonic() - sent_at
-        if waited > self._patience + _SLOW_ANSWER_SECONDS and packet not in protocol.RACE_OVER:
+        if waited > self._longest_wait + _SLOW_ANSWER_SECONDS and packet not in protocol.RACE_OVER:
             # The action may be lost, and this the answer of a server that gave up on it and
             # repeated the last one. Such a server gives up again after as long.
             if self._receive(min(waited, self._timeout) + _WATCH_SECONDS) is not None:
                 raise self._ran_ahead()
-            self._patience = waited + _WATCH_SECONDS
+            self._longest_wait = waited + _WATCH_SECONDS
         return packet
 
     def _advance(self, sensors: Sensors) -> None:
@@ -194,7 +194,7 @@ class Link:
         deadline = time.monotonic() + seconds
         while True:
             left = max(deadline - time.monotonic(), 0)
-            if poller.poll(1000 * min(left, _LOOK_SECONDS)):
+            if poller.poll(1000 * min(left, _POLL_SECONDS)):
                 packet = self._socket.recv(65536).rstrip(b"\0")
                 is_spare = packet == protocol.IDENTIFIED and not wants_greeting
                 if not is_spare and packet not in self._recent:

@@ -19,7 +19,7 @@ from mindspore_envs.spaces.layout import parts_of, space_of, unbounded
 _THEIR_MASK = "action_mask"
 
 
-class Zoo:
+class PettingZooAgents:
     """An adapter holds one. As its own attributes, these would hide the game's from `get_attr`."""
 
     def __init__(self, source: Any) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 _Jobs = queue.SimpleQueue[Callable[[], object] | None]
 
 
-class Helpers:
+class ThreadPool:
     """Threads that start when first needed, in whichever process needs them."""
 
     def __init__(self) -> None:
