@@ -94,3 +94,15 @@ def test_a_dm_env_is_told_to_take_its_seed_in_the_factory():
     (finding,) = check_env(Die, 3)
     assert "a list of factories" in finding.remedy
     assert check_env([partial(Die, 0), partial(Die, 1)], 3) == []
+
+
+@pytest.mark.slow
+def test_a_final_observation_is_checked_too():
+    class EndsOutside(Counter):
+        def step(self, action):
+            observation, reward, terminated, truncated, info = super().step(action)
+            sign = -1 if terminated or truncated else 1
+            return sign * observation, reward, terminated, truncated, info
+
+    (finding,) = check_env(EndsOutside, 5)
+    assert "outside its bounds" in finding.problem

@@ -81,3 +81,12 @@ def test_a_game_that_evaluate_cannot_continue_needs_autoreset(build):
     with pytest.raises(ValueError, match="autoreset=True"):
         play()
     assert play(autoreset=True) == [6]
+
+
+def test_a_policys_state_starts_again_after_an_episode_that_max_steps_cut(build):
+    def policy(observation, state):
+        return state.astype(ms.int32) % 3, state + 1, {}
+
+    env = build(partial(Counter, 99), 1)
+    result = evaluate(env, policy, 3, state=Tensor([0.0]), max_steps=2)
+    assert result.returns.tolist() == [0 + 1] * 3

@@ -153,3 +153,23 @@ def test_a_released_checkpoint_gives_the_released_greedy_actions(name, env_id, m
     assert_same(actions[0], narrowed(expected[f"{name}.action"]), 1e-6)
     with pytest.raises(SystemExit, match=r"does not fit.*obs_norm\.count"):
         load(*wrong)
+
+
+def test_the_curriculum_trains_and_grows_the_grid_after_enough_good_episodes(run_here, monkeypatch):
+    ppo, shrinks = importlib.import_module("ppo"), []
+    train = ppo.train
+
+    def train_and_then_succeed(learner, args, promote):
+        curve = train(learner, args, promote)
+        for returns in [[0.89] * 4, [1] * 3, [0.91] * 4, [1] * 4, [1] * 4]:
+            promote(np.array(returns))
+            shrinks.append(learner.rollout.env.get_attr("shrink"))
+        return curve
+
+    monkeypatch.setattr(ppo, "train", train_and_then_succeed)
+    flags = "--shrink 2 --steps 64 --num-envs 4 --rollout-steps 8 --epochs 1 --episodes 4"
+    output = run_here(f"curriculum.py {flags}")
+    assert shrinks == [[shrink] * 4 for shrink in (2, 2, 1, 0, 0)]
+    assert re.findall(r"grows to (\d)", output) == ["7", "8"]
+    assert 0 <= score(output, "Mean return on 8 by 8") < 0.9
+    assert os.path.exists("runs/curriculum/agent.ckpt")

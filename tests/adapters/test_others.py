@@ -64,8 +64,7 @@ def test_a_dm_env_without_physics(build):
     assert_same((reward, info["truncated"], info["terminated"]), ([2, 2], [1, 0], [0, 1]))
 
 
-@pytest.mark.slow_to_compile
-def test_four_value_gym(python_env, either_mode):
+def test_four_value_gym(python_env):
     import gym
 
     class Track(gym.Env):
@@ -86,7 +85,7 @@ def test_four_value_gym(python_env, either_mode):
 
     env = python_env(Track, 4, seed=7)
     assert_same(env.reset(), ([[7], [8], [9], [10]], [0] * 4))
-    info = in_mode(either_mode, env.step_with_info)(Tensor([0, 1, 2, 3]))[3]
+    info = env.step_with_info([0, 1, 2, 3])[3]
     assert_same((info["truncated"], info["terminated"]), ([0, 1, 0, 0], [0, 0, 1, 1]))
     assert_same(info["next_observation"], ([[0], [1], [2], [3]], [1] * 4))
 

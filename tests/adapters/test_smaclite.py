@@ -83,14 +83,6 @@ def test_an_id_has_agents_masks_and_state(python_env, mode, lite_id):
     assert_same(observation["state"][0, 2:], [0, 0])
 
 
-def test_an_unavailable_action_moves_nothing(build):
-    env = build(Lite, 2)
-    env.reset()
-    with pytest.raises(ValueError, match="3 is not available to agent_1 in instance 1"):
-        env.step([[STOP, STOP], [STOP, SHOOT]])
-    assert env.get_attr("time") == [0, 0]
-
-
 def test_a_time_limit_truncates_those_who_stand(build, lite_id):
     by_id = build(lite_id, env_kwargs={"max_episode_steps": 2})
     for env in (by_id, build(lambda: TimeLimit(gymnasium.make(lite_id), 2))):

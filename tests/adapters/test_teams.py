@@ -173,3 +173,16 @@ def test_an_unavailable_action_moves_nothing(python_env):
     assert env.get_attr("time") == [0, 0]
     env.set_attr("wounds", 2, ids=[1])
     assert numpy(env.step([[SHOOT, STOP]] * 2)[2]).tolist() == [False, True]
+
+
+def test_an_agent_that_terminates_at_the_time_limit_leaves_no_value_beyond_it(build):
+    class Finishes(Relay):
+        def step(self, actions):
+            observations, rewards, terminated, truncated, infos = super().step(actions)
+            terminated["last"] = truncated["last"]
+            return observations, rewards, terminated, truncated, infos
+
+    env = build([Relay, Finishes])
+    env.reset()
+    info = [numpy(env.step_with_info(np.ones((2, 3), int))[3]) for _ in range(3)][-1]
+    assert (info["terminated"].tolist(), info["truncated"].tolist()) == ([0, 1], [1, 1])

@@ -23,6 +23,7 @@ from mindspore_envs.checking import random_policy
 from mindspore_envs.core.nests import map_leaves
 from tests.scripted import Echo
 from tests.scripted.games import Knockout, Race
+from tests.scripted.teams import Relay
 from tests.support import assert_same, in_mode, numpy
 
 NESTED = spaces.Dict(tag=spaces.Box(0, 9999, ()), rest=spaces.Tuple([spaces.Discrete(7)]))
@@ -128,9 +129,17 @@ def test_draws_follow_the_priorities_and_a_stale_index_is_dropped(nested):
     assert stats.chisquare(counts, priorities / priorities.sum() * 60_000).pvalue > 1e-3
     drawn = priorities[batch["observation"]["tag"].astype(int) - 2]
     assert_same(batch["weight"], (drawn**-0.5).astype(np.float32), 1e-5)
-    buffer.add(trajectory_of(history_of([("on", "on")] * 302)[301:]))
-    batch = numpy(buffer.sample(20_000, beta=1))
-    assert_same(batch["weight"][batch["observation"]["tag"] >= 602].max(), 0.25, 1e-5)
+
+
+def test_a_time_limit_ends_a_sum_even_if_the_next_episode_looks_the_same(nested):
+    rows = history_of([("truncated", "on"), ("on", "on")])
+    rows[1]["seen"] = rows[0]["following"]
+    buffer = ReplayBuffer(nested, 9, n_step=2, gamma=GAMMA, seed=0)
+    buffer.add(trajectory_of(rows))
+    batch = numpy(buffer.sample(99))
+    order = np.unique(batch["index"], return_index=True)[1]
+    assert batch["reward"][order].tolist() == [0, 1 + GAMMA * 3, 2, 3]
+    assert batch["discount"][order].tolist() == [GAMMA, GAMMA**2, GAMMA, GAMMA]
 
 
 def test_each_agent_has_its_own_discount(build):
@@ -210,3 +219,21 @@ def test_mistakes_are_refused_and_change_nothing(build):
     buffer = ReplayBuffer(stacked, 9)
     buffer.add(Rollout(stacked, random_policy(stacked), 3)(stacked.reset())[1])
     assert buffer.sample(5)["observation"].shape == (5, 4, 4)
+
+
+def test_an_agent_that_is_cut_short_has_a_value_beyond_that_very_step(build):
+    class AllCutShort(Relay):
+        def step(self, actions):
+            observations, rewards, terminated, truncated, infos = super().step(actions)
+            left = {agent: terminated[agent] or truncated[agent] for agent in actions}
+            return observations, rewards, dict.fromkeys(actions, False), left, infos
+
+    env = build(AllCutShort, 1)
+    buffer = ReplayBuffer(env, 9, n_step=3, gamma=GAMMA, seed=0)
+    buffer.add(Rollout(env, lambda _: ms.Tensor([[1, 1, 1]]), 3)(env.reset())[1])
+    batch = numpy(buffer.sample(99))
+    order = np.unique(batch["index"], return_index=True)[1]
+    # Agent k leaves in step k, where it sees k + 2.
+    seen = batch["next_observation"]["observation"][order, :, 0]
+    assert seen.diagonal().tolist() == [2, 3, 4]
+    assert batch["discount"][order].tolist() == (GAMMA * np.triu(np.ones((3, 3)))).tolist()

@@ -251,6 +251,7 @@ def test_a_callers_mistake_moves_nothing(batch):
         (TypeError, "action must be integers", [1.0, 1.0, 1.0], None),
         (TypeError, "action must be numbers", ["a", "b", "c"], None),
         (ValueError, rf"got {beyond} at index \[2\]", [1, 1, beyond], None),
+        (ValueError, r"got -1 at index \[0\]", [-1, 1, 1], None),
         (ValueError, "got 4294967297", [1, 1, 2**32 + 1], None),
         (ValueError, "must not repeat", [1, 1], [0, 0]),
         (ValueError, "between 0 and 2, got 3", [1], [3]),

@@ -149,6 +149,13 @@ def test_autoreset_continues_the_game_and_an_explicit_reset_does_not(build):
     assert numpy(env.reset()).argmax() == 0
 
 
+def test_the_last_life_lasts_until_the_game_ends():
+    env = wrap.EpisodicLifeEnv(Game(life=2, lengths=[7]))
+    env.reset()
+    # It shows no lives from the sixth frame on, and ends at the seventh.
+    assert [env.step(0)[2] for _ in range(7)] == [0, 1, 0, 1, 0, 0, 1]
+
+
 @pytest.mark.slow
 def test_taxis_mask_reaches_the_policy(build):
     masked = partial(wrap.InfoToObservation, keys={"action_mask": spaces.MultiBinary(6)})

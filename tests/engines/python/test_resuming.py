@@ -15,6 +15,7 @@ from mindspore_envs import EnvFailure, Space, evaluate, make_atari
 from mindspore_envs.engines.python import journal
 from mindspore_envs.wrappers import FrameStack, RecordVideo
 from tests.backends import also_on_ray
+from tests.scripted import Counter, Fragile
 from tests.support import assert_same, numpy
 
 
@@ -99,6 +100,29 @@ def test_after_a_failure_reset_goes_on_from_the_restored_generators(python_env):
     assert_same(numpy(other.reset()) + np.float32([[0], [1], [0]]), env.reset(), 1e-6)
 
 
+class DrawsInSecret(Counter):
+    def __init__(self, draws):
+        super().__init__()
+        self.draws = draws
+
+    def step(self, action):
+        self.np_random.random(self.draws)
+        return super().step(action)
+
+
+@pytest.mark.parametrize(
+    ("draws", "changes", "what"),
+    [(0, {"total": [2, 2]}, "totals"), (0, {"steps": [1, 2]}, "totals"), (1, {}, "generator")],
+)
+def test_the_right_observation_is_not_enough(build, draws, changes, what):
+    env = build(lambda: DrawsInSecret(0), 2, resumable=True)
+    other = build([lambda: DrawsInSecret(0), lambda: DrawsInSecret(draws)], resumable=True)
+    env.reset()
+    env.step([2, 1])
+    with pytest.raises(EnvFailure, match=f"Instance 1 did not arrive at the saved {what}"):
+        other.set_state(env.get_state() | changes)
+
+
 class Located(gymnasium.Wrapper):
     pid = property(lambda self: os.getpid())
 
@@ -114,6 +138,15 @@ def test_a_restarted_worker_has_the_restored_settings(build):
     assert other.step_with_info([0])[3]["restarted"] and other.get_attr("gravity") == [2.0]
 
 
+def test_an_episode_that_was_lost_with_its_worker_is_not_saved(build):
+    env = build(Fragile, 1, backend="process", max_restarts=1, resumable=True)
+    env.reset()
+    os.kill(env.get_attr("pid")[0], signal.SIGKILL)
+    with pytest.raises(ValueError, match="Instance 0 was lost with its worker"):
+        env.get_state()
+    assert_same(env.step([0])[0], env.set_state(env.get_state()))
+
+
 def test_what_cannot_be_saved_or_restored_is_refused(build, monkeypatch):
     env = build("CartPole-v1", 2, seed=0, resumable=True)
     env.reset()
@@ -126,6 +159,9 @@ def test_what_cannot_be_saved_or_restored_is_refused(build, monkeypatch):
         ("short.npz", "not an .npz file"),
         (before | {"action": before["action"][:1]}, "action has shape"),
         (before | {"journal": before["journal"][::-1]}, "journal is damaged"),
+        (before | {"episode_steps": [1, 2]}, "does not add up"),
+        (before | {"episode_steps": [3, -1]}, "does not add up"),
+        (before | {"num_actions": -1}, "num_actions must be a number from 0"),
         (others("CartPole-v1", 3).get_state(), "same num_envs"),
         (others("Acrobot-v1", 2).get_state(), "environment is Acrobot-v1"),
         (others("CartPole-v1", 2, env_kwargs={"max_episode_steps": 9}).get_state(), "config is"),

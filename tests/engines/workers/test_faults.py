@@ -11,7 +11,7 @@ import pytest
 from mindspore import Tensor, ops
 
 from mindspore_envs import EnvFailure, Rollout
-from tests.scripted import FATAL, Fragile
+from tests.scripted import FATAL, QUIT, Fragile
 from tests.support import assert_same, in_mode, numpy
 
 
@@ -106,6 +106,15 @@ def test_instances_that_were_not_stepping_learn_of_a_restart_at_their_next_step(
     assert info["restarted"].tolist() == [True, False, True]
     assert info["next_observation"][:, :2].tolist() == [[1, 2], [1, 1], [0, 0]]
     assert info["episode_length"].tolist() == [1, 1, 0]
+
+
+def test_a_restart_does_not_report_the_episode_before_again(build):
+    env = build(Fragile, 1, backend="process", max_restarts=1)
+    env.reset()
+    env.step([2])
+    assert env.step_with_info([QUIT])[3]["episode_return"].tolist() == [2 + QUIT]
+    info = numpy(env.step_with_info([FATAL])[3])
+    assert (info["restarted"], info["episode_return"], info["episode_length"]) == (True, 0, 0)
 
 
 def test_a_restart_is_received_like_any_result(worker_env):
