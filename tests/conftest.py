@@ -1,6 +1,7 @@
 import gc
 import os
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -11,6 +12,10 @@ os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 os.environ.setdefault("MUJOCO_GL", "disable")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--copying", action="store_true", help="give every test copying_tensors")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -37,6 +42,22 @@ def pytest_collection_finish():
 def _in_scratch_folder(tmp_path, monkeypatch):
     """MindSpore writes to the working directory when a graph fails to compile."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def copying_tensors(monkeypatch):
+    """As on an accelerator, a tensor shares its memory with no NumPy array."""
+    from mindspore import Tensor
+
+    read, write = Tensor.asnumpy, Tensor.from_numpy
+    monkeypatch.setattr(Tensor, "asnumpy", lambda tensor: np.array(read(tensor)))
+    monkeypatch.setattr(Tensor, "from_numpy", staticmethod(lambda array: write(array.copy())))
+
+
+@pytest.fixture(autouse=True)
+def _copying_if_asked(request):
+    if request.config.getoption("--copying"):
+        request.getfixturevalue("copying_tensors")
 
 
 @pytest.fixture(params=["eager", "jit", "graph"])

@@ -23,7 +23,7 @@ _Result = TypeVar("_Result")
 
 
 class Driver:
-    """The `Host` of an engine.
+    """The `Moves` of an engine.
 
     A caller's mistake is refused here, before the engine hears of the call. Every call goes through
     `_call`, which is the one place that deals with failures and interrupts.

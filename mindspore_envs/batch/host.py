@@ -24,7 +24,9 @@ class Transition(NamedTuple):
 class Moves(Protocol):
     """The methods of `Environment` that work in a graph, on arrays instead of tensors.
 
-    Arguments are only borrowed. Results may be views, which are good until the next call.
+    Arguments are only borrowed. Results may be views, which are good until the next call. Each
+    implementation comes with a *preview*, which stands in while a graph compiles: that moves
+    nothing, makes the checks that need only shapes and dtypes, and gives blanks for results.
     """
 
     def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest: ...
@@ -38,14 +40,3 @@ class Moves(Protocol):
     def send(self, action: Nest, ids: Any = None) -> None: ...
 
     def recv(self) -> Transition: ...
-
-
-class Host(Moves, Protocol):
-    """A driver, or a driver behind stages. Each of its calls is one graph operator."""
-
-    @property
-    def preview(self) -> Moves:
-        """Stands in while a graph compiles, and moves nothing.
-
-        It makes the checks that need only shapes and dtypes, and gives blanks for results.
-        """

@@ -1,21 +1,27 @@
-"""A `Host` as graph operators."""
+"""`Moves` as graph operators."""
+
+from collections.abc import Callable
+from typing import Any
 
 import mindspore as ms
 
-from mindspore_envs.batch.host import Host
+from mindspore_envs.batch.host import Moves
 from mindspore_envs.bridge.function import HostFunction
 
 
 @ms.jit_class
 class HostCalls:
-    def __init__(self, host: Host) -> None:
-        preview = host.preview
-        self.reset = HostFunction(host.reset, preview.reset)
-        self.reset_where = HostFunction(host.reset_where, preview.reset_where)
-        self.step = HostFunction(host.step, preview.step)
-        self.step_with_info = HostFunction(host.step_with_info, preview.step_with_info)
-        self.send = HostFunction(host.send, preview.send)
-        self.recv = HostFunction(host.recv, preview.recv)
+    """`function(run, preview)` builds the operators that return something."""
+
+    def __init__(
+        self, moves: Moves, preview: Moves, function: Callable[..., Any] = HostFunction
+    ) -> None:
+        self.reset = function(moves.reset, preview.reset)
+        self.reset_where = function(moves.reset_where, preview.reset_where)
+        self.step = function(moves.step, preview.step)
+        self.step_with_info = function(moves.step_with_info, preview.step_with_info)
+        self.send = HostFunction(moves.send, preview.send)
+        self.recv = function(moves.recv, preview.recv)
 
     def forget(self) -> None:
         """Let go of the last results, which are views of the engine's memory."""

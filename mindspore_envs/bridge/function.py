@@ -10,7 +10,16 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
-from mindspore_envs.bridge.outline import Outline, compiling, detach, put_together, take_apart
+from mindspore_envs.bridge.outline import (
+    Outline,
+    Tensors,
+    compiling,
+    concatenated,
+    detach,
+    put_together,
+    take_apart,
+    tensors_of,
+)
 from mindspore_envs.bridge.runtime import (
     refuse_reentry,
     this_thread,
@@ -63,9 +72,21 @@ class HostFunction:
     def __call__(self, *arguments: Nest) -> Nest:
         if compiling():
             outline, tensors = take_apart(arguments)
-            operator, result_outline = _build_operator(self.handle, outline)
-            return put_together(result_outline, detach(operator.launch(detach(tensors))))
+            return self._launched(outline, detach(tensors))
         return self._call_directly(arguments)
+
+    def launch(self, parameters: Tensors, arguments: tuple[Nest, ...]) -> Nest:
+        """In a graph, call it with a tuple of untrained Parameters before its arguments.
+
+        They must go in as they are. Of one that is read any other way and assigned later, MindSpore
+        first takes a copy, which rounds float64 to float32 and costs as much as the call.
+        """
+        outline = take_apart(concatenated((parameters,), arguments))[0]
+        return self._launched(outline, concatenated(parameters, detach(tensors_of(arguments))))
+
+    def _launched(self, outline: Outline, tensors: Tensors) -> Nest:
+        operator, result_outline = _build_operator(self.handle, outline)
+        return put_together(result_outline, detach(operator.launch(tensors)))
 
     def _call_directly(self, arguments: tuple[Nest, ...]) -> Nest:
         if threads_in_callback:

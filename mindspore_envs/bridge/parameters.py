@@ -1,4 +1,4 @@
-"""Parameters that keep their memory, so that the host and compiled graphs go on seeing them."""
+"""Parameters that load by assignment, so that compiled graphs go on seeing them."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 from mindspore import Parameter, Tensor, ops
 
 from mindspore_envs.bridge.runtime import wait_for_graphs
-from mindspore_envs.bridge.tensors import to_numpy
+from mindspore_envs.bridge.tensors import NP_DTYPES, to_numpy
 from mindspore_envs.core.nests import Array
 
 
@@ -20,14 +20,10 @@ class _LoadsInPlace:
         return self
 
 
-class _Pinned:
-    """A Parameter that keeps its memory, of which `array` is the host's view.
-
-    Loading would give it new memory, which neither the host nor a compiled graph would see.
-    """
+class _Untrained:
+    """One of the library's own. It takes a number or an array too, and keeps its shape."""
 
     param_info: Any
-    array: Array
     keeps_name: bool
 
     @property
@@ -39,36 +35,35 @@ class _Pinned:
         if not self.keeps_name:
             self.param_info.name = name
 
-    def set_data(self, data: Any, slice_shape: bool = False) -> "_Pinned":
+    def set_data(self: Any, data: Any, slice_shape: bool = False) -> Any:
         wait_for_graphs()
         values = to_numpy(data)
-        if np.shape(values) not in ((), self.array.shape):
-            raise ValueError(f"{self.name} has shape {self.array.shape}, got {np.shape(values)}.")
-        self.array[...] = values
+        if np.shape(values) not in ((), self.shape):
+            raise ValueError(f"{self.name} has shape {self.shape}, got {np.shape(values)}.")
+        ops.assign(self, Tensor(np.full(self.shape, values, NP_DTYPES[str(self.dtype)])))
         return self
 
     assign_value = set_data
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        wait_for_graphs()
+    def __reduce_ex__(self: Any, protocol: Any) -> tuple[Any, ...]:
         # A copy lets a parent Cell rename it, since a graph refuses two Parameters of one name.
-        return pinned, (self.array.copy(), self.name)
+        return untrained, (self.asnumpy().copy(), self.name)
 
     def __deepcopy__(self, memo: Any) -> Parameter:
         build, arguments = self.__reduce_ex__(None)
         return build(*arguments)
 
 
-def pinned(value: Array, name: str, keeps_name: bool = False) -> Parameter:
+def untrained(value: Array, name: str, keeps_name: bool = False) -> Parameter:
     """With `keeps_name`, a checkpoint finds it under that name whatever Cell holds it."""
     parameter = Parameter(Tensor(value), name, requires_grad=False)
-    _mix_in(_Pinned, parameter)
-    parameter.array, parameter.keeps_name = parameter.asnumpy(), keeps_name
+    _mix_in(_Untrained, parameter)
+    parameter.keeps_name = keeps_name
     return parameter
 
 
 def load_in_place(parameter: Parameter) -> None:
-    if not isinstance(parameter, (_LoadsInPlace, _Pinned)):
+    if not isinstance(parameter, (_LoadsInPlace, _Untrained)):
         _mix_in(_LoadsInPlace, parameter)
 
 

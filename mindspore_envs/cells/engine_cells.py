@@ -37,12 +37,11 @@ class EngineEnvironment(Environment):
         self.action_space = self._space(spec.action_space)
         self.reward_space = per_agent(self._whole(spec.reward.space), len(self.agents))
         self.config = driver.engine.config
-        self._calls = HostCalls(driver)
+        self._calls = HostCalls(driver, driver.preview)
         seed_actions(self, options.seed)
         wiring = wiring_of(self)
-        wiring.offer_driver(self, driver)
+        wiring.driver = driver
         wiring.info_spaces = {key: self._space(space) for key, space in spec.declared.items()}
-        wiring.render_mode = driver.render_mode
 
     def _space(self, space: GymSpace, shared: tuple[str, ...] = ()) -> Space:
         return per_agent(self._whole(space), sum(self._driver.spec.team.axis), shared)

@@ -13,7 +13,7 @@ from mindspore_envs.bridge.tensors import to_numpy
 from mindspore_envs.cells.derived_info import EpisodeTotals, derived_info
 from mindspore_envs.cells.gymnasium_views import EnvView, VectorView
 from mindspore_envs.cells.spaces.space import Space, of_parts, parts_in
-from mindspore_envs.cells.wiring import Wiring
+from mindspore_envs.cells.wiring import Wiring, is_fusing
 from mindspore_envs.compiled.config import EnvConfig, refuse_change
 from mindspore_envs.core.nests import Array, Nest, map_leaves
 from mindspore_envs.core.seeds import derived_seed, seeds_for
@@ -55,8 +55,9 @@ class Environment(CopiesDeeply, nn.Cell):
 
     def __init__(self) -> None:
         super().__init__(auto_prefix=False)
-        self._wiring = Wiring(defined_at(self, "step") < defined_at(self, "step_with_info"))
-        if self._wiring.derives_info:
+        derives_info = defined_at(self, "step") < defined_at(self, "step_with_info")
+        self._wiring = Wiring(derives_info, is_fusing(type(self)))
+        if derives_info:
             self._count_episodes()
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -250,7 +251,7 @@ def _renders_arrays(env: Environment) -> bool:
     if wiring.inner is not None:
         return _renders_arrays(wiring.inner)
     wait_for_graphs()
-    return wiring.render_mode is not None and wiring.render_mode() == "rgb_array"
+    return wiring.driver is not None and wiring.driver.render_mode() == "rgb_array"
 
 
 def seed_actions(env: Environment, seed: Any) -> None:

@@ -12,12 +12,13 @@ from mindspore_envs.bridge.tensors import as_variable
 from mindspore_envs.cells.environment import Environment
 from mindspore_envs.cells.spaces.agents import instance_space
 from mindspore_envs.cells.spaces.space import Space, is_narrow, parts_in
-from mindspore_envs.cells.wrappers.transform_wrapper import normalizers_of
+from mindspore_envs.cells.wrappers.chain import Chain, normalizers_of
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.nests import Array, Nest
 from mindspore_envs.replay.buffer import Buffer
 from mindspore_envs.replay.intake import Intake
 from mindspore_envs.spaces.layout import Layout
+from mindspore_envs.transforms.raw import RawValues
 
 
 class ReplayBuffer(CopiesDeeply, nn.Cell):
@@ -49,8 +50,10 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
         for name, value in [("gamma", gamma), ("alpha", alpha)]:
             if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
                 raise ValueError(f"{name} must be a number from 0 to 1, got {value!r}.")
+        normalizers = _normalizers_for(env)
         self._buffer = buffer = Buffer(
-            _intake_for(env),
+            _intake_for(env, normalizers),
+            normalizers.pipeline,
             whole_number("capacity", capacity),
             whole_number("n_step", n_step),
             float(gamma),
@@ -58,7 +61,7 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
             None if seed is None else whole_number("seed", seed, least=0),
         )
         self._add = HostFunction(buffer.add, buffer.preview_add)
-        self._sample = HostFunction(buffer.sample, buffer.preview_sample)
+        self._sample = normalizers.function(buffer.sample, buffer.preview_sample, learns=False)
         self._update = HostFunction(buffer.update_priorities, buffer.preview_update)
         self._size = HostFunction(buffer.size, buffer.size)
 
@@ -98,7 +101,7 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
         self._buffer.set_state(state)
 
 
-def _intake_for(env: Environment) -> Intake:
+def _normalizers_for(env: Environment) -> Chain:
     if not isinstance(env, Environment):
         raise TypeError(f"env must be an Environment, got {type(env).__name__}. Use make(env).")
     if env.turn_based:
@@ -106,22 +109,25 @@ def _intake_for(env: Environment) -> Intake:
             "A ReplayBuffer cannot hold a game in turns, where the next observation is another "
             "player's. Learn from each Rollout's trajectory instead."
         )
-    normalizers, source, obstacle = normalizers_of(env)
+    normalizers, obstacle = normalizers_of(env)
     if obstacle:
         raise ValueError(
             f"A ReplayBuffer applies normalisers when it samples, and {obstacle} changes what one "
             "of them gives. Put that normaliser outside it."
         )
+    return normalizers
 
+
+def _intake_for(env: Environment, normalizers: Chain) -> Intake:
     def layout(space: Space, name: str) -> Layout:
         return Layout(instance_space(space, env.batched), name, is_narrow(space))
 
     return Intake(
-        layout(source.observation_space, "observation"),
+        layout(normalizers.source.observation_space, "observation"),
         layout(env.action_space, "action"),
         layout(env.reward_space, "reward"),
         env.done_space.batch_shape,
         (len(env.agents),) if env.agents else (),
         tuple(parts_in(env.info_space)),
-        normalizers,
+        RawValues(normalizers.transforms),
     )

@@ -54,3 +54,12 @@ def own_copy(value: Any) -> Any:
 def blank(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """Zeros that take no memory, to stand for an array whose values are not known yet."""
     return np.broadcast_to(np.zeros((), dtype), shape)
+
+
+def differs(first: Array, second: Array, rank: int) -> Array:
+    """For each index of the first `rank` axes, whether any value differs. NaN equals NaN."""
+    unequal = np.asarray(first != second)
+    if not unequal.any():
+        return np.zeros(first.shape[:rank], bool)
+    unequal &= (first == first) | (second == second)
+    return unequal.any(tuple(range(rank, first.ndim)))

@@ -13,40 +13,33 @@ from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
 from mindspore_envs.policy.loop import Policy, RolloutRequest
 from mindspore_envs.policy.plan import PolicyPlan
 from mindspore_envs.policy.recorder import TOO_LONG, Row, trajectory_of
-from mindspore_envs.policy.sampling import Stream
-from mindspore_envs.transforms.base import Stage
-from mindspore_envs.transforms.raw import Normalizers
+from mindspore_envs.policy.sampling import advanced
+from mindspore_envs.transforms.pipeline import Pipeline
+from mindspore_envs.transforms.raw import RawValues
 
 
 class Collector:
     """Hands a policy its weights and first observation, and shapes what comes back.
 
-    Args:
-        stages: From the inside out.
-        join_action: Makes the action's nest from a list of its fields.
-        check: Raises if the exported network no longer stands for the user's.
+    `check` raises if the exported network no longer stands for the user's.
     """
 
     def __init__(
         self,
         driver: Driver,
-        stages: Sequence[Stage],
+        pipeline: Pipeline,
         policy: Policy,
-        stream: Stream,
         num_steps: int,
         keep: tuple[str, ...],
-        normalizers: Normalizers,
-        join_action: Callable[[list[Array]], Nest],
+        raw: RawValues,
         check: Callable[[], None],
     ) -> None:
-        self._driver, self._stages, self._stream = driver, stages, stream
+        self._driver, self._pipeline, self._raw, self._check = driver, pipeline, raw, check
         self._num_steps, self._keep = num_steps, keep
-        self._normalizers, self._blank_raw = normalizers, normalizers.blanks((num_steps,))
-        self._join_action, self._check = join_action, check
-        needed = {*keep, *(key for stage in stages for key in stage.reads)}
+        needed = {*keep, *pipeline.reads}
         results = blank_results(driver.spec, ())
         info = {key: value for key, value in results.info.items() if key in needed}
-        plan = PolicyPlan(policy, num_steps, results._replace(info=info))
+        plan = PolicyPlan(policy, pipeline.transforms, num_steps, results._replace(info=info))
         size = driver.size * sum(column.nbytes for column in leaves(plan.form().record))
         check_memory(2 * size, "This trajectory", TOO_LONG)
         self._run = driver.load(plan)
@@ -57,33 +50,43 @@ class Collector:
             self._end = [array[0, ...] for array in buffer.end]
             self._record = map_leaves(lambda column: column[:, 0], buffer.record)
 
-    def collect(self, observation: Nest, state: tuple[Array, ...], weights: Any) -> Nest:
+    def collect(self, values: Sequence[Array], *arguments: Nest) -> tuple[Nest, tuple[Array, ...]]:
+        """`values` are the Actor's stream and the pipeline's statistics. The new ones come last."""
+        stream, *statistics = values
+        result, learnt = self._pipeline.using(self._collect, statistics, stream, *arguments)
+        return result, (advanced(stream, self._num_steps), *learnt)
+
+    def _collect(self, stream: Array, observation: Nest, state: Nest, weights: Any) -> Nest:
         """Gives the last observation, the last state's tensors, and the trajectory."""
         self._check()
-        request = RolloutRequest(*self._stream.position(), [stage.lens() for stage in self._stages])
+        pipeline, rows = self._pipeline, ... if self._driver.batched else None
+        memory = [
+            {key: x[rows] for key, x in each.memory.items()} if each.changes_observations else {}
+            for each in pipeline.transforms
+        ]
+        seed, calls = stream.tolist()
+        request = RolloutRequest(seed, calls, pipeline.statistics, memory)
         self._driver.roll_out(self._run, [*weights, *leaves(observation), *state], request)
-        self._stream.advance(self._num_steps)
         recorded: Transition = self._record["results"]
-        results = recorded._replace(observation=map_leaves(_later, recorded.observation))
-        for stage in self._stages:
-            results = stage.on_rollout(results)
+        later = map_leaves(_later, recorded.observation)
+        results = pipeline.on_rollout(recorded._replace(observation=later))
         seen = map_leaves(_before_each_step, observation, results.observation, recorded.observation)
-        # With what the stages have just learnt, as the next rollout's other observations will be.
+        # With what the pipeline has just learnt, as the next rollout's other observations will be.
         last = map_leaves(lambda column: column[-1, ...], recorded.observation)
-        for stage in self._stages:
-            last = stage.after_rollout(last)
-        return self._shaped(last, seen, results, self._normalizers.latest())
+        last = pipeline.on_reset_where(last, np.zeros(pipeline.batch_shape, bool))
+        return self._shaped(last, seen, results, self._raw.latest())
 
     def preview(self, observation: Nest, state: tuple[Array, ...], weights: Any) -> Nest:
         seen = map_leaves(lambda x: blank((self._num_steps, *x.shape), x.dtype), observation)
         results = self._record["results"]
         info = results.info | {"next_observation": seen}
-        return self._shaped(observation, seen, results._replace(info=info), self._blank_raw)
+        raw = self._raw.blanks(self._num_steps)
+        return self._shaped(observation, seen, results._replace(info=info), raw)
 
     def _shaped(self, last: Nest, seen: Nest, results: Transition, raw: Nest) -> Nest:
-        record = self._record
-        extras = {"choice": self._join_action(record["choice"]), "log_prob": record["log_prob"]}
-        action, kept = self._join_action(record["action"]), [results.info[k] for k in self._keep]
+        record, join = self._record, self._driver.spec.action.join
+        extras = {"choice": join(record["choice"]), "log_prob": record["log_prob"]}
+        action, kept = join(record["action"]), [results.info[k] for k in self._keep]
         rows = Row(action, extras | record["extras"], results.reward, results.done, kept)
         return last, tuple(self._end), trajectory_of(seen, rows, self._keep, raw)
 
@@ -93,7 +96,9 @@ def _later(column: Array) -> Array:
 
 
 def _before_each_step(first: Array, after_each_step: Array, recorded: Array) -> Array:
-    if np.may_share_memory(after_each_step, recorded):  # No stage changed it, so it needs no copy.
+    if np.may_share_memory(
+        after_each_step, recorded
+    ):  # No transform changed it, so it needs no copy.
         recorded[0] = first
         return recorded[:-1]
     return np.concatenate([first[None], after_each_step[:-1]])

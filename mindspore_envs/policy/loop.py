@@ -9,12 +9,12 @@ import numpy as np
 
 from mindspore_envs.batch.rollouts import Steps
 from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
-from mindspore_envs.core.nests import Array, Nest, leaves
+from mindspore_envs.core.nests import Array, Nest, leaves, map_leaves
 from mindspore_envs.policy.distributions import NOT_FINITE, Distribution
 from mindspore_envs.policy.head_inputs import HeadInputs, Places
 from mindspore_envs.policy.network import Model, Network
 from mindspore_envs.spaces.field import Shape
-from mindspore_envs.transforms.lens import Lens
+from mindspore_envs.transforms.base import Memory, Rows, Statistics, Transform
 
 # Noise and log-probabilities are worked out for about this many values at once, across steps:
 # enough to hide NumPy's cost for each call, and few enough to stay in the cache.
@@ -44,11 +44,12 @@ class Policy:
 
 
 class RolloutRequest(NamedTuple):
-    """What differs between rollouts, besides the buffer. Lenses go from the inside out."""
+    """What differs between rollouts, besides the buffer. The lists have an item a transform."""
 
     seed: int
     calls: int
-    lenses: list[Lens]
+    statistics: list[Statistics]
+    memory: list[Memory]
 
 
 class _Part:
@@ -102,6 +103,7 @@ class RolloutLoop:
     def __init__(
         self,
         policy: Policy,
+        transforms: Sequence[Transform],
         steps: Steps,
         buffer: TrajectoryBuffer,
         first_id: int,
@@ -118,6 +120,8 @@ class RolloutLoop:
         ]
         values = sum(math.prod(part.noise_shape) for part in policy.distributions)
         self._block = max(1, _BLOCK // (values * buffer.record["log_prob"][0].size))
+        self._acting = [each for each in reversed(transforms) if each.changes_actions]
+        self._observing = [(at, x) for at, x in enumerate(transforms) if x.changes_observations]
         self._seen = network.inputs[: len(table.observation)]
         remembered = network.inputs[len(table.observation) :]
         self._state = list(
@@ -148,7 +152,7 @@ class RolloutLoop:
             array[...] = value
         self._network.take_weights()
         rows = slice(self._env_ids[0], self._env_ids[-1] + 1)
-        lenses = [lens.for_rows(rows) for lens in request.lenses]
+        memory = map_leaves(lambda column: column[rows], request.memory)
         for first in range(0, len(log_probs), self._block):
             last = min(first + self._block, len(log_probs))
             for part in self._parts:
@@ -157,7 +161,7 @@ class RolloutLoop:
                     range(request.calls + first, request.calls + last),
                     self._first_row,
                 )
-            if not self._advance(range(first, last), lenses):
+            if not self._advance(range(first, last), request.statistics, memory):
                 return
             log_probs[first:last] = sum(part.log_prob(slice(first, last)) for part in self._parts)
             if np.isnan(log_probs[first:last]).any():
@@ -165,24 +169,23 @@ class RolloutLoop:
         for array, (remembered, _) in zip(self.buffer.end, self._state, strict=True):
             array[...] = remembered
 
-    def _advance(self, times: range, lenses: list[Lens]) -> bool:
+    def _advance(self, times: range, statistics: list[Statistics], memory: list[Memory]) -> bool:
         """The hot loop. Returns whether it was left to finish."""
-        table, infer, parts, heartbeat = (
-            self._steps.table,
-            self._network.run,
-            self._parts,
-            self._heartbeat,
-        )
+        table, heartbeat = self._steps.table, self._heartbeat
+        infer, parts = self._network.run, self._parts
         step = self._steps.step if self._needs_info else self._steps.step_without_info
         team = self._steps.spec.team
         needs_check = bool(team.agents) or team.obeys_mask
+        came = Rows(
+            [field[None] for field in table.observation], table.done[None], table.done[None]
+        )
         for time in times:
             if not heartbeat():
                 return False
             infer()
             action = [part.choose(time) for part in parts]
-            for lens in reversed(lenses):
-                action = lens.act(action)
+            for transform in self._acting:
+                action = transform.act(action)
             if needs_check:
                 self._check_each_agents(action)
             for index, column in enumerate(table.action):
@@ -190,11 +193,11 @@ class RolloutLoop:
             step(None)
             for column, values in self._copies:
                 column[time] = values
-            observation = table.observation
-            for lens in lenses:
-                observation = lens.after_step(observation, table.done)
+            shown = came
+            for at, transform in self._observing:
+                shown, memory[at] = transform.apply(shown, statistics[at], memory[at])
             for index, seen in enumerate(self._seen):
-                seen[...] = observation[index]
+                seen[...] = shown.observation[index]
             for remembered, values in self._state:
                 remembered[...] = values
                 remembered[table.done] = 0

@@ -1,7 +1,7 @@
 """All that it takes to run an actor beside some instances, with no MindSpore."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from mindspore_envs.batch.rollouts import RolloutRunner, Steps
 from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
 from mindspore_envs.core.nests import Array, Nest, blank, map_leaves
 from mindspore_envs.policy.loop import Policy, RolloutLoop
+from mindspore_envs.transforms.base import Transform
 
 
 @dataclasses.dataclass
@@ -17,6 +18,7 @@ class PolicyPlan:
     """A `RolloutPlan`. `results` is one instance's step as blanks, with the info to record."""
 
     policy: Policy
+    transforms: Sequence[Transform]
     num_steps: int
     results: Transition
 
@@ -46,7 +48,7 @@ class PolicyPlan:
         cores: int,
         heartbeat: Callable[[], bool],
     ) -> RolloutRunner:
-        return RolloutLoop(self.policy, steps, buffer, first_id, cores, heartbeat)
+        return RolloutLoop(self.policy, self.transforms, steps, buffer, first_id, cores, heartbeat)
 
 
 def _over_time(step: Nest, length: int) -> Nest:

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mindspore_envs.batch.host import Host, Moves
+from mindspore_envs.batch.host import Moves
 from mindspore_envs.core.arguments import check_memory
 from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
-from mindspore_envs.transforms.raw import RAW, Normalizers
+from mindspore_envs.transforms.raw import RAW, RawValues
 
 TOO_LONG = "Lower num_steps, or name fewer keys in keep."
 
@@ -55,6 +55,10 @@ def _write(columns: Nest, time: int, step: Nest) -> None:
             _write(part, time, value)
 
 
+def _only_step(column: Array) -> Array:
+    return column[0, ...]
+
+
 class Row(NamedTuple):
     """One step of a trajectory, apart from its observation. `kept` is the chosen info."""
 
@@ -68,10 +72,10 @@ class Row(NamedTuple):
 class Recorder:
     """Stores the steps that it is handed: an observation, and the fields of a `Row`."""
 
-    def __init__(self, num_steps: int, keep: tuple[str, ...], normalizers: Normalizers) -> None:
+    def __init__(self, num_steps: int, keep: tuple[str, ...], raw: RawValues) -> None:
         self.keep = keep
-        self._normalizers, self._raw = normalizers, TimeSeries(num_steps)
-        self._raw.fit(normalizers.blanks(()))
+        self._raw_values, self._raw = raw, TimeSeries(num_steps)
+        self._raw.fit(map_leaves(_only_step, raw.blanks(1)))
         self.observations = TimeSeries(num_steps)
         self.rows = TimeSeries(num_steps)
         self.time = 0
@@ -90,7 +94,7 @@ class Recorder:
     def write_row(self, row: Nest) -> None:
         self.rows.write(self.time, row)
         if self._raw.nest:
-            self._raw.write(self.time, self._normalizers.latest())
+            self._raw.write(self.time, map_leaves(_only_step, self._raw_values.latest()))
         self.time += 1
 
     def preview_store(self, is_first: bool, observation: Nest, *row: Nest) -> Nest:
@@ -126,10 +130,10 @@ class SteppingRecorder(Recorder):
     """
 
     def __init__(
-        self, num_steps: int, keep: tuple[str, ...], normalizers: Normalizers, host: Host
+        self, num_steps: int, keep: tuple[str, ...], raw: RawValues, moves: Moves, preview: Moves
     ) -> None:
-        super().__init__(num_steps, keep, normalizers)
-        self._host = host
+        super().__init__(num_steps, keep, raw)
+        self._moves, self._preview = moves, preview
 
     def _stepped(self, moves: Moves, action: Nest, extras: Nest) -> tuple[Nest, Row]:
         observation, reward, done, info = moves.step_with_info(action)
@@ -137,21 +141,21 @@ class SteppingRecorder(Recorder):
 
     def store(self, is_first: bool, observation: Nest, *row: Nest) -> Nest:
         if is_first:
-            self.begin(*self._stepped(self._host.preview, *row))
+            self.begin(*self._stepped(self._preview, *row))
             self.observations.write(0, observation)
-        following, whole = self._stepped(self._host, *row)
+        following, whole = self._stepped(self._moves, *row)
         self.write_row(whole)
         if self.time < self.observations.num_steps:
             self.observations.write(self.time, following)
         return following, whole.done
 
     def preview_store(self, is_first: bool, observation: Nest, *row: Nest) -> Nest:
-        following, whole = self._stepped(self._host.preview, *row)
+        following, whole = self._stepped(self._preview, *row)
         return following, whole.done
 
     def preview_fetch(self, first_step: Nest) -> Nest:
         _, action, extras, _ = first_step
-        observation, row = self._stepped(self._host.preview, action, extras)
+        observation, row = self._stepped(self._preview, action, extras)
         return super().preview_fetch((observation, *row))
 
 

@@ -12,6 +12,7 @@ from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
 from mindspore_envs.core.seeds import set_words, words_of
 from mindspore_envs.replay.intake import Intake
 from mindspore_envs.replay.ring import MOST_SLOTS, Ring
+from mindspore_envs.transforms.pipeline import Pipeline
 
 # Added to every error, so that a transition whose error is zero can still be drawn.
 _LEAST_ERROR = 1e-6
@@ -24,6 +25,7 @@ class Buffer:
     def __init__(
         self,
         intake: Intake,
+        normalizers: Pipeline,
         capacity: int,
         n_step: int,
         gamma: float,
@@ -31,6 +33,7 @@ class Buffer:
         seed: Any,
     ) -> None:
         self._intake, self._n_step, self._gamma, self._alpha = intake, n_step, gamma, alpha
+        self._normalizers = normalizers
         width, example = math.prod(intake.batch_shape), intake.example()
         if capacity < width:
             raise ValueError(f"capacity must be at least num_envs, {width}, got {capacity}.")
@@ -76,7 +79,8 @@ class Buffer:
             numbers = ring.oldest + (slots - ring.oldest) % ring.slots
         else:
             numbers, weight = self._evenly(count), np.ones(count, np.float32)
-        return self._shaped(ring.gather(numbers, self._n_step, self._gamma), numbers, weight)
+        batch = ring.gather(numbers, self._n_step, self._gamma)
+        return self._shaped(self._normalizers, batch, numbers, weight)
 
     def _evenly(self, count: int) -> Array:
         ring = self._ring
@@ -92,17 +96,23 @@ class Buffer:
             raise TypeError("batch_size must be a Python integer, since it fixes the shapes.")
         return whole_number("batch_size", batch_size)
 
-    def _shaped(self, batch: dict[str, Any], numbers: Array, weight: Array) -> dict[str, Nest]:
+    def _shaped(
+        self, normalizers: Pipeline, batch: dict[str, Any], numbers: Array, weight: Array
+    ) -> dict[str, Nest]:
         intake = self._intake
+        if normalizers.transforms:
+            batch = normalizers.on_sample(batch)
         for key in ("observation", "next_observation"):
             batch[key] = intake.observation.join(batch[key])
         batch["action"] = intake.action.join(batch["action"])
-        return intake.normalizers.applied(batch) | {"index": numbers, "weight": weight}
+        return batch | {"index": numbers, "weight": weight}
 
     def preview_sample(self, batch_size: Any, beta: Any) -> dict[str, Nest]:
         count = self._checked_size(batch_size)
         batch = self._ring.gather(np.zeros(0, np.int64), 1, self._gamma)
-        batch = self._shaped(batch, np.zeros(0, np.int64), np.zeros(0, np.float32))
+        batch = self._shaped(
+            self._normalizers.preview(), batch, np.zeros(0, np.int64), np.zeros(0, np.float32)
+        )
         return map_leaves(lambda empty: blank((count, *empty.shape[1:]), empty.dtype), batch)
 
     def update_priorities(self, index: Any, errors: Any) -> None:

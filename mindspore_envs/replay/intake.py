@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from mindspore_envs.core.nests import Array, Nest, blank
+from mindspore_envs.core.nests import Array, blank
 from mindspore_envs.replay.ring import Steps
 from mindspore_envs.spaces.agents import AGENT_INFO, ALIVE
 from mindspore_envs.spaces.field import Shape
 from mindspore_envs.spaces.layout import Layout
-from mindspore_envs.transforms.raw import RAW, Normalizers
+from mindspore_envs.transforms.raw import RAW, RawValues
 
 _OPTIONAL_INFO = ("restarted", *AGENT_INFO)
 
@@ -26,7 +26,7 @@ class Intake:
     batch_shape: Shape
     agents: Shape
     info: tuple[str, ...]
-    normalizers: Normalizers
+    raw: RawValues
 
     def __post_init__(self) -> None:
         own = [key for key in _OPTIONAL_INFO if key in self.info]
@@ -51,11 +51,6 @@ class Intake:
                 f"The trajectory's info lacks {missing}. Build the Rollout with "
                 f"keep={self._needed}, or with no keep at all."
             )
-        if trajectory.get(RAW, {}).keys() != self.normalizers.blanks(()).keys():
-            raise ValueError(
-                "Behind normalisers a buffer stores the raw values that a Rollout supplies, and "
-                "this trajectory's do not fit. Build both with the same, outermost, environment."
-            )
 
     def steps_of(self, trajectory: Any) -> Steps:
         self._check_keys(trajectory)
@@ -66,17 +61,22 @@ class Intake:
         def in_rows(array: Array) -> Array:
             return array if self.batch_shape else array[:, None]
 
-        def fields(layout: Layout, nest: Nest) -> list[Array]:
-            parts = zip(layout.fields, layout.check_form(nest, lead), strict=True)
-            return [in_rows(field.cast(part)) for field, part in parts]
+        def fields(layout: Layout, parts: list[Any]) -> list[Array]:
+            pairs = zip(layout.fields, parts, strict=True)
+            return [in_rows(field.cast(field.check_form(part, lead))) for field, part in pairs]
 
         def flags(name: str, values: Any, agents: Shape = ()) -> Array:
             if np.shape(values) != lead + agents:
                 raise ValueError(f"{name} must have shape {lead + agents}, got {np.shape(values)}.")
             return in_rows(np.asarray(values, bool))
 
-        seen, following, reward = self.normalizers.undone(trajectory)
-        observation = fields(self.observation, seen)
+        shown = {
+            "observation": self.observation.split(trajectory["observation"]),
+            "next_observation": self.observation.split(info["next_observation"]),
+            "reward": trajectory["reward"],
+        }
+        raw = self.raw.undone(shown, trajectory.get(RAW, {}))
+        observation = fields(self.observation, raw["observation"])
         stops = flags("terminated", info["terminated"])
         ends = flags("done", trajectory["done"]) | stops
         is_real = np.ones(ends.shape, bool)
@@ -91,9 +91,9 @@ class Intake:
             ends |= cut.any(-1)
         return Steps(
             observation,
-            fields(self.observation, following),
-            fields(self.action, trajectory["action"]),
-            fields(self.reward, reward)[0],
+            fields(self.observation, raw["next_observation"]),
+            fields(self.action, self.action.split(trajectory["action"])),
+            fields(self.reward, [raw["reward"]])[0],
             ends,
             stops,
             is_real,

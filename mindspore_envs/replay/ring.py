@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mindspore_envs.core import stored
-from mindspore_envs.core.nests import Array, blank, leaves, map_leaves
-from mindspore_envs.transforms.base import differs
+from mindspore_envs.core.nests import Array, blank, differs, leaves, map_leaves
 
 # In `Ring.ends`: the next observation is in the next row. Others are numbers of final observations.
 _GOES_ON = -1

@@ -1,6 +1,7 @@
 """The agents of an instance, and the one layout of what they observe."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -125,6 +126,6 @@ class Team:
         )
 
 
-def leaving(info: dict[str, Nest]) -> Array:
+def leaving(info: Mapping[str, Nest]) -> Array:
     """Which agents left in this step."""
     return np.logical_or.reduce([info[key] for key in AGENT_INFO if key in info])

@@ -1,26 +1,24 @@
-"""Rescaling actions beside the instances."""
+"""Mapping actions from [-1, 1] onto their bounds."""
+
+import numpy as np
 
 from mindspore_envs.core.nests import Array
 from mindspore_envs.spaces.bounds import Bounds
 from mindspore_envs.spaces.field import Field
-from mindspore_envs.transforms.base import Stage
-from mindspore_envs.transforms.lens import Lens
+from mindspore_envs.transforms.base import Transform
 
 
-class _Rescaling(Lens):
+class ScaleActions(Transform):
+    changes_actions = True
+
     def __init__(self, fields: list[Field]) -> None:
-        self._bounds = [Bounds(field) if field.dtype.kind == "f" else None for field in fields]
+        super().__init__({})
+        self._floats = [(at, x, Bounds(x)) for at, x in enumerate(fields) if x.dtype.kind == "f"]
 
     def act(self, action: list[Array]) -> list[Array]:
-        parts = zip(self._bounds, action, strict=True)
-        return [bounds.scale(part) if bounds else part for bounds, part in parts]
-
-
-class RescaleStage(Stage):
-    """Only a rollout on the host uses it. A graph does the same with operators."""
-
-    def __init__(self, fields: list[Field]) -> None:
-        self._lens = _Rescaling(fields)
-
-    def lens(self) -> Lens:
-        return self._lens
+        scaled = list(action)
+        for at, field, bounds in self._floats:
+            # The driver checks the leading axes, but could not see what broadcasting hid.
+            lead = np.shape(action[at])[: -len(field.shape) or None]
+            scaled[at] = bounds.scale(field.check_form(action[at], lead))
+        return scaled

@@ -1,60 +1,48 @@
-"""A running mean and variance, kept in arrays that belong to someone else."""
+"""A count, a mean and a variance, and merging samples into them."""
 
 import math
-from typing import Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from mindspore_envs.core.nests import Array
+from mindspore_envs.spaces.field import Shape
 
 EPSILON = 1e-8
 
 
-class Held(Protocol):
-    """The owner of an array. A copy of the owner has a new array, which a view would miss."""
+class Moments(NamedTuple):
+    """Float64 arrays that are never written to, since they may be borrowed from Parameters."""
 
-    array: Array
+    size: Array
+    mean: Array
+    var: Array
 
+    @classmethod
+    def of_nothing(cls, shape: Shape) -> "Moments":
+        return cls(np.zeros(()), np.zeros(shape), np.ones(shape))
 
-class Moments:
-    def __init__(self, count: Held, mean: Held, var: Held) -> None:
-        self._count, self._mean, self._var = count, mean, var
-
-    @property
-    def count(self) -> Array:
-        return self._count.array
-
-    @property
-    def mean(self) -> Array:
-        return self._mean.array
-
-    @property
-    def var(self) -> Array:
-        return self._var.array
-
-    def add(self, values: Array) -> None:
+    def merged(self, samples: Array) -> "Moments":
         """Merge in a batch by its own mean and spread, so that a large mean costs no precision.
 
-        Rows that are not finite are left out: one would spoil the statistics for good.
+        Samples that are not finite are left out: one would spoil the statistics for good.
         """
-        rows = values.astype(np.float64).reshape(-1, self.mean.size)
+        shape = self.mean.shape
+        rows = samples.astype(np.float64).reshape(-1, *shape)
         if not math.isfinite(np.vdot(rows, rows)):
-            rows = rows[np.isfinite(rows).all(1)]
+            rows = rows[np.isfinite(rows).reshape(len(rows), -1).all(1)]
         if not len(rows):
-            return
-        seen, mean, var = self.count.item(), self.mean.reshape(-1), self.var.reshape(-1)
-        total = seen + len(rows)
-        centre = np.add.reduce(rows) / len(rows)
+            return self
+        seen, added = self.size.item(), len(rows)
+        total = seen + added
+        centre = np.add.reduce(rows) / added
         rows -= centre
+        # Without features these are Python floats, which are far quicker than 0-d arrays.
+        mean, var = (self.mean, self.var) if shape else (self.mean.item(), self.var.item())
         shift = centre - mean
-        squares = np.add.reduce(rows * rows) + shift * shift * (seen * len(rows) / total)
-        mean += shift * (len(rows) / total)
-        var *= seen / total
-        var += squares / total
-        self.count[...] = total
+        squares = np.add.reduce(rows * rows) + shift * shift * (seen * added / total)
+        mean, var = mean + shift * (added / total), var * (seen / total) + squares / total
+        return Moments(np.array(total), np.asarray(mean), np.asarray(var))
 
     def spread(self) -> Array:
         return np.sqrt(self.var + EPSILON)
-
-    def read(self) -> tuple[Array, Array, Array]:
-        return self.count, self.mean, self.var

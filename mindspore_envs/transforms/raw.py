@@ -1,40 +1,40 @@
 """The values that came to an environment's normalisers, which a replay buffer stores."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from mindspore_envs.core.nests import Array, Nest, blank
-from mindspore_envs.transforms.observations import ObservationStage
-from mindspore_envs.transforms.rewards import RewardStage
+from mindspore_envs.transforms.base import Normalizer
 
 # Where a trajectory has them.
 RAW = "raw"
 
 
-class Normalizers(NamedTuple):
-    observation: ObservationStage | None = None
-    reward: RewardStage | None = None
+class RawValues:
+    """From now on, these normalisers keep what came to them."""
 
-    def blanks(self, lead: tuple[int, ...]) -> dict[str, Array]:
-        """The normalisers keep their raw values only once this has been called."""
-        steps = [item for stage in self if stage for item in stage.blank_raw().items()]
-        return {key: blank(lead + step.shape, step.dtype) for key, step in steps}
+    def __init__(self, normalizers: Sequence[Normalizer]) -> None:
+        self._normalizers = normalizers
+        self._step: dict[str, Array] = {}
+        for normalizer in normalizers:
+            own = {key: blank(x.shape, x.dtype) for key, x in normalizer.blank_raw().items()}
+            normalizer.raw = normalizer.raw or own
+            self._step |= own
+
+    def blanks(self, num_steps: int) -> dict[str, Array]:
+        return {key: blank((num_steps, *x.shape), x.dtype) for key, x in self._step.items()}
 
     def latest(self) -> dict[str, Array]:
-        """Of the last step or rollout, in the order of `blanks`."""
-        raw = {key: x for stage in self if stage and stage.raw for key, x in stage.raw.items()}
-        return {key: raw[key] for key in self.blanks(())}
+        """Of the last step or rollout, time-major, in the order of `blanks`."""
+        raw = {key: x for each in self._normalizers for key, x in (each.raw or {}).items()}
+        return {key: raw[key] for key in self._step}
 
-    def undone(self, trajectory: Nest) -> tuple[Nest, Nest, Array]:
-        """The observations, next observations and rewards of a trajectory, as they came."""
-        seen, following = trajectory["observation"], trajectory["info"]["next_observation"]
-        if self.observation:
-            seen = self.observation.with_raw("observation", seen, trajectory[RAW])
-            following = self.observation.with_raw("next_observation", following, trajectory[RAW])
-        return seen, following, trajectory[RAW]["reward"] if self.reward else trajectory["reward"]
-
-    def applied(self, batch: dict[str, Nest]) -> dict[str, Nest]:
-        for key in ("observation", "next_observation") if self.observation else ():
-            batch[key] = self.observation.show(batch[key])  # type: ignore[union-attr]
-        if self.reward:
-            batch["reward"] = self.reward.scaled(batch["reward"])
-        return batch
+    def undone(self, transitions: dict[str, Nest], raw: dict[str, Array]) -> dict[str, Nest]:
+        """Transitions, whose observations are lists of fields, as they came to the normalisers."""
+        if raw.keys() != self._step.keys():
+            raise ValueError(
+                "Behind normalisers a buffer stores the raw values that a Rollout supplies, and "
+                "this trajectory's do not fit. Build both with the same, outermost, environment."
+            )
+        for normalizer in self._normalizers:
+            transitions = normalizer.undone(transitions, raw)
+        return transitions

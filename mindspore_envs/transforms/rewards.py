@@ -1,96 +1,84 @@
 """Scaling rewards by the spread of the discounted return."""
 
-from operator import itemgetter
-from typing import Any
-
 import numpy as np
 
-from mindspore_envs.batch.host import Transition
-from mindspore_envs.core.nests import Array, Nest, blank, map_leaves
-from mindspore_envs.spaces.agents import AGENT_INFO, ALIVE, leaving
-from mindspore_envs.transforms.base import Stage, index_of
-from mindspore_envs.transforms.moments import EPSILON, Moments
+from mindspore_envs.core.nests import Array, Nest, blank
+from mindspore_envs.spaces.agents import AGENT_INFO, leaving
+from mindspore_envs.spaces.field import Shape
+from mindspore_envs.transforms.base import Memory, Normalizer, Rows, Statistics
+from mindspore_envs.transforms.moments import EPSILON
 
 
-class RewardStage(Stage):
+class ScaleRewards(Normalizer):
+    """Its memory is each discounted return so far, and which agents have left.
+
+    Args:
+        lead: The axes of the batch, and of the agents if each has a reward.
+        shape: The shape of one reward.
+        alive: The number of the observation's field that says which agents are there, if any does.
+    """
+
     title = "reward_norm"
 
     def __init__(
-        self, moments: Moments, shape: tuple[int, ...], discount: float, is_per_agent: bool
+        self, lead: Shape, shape: Shape, discount: float, is_per_agent: bool, alive: int | None
     ) -> None:
-        self._moments, self._discount = moments, discount
-        self._returns = np.zeros(shape)
-        self._has_left = np.zeros(shape, bool) if is_per_agent else None
+        left = {"has_left": np.zeros(lead, bool)} if is_per_agent else {}
+        super().__init__({"returns": np.zeros(lead + shape)} | left)
+        self._discount, self._alive, self.shapes = discount, alive, (shape,)
         self.reads = ("restarted", *(("next_observation", *AGENT_INFO) if is_per_agent else ()))
 
-    def on_reset(self, observation: Nest, rows: Any) -> Nest:
-        rows = index_of(rows)
-        self._returns[rows] = 0
-        if self._has_left is not None:
-            self._has_left[rows] = False
-        return observation
-
-    def on_reset_where(self, observation: Nest, mask: Any) -> Nest:
-        return self.on_reset(observation, np.asarray(mask, bool))
-
-    def memory(self) -> dict[str, Array]:
-        left = {} if self._has_left is None else {"has_left": self._has_left}
-        return {"returns": self._returns} | left
-
-    def on_restore(self, observation: Nest, has_memory: bool) -> Nest:
-        return observation if has_memory else self.on_reset(observation, None)
-
-    def on_step(self, results: Transition, rows: Any) -> Transition:
-        if "valid" in results.info:
-            real = map_leaves(lambda column: column[results.info["valid"]], results)
-            self._count(self._returns_after(real, real.info["env_id"]))
-        else:
-            self._count(self._returns_after(results, index_of(rows)))
-        return self._scaled(results)
-
-    def on_rollout(self, results: Transition) -> Transition:
-        scaled = self._scaled(results)
-        info = {key: results.info[key] for key in self.reads if key in results.info}
-        needed = Transition((), results.reward, results.done, info)
-        steps = [map_leaves(itemgetter(time), needed) for time in range(len(results.done))]
-        self._count(np.concatenate([self._returns_after(step, ...) for step in steps], None))
-        return scaled
-
-    def _scaled(self, results: Transition) -> Transition:
-        if self.raw is not None:
-            self.raw["reward"] = np.array(results.reward, np.float32)
-        return results._replace(reward=self.scaled(results.reward))
-
-    def scaled(self, reward: Array) -> Array:
+    def apply(self, rows: Rows, statistics: Statistics, memory: Memory) -> tuple[Rows, Memory]:
+        if rows.reward is None:
+            return rows, {}
+        (moments,) = statistics
         # Until returns have differed there is no spread to divide by.
-        spread = np.where(self._moments.var > EPSILON, self._moments.spread(), 1)
-        return np.asarray(reward / spread, np.float32)
+        spread = np.where(moments.var > EPSILON, moments.spread(), 1)
+        reward = np.asarray(rows.reward / spread, np.float32)
+        return Rows(rows.observation, rows.starts, rows.done, reward, rows.final, rows.info), {}
+
+    def learn(
+        self, rows: Rows, statistics: Statistics, memory: Memory
+    ) -> tuple[Statistics, Memory]:
+        if rows.done is None:
+            return statistics, {key: _cleared(x, rows.starts[0]) for key, x in memory.items()}
+        returns, running = np.empty(rows.reward.shape), memory["returns"]
+        for time, done in enumerate(rows.done):
+            returns[time] = running * self._discount + rows.reward[time]
+            running = _cleared(returns[time, ...], done)
+        latest = {"returns": running}
+        # A lost episode's zero is no reward, and nor is that of an agent that is not there.
+        is_real = ~rows.info["restarted"] if "restarted" in rows.info else None
+        if "has_left" in memory:
+            present, latest["has_left"] = self._present(rows, memory["has_left"])
+            is_real = present if is_real is None else present & is_real[..., None]
+        counted = returns if is_real is None else returns[is_real]
+        return (self.merged(statistics[0], counted),), latest
+
+    def _present(self, rows: Rows, has_left: Array) -> tuple[Array, Array]:
+        """The agents that took each step, and those that have left after the last."""
+        leaves = np.broadcast_to(leaving(rows.info), (len(rows.done), *has_left.shape))
+        present = np.empty(leaves.shape, bool)
+        for time, done in enumerate(rows.done):
+            present[time] = ~has_left
+            has_left = _cleared(has_left | leaves[time], done)
+        # A wrapper may have hidden `alive`, which alone shows an agent that has yet to join.
+        if self._alive is not None:
+            present = (rows.final or rows.observation)[self._alive] | leaves
+        return present, has_left
 
     def blank_raw(self) -> dict[str, Array]:
-        self.raw = self.raw or {}
-        return {"reward": blank(self._returns.shape, np.float32)}
+        return {"reward": blank(self.memory["returns"].shape, np.float32)}
 
-    def _count(self, returns: Array) -> None:
-        if self.learns(self._moments):
-            self._moments.add(returns)
+    def raw_of(self, rows: Rows, memory: Memory) -> dict[str, Array]:
+        return {"reward": np.array(rows.reward, np.float32)}
 
-    def _returns_after(self, results: Transition, rows: Any) -> Array:
-        """Move the returns on by a step. Gives those that are to be counted."""
-        returns = np.asarray(self._returns[rows] * self._discount + results.reward)
-        # A lost episode's zero is no reward, and nor is that of an agent that is not there.
-        is_real = ~results.info["restarted"] if "restarted" in results.info else None
-        if self._has_left is not None:
-            present = self._present(self._has_left, results, rows)
-            is_real = present if is_real is None else present & is_real[..., None]
-        counted = returns.copy() if is_real is None else returns[is_real]
-        returns[results.done != 0] = 0
-        self._returns[rows] = returns
-        return counted
+    def undone(self, transitions: dict[str, Nest], raw: dict[str, Array]) -> dict[str, Nest]:
+        return transitions | {"reward": raw["reward"]}
 
-    def _present(self, has_left: Array, results: Transition, rows: Any) -> Array:
-        left_now, after = leaving(results.info), results.info["next_observation"]
-        # A wrapper may have hidden `alive`, which alone shows an agent that has yet to join.
-        shows_alive = isinstance(after, dict) and ALIVE in after
-        present = (after[ALIVE] | left_now) if shows_alive else ~has_left[rows]
-        has_left[rows] = (has_left[rows] | left_now) & (results.done == 0)[..., None]
-        return present
+
+def _cleared(values: Array, instances: Array) -> Array:
+    if np.count_nonzero(instances):
+        values = values.copy()
+        values[instances] = 0
+    return values

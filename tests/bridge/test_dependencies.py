@@ -4,10 +4,11 @@ import threading
 
 import mindspore as ms
 import numpy as np
-from mindspore import Parameter, Tensor, nn
+from mindspore import Parameter, Tensor, nn, ops
 
-from mindspore_envs.bridge.function import HostFunction
-from mindspore_envs.bridge.parameters import pinned
+from mindspore_envs.bridge.function import HostFunction, returns_nothing
+from mindspore_envs.bridge.parameters import untrained
+from mindspore_envs.bridge.stateful import StatefulFunction
 from tests.support import script
 
 
@@ -67,9 +68,8 @@ def test_parameter_ignores_subclasses_which_is_why_its_class_is_swapped():
     assert not isinstance(Own(Tensor([1.0]), "own"), Own)
 
 
-def test_a_pinned_parameter_keeps_its_name_and_memory_through_a_parent_and_a_load():
-    plain, kept = Parameter(Tensor(np.zeros(2)), "mine"), pinned(np.zeros(2), "mine", True)
-    view = kept.asnumpy()
+def test_an_untrained_parameter_keeps_its_name_and_its_graphs_through_a_parent_and_a_load():
+    plain, kept = Parameter(Tensor(np.zeros(2)), "mine"), untrained(np.zeros(2), "mine", True)
     _, holder = Holder(plain), Holder(kept)
     assert plain.name != "mine" == kept.name
 
@@ -79,6 +79,20 @@ def test_a_pinned_parameter_keeps_its_name_and_memory_through_a_parent_and_a_loa
 
     read()
     ms.load_param_into_net(holder, {"mine": Parameter(Tensor(np.ones(2)))})
-    assert view.tolist() == read().asnumpy().tolist() == [1, 1]
-    view[0] = 5
-    assert read().asnumpy().tolist() == [5, 1]
+    assert kept.asnumpy().tolist() == read().asnumpy().tolist() == [1, 1]
+
+
+def test_a_parameter_that_is_read_and_then_assigned_is_rounded_unless_it_goes_straight_in():
+    value = 1 + 2.0**-40
+    read, kept = untrained(np.array(value), "read"), untrained(np.array(value), "kept")
+    copying = HostFunction(np.copy, np.copy)
+    straight = StatefulFunction(lambda values: (None, values), returns_nothing, [kept])
+
+    @ms.jit
+    def both():
+        for _ in range(2):
+            ops.assign(read, copying(read))
+            straight()
+
+    both()
+    assert [read.asnumpy(), kept.asnumpy()] == [1, value]

@@ -15,6 +15,8 @@ from tests.scripted.compiled import CompiledCounter
 from tests.scripted.tasks import Balancing, Counting
 from tests.support import ROOT, assert_same, counts, in_mode, numpy
 
+pytestmark = pytest.mark.usefixtures("copying_tensors")
+
 
 def vector_of(kind, factory, mode):
     return lambda size: kind([factory] * size, autoreset_mode=mode)

@@ -11,6 +11,8 @@ from tests.scripted import FATAL, QUIT, Counter, Echo, Fragile
 from tests.scripted.cells import always
 from tests.support import assert_same, in_mode, moments, moments_of, narrowed, numpy
 
+pytestmark = pytest.mark.usefixtures("copying_tensors")
+
 
 @pytest.fixture(params=["joined", "apart"])
 def inner(request, build):

@@ -8,7 +8,6 @@ import numpy as np
 from mindspore import Tensor, nn, ops
 
 from mindspore_envs.bridge.copying import CopiesDeeply
-from mindspore_envs.bridge.function import HostFunction
 from mindspore_envs.bridge.outline import (
     Outline,
     Tensors,
@@ -17,7 +16,8 @@ from mindspore_envs.bridge.outline import (
     take_apart,
     tensors_of,
 )
-from mindspore_envs.bridge.parameters import load_in_place, pinned
+from mindspore_envs.bridge.parameters import load_in_place, untrained
+from mindspore_envs.bridge.stateful import StatefulFunction
 from mindspore_envs.bridge.tensors import as_tensor, as_variable, to_numpy, to_tensors
 from mindspore_envs.cells.masking import forget_where
 from mindspore_envs.cells.policy.calling import ordered_like
@@ -40,7 +40,7 @@ from mindspore_envs.policy.head_inputs import (
     Slot,
     find_inputs,
 )
-from mindspore_envs.policy.sampling import ActionSampler, Stream
+from mindspore_envs.policy.sampling import ActionSampler
 
 
 class Actor(CopiesDeeply, nn.Cell):
@@ -97,9 +97,9 @@ class Actor(CopiesDeeply, nn.Cell):
             for path, part in zip(leaves, self._parts, strict=True)
         )
         self._outline = take_apart(to_tensors(layout_of(space, "action")[0].blank(())))[0]
-        self.stream = pinned(np.array([_stream_seed(seed), 0], np.int64), "stream")
-        sampler = ActionSampler([part.distribution for part in self._parts], Stream(self.stream))
-        self._draw = HostFunction(sampler.draw, sampler.preview)
+        self.stream = untrained(np.array([_stream_seed(seed), 0], np.int64), "stream")
+        sampler = ActionSampler([part.distribution for part in self._parts])
+        self._draw = StatefulFunction(sampler.draw, sampler.preview, [self.stream])
         self._follow_checkpoints()
 
     def __setstate__(self, state: Any) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from mindspore import Parameter, Tensor, nn
 
 from mindspore_envs.bridge.copying import CopiesDeeply
-from mindspore_envs.bridge.parameters import pinned
+from mindspore_envs.bridge.parameters import untrained
 from mindspore_envs.bridge.tensors import to_numpy
 from mindspore_envs.policy.distributions import check_epsilon
 
@@ -76,7 +76,7 @@ class EpsilonGreedy(Head):
     def __init__(self, epsilon: float = 0.1) -> None:
         super().__init__()
         check_epsilon(epsilon)
-        super().__setattr__("epsilon", pinned(np.array(epsilon, np.float32), "head.epsilon"))
+        super().__setattr__("epsilon", untrained(np.array(epsilon, np.float32), "head.epsilon"))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "epsilon":

@@ -8,20 +8,20 @@ from mindspore import Tensor, ops
 
 from mindspore_envs.bridge.export import FlatNetwork
 from mindspore_envs.bridge.export_check import CheckedExport, Use, on_trial, refusal
-from mindspore_envs.bridge.function import HostFunction
 from mindspore_envs.bridge.outline import Outline, put_together, take_apart
+from mindspore_envs.bridge.stateful import StatefulFunction
 from mindspore_envs.bridge.tensors import as_variable, to_tensors
 from mindspore_envs.cells.environment import Environment, wiring_of
 from mindspore_envs.cells.policy.actor import Actor, check_pair, internals_of, slots_of
 from mindspore_envs.cells.policy.calling import ordered_like
 from mindspore_envs.cells.spaces.space import Space, in_order, layout_of, leaves_of
+from mindspore_envs.cells.wrappers.chain import chain_of, layers_of
 from mindspore_envs.core.nests import Array, Nest, leaves, map_leaves
 from mindspore_envs.policy.collector import Collector
 from mindspore_envs.policy.head_inputs import find_inputs
 from mindspore_envs.policy.loop import Policy
-from mindspore_envs.policy.sampling import Stream
 from mindspore_envs.spaces.field import Field, Shape
-from mindspore_envs.transforms.raw import Normalizers
+from mindspore_envs.transforms.raw import RawValues
 
 
 @ms.jit_class
@@ -32,9 +32,10 @@ class HostInference:
         actor: Any,
         num_steps: int,
         keep: tuple[str, ...],
-        normalizers: Normalizers,
+        raw: RawValues,
     ) -> None:
-        driver, stages = wiring_of(env).beside or _refuse_environment(env)
+        chain = chain_of(env)
+        driver = chain.driver or _refuse_environment(env)
         _check_actor(actor, env.action_space)
         self._space = env.observation_space
         self._weights = tuple(
@@ -51,20 +52,11 @@ class HostInference:
         lead = (env.num_envs,) if env.batched else ()
         self._state = examples.state(lead) if policy.state else None
         self._state_outline = take_apart(self._state)[0]
-        join_action = layout_of(env.action_space, "action")[0].join
-        stream = Stream(actor.stream)
         collector = Collector(
-            driver,
-            stages,
-            policy,
-            stream,
-            num_steps,
-            keep,
-            normalizers,
-            join_action,
-            export.check_mode,
+            driver, chain.pipeline, policy, num_steps, keep, raw, export.check_mode
         )
-        self._collect = HostFunction(collector.collect, collector.preview)
+        parameters = (actor.stream, *chain.parameters)
+        self._collect = StatefulFunction(collector.collect, collector.preview, parameters)
 
     def __call__(self, observation: Nest, state: Nest) -> tuple[Nest, ...]:
         outline, tensors = take_apart(ordered_like(self._state, state))
@@ -77,10 +69,9 @@ class HostInference:
 
 
 def _refuse_environment(env: Environment) -> Any:
-    while (inner := wiring_of(env).inner) is not None and not wiring_of(inner).beside:
-        env = inner
+    cause = [cell for cell in layers_of(env) if not wiring_of(cell).fuses][-1]
     raise refusal(
-        f"{type(env).__name__} works in graph operators. Beside the instances there can be only "
+        f"{type(cause).__name__} works in graph operators. Beside the instances there can be only "
         "what make returns, with ObsNormEnv, RewardNormEnv, FrameStackEnv and RescaleAction "
         "around it."
     )

@@ -10,7 +10,7 @@ from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.function import HostFunction, returns_nothing
 from mindspore_envs.bridge.outline import Outline, Tensors, detach, put_together, take_apart
 from mindspore_envs.bridge.tensors import as_variable
-from mindspore_envs.cells.environment import Environment, wiring_of
+from mindspore_envs.cells.environment import Environment
 from mindspore_envs.cells.masking import forget_where
 from mindspore_envs.cells.policy.calling import (
     act,
@@ -20,11 +20,11 @@ from mindspore_envs.cells.policy.calling import (
 )
 from mindspore_envs.cells.policy.host_inference import HostInference
 from mindspore_envs.cells.spaces.space import in_order, parts_in
-from mindspore_envs.cells.wrappers.transform_wrapper import normalizers_of
+from mindspore_envs.cells.wrappers.chain import chain_of, normalizers_of
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.nests import Nest
 from mindspore_envs.policy.recorder import Recorder, SteppingRecorder
-from mindspore_envs.transforms.raw import Normalizers
+from mindspore_envs.transforms.raw import RawValues
 
 # A turn of a compiled loop costs as much as several operators; each unrolled step, compile time.
 _STEPS_PER_TURN = 4
@@ -77,22 +77,26 @@ class Rollout(CopiesDeeply, nn.Cell):
         self._keep = _checked_keys(keep, tuple(parts_in(env.info_space)))
         self._is_on_host = inference == "host"
         # Without `next_observation` no buffer could take the trajectory.
-        normalizers = ("next_observation" in self._keep and normalizers_of(env)[0]) or Normalizers()
+        raw = RawValues(
+            normalizers_of(env)[0].transforms if "next_observation" in self._keep else ()
+        )
         if self._is_on_host:
-            self._on_host = HostInference(env, policy, self.num_steps, self._keep, normalizers)
+            self._on_host = HostInference(env, policy, self.num_steps, self._keep, raw)
         else:
-            self._prepare_loop(env, normalizers)
+            self._prepare_loop(env, raw)
 
-    def _prepare_loop(self, env: Environment, normalizers: Normalizers) -> None:
+    def _prepare_loop(self, env: Environment, raw: RawValues) -> None:
         self._action_depth = tuple_depth(env.action_space)
         self._loop_turns, self._steps_before_loop = divmod(self.num_steps - 1, _STEPS_PER_TURN)
-        host = wiring_of(env).host
-        self._is_fused = host is not None
-        if host is not None:
-            recorder: Recorder = SteppingRecorder(self.num_steps, self._keep, normalizers, host)
+        chain = chain_of(env)
+        self._is_fused = chain.driver is not None
+        recorder: Recorder
+        if chain.driver is not None:
+            recorder = SteppingRecorder(self.num_steps, self._keep, raw, *chain.moves(chain.driver))
+            self._store = chain.function(recorder.store, recorder.preview_store)
         else:
-            recorder = Recorder(self.num_steps, self._keep, normalizers)
-        self._store = HostFunction(recorder.store, recorder.preview_store)
+            recorder = Recorder(self.num_steps, self._keep, raw)
+            self._store = HostFunction(recorder.store, recorder.preview_store)
         self._fetch = HostFunction(recorder.fetch, recorder.preview_fetch)
         self._park = HostFunction(recorder.park, returns_nothing)
         self._unpark = HostFunction(recorder.unpark, recorder.preview_unpark)

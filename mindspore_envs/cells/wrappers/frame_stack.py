@@ -5,16 +5,16 @@ import numpy as np
 from mindspore_envs.cells.environment import Environment
 from mindspore_envs.cells.spaces.space import layout_of, leaves_of, with_leaves
 from mindspore_envs.cells.wiring import fuses
-from mindspore_envs.cells.wrappers.transform_wrapper import StageWrapper
+from mindspore_envs.cells.wrappers.transform_wrapper import TransformWrapper
 from mindspore_envs.cells.wrappers.wrapper import check_wrappable
 from mindspore_envs.core.arguments import check_memory, whole_number
 from mindspore_envs.spaces.agents import ACTION_MASK, ALIVE
 from mindspore_envs.spaces.layout import repeated
-from mindspore_envs.transforms.frames import FrameStage
+from mindspore_envs.transforms.frames import StackFrames
 
 
 @fuses
-class FrameStackEnv(StageWrapper):
+class FrameStackEnv(TransformWrapper):
     """Shows the last `n_frames` observations on a new axis, oldest first.
 
     The axis stands after those of the batch and the agents. An episode begins with its first frame
@@ -40,11 +40,7 @@ class FrameStackEnv(StageWrapper):
         check_memory(3 * n_frames * size, "These frames", "Lower n_frames.")
         stacked = {path: repeated(leaf.gymnasium, n_frames) for path, leaf in taken.items()}
         space = with_leaves(env.observation_space, stacked)
-        frames = {
-            at: np.zeros(leaf.shape, leaf.np_dtype)
-            for at, (path, leaf) in enumerate(leaves_of(space).items())
-            if path in taken
-        }
-        layout, _ = layout_of(env.observation_space, "observation")
-        super().__init__(env, FrameStage(layout, frames, env.batched, env.autoreset))
+        layout, leads = layout_of(env.observation_space, "observation")
+        fields = {at: (layout.fields[at], leads[at]) for at, x in enumerate(leaves) if x in taken}
+        super().__init__(env, StackFrames(fields, n_frames))
         self.observation_space, self.n_frames = space, n_frames

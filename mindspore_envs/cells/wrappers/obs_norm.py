@@ -21,19 +21,19 @@ from mindspore_envs.cells.spaces.space import (
     with_leaves,
 )
 from mindspore_envs.cells.wiring import fuses
-from mindspore_envs.cells.wrappers.running_mean_std import RunningMeanStd, moments_of, standardized
-from mindspore_envs.cells.wrappers.transform_wrapper import Normalizer, check_share
+from mindspore_envs.cells.wrappers.running_mean_std import RunningMeanStd, standardized
+from mindspore_envs.cells.wrappers.transform_wrapper import NormalizerWrapper, check_share
 from mindspore_envs.cells.wrappers.wrapper import check_wrappable
 from mindspore_envs.core.arguments import positive_number, whole_number
 from mindspore_envs.core.nests import Nest
 from mindspore_envs.spaces.agents import ALIVE
-from mindspore_envs.transforms.observations import ObservationStage, Part
+from mindspore_envs.transforms.observations import Part, StandardizeObservations
 
 _CLIP, _WARMUP = 10, 30
 
 
 @fuses
-class ObsNormEnv(Normalizer):
+class ObsNormEnv(NormalizerWrapper):
     """Standardises each feature of the observations by running statistics, and clips it.
 
     Each real observation counts once, final ones included, before it is standardised.
@@ -68,7 +68,7 @@ class ObsNormEnv(Normalizer):
         name: str = "obs_norm",
     ) -> None:
         check_wrappable(self, env)
-        check_share(ObsNormEnv, share)
+        check_share(ObsNormEnv, share, env)
         if clip is None:
             clip = _CLIP if share is None else share.clip
         if warmup is None:
@@ -93,21 +93,20 @@ class ObsNormEnv(Normalizer):
         per_agent = tuple(
             path for path in taken if alive is not None and own[path].batch_shape == alive.shape
         )
+        places = {path: place for place, path in enumerate(own)}
+        fields = layout_of(env.observation_space, "observation")[0].fields
         parts = [
             Part(
-                list(own).index(path),
-                moments_of(cell),
+                places[path],
+                fields[places[path]],
+                own[path].batch_shape,
                 own[path].np_dtype,
-                path in per_agent,
-                own[path].shape,
+                places[ALIVE,] if path in per_agent else None,
             )
-            for path, cell in cells.items()
+            for path in taken
         ]
-        layout, _ = layout_of(env.observation_space, "observation")
-        stage = ObservationStage(
-            layout, parts, clip, warmup, has_final_observations(env), env.batched
-        )
-        super().__init__(env, stage, share is not None)
+        transform = StandardizeObservations(parts, clip, warmup, has_final_observations(env))
+        super().__init__(env, transform, list(cells.values()), share is not None)
         self.observation_space, self.clip, self.warmup = space, clip, warmup
         self._taken, self._shapes, self._per_agent = taken, shapes, per_agent
         self._limit = Tensor(clip, ms.float64)

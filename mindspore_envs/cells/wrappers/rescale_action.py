@@ -9,14 +9,16 @@ from mindspore_envs.cells.spaces.space import (
     Space,
     field_of,
     is_float,
+    layout_of,
     leaves_of,
     map_fields,
     with_leaves,
 )
 from mindspore_envs.cells.wiring import fuses
+from mindspore_envs.cells.wrappers.chain import chain_of
 from mindspore_envs.cells.wrappers.wrapper import Wrapper
 from mindspore_envs.core.nests import Nest
-from mindspore_envs.transforms.actions import RescaleStage
+from mindspore_envs.transforms.actions import ScaleActions
 
 
 @fuses
@@ -41,8 +43,11 @@ class RescaleAction(Wrapper):
         }
         self.action_space = with_leaves(env.action_space, units)
         seed_actions(self, wiring_of(env).first_seed)
-        stage = RescaleStage([field_of(leaf) for leaf in leaves_of(env.action_space).values()])
-        wiring_of(self).offer_stage(self, wiring_of(env), stage)
+        # Over an environment in operators, `action` alone does the work, and lets gradients pass.
+        if chain_of(env).driver:
+            wiring_of(self).transform = ScaleActions(
+                layout_of(env.action_space, "action")[0].fields
+            )
 
     def action(self, action: Nest) -> Nest:
         return map_fields(_scaled, self.env.action_space, action)

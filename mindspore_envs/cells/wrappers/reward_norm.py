@@ -1,17 +1,19 @@
 """Normalising rewards, with statistics that go into checkpoints."""
 
 from mindspore_envs.cells.environment import Environment
+from mindspore_envs.cells.spaces.space import leaves_of
 from mindspore_envs.cells.wiring import fuses
-from mindspore_envs.cells.wrappers.running_mean_std import RunningMeanStd, moments_of
-from mindspore_envs.cells.wrappers.transform_wrapper import Normalizer, check_share
+from mindspore_envs.cells.wrappers.running_mean_std import RunningMeanStd
+from mindspore_envs.cells.wrappers.transform_wrapper import NormalizerWrapper, check_share
 from mindspore_envs.cells.wrappers.wrapper import check_wrappable
-from mindspore_envs.transforms.rewards import RewardStage
+from mindspore_envs.spaces.agents import ALIVE
+from mindspore_envs.transforms.rewards import ScaleRewards
 
 _DISCOUNT = 0.99
 
 
 @fuses
-class RewardNormEnv(Normalizer):
+class RewardNormEnv(NormalizerWrapper):
     """Divides rewards by the running standard deviation of the discounted return.
 
     Rewards stay raw until returns have differed. `info["episode_return"]` always stays raw.
@@ -39,7 +41,7 @@ class RewardNormEnv(Normalizer):
         name: str = "reward_norm",
     ) -> None:
         check_wrappable(self, env)
-        check_share(RewardNormEnv, share)
+        check_share(RewardNormEnv, share, env)
         if discount is None:
             discount = _DISCOUNT if share is None else share._discount
         if not 0 <= discount <= 1:
@@ -48,7 +50,9 @@ class RewardNormEnv(Normalizer):
         statistics = RunningMeanStd(shape, name) if share is None else share.statistics
         if statistics.shape != shape:
             raise ValueError(f"share has rewards of shape {statistics.shape}, and env {shape}.")
-        is_per_agent = env.reward_space.batch_shape != env.done_space.batch_shape
-        stage = RewardStage(moments_of(statistics), env.reward_space.shape, discount, is_per_agent)
-        super().__init__(env, stage, share is not None)
+        lead, paths = env.reward_space.batch_shape, list(leaves_of(env.observation_space))
+        is_per_agent = lead != env.done_space.batch_shape
+        alive = paths.index((ALIVE,)) if (ALIVE,) in paths else None
+        transform = ScaleRewards(lead, shape, discount, is_per_agent, alive)
+        super().__init__(env, transform, [statistics], share is not None)
         self.statistics, self._discount = statistics, discount

@@ -8,10 +8,11 @@ import numpy as np
 from mindspore import Tensor, nn, ops
 
 from mindspore_envs.bridge.copying import CopiesDeeply
-from mindspore_envs.bridge.function import HostFunction
-from mindspore_envs.bridge.parameters import pinned
+from mindspore_envs.bridge.parameters import untrained
 from mindspore_envs.bridge.runtime import wait_for_graphs
+from mindspore_envs.bridge.stateful import StatefulFunction, Values
 from mindspore_envs.core.arguments import whole_number
+from mindspore_envs.spaces.field import Shape
 from mindspore_envs.transforms.moments import EPSILON, Moments
 
 
@@ -37,15 +38,15 @@ class RunningMeanStd(CopiesDeeply, nn.Cell):
         self.shape = tuple(whole_number("shape", length) for length in lengths)
         if not isinstance(name, str) or not name:
             raise TypeError(f"name must be a string, got {name!r}.")
-        self.mean = pinned(np.zeros(self.shape), f"{name}.mean", keeps_name=True)
-        self.var = pinned(np.ones(self.shape), f"{name}.var", keeps_name=True)
+        self.mean = untrained(np.zeros(self.shape), f"{name}.mean", keeps_name=True)
+        self.var = untrained(np.ones(self.shape), f"{name}.var", keeps_name=True)
         # Last, so that a checkpoint of another shape is refused before any of it is loaded.
-        self.count = pinned(np.zeros(()), f"{name}.count", keeps_name=True)
-        self._moments = Moments(self.count, self.mean, self.var)
+        self.count = untrained(np.zeros(()), f"{name}.count", keeps_name=True)
         self._is_frozen = False
-        self._updater = updater = _Updater(self._moments)
-        self._update = HostFunction(updater.update, updater.check)
-        self._read = HostFunction(self._moments.read, self._moments.read)
+        self._updater = updater = _Updater(self.shape)
+        parameters = self.count, self.mean, self.var
+        self._update = StatefulFunction(updater.update, updater.check, parameters)
+        self._read = StatefulFunction(updater.read, updater.preview_read, parameters, assigns=False)
 
     # Not `update`: the compiler turns `name.update(x)` into `name = name.update(x)`.
     def add(self, x: Any) -> None:
@@ -66,14 +67,9 @@ class RunningMeanStd(CopiesDeeply, nn.Cell):
         return standardized(self, x, self._is_frozen)[1].astype(ms.float32)
 
 
-def moments_of(statistics: RunningMeanStd) -> Moments:
-    """The host's view of its Parameters."""
-    return statistics._moments
-
-
 def standardized(statistics: RunningMeanStd, x: Tensor, is_frozen: bool) -> tuple[Tensor, Tensor]:
     """The count, and `x` in standard units as float64."""
-    # A graph may read a Parameter before an earlier host call has run; host calls keep order.
+    # Read directly, a Parameter that the same graph assigns later would be rounded to float32.
     count, mean, var = (
         (statistics.count, statistics.mean, statistics.var) if is_frozen else statistics._read()
     )
@@ -81,16 +77,20 @@ def standardized(statistics: RunningMeanStd, x: Tensor, is_frozen: bool) -> tupl
 
 
 class _Updater:
-    def __init__(self, moments: Moments) -> None:
-        self._moments = moments
-        self.frozen = False
+    def __init__(self, shape: Shape) -> None:
+        self._shape, self.frozen = shape, False
 
     def check(self, x: Any) -> None:
-        shape, came = self._moments.mean.shape, np.shape(x)
+        shape, came = self._shape, np.shape(x)
         if len(came) < len(shape) or came[len(came) - len(shape) :] != shape:
             raise ValueError(f"x must end in the feature shape {shape}, got {came}.")
 
-    def update(self, x: Any) -> None:
+    def update(self, values: Values, x: Any) -> tuple[None, Values]:
         self.check(x)
-        if not self.frozen:
-            self._moments.add(np.asarray(x))
+        return None, values if self.frozen else Moments(*values).merged(np.asarray(x))
+
+    def read(self, values: Values) -> tuple[Values, Values]:
+        return values, values
+
+    def preview_read(self) -> Values:
+        return Moments.of_nothing(self._shape)

@@ -1,18 +1,15 @@
-"""The bases of the wrapper cells whose work is a `Stage` on the host."""
+"""The bases of the wrapper cells whose work is a `Transform` on the host."""
 
 import contextlib
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import mindspore as ms
 
-from mindspore_envs.batch.host import Host
 from mindspore_envs.bridge.calls import HostCalls
-from mindspore_envs.bridge.function import HostFunction
 from mindspore_envs.bridge.runtime import wait_for_graphs
-from mindspore_envs.bridge.tensors import to_numpy, to_tensors
 from mindspore_envs.cells.environment import (
     Environment,
     Step,
@@ -21,63 +18,78 @@ from mindspore_envs.cells.environment import (
     step_with_info_of,
     wiring_of,
 )
+from mindspore_envs.cells.wrappers.chain import Chain, chain_of, layers_of
+from mindspore_envs.cells.wrappers.running_mean_std import RunningMeanStd
 from mindspore_envs.cells.wrappers.wrapper import Wrapper, route_through
 from mindspore_envs.core import stored
-from mindspore_envs.core.nests import Array, Nest, map_leaves
-from mindspore_envs.transforms.base import Stage, StagedHost, StagePreview
-from mindspore_envs.transforms.raw import Normalizers
-from mindspore_envs.transforms.rewards import RewardStage
-
-_CHANGED_IN = {
-    "observation": ("observation", "step", "step_with_info"),
-    "reward": ("reward", "step", "step_with_info"),
-}
+from mindspore_envs.core.nests import Array, Nest
+from mindspore_envs.transforms.base import Normalizer, Transform
 
 
-class StageWrapper(Wrapper):
-    """Over a host, the stage fuses with the host's operator. Otherwise it has its own.
+class TransformWrapper(Wrapper):
+    """A subclass's hooks see what the transform gives."""
 
-    A subclass's hooks see what the stage gives.
-    """
-
-    def __init__(self, env: Environment, stage: Stage) -> None:
+    def __init__(
+        self, env: Environment, transform: Transform, statistics: Sequence[RunningMeanStd] = ()
+    ) -> None:
         super().__init__(env)
-        self._stage = stage
-        inner = wiring_of(env).host
-        host = None if inner is None else StagedHost(inner, stage)
-        twins = sum(type(getattr(cell, "_stage", None)) is type(stage) for cell in _layers(env))
-        self._prefix = f"{stored.WRAPPER}{stage.title}.{twins}."
-        route_through(self, _StagedRoute(env, stage, host, self._prefix))
-        wiring_of(self).offer_stage(self, wiring_of(env), stage)
-        if host is not None:
-            wiring_of(self).offer_host(self, host)
+        wiring = wiring_of(self)
+        wiring.transform = transform
+        wiring.parameters = tuple(
+            x for each in statistics for x in (each.count, each.mean, each.var)
+        )
+        twins = sum(type(wiring_of(cell).transform) is type(transform) for cell in layers_of(env))
+        self._memory = _SavedMemory(env, Chain(env, [self]), f"{transform.title}.{twins}.")
+        route_through(self, _Route(chain_of(env, self), self._memory))
 
     def get_state(self) -> dict[str, Array]:
-        state = self.env.get_state()
+        return self._memory.get_state()
+
+
+class _SavedMemory:
+    """A transform's part of a saved state, around that of the environment which it is given."""
+
+    def __init__(self, env: Environment, own: Chain, title: str) -> None:
+        self._env, self._prefix = env, stored.WRAPPER + title
+        self._memory = own.transforms[0].memory
+        self._restore = own.function(own.pipeline.on_restore, own.pipeline.on_restore, learns=False)
+
+    def get_state(self) -> dict[str, Array]:
+        state = self._env.get_state()
         if not isinstance(state, dict):  # A user's own environment may save anything.
             return state
         wait_for_graphs()
-        return state | {self._prefix + key: x.copy() for key, x in self._stage.memory().items()}
+        return state | {self._prefix + key: x.copy() for key, x in self._memory.items()}
 
-
-def _layers(env: Environment | None) -> Iterator[Environment]:
-    while env is not None:
-        yield env
-        env = wiring_of(env).inner
+    def set_state(self, state: Any) -> Nest:
+        """Its own part is checked first and restored last, so a refusal changes nothing."""
+        memory = {self._prefix + key: array for key, array in self._memory.items()}
+        own: dict[str, Array] = {}
+        is_file = isinstance(state, (str, os.PathLike)) and zipfile.is_zipfile(state)
+        if is_file or isinstance(state, Mapping):
+            limit = stored.room_for(memory.values())
+            own = stored.entries(state, lambda key: key.startswith(self._prefix), limit)
+        if own:
+            own = stored.columns_from(own, memory)
+            state = state if is_file else {key: state[key] for key in state if key not in own}
+        saved = {key.removeprefix(self._prefix): array for key, array in own.items()}
+        return self._restore(self._env.set_state(state), [saved])
 
 
 @ms.jit_class
-class _StagedRoute:
-    def __init__(self, env: Environment, stage: Stage, host: Host | None, prefix: str) -> None:
-        self._env, self._stage, self._prefix = env, stage, prefix
-        self._is_fused = host is not None
-        if host is not None:
-            self._calls = HostCalls(host)
+class _Route:
+    """Over a driver, a chain is part of the driver's operator. Otherwise it has one of its own."""
+
+    def __init__(self, chain: Chain, memory: _SavedMemory) -> None:
+        self._env, self.set_state = chain.source, memory.set_state
+        self._is_fused = chain.driver is not None
+        if chain.driver is not None:
+            self._calls = HostCalls(*chain.moves(chain.driver), chain.function)
         else:
-            preview = StagePreview(stage)
-            self._on_reset = HostFunction(stage.on_reset, preview.on_reset)
-            self._on_reset_where = HostFunction(stage.on_reset_where, preview.on_reset)
-            self._on_step = HostFunction(stage.on_plain_step, preview.on_plain_step)
+            pipeline, preview = chain.pipeline, chain.pipeline.preview()
+            self._on_reset = chain.function(pipeline.on_reset, preview.on_reset)
+            self._on_reset_where = chain.function(pipeline.on_reset_where, preview.on_reset_where)
+            self._on_step = chain.function(pipeline.on_step, preview.on_step)
 
     def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
         if self._is_fused:
@@ -101,7 +113,7 @@ class _StagedRoute:
         return self._on_step(step_with_info_of(self._env, action, ids), ids)
 
     def send(self, action: Nest, ids: Any = None) -> None:
-        self._env.send(action, ids)
+        (self._calls if self._is_fused and self._env.batched else self._env).send(action, ids)
 
     def recv(self) -> StepWithInfo:
         if self._is_fused and self._env.batched:
@@ -109,30 +121,20 @@ class _StagedRoute:
         results = self._env.recv()
         return self._on_step(results, None)
 
-    def set_state(self, state: Any) -> Nest:
-        """Its own part is checked first and restored last, so a refusal changes nothing."""
-        wait_for_graphs()
-        memory = {self._prefix + key: array for key, array in self._stage.memory().items()}
-        own: dict[str, Array] = {}
-        is_file = isinstance(state, (str, os.PathLike)) and zipfile.is_zipfile(state)
-        if is_file or isinstance(state, Mapping):
-            limit = stored.room_for(memory.values())
-            own = stored.entries(state, lambda key: key.startswith(self._prefix), limit)
-        if own:
-            own = stored.columns_from(own, memory)
-            state = state if is_file else {key: state[key] for key in state if key not in own}
-        observation = map_leaves(to_numpy, self._env.set_state(state))
-        for key, array in own.items():
-            memory[key][...] = array
-        return to_tensors(self._stage.on_restore(observation, bool(own)))
 
+class NormalizerWrapper(TransformWrapper):
+    """One that shares another's statistics starts frozen."""
 
-class Normalizer(StageWrapper):
-    """A stage that learns statistics. One that shares another's starts frozen."""
-
-    def __init__(self, env: Environment, stage: Stage, is_shared: bool) -> None:
-        super().__init__(env, stage)
-        self._is_frozen = stage.frozen = is_shared
+    def __init__(
+        self,
+        env: Environment,
+        normalizer: Normalizer,
+        statistics: Sequence[RunningMeanStd],
+        is_shared: bool,
+    ) -> None:
+        super().__init__(env, normalizer, statistics)
+        self._normalizer = normalizer
+        self._is_frozen = normalizer.frozen = is_shared
 
     @property
     def frozen(self) -> bool:
@@ -142,49 +144,27 @@ class Normalizer(StageWrapper):
     def freeze(self) -> None:
         """Stop this environment updating the statistics, in graphs already compiled too."""
         wait_for_graphs()
-        self._is_frozen = self._stage.frozen = True
+        self._is_frozen = self._normalizer.frozen = True
 
     def unfreeze(self) -> None:
         """Undo `freeze`."""
         wait_for_graphs()
-        self._is_frozen = self._stage.frozen = False
+        self._is_frozen = self._normalizer.frozen = False
 
 
-def normalizers_of(env: Environment) -> tuple[Normalizers, Environment, str | None]:
-    """Its normalisers, and the environment whose observations are raw.
-
-    If they could not be applied to stored values there are none, and a cell is named as the cause.
-    """
-    found: dict[str, Any] = {}
-    changed_by: dict[str, str] = {}
-    source = env
-    for cell in _layers(env):
-        changes = {kind for kind, hooks in _CHANGED_IN.items() if _overrides(cell, hooks)}
-        if isinstance(cell, StageWrapper):
-            kind = "reward" if isinstance(cell._stage, RewardStage) else "observation"
-            if isinstance(cell, Normalizer):
-                if obstacle := changed_by.get(kind) or (kind in changes and type(cell).__name__):
-                    return Normalizers(), env, obstacle
-                found[kind] = cell._stage
-                source = cell.env if kind == "observation" else source
-            changes.add(kind)
-        changed_by |= dict.fromkeys(changes, type(cell).__name__)
-    return Normalizers(**found), source, None
-
-
-def _overrides(cell: Environment, hooks: tuple[str, ...]) -> bool:
-    return any(getattr(type(cell), name, None) is not getattr(Wrapper, name) for name in hooks)
-
-
-def check_share(kind: type, share: Any) -> None:
+def check_share(kind: Any, share: Any, env: Environment) -> None:
     if share is not None and not isinstance(share, kind):
         raise TypeError(f"share must be a {kind.__name__}, got {type(share).__name__}.")
+    if share is not None and any(
+        getattr(cell, "statistics", None) == share.statistics for cell in layers_of(env)
+    ):
+        raise ValueError("env is normalised by these statistics already. Wrap another environment.")
 
 
 @contextlib.contextmanager
 def frozen_normalizers(env: Environment) -> Iterator[None]:
     cells = [cell for _, cell in env.cells_and_names()]
-    thawed = [cell for cell in cells if isinstance(cell, Normalizer) and not cell.frozen]
+    thawed = [cell for cell in cells if isinstance(cell, NormalizerWrapper) and not cell.frozen]
     for cell in thawed:
         cell.freeze()
     try:

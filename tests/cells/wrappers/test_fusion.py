@@ -3,7 +3,14 @@
 import pytest
 from mindspore import Tensor
 
-from mindspore_envs import BatchedEnvironment, ObsNormEnv, RewardNormEnv, Rollout, Wrapper
+from mindspore_envs import (
+    BatchedEnvironment,
+    FrameStackEnv,
+    ObsNormEnv,
+    RewardNormEnv,
+    Rollout,
+    Wrapper,
+)
 from mindspore_envs.bridge import function
 from tests.support import in_mode
 
@@ -40,10 +47,11 @@ def normalised(env):
     [
         (lambda env: env, 1, 1),
         (normalised, 1, 1),
-        (lambda env: normalised(Wrapper(env)), 3, 4),
+        (lambda env: normalised(FrameStackEnv(env)), 1, 1),
+        (lambda env: normalised(Wrapper(env)), 2, 3),
         (lambda env: ObsNormEnv(Subclassed("CartPole-v1", 2)), 2, 3),
     ],
-    ids=["plain", "normalised", "behind a user's wrapper", "a user's subclass"],
+    ids=["plain", "normalised", "stacked", "behind a user's wrapper", "a user's subclass"],
 )
 @pytest.mark.extended_with("behind a user's wrapper", "a user's subclass")
 def test_operators_a_step(build, launches, around, a_step, a_rollout_step):

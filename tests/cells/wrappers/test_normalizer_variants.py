@@ -70,3 +70,9 @@ def test_a_lost_episodes_zero_is_not_counted(build):
     env.step([2])
     env.step([FATAL])
     assert (numpy(env.statistics.count), numpy(env.statistics.mean)) == (1, 2)
+
+
+def test_statistics_are_not_applied_twice(build):
+    env = ObsNormEnv(build(Counter))
+    with pytest.raises(ValueError, match="normalised by these statistics already"):
+        ObsNormEnv(env, share=env)

@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 from mindspore import Tensor
 
-from mindspore_envs import RescaleAction, Rollout, Space, Wrapper
+from mindspore_envs import FrameStackEnv, RescaleAction, Rollout, Space, Wrapper
 from tests.scripted import Counter, Echo
 from tests.scripted.cells import OpsCounter, always
 from tests.support import assert_same, in_mode, numpy
@@ -92,3 +92,14 @@ def test_rescale_action(build, either_mode):
     for space in (spaces.Discrete(2), spaces.Box(-np.inf, 1)):
         with pytest.raises(ValueError, match="float Box with finite bounds"):
             RescaleAction(build(lambda space=space: Echo(space)))
+
+
+@pytest.mark.slow_to_compile
+def test_a_wrapper_around_rescale_action_does_its_arithmetic_too(build, either_mode):
+    env = FrameStackEnv(RescaleAction(build(lambda: Echo(spaces.Box(2, 6, (2,))), 1)), 1)
+    env.reset()
+    assert_same(in_mode(either_mode, env.step)(Tensor([[-1.0, 0.5]]))[0], [[[2, 5]]])
+    env.send([[0, 1]])
+    assert_same(numpy(env.recv())[0], [[[4, 6]]])
+    with pytest.raises(ValueError, match=r"must have shape \(1, 2\), got \(1, 1\)"):
+        env.step([[0.5]])

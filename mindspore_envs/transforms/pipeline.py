@@ -1,0 +1,164 @@
+"""An environment's ordered list of transforms, and the one way in which rows pass through it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from mindspore_envs.batch.host import Transition
+from mindspore_envs.core.nests import Array, Nest
+from mindspore_envs.spaces.field import Shape
+from mindspore_envs.spaces.layout import Layout
+from mindspore_envs.transforms.base import Memory, Normalizer, Rows, Transform
+from mindspore_envs.transforms.moments import Moments
+
+_Result = TypeVar("_Result")
+_OBSERVATIONS = ("observation", "next_observation")
+
+
+class Pipeline:
+    """Takes results through `transforms`, the innermost first, and keeps their memory.
+
+    Its statistics belong to Parameters, and are good only within a call of `using`. Inputs are
+    borrowed, and never changed. A preview gives the same shapes, and changes nothing.
+    """
+
+    def __init__(
+        self,
+        transforms: Sequence[Transform],
+        layout: Layout,
+        batch_shape: Shape,
+        autoreset: bool,
+        is_preview: bool = False,
+    ) -> None:
+        self.transforms, self.layout, self.batch_shape = tuple(transforms), layout, batch_shape
+        self.statistics = [tuple(map(Moments.of_nothing, each.shapes)) for each in transforms]
+        self.reads = {key for transform in transforms for key in transform.reads}
+        self._flags = self.reads - {"next_observation"}
+        self._autoreset, self._is_preview = autoreset, is_preview
+
+    def preview(self) -> "Pipeline":
+        return Pipeline(self.transforms, self.layout, self.batch_shape, self._autoreset, True)
+
+    def using(
+        self, method: Callable[..., _Result], values: Sequence[Array], *arguments: Any
+    ) -> tuple[_Result, tuple[Array, ...]]:
+        """Call `method` with these statistics, three arrays for each. Also gives the new ones."""
+        given = map(Moments, values[0::3], values[1::3], values[2::3])
+        self.statistics = [tuple([next(given) for _ in each.shapes]) for each in self.transforms]
+        try:
+            result = method(*arguments)
+            return result, tuple([x for each in self.statistics for part in each for x in part])
+        finally:
+            self.statistics = []
+
+    def _through(self, rows: Rows, ids: Any, learns_first: bool = True) -> Rows:
+        """`ids` are the instances that `rows` has; `None` is all."""
+        if self._is_preview and ids is not None:
+            ids = np.zeros_like(ids)
+        for at, transform in enumerate(self.transforms):
+            memory, before = transform.memory, self.statistics[at]
+            if ids is not None:
+                memory = {key: column[ids] for key, column in memory.items()}
+            if self._is_preview:
+                rows = transform.apply(rows, before, memory)[0]
+                continue
+            if isinstance(transform, Normalizer) and transform.raw and rows.done is not None:
+                transform.raw = transform.raw_of(rows, memory)
+            self.statistics[at], learnt = transform.learn(rows, before, memory)
+            rows, seen = transform.apply(
+                rows, self.statistics[at] if learns_first else before, memory
+            )
+            _remember(transform, learnt | seen, ids)
+        return rows
+
+    def _unmoved(self, observation: Nest, starts: Any) -> Rows:
+        fields = [np.asarray(field)[None] for field in self.layout.split(observation)]
+        return Rows(fields, np.asarray(starts, bool)[None])
+
+    def _only_step(self, rows: Rows) -> Nest:
+        return self.layout.join([field[0, ...] for field in rows.observation])
+
+    def on_reset(self, observation: Nest, ids: Any) -> Nest:
+        ids = None if ids is None else np.asarray(ids)
+        starts = np.ones(self.batch_shape if ids is None else ids.shape, bool)
+        return self._only_step(self._through(self._unmoved(observation, starts), ids))
+
+    def on_reset_where(self, observation: Nest, mask: Any) -> Nest:
+        """The rows that `mask` leaves out are shown again, under the present statistics."""
+        return self._only_step(self._through(self._unmoved(observation, mask), None))
+
+    def on_restore(self, observation: Nest, saved: Sequence[Memory]) -> Nest:
+        """A transform of which nothing was saved starts afresh. Nothing is counted."""
+        rows = self._unmoved(observation, np.ones(self.batch_shape, bool))
+        for transform, statistics, memory in zip(
+            self.transforms, self.statistics, saved, strict=True
+        ):
+            if memory:
+                resumed, latest = transform.resume(rows, statistics, memory)
+            else:
+                memory = {key: np.zeros_like(column) for key, column in transform.memory.items()}
+                resumed, latest = transform.apply(rows, statistics, memory)
+            _remember(transform, memory | latest, None)
+            rows = rows._replace(observation=resumed.observation)
+        return self._only_step(rows)
+
+    def on_step(self, results: Sequence[Nest], ids: Any = None) -> Transition:
+        """Learn from the results of a step, or of `recv`, and then change them."""
+        observation, reward, done, info = results
+        valid = info.get("valid")
+        if valid is None:
+            index, ids = None, None if ids is None else np.asarray(ids)
+        else:
+            index, ids = (None, valid), info["env_id"][valid]
+        has_ended = bool(np.count_nonzero(done))
+        rows = self._through(self._moved(results, index, has_ended), ids)
+
+        def as_it_came(values: Array) -> Array:
+            if valid is None:
+                return values[0, ...]
+            padded = np.zeros((len(valid), *values.shape[2:]), values.dtype)
+            padded[valid] = values[0]
+            return padded
+
+        observation = self.layout.join(map(as_it_came, rows.observation))
+        final = self.layout.join(map(as_it_came, rows.final)) if rows.final else observation
+        reward = as_it_came(rows.reward)
+        return Transition(observation, reward, done, info | {"next_observation": final})
+
+    def on_rollout(self, results: Transition) -> Transition:
+        """Change time-major results as the policy saw them, and only then learn from them."""
+        has_finals = "next_observation" in results.info
+        rows = self._through(self._moved(results, ..., has_finals), None, learns_first=False)
+        final = {"next_observation": self.layout.join(rows.final)} if rows.final else {}
+        observation = self.layout.join(rows.observation)
+        return Transition(observation, rows.reward, results.done, results.info | final)
+
+    def on_sample(self, batch: dict[str, Nest]) -> dict[str, Nest]:
+        """Change stored transitions, whose observations are lists of fields. Nothing is counted."""
+        seen, following = ([x[None] for x in batch[key]] for key in _OBSERVATIONS)
+        rows = Rows(seen, reward=batch["reward"][None], final=following)
+        for transform, statistics in zip(self.transforms, self.statistics, strict=True):
+            rows = transform.apply(rows, statistics, {})[0]
+        shown = [[x[0] for x in fields or ()] for fields in (rows.observation, rows.final)]
+        return batch | dict(zip(_OBSERVATIONS, shown, strict=True)) | {"reward": rows.reward[0]}
+
+    def _moved(self, results: Sequence[Nest], index: Any, with_finals: bool) -> Rows:
+        """`index` makes each array time-major, and leaves out padding."""
+        observation, reward, done, info = results
+        done, final = np.asarray(done, bool)[index], None
+        if with_finals:
+            final = [field[index] for field in self.layout.split(info["next_observation"])]
+        return Rows(
+            [field[index] for field in self.layout.split(observation)],
+            done if self._autoreset else np.zeros_like(done),
+            done,
+            reward[index],
+            final,
+            {key: info[key][index] for key in self._flags if key in info},
+        )
+
+
+def _remember(transform: Transform, memory: Memory, ids: Any) -> None:
+    for key, values in memory.items():
+        transform.memory[key][... if ids is None else ids] = values
