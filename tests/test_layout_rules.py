@@ -1,6 +1,7 @@
 """The rules of the layout that import-linter cannot hold."""
 
 import ast
+import collections
 
 import pytest
 
@@ -55,3 +56,8 @@ def test_a_module_keeps_to_its_own_private_names(path):
 
 def test_one_module_builds_the_operator():
     assert [path.name for path in MODULES if "ops.PyFunc(" in path.read_text()] == ["function.py"]
+
+
+def test_no_folder_has_more_than_sixteen_modules():
+    counts = collections.Counter(path.parent for path in MODULES)
+    assert [folder for folder, count in counts.items() if count > 16] == []

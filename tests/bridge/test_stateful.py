@@ -67,11 +67,13 @@ def test_two_of_a_kind_in_one_graph_need_the_names_that_the_manual_says(build):
     network = nn.Dense(3, 4)
     first, second = (Actor(network, env.action_space) for env in envs)
     second.stream.name = "second.stream"
+    third = Actor(nn.Dense(3, 4), envs[0].action_space)
+    third.update_parameters_name("third.")
     left, right = envs
 
     def both(x, y):
-        return left.step(first(x)[0])[0], right.step(second(y)[0])[0]
+        return left.step(first(x)[0])[0], right.step(second(y)[0])[0], third(x)[0]
 
     in_mode("jit", both)(left.reset(), right.reset())
-    assert [numpy(actor.stream)[1] for actor in (first, second)] == [1, 1]
+    assert [numpy(actor.stream)[1] for actor in (first, second, third)] == [1, 1, 1]
     assert min(moments(env.statistics)[0] for env in envs) >= 4
