@@ -1,7 +1,7 @@
 """A count, a mean and a variance, and merging samples into them."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,22 +27,24 @@ class Moments(NamedTuple):
 
         Samples that are not finite are left out: one would spoil the statistics for good.
         """
-        shape = self.mean.shape
-        rows = samples.astype(np.float64).reshape(-1, *shape)
+        mean, var = self._as_numbers()
+        rows = samples.astype(np.float64).reshape(-1, *self.mean.shape)
         if not math.isfinite(np.vdot(rows, rows)):
             rows = rows[np.isfinite(rows).reshape(len(rows), -1).all(1)]
         if not len(rows):
             return self
         seen, added = self.size.item(), len(rows)
         total = seen + added
-        centre = np.add.reduce(rows) / added
+        centre = np.add.reduce(rows) / float(added)
         rows -= centre
-        # Without features these are Python floats, which are far quicker than 0-d arrays.
-        mean, var = (self.mean, self.var) if shape else (self.mean.item(), self.var.item())
-        shift = centre - mean
-        squares = np.add.reduce(rows * rows) + shift * shift * (seen * added / total)
-        mean, var = mean + shift * (added / total), var * (seen / total) + squares / total
-        return Moments(np.array(total), np.asarray(mean), np.asarray(var))
+        shift, share = centre - mean, added / total
+        squares = np.add.reduce(rows * rows)
+        var = (var + shift * shift * share) * (seen / total) + squares / total
+        return Moments(np.array(total), np.asarray(mean + shift * share), np.asarray(var))
 
-    def spread(self) -> Array:
-        return np.sqrt(self.var + EPSILON)
+    def _as_numbers(self) -> tuple[Any, Any]:
+        """Without features they are Python floats, which are far quicker than 0-d arrays."""
+        return (self.mean, self.var) if self.mean.ndim else (self.mean.item(), self.var.item())
+
+    def spread(self) -> Any:
+        return (self._as_numbers()[1] + EPSILON) ** 0.5

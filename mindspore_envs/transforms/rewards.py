@@ -1,5 +1,7 @@
 """Scaling rewards by the spread of the discounted return."""
 
+from typing import Any
+
 import numpy as np
 
 from mindspore_envs.core.nests import Array, Nest, blank
@@ -33,7 +35,11 @@ class ScaleRewards(Normalizer):
             return rows, {}
         (moments,) = statistics
         # Until returns have differed there is no spread to divide by.
-        spread = np.where(moments.var > EPSILON, moments.spread(), 1)
+        spread: Any
+        if moments.var.ndim:
+            spread = np.where(moments.var > EPSILON, moments.spread(), 1)
+        else:
+            spread = moments.spread() if moments.var.item() > EPSILON else 1.0
         reward = np.asarray(rows.reward / spread, np.float32)
         return Rows(rows.observation, rows.starts, rows.done, reward, rows.final, rows.info), {}
 
