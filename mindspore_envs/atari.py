@@ -7,7 +7,7 @@ from mindspore_envs.batch.options import Options
 from mindspore_envs.cells.engine_cells import BatchedEnvironment, GymEnvironment
 from mindspore_envs.core.errors import require
 from mindspore_envs.factory import make
-from mindspore_envs.wrappers.atari import fire_if_possible
+from mindspore_envs.wrappers.atari import fire_if_possible, noop_if_possible
 
 
 def make_atari(
@@ -35,7 +35,7 @@ def make_atari(
         wrappers=options.pop("wrappers", ()), env_kwargs=options.pop("env_kwargs", None)
     )
     stack: list[Any] = [
-        wrap.NoopResetEnv,
+        noop_if_possible,
         wrap.MaxAndSkipEnv,
         *[wrap.EpisodicLifeEnv] * episodic_life,
         fire_if_possible,

@@ -57,3 +57,20 @@ def test_the_true_score_survives_lives_and_clipping():
         with make_atari("SpaceInvadersNoFrameskip-v4", **options) as env:
             scores.append(evaluate(env, always(1), 1, seed=0))
     assert scores[0].returns[0] == scores[1].returns[0] == scores[2].returns[0] >= 100
+
+
+@pytest.mark.parametrize(
+    ("game", "settings", "frames"),
+    [
+        ("Backgammon", {}, {4}),
+        ("VideoCheckers", {}, {4}),
+        ("Backgammon", {"full_action_space": True}, range(5, 35)),
+        ("Freeway", {}, range(1, 31)),
+        ("Breakout", {"continuous": True}, range(5, 35)),
+    ],
+)
+def test_a_reset_takes_only_the_actions_that_the_game_has(game, settings, frames):
+    with make_atari(f"ALE/{game}-v5", seed=0, env_kwargs=settings) as env:
+        assert env.reset().shape == (4, 84, 84)
+        length = env.step_with_info(env.action_space.sample())[3]["episode_length"]
+        assert int(length) - 4 in frames

@@ -15,9 +15,11 @@ Wrapper = gymnasium.Wrapper[Any, Any, Any, Any]
 Start = tuple[Any, dict[str, Any]]
 Step = tuple[Any, Any, bool, bool, dict[str, Any]]
 _FIRE_ATTEMPTS = 10
+# With ALE's `continuous=True`, an action is the stick's radius and angle, and the button.
+_CONTINUOUS = {"NOOP": (0, 0, 0), "FIRE": (0, 0, 1)}
 
 
-def _action_meaning(wrapper: Wrapper, meaning: str, default: int) -> int:
+def _action_meaning(wrapper: Wrapper, meaning: str, default: int) -> Any:
     if not wrapper.has_wrapper_attr("get_action_meanings"):
         return default
     meanings = wrapper.get_wrapper_attr("get_action_meanings")()
@@ -26,6 +28,8 @@ def _action_meaning(wrapper: Wrapper, meaning: str, default: int) -> int:
             f"{type(wrapper).__name__} needs a {meaning} action, and this game has {meanings}. "
             "Leave the wrapper out."
         )
+    if isinstance(wrapper.action_space, gymnasium.spaces.Box):
+        return np.array(_CONTINUOUS[meaning], np.float32)
     return meanings.index(meaning)
 
 
@@ -141,6 +145,10 @@ class ClipRewardEnv(TransformReward[Any, Any]):
 
     def __init__(self, env: Env) -> None:
         super().__init__(env, lambda reward: np.sign(np.asarray(reward, float)))
+
+
+def noop_if_possible(env: Env) -> Env:
+    return NoopResetEnv(env) if "NOOP" in env.get_wrapper_attr("get_action_meanings")() else env
 
 
 def fire_if_possible(env: Env) -> Env:
