@@ -11,6 +11,7 @@ import numpy as np
 from mindspore import Parameter, Tensor, nn, ops
 
 from mindspore_envs.bridge.export import FlatNetwork, cells_of, export, keeping_modes
+from mindspore_envs.bridge.network_values import NetworkValues
 from mindspore_envs.bridge.onnx_edits import edited, onnx_package
 from mindspore_envs.bridge.runtime import wait_for_graphs
 from mindspore_envs.core.nests import Array
@@ -81,11 +82,30 @@ class CheckedExport:
         self.model = self._exported(inputs, outputs)
         self._compare(inputs)
         self._shuffle_weights()
-        self._compare(examples(rows))
+        self._inputs = examples(rows)
+        self._compare(self._inputs)
         self._sensitive = self._cells_whose_mode_matters(inputs)
         for cell in self._sensitive:
             # A compiled rollout can return before it has run, and must see the mode at its call.
             vars(cell)["add_flags"] = functools.partial(_add_flags_after_graphs, cell)
+        self._values = NetworkValues(flat.network)
+
+    def check_values(self) -> None:
+        """A Python value may have changed as long as the network's numbers have not.
+
+        This is for each eager call and each compilation, after which a graph holds them fixed too.
+        """
+        self.check_mode()
+        if not (name := self._values.first_change()):
+            return
+        held = {id(weight) for weight in self._weights}
+        if any(id(weight) not in held for weight in self._flat.get_parameters()):
+            raise _changed(name)
+        with on_trial(self._weights):
+            self._shuffle_weights()
+            if not self._agrees_on(self._inputs):
+                raise _changed(name)
+        self._values = NetworkValues(self._flat.network)
 
     def check_mode(self) -> None:
         for cell in self._sensitive:
@@ -140,16 +160,19 @@ class CheckedExport:
         return Model(file, len(inputs[0]), rows[0], rows[1], constants)
 
     def _compare(self, inputs: list[Array]) -> None:
+        if not self._agrees_on(inputs):
+            raise refusal(
+                f"the network's ONNX export gives other numbers than the network. {_IN_EVALUATION}"
+            )
+
+    def _agrees_on(self, inputs: list[Array]) -> bool:
         values = [weight.asnumpy().copy() for weight in self._weights]
         with _blaming_the_export():
             network = Network(self.model, values, self.model.rows)
             for array, value in zip(network.inputs, inputs, strict=True):
                 array[...] = value
             network.run()
-        if not _agree(self._flat.on_arrays(inputs), network.outputs):
-            raise refusal(
-                f"the network's ONNX export gives other numbers than the network. {_IN_EVALUATION}"
-            )
+        return _agree(self._flat.on_arrays(inputs), network.outputs)
 
     def _cells_whose_mode_matters(self, inputs: list[Array]) -> list[nn.Cell]:
         cells = cells_of(self._flat.network)
@@ -170,6 +193,13 @@ class CheckedExport:
             if not matter(cells):
                 return []
             return [cell for cell in cells if matter([cell])] or cells
+
+
+def _changed(name: str) -> ValueError:
+    return refusal(
+        f"{name} has changed since the network was exported. Build a new Rollout, or keep a value "
+        "that changes in a Parameter, and set it with ops.assign."
+    )
 
 
 def _add_flags_after_graphs(cell: nn.Cell, **flags: Any) -> nn.Cell:

@@ -25,6 +25,8 @@ class _Untrained:
 
     param_info: Any
     keeps_name: bool
+    # Its values before the last `set_data`.
+    replaced: Array | None = None
 
     @property
     def name(self) -> str:
@@ -40,6 +42,7 @@ class _Untrained:
         values = to_numpy(data)
         if np.shape(values) not in ((), self.shape):
             raise ValueError(f"{self.name} has shape {self.shape}, got {np.shape(values)}.")
+        self.replaced = self.asnumpy().copy()
         ops.assign(self, Tensor(np.full(self.shape, values, NP_DTYPES[str(self.dtype)])))
         return self
 

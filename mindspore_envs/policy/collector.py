@@ -1,5 +1,6 @@
 """The caller's side of a rollout that runs beside the instances."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from mindspore_envs.core.arguments import check_memory
 from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
 from mindspore_envs.policy.loop import Policy, RolloutRequest
 from mindspore_envs.policy.plan import PolicyPlan
-from mindspore_envs.policy.recorder import TOO_LONG, Row, trajectory_of
+from mindspore_envs.policy.recorder import TOO_LONG, Row, TimeSeries, trajectory_of
 from mindspore_envs.policy.sampling import advanced
 from mindspore_envs.transforms.pipeline import Pipeline
 from mindspore_envs.transforms.raw import RawValues
@@ -20,6 +21,9 @@ from mindspore_envs.transforms.raw import RawValues
 
 class Collector:
     """Hands a policy its weights and first observation, and shapes what comes back.
+
+    Workers cannot share what they see until the rollout ends, so statistics hold still in it. That
+    is sound only once they rest on a rollout's worth of rows. Until then it goes a step at a time.
 
     `check` raises if the exported network no longer stands for the user's.
     """
@@ -42,13 +46,9 @@ class Collector:
         plan = PolicyPlan(policy, pipeline.transforms, num_steps, results._replace(info=info))
         size = driver.size * sum(column.nbytes for column in leaves(plan.form().record))
         check_memory(2 * size, "This trajectory", TOO_LONG)
-        self._run = driver.load(plan)
-        buffer = self._run.buffer
-        self._end: list[Array] = buffer.end
-        self._record: Nest = buffer.record
-        if not driver.batched:
-            self._end = [array[0, ...] for array in buffer.end]
-            self._record = map_leaves(lambda column: column[:, 0], buffer.record)
+        self._whole = self._one_step = _Loaded(driver, plan)
+        if num_steps > 1 and any(pipeline.statistics):
+            self._one_step = _Loaded(driver, dataclasses.replace(plan, num_steps=1))
 
     def collect(self, values: Sequence[Array], *arguments: Nest) -> tuple[Nest, tuple[Array, ...]]:
         """`values` are the Actor's stream and the pipeline's statistics. The new ones come last."""
@@ -59,6 +59,23 @@ class Collector:
     def _collect(self, stream: Array, observation: Nest, state: Nest, weights: Any) -> Nest:
         """Gives the last observation, the last state's tensors, and the trajectory."""
         self._check()
+        if self._pipeline.is_settled(self._num_steps * self._driver.size):
+            return self._roll_out(self._whole, stream, observation, state, weights)
+        steps = TimeSeries(self._num_steps)
+        for time in range(self._num_steps):
+            *carried, step = self._roll_out(
+                self._one_step, advanced(stream, time), observation, state, weights
+            )
+            step = map_leaves(lambda column: column[0, ...], step)
+            if not time:
+                steps.fit(step)
+            steps.write(time, step)
+            observation, state = map_leaves(np.copy, carried)
+        return observation, state, steps.nest
+
+    def _roll_out(
+        self, loaded: "_Loaded", stream: Array, observation: Nest, state: Nest, weights: Any
+    ) -> Nest:
         pipeline, rows = self._pipeline, ... if self._driver.batched else None
         memory = [
             {key: x[rows] for key, x in each.memory.items()} if each.changes_observations else {}
@@ -66,29 +83,43 @@ class Collector:
         ]
         seed, calls = stream.tolist()
         request = RolloutRequest(seed, calls, pipeline.statistics, memory)
-        self._driver.roll_out(self._run, [*weights, *leaves(observation), *state], request)
-        recorded: Transition = self._record["results"]
+        self._driver.roll_out(loaded.runner, [*weights, *leaves(observation), *state], request)
+        recorded: Transition = loaded.record["results"]
         later = map_leaves(_later, recorded.observation)
         results = pipeline.on_rollout(recorded._replace(observation=later))
         seen = map_leaves(_before_each_step, observation, results.observation, recorded.observation)
         # With what the pipeline has just learnt, as the next rollout's other observations will be.
         last = map_leaves(lambda column: column[-1, ...], recorded.observation)
         last = pipeline.on_reset_where(last, np.zeros(pipeline.batch_shape, bool))
-        return self._shaped(last, seen, results, self._raw.latest())
+        return self._shaped(loaded, last, seen, results, self._raw.latest())
 
     def preview(self, observation: Nest, state: tuple[Array, ...], weights: Any) -> Nest:
         seen = map_leaves(lambda x: blank((self._num_steps, *x.shape), x.dtype), observation)
-        results = self._record["results"]
-        info = results.info | {"next_observation": seen}
+        results = self._whole.record["results"]
+        results = results._replace(info=results.info | {"next_observation": seen})
         raw = self._raw.blanks(self._num_steps)
-        return self._shaped(observation, seen, results._replace(info=info), raw)
+        return self._shaped(self._whole, observation, seen, results, raw)
 
-    def _shaped(self, last: Nest, seen: Nest, results: Transition, raw: Nest) -> Nest:
-        record, join = self._record, self._driver.spec.action.join
+    def _shaped(
+        self, loaded: "_Loaded", last: Nest, seen: Nest, results: Transition, raw: Nest
+    ) -> Nest:
+        record, join = loaded.record, self._driver.spec.action.join
         extras = {"choice": join(record["choice"]), "log_prob": record["log_prob"]}
         action, kept = join(record["action"]), [results.info[k] for k in self._keep]
         rows = Row(action, extras | record["extras"], results.reward, results.done, kept)
-        return last, tuple(self._end), trajectory_of(seen, rows, self._keep, raw)
+        return last, tuple(loaded.end), trajectory_of(seen, rows, self._keep, raw)
+
+
+class _Loaded:
+    """A plan that the engine holds, and its results with the batch axis that the caller has."""
+
+    def __init__(self, driver: Driver, plan: PolicyPlan) -> None:
+        self.runner = driver.load(plan)
+        self.end: list[Array] = self.runner.buffer.end
+        self.record: Nest = self.runner.buffer.record
+        if not driver.batched:
+            self.end = [array[0, ...] for array in self.end]
+            self.record = map_leaves(lambda column: column[:, 0], self.record)
 
 
 def _later(column: Array) -> Array:
@@ -96,9 +127,8 @@ def _later(column: Array) -> Array:
 
 
 def _before_each_step(first: Array, after_each_step: Array, recorded: Array) -> Array:
-    if np.may_share_memory(
-        after_each_step, recorded
-    ):  # No transform changed it, so it needs no copy.
+    # Where no transform has changed it, it needs no copy.
+    if np.may_share_memory(after_each_step, recorded):
         recorded[0] = first
         return recorded[:-1]
     return np.concatenate([first[None], after_each_step[:-1]])

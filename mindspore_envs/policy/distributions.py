@@ -18,6 +18,8 @@ from mindspore_envs.spaces.field import Field, Shape
 # The logit of a forbidden value. It is finite so that zero times it is zero.
 FORBIDDEN = -1e30
 LOG_STD_RANGE = (-20.0, 2.0)
+# Beyond this, a deviation is zero or infinite in float32.
+_MOST_LOG_STD = 85.0
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
 NOT_FINITE = (
     "The network's output is NaN or infinite, so no action can be drawn. Training has probably "
@@ -54,9 +56,13 @@ class Distribution(abc.ABC):
     def terms(self, inputs: Sequence[Array], mask: Array | None, setting: Any) -> Array:
         """What `draw` and `log_prob` need, from what the network gave."""
         for values in inputs:
-            if math.isnan(np.vdot(values, values)):
+            if not math.isfinite(np.vdot(values, values)) and not self._can_draw(values, mask):
                 raise ValueError(NOT_FINITE)
         return self._terms(inputs, mask, setting)
+
+    def _can_draw(self, values: Array, mask: Array | None) -> bool:
+        """Asked only where some values are huge, infinite or NaN."""
+        return bool(np.isfinite(values).all())
 
     def _terms(self, inputs: Sequence[Array], mask: Array | None, setting: Any) -> Array:
         return inputs[0]
@@ -107,6 +113,15 @@ class Categorical(Distribution):
             return None if mask is None else self._padded(mask)
         return self.is_real if mask is None else np.logical_and(self._padded(mask), self.is_real)
 
+    def _can_draw(self, values: Array, mask: Array | None) -> bool:
+        """Minus infinity forbids a value, and must leave one of those that the mask allows."""
+        logits, allowed = self._padded(values), self._allowed(mask)
+        if allowed is None:
+            has_choice = (logits > -np.inf).any(-1)
+        else:
+            has_choice = np.logical_and(logits > FORBIDDEN / 2, allowed).any(-1) | ~allowed.any(-1)
+        return bool((values < np.inf).all() and has_choice.all())
+
     def _terms(self, inputs: Sequence[Array], mask: Array | None, setting: Any) -> Array:
         logits = self._padded(inputs[0])
         if mask is None and self.places is None:
@@ -136,8 +151,7 @@ class EpsilonGreedy(Categorical):
         check_epsilon(setting)
         values = super()._terms(inputs, mask, None)
         is_best = values.argmax(-1)[..., None] == np.arange(values.shape[-1])
-        allowed = self._allowed(mask)
-        is_open = is_best | (True if allowed is None else allowed != 0)
+        is_open = is_best | (values > FORBIDDEN / 2)
         chances = setting * is_open / is_open.sum(-1, keepdims=True) + (1 - setting) * is_best
         return np.log(chances, out=np.full(values.shape, FORBIDDEN, np.float32), where=chances > 0)
 
@@ -149,6 +163,9 @@ def check_epsilon(epsilon: Any) -> None:
 
 class Bernoulli(Distribution):
     shaped_noise = staticmethod(noise.logistic)
+
+    def _can_draw(self, values: Array, mask: Array | None) -> bool:
+        return bool((values < np.inf).all())
 
     def _terms(self, inputs: Sequence[Array], mask: Array | None, setting: Any) -> Array:
         return inputs[0] if mask is None else np.where(mask, inputs[0], np.float32(FORBIDDEN))
@@ -171,7 +188,8 @@ class Gaussian(Distribution):
 
     def terms(self, inputs: Sequence[Array], mask: Array | None, setting: Any) -> Array:
         terms = super().terms(inputs, mask, setting)
-        if setting is not None and math.isnan(np.vdot(setting, setting)):
+        is_small = setting is None or np.vdot(setting, setting) < _MOST_LOG_STD**2
+        if not (is_small or (np.abs(setting) < _MOST_LOG_STD).all()):
             raise ValueError(NOT_FINITE)
         return terms
 
@@ -183,7 +201,9 @@ class Gaussian(Distribution):
         return (-0.5 * deviation * deviation - setting - HALF_LOG_TAU).sum(-1)
 
     def action(self, choice: Array) -> Array:
-        return self._bounds.clip(self._bounds.scale(choice) if self.field.is_bounded else choice)
+        return self._bounds.clip(
+            self._bounds.scale(choice) if self.field.has_real_bounds else choice
+        )
 
 
 class SquashedGaussian(Gaussian):

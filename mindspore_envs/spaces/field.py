@@ -53,6 +53,11 @@ class Field:
             math.prod(self.shape) if self.categories is None else int(self.categories.sum())
         )
         self.is_bounded = bool(np.isfinite(self.low).all() and np.isfinite(self.high).all())
+        # Others write a huge number where they mean no bound, and [-1, 1] must not map onto that.
+        self.has_real_bounds = self.is_bounded and all(
+            np.abs(bound, dtype=np.float64).max() < _least_pretended(self.source_dtype)
+            for bound in (self.low, self.high)
+        )
         self._is_narrowed_float = self.dtype == np.float32 and self.source_dtype == np.float64
         # Values in this range are legal for every element, which spares comparing each.
         self._common_range = (self.low.max().item(), self.high.min().item())
@@ -141,6 +146,13 @@ class Field:
         for length in reversed(self.shape):
             parts = [tuple(parts[at : at + length]) for at in range(0, len(parts), length)]
         return parts[0]
+
+
+def _least_pretended(dtype: np.dtype[Any]) -> float:
+    """The smallest bound that stands for none. The whole range of a short integer is real."""
+    if dtype.kind == "f":
+        return min(float(np.finfo(dtype).max), 1e18)
+    return 2**31 - 1
 
 
 def _narrowed(dtype: np.dtype[Any], low: Any, high: Any) -> np.dtype[Any]:

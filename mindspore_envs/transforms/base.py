@@ -1,6 +1,5 @@
 """What a library wrapper cell does to an environment's results, with no MindSpore in it."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -64,6 +63,9 @@ class Transform:
         """The statistics once these rows, as they came, have been counted."""
         return statistics, {}
 
+    def check(self, statistics: Statistics) -> None:
+        """Raise `ValueError` if it cannot work with these. Nothing has moved yet."""
+
     def act(self, action: list[Array]) -> list[Array]:
         """The fields that the instances are given for the policy's."""
         return action
@@ -77,22 +79,26 @@ class Normalizer(Transform):
     """A transform that learns. A replay buffer stores what came to it, and applies it later.
 
     Attributes:
+        is_needed: Whether anyone looks at what it gives.
+        warmup: It changes nothing until it has counted more than this many rows.
         raw: What came to it in the last step or rollout; `None` until `RawValues` needs that.
     """
 
     frozen = False
+    is_needed = True
+    warmup = 0
     raw: dict[str, Array] | None = None
 
-    def merged(self, moments: Moments, samples: Array) -> Moments:
-        if not self.frozen:
-            return moments.merged(samples)
-        if not moments.size:
-            warnings.warn(
-                "This normaliser is frozen and has no statistics, so it changes nothing. Load a "
-                "checkpoint into a Cell that holds it, or build it with share=.",
-                stacklevel=1,
+    def check(self, statistics: Statistics) -> None:
+        if self.frozen and self.is_needed and not any(moments.size for moments in statistics):
+            raise ValueError(
+                "This normaliser has no statistics, and is frozen, as `evaluate` and share= make "
+                "it. First load a checkpoint into a Cell that holds it, or let it learn: reset and "
+                "step the environment that it shares with, or this one after unfreeze()."
             )
-        return moments
+
+    def merged(self, moments: Moments, samples: Array) -> Moments:
+        return moments if self.frozen else moments.merged(samples)
 
     def blank_raw(self) -> dict[str, Array]:
         """Arrays like those of `raw_of`, with no time axis."""

@@ -39,7 +39,7 @@ class StandardizeObservations(Normalizer):
     changes_observations = True
 
     def __init__(self, parts: list[Part], clip: float, warmup: int, has_finals: bool) -> None:
-        self._parts, self._clip, self._warmup, self._has_finals = parts, clip, warmup, has_finals
+        self._parts, self._clip, self.warmup, self._has_finals = parts, clip, warmup, has_finals
         self._keys = [(f"raw.{part.field.name}", f"shown.{part.field.name}") for part in parts]
         self.shapes = tuple(part.field.shape for part in parts)
         memory = {}
@@ -61,7 +61,7 @@ class StandardizeObservations(Normalizer):
         fields = list(raw)
         for part, moments in zip(self._parts, statistics, strict=True):
             values = raw[part.place]
-            if moments.size.item() > self._warmup:
+            if moments.size.item() > self.warmup:
                 values = (values - moments.mean) / moments.spread()
                 values = np.minimum(np.maximum(values, -self._clip), self._clip)
                 if part.alive is not None:

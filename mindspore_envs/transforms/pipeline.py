@@ -47,10 +47,22 @@ class Pipeline:
         given = map(Moments, values[0::3], values[1::3], values[2::3])
         self.statistics = [tuple([next(given) for _ in each.shapes]) for each in self.transforms]
         try:
+            if method != self.on_restore:  # A checkpoint may be loaded after a state.
+                for transform, statistics in zip(self.transforms, self.statistics, strict=True):
+                    transform.check(statistics)
             result = method(*arguments)
             return result, tuple([x for each in self.statistics for part in each for x in part])
         finally:
             self.statistics = []
+
+    def is_settled(self, rows: int) -> bool:
+        """Whether each normaliser that learns has started, and has counted this many rows."""
+        return all(
+            moments.size >= max(rows, transform.warmup + 1)
+            for transform, statistics in zip(self.transforms, self.statistics, strict=True)
+            if isinstance(transform, Normalizer) and not transform.frozen
+            for moments in statistics
+        )
 
     def _through(self, rows: Rows, ids: Any, learns_first: bool = True) -> Rows:
         """`ids` are the instances that `rows` has; `None` is all."""
@@ -127,9 +139,12 @@ class Pipeline:
         return Transition(observation, reward, done, info | {"next_observation": final})
 
     def on_rollout(self, results: Transition) -> Transition:
-        """Change time-major results as the policy saw them, and only then learn from them."""
+        """Change time-major results as the policy saw them, and only then learn from them.
+
+        Of a single step the policy has seen nothing yet, so that is learnt from first.
+        """
         has_finals = "next_observation" in results.info
-        rows = self._through(self._moved(results, ..., has_finals), None, learns_first=False)
+        rows = self._through(self._moved(results, ..., has_finals), None, len(results.done) == 1)
         final = {"next_observation": self.layout.join(rows.final)} if rows.final else {}
         observation = self.layout.join(rows.observation)
         return Transition(observation, rows.reward, results.done, results.info | final)

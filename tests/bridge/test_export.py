@@ -11,7 +11,7 @@ from mindspore_envs.bridge import export_check
 from tests.scripted import Counter, Echo
 from tests.scripted.cells import OpsCounter, count_up
 from tests.scripted.networks import Applies, actor_for, dense, recurrent_actor_for
-from tests.support import assert_same, numpy, python
+from tests.support import assert_same, in_mode, numpy, python
 
 
 def check_refused(env, policy, message):
@@ -179,3 +179,66 @@ def test_the_exports_tanh_is_mindspores_own(build):
     assert_same(exported, ops.tanh(ms.Tensor(x)).clip(-1, 1), 1e-6)
     assert_same(exported, ops.tanh(ms.Tensor(x)), 1.1e-5)
     assert np.abs(exported - np.tanh(x)).max() > 5e-5
+
+
+SETTINGS = {"temperature": 1.0}
+
+
+class Tempered(nn.Cell):
+    gain = 1.0
+
+    def __init__(self):
+        super().__init__()
+        self.layer, self.temperature, self.updates = dense(3, 4), 1.0, 0
+        self.scales, self.mask = [1.0], ops.ones(4)
+
+    def construct(self, x):
+        factor = self.gain * self.scales[0] / self.temperature / SETTINGS["temperature"]
+        return self.layer(x) * self.mask * factor
+
+
+CHANGES = {
+    "temperature": lambda network, patch: setattr(network, "temperature", 0.1),
+    "gain": lambda network, patch: setattr(network, "gain", 2.0),
+    "Tempered|network.gain": lambda network, patch: patch.setattr(Tempered, "gain", 2.0),
+    "scales": lambda network, patch: network.scales.insert(0, 3.0),
+    "mask": lambda network, patch: ops.assign(network.mask, ops.zeros(4)),
+    "SETTINGS": lambda network, patch: patch.setitem(SETTINGS, "temperature", 0.5),
+    "layer": lambda network, patch: setattr(network, "layer", dense(3, 4, seed=1)),
+}
+
+
+def check_log_prob(actor, trajectory):
+    log_prob, _ = actor.score(ms.Tensor(trajectory["observation"]), trajectory["extras"]["choice"])
+    assert_same(trajectory["extras"]["log_prob"], log_prob, 1e-4)
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_changed_python_value_is_refused_until_the_rollout_is_built_again(
+    build, monkeypatch, name
+):
+    env = build(Counter, 2)
+    actor = Actor(Tempered(), env.action_space)
+    rollout = Rollout(env, actor, 2, inference="host")
+    observation = rollout(env.reset())[0]
+    CHANGES[name](actor.network, monkeypatch)
+    with pytest.raises(ValueError, match=f"({name}).* has changed.*Build a new Rollout"):
+        rollout(observation)
+    assert env.get_attr("steps") == [2, 2]
+    check_log_prob(actor, numpy(Rollout(env, actor, 2, inference="host")(observation)[1]))
+
+
+@pytest.mark.slow_to_compile
+def test_only_a_change_that_matters_is_refused(build, mode):
+    env = build(Counter, 2)
+    actor = Actor(Tempered(), env.action_space)
+    rollout, weights = (
+        Rollout(env, actor, 2, inference="host"),
+        numpy(actor.network.layer.weight).copy(),
+    )
+    actor.network.updates += 1
+    check_log_prob(actor, in_mode(mode, rollout)(env.reset())[1])
+    assert_same(actor.network.layer.weight, weights)
+    actor.network.temperature = 0.1
+    with pytest.raises(ValueError, match=r"network\.temperature has changed"):
+        in_mode(mode, rollout)(env.reset())

@@ -156,6 +156,8 @@ class Actor(CopiesDeeply, nn.Cell):
     ) -> tuple[Tensor, Tensor]:
         """The log-probability of each row's choice, and the entropy, both with gradients.
 
+        The log-probability of a discrete choice that is out of range is NaN.
+
         A recurrent actor takes a time-major trajectory, the `state` before its first step, and its
         `done`, after which a row's state starts again from zeros. Compiling it takes longer the
         more steps there are.

@@ -63,6 +63,9 @@ class _CategoricalOps(HeadOps):
         self._is_real = Tensor(distribution.is_real)
         self._floor = Tensor(distribution.floor if self._shape else distribution.floor[0])
         self._values = Tensor(np.arange(self._rows[1], dtype=np.int32))
+        real_values = np.where(distribution.is_real, np.arange(self._rows[1]), np.nan)
+        self._real_values = Tensor(real_values if self._shape else real_values[0], ms.float32)
+        self._axes = (-2, -1) if self._shape else -1
         low = field_of(leaf).low
         self._first = Tensor(low.copy()) if low.any() else None
 
@@ -86,13 +89,20 @@ class _CategoricalOps(HeadOps):
         # A network may forbid a value with minus infinity, and zero times that is NaN.
         return ops.masked_fill(log_p, log_p < FORBIDDEN, FORBIDDEN)
 
+    def sampled(self, inputs: Tensors, mask: Any, drawn: Tensors) -> Tensors:
+        index = self._as_vector(drawn[0], inputs[0].shape[:-1])
+        is_chosen = (index.expand_dims(-1) if self._shape else index) == self._values
+        chosen = self._log_chances(inputs, mask) * is_chosen.astype(ms.float32)
+        return drawn[0], drawn[1], chosen.sum(self._axes)
+
     def score(self, inputs: Tensors, mask: Any, choice: Tensor) -> Tensors:
         log_p, lead = self._log_chances(inputs, mask), inputs[0].shape[:-1]
-        index = self._as_vector(choice.astype(ms.int32), lead)
-        is_chosen = (index.expand_dims(-1) if self._shape else index) == self._values
-        axes = (-2, -1) if self._shape else -1
-        chosen = log_p * is_chosen.astype(ms.float32)
-        return chosen.sum(axes), -(log_p * log_p.exp()).sum(axes)
+        index = self._as_vector(choice.astype(ms.float32), lead)
+        is_chosen = (index.expand_dims(-1) if self._shape else index) == self._real_values
+        weights = is_chosen.astype(ms.float32)
+        # A choice that is none of the values gives 0 / 0.
+        chosen = (log_p * weights).sum(-1) / weights.sum(-1)
+        return chosen.sum(-1) if self._shape else chosen, -(log_p * log_p.exp()).sum(self._axes)
 
     def best(self, inputs: Tensors, mask: Any) -> Tensor:
         index = self._masked(inputs, mask).argmax(-1).astype(self._dtype)
@@ -103,13 +113,10 @@ class _CategoricalOps(HeadOps):
 @ms.jit_class
 class _EpsilonGreedyOps(_CategoricalOps):
     def _log_chances(self, inputs: Tensors, mask: Any) -> Tensor:
-        best = ops.stop_gradient(self._masked(inputs, mask)).argmax(-1).astype(ms.int32)
-        is_best, allowed = best.expand_dims(-1) == self._values, self._allowed(mask)
-        if allowed is None:
-            even = 1 / self._rows[1]
-        else:
-            is_open = ops.logical_or(is_best, allowed).astype(ms.float32)
-            even = is_open / is_open.sum(-1, keepdims=True)
+        values = ops.stop_gradient(self._masked(inputs, mask))
+        is_best = values.argmax(-1).astype(ms.int32).expand_dims(-1) == self._values
+        is_open = ops.logical_or(is_best, values > FORBIDDEN / 2).astype(ms.float32)
+        even = is_open / is_open.sum(-1, keepdims=True)
         chances = self.setting * even + (1 - self.setting) * is_best.astype(ms.float32)
         return ops.masked_fill(chances.log(), chances <= 0, FORBIDDEN)
 
@@ -125,7 +132,10 @@ class _BernoulliOps(HeadOps):
         bits = self._as_vector(choice.astype(ms.float32), logits.shape[:-1])
         log_on, log_off = -_softplus(-logits), -_softplus(logits)
         entropy = -(log_on * log_on.exp() + log_off * log_off.exp()).sum(-1)
-        return (bits * log_on + (1 - bits) * log_off).sum(-1), entropy
+        chosen = ops.masked_fill(
+            bits * log_on + (1 - bits) * log_off, bits * bits != bits, math.nan
+        )
+        return chosen.sum(-1), entropy
 
     def best(self, inputs: Tensors, mask: Any) -> Tensor:
         return self._in_shape(self._masked(inputs, mask) > 0).astype(self._dtype)
@@ -135,7 +145,7 @@ class _BernoulliOps(HeadOps):
 class _GaussianOps(HeadOps):
     def __init__(self, leaf: Space, distribution: Any, setting: Any = None) -> None:
         super().__init__(leaf, distribution, setting)
-        self._is_bounded = field_of(leaf).is_bounded
+        self._is_bounded = field_of(leaf).has_real_bounds
 
     def score(self, inputs: Tensors, mask: Any, choice: Tensor) -> Tensors:
         mean, log_std = inputs[0], self.setting
@@ -220,9 +230,10 @@ def head_for(leaf: Space, chosen: Any) -> heads.Head:
     names = " or ".join(f"heads.{each.__name__}()" for each in fitting)
     if kind not in fitting:
         raise TypeError(f"The head for {leaf.gymnasium} must be {names}, got {kind.__name__}.")
-    if kind is heads.SquashedGaussian and not field_of(leaf).is_bounded:
+    if kind is heads.SquashedGaussian and not field_of(leaf).has_real_bounds:
         raise ValueError(
-            f"SquashedGaussian needs finite bounds, got {leaf.gymnasium}. Use heads.Gaussian()."
+            f"SquashedGaussian needs finite bounds that are not huge, got {leaf.gymnasium}. "
+            "Use heads.Gaussian()."
         )
     return chosen() if isinstance(chosen, type) else chosen
 

@@ -33,6 +33,7 @@ class Gaussian(Head):
     """For Box. It takes means around [-1, 1], and learns deviations that are the same everywhere.
 
     The choice is the draw. If all bounds are finite it is scaled onto them; then it is clipped.
+    A bound of 1e18 or more counts as infinite, as does the limit of a float or a long integer.
 
     Args:
         log_std: The logarithm of each deviation at first.

@@ -1,5 +1,6 @@
 """A rollout as one operator: the actor is exported, and runs beside the instances."""
 
+import functools
 from typing import Any
 
 import mindspore as ms
@@ -8,7 +9,7 @@ from mindspore import Tensor, ops
 
 from mindspore_envs.bridge.export import FlatNetwork
 from mindspore_envs.bridge.export_check import CheckedExport, Use, on_trial, refusal
-from mindspore_envs.bridge.outline import Outline, put_together, take_apart
+from mindspore_envs.bridge.outline import Outline, compiling, put_together, take_apart
 from mindspore_envs.bridge.stateful import StatefulFunction
 from mindspore_envs.bridge.tensors import as_variable, to_tensors
 from mindspore_envs.cells.environment import Environment, wiring_of
@@ -56,9 +57,13 @@ class HostInference:
             driver, chain.pipeline, policy, num_steps, keep, raw, export.check_mode
         )
         parameters = (actor.stream, *chain.parameters)
-        self._collect = StatefulFunction(collector.collect, collector.preview, parameters)
+        preview = functools.partial(_checked_preview, export, collector)
+        self._collect = StatefulFunction(collector.collect, preview, parameters)
+        self._check_network = export.check_values
 
     def __call__(self, observation: Nest, state: Nest) -> tuple[Nest, ...]:
+        if not compiling():
+            self._check_network()
         outline, tensors = take_apart(ordered_like(self._state, state))
         _check_state(self._state_outline, outline)
         observation = in_order(self._space, observation)
@@ -66,6 +71,11 @@ class HostInference:
         if state is None:
             return observation, trajectory
         return observation, as_variable(put_together(outline, tensors)), trajectory
+
+
+def _checked_preview(export: CheckedExport, collector: Collector, *arguments: Nest) -> Nest:
+    export.check_values()
+    return collector.preview(*arguments)
 
 
 def _refuse_environment(env: Environment) -> Any:

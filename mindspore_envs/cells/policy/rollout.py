@@ -48,7 +48,8 @@ class Rollout(CopiesDeeply, nn.Cell):
         keep: The info keys to store; all by default. `next_observation` doubles the memory.
         inference: With `"graph"`, MindSpore runs the policy at every step. With `"host"`, which is
             faster, the policy is an `Actor` whose network is exported to run beside the instances,
-            and normalisers learn only after each rollout. That needs the `host` extra.
+            and normalisers hold still within each rollout after the first. That needs the `host`
+            extra.
     """
 
     def __init__(

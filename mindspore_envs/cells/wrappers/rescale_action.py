@@ -33,9 +33,9 @@ class RescaleAction(Wrapper):
         floats = {
             path: leaf for path, leaf in leaves_of(env.action_space).items() if is_float(leaf)
         }
-        if not floats or not all(field_of(leaf).is_bounded for leaf in floats.values()):
+        if not floats or not all(field_of(leaf).has_real_bounds for leaf in floats.values()):
             raise ValueError(
-                f"RescaleAction needs a float Box with finite bounds, got "
+                f"RescaleAction needs a float Box with finite bounds that are not huge, got "
                 f"{env.action_space.gymnasium}."
             )
         units = {

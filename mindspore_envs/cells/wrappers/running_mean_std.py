@@ -1,6 +1,6 @@
 """Running statistics that are Parameters, and are updated on the host."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import mindspore as ms
@@ -48,6 +48,19 @@ class RunningMeanStd(CopiesDeeply, nn.Cell):
         self._update = StatefulFunction(updater.update, updater.check, parameters)
         self._read = StatefulFunction(updater.read, updater.preview_read, parameters, assigns=False)
 
+    def cells_and_names(self, cells: Any = None, name_prefix: str = "") -> Iterator[Any]:
+        for other in cells or ():
+            if (
+                isinstance(other, RunningMeanStd)
+                and other is not self
+                and other.mean.name == self.mean.name
+            ):
+                raise ValueError(
+                    f"This Cell holds two sets of statistics with a Parameter {self.mean.name!r}, "
+                    "and a checkpoint would keep only one. Give one of them another name=."
+                )
+        return loading_whole([self], cells, super().cells_and_names(cells, name_prefix))
+
     # Not `update`: the compiler turns `name.update(x)` into `name = name.update(x)`.
     def add(self, x: Any) -> None:
         """Count the rows of `x`, which has any leading axes, except those that are not finite."""
@@ -65,6 +78,37 @@ class RunningMeanStd(CopiesDeeply, nn.Cell):
 
     def construct(self, x: Tensor) -> Tensor:
         return standardized(self, x, self._is_frozen)[1].astype(ms.float32)
+
+
+def loading_whole(
+    statistics: Sequence[RunningMeanStd], visited: Any, walk: Iterator[Any]
+) -> Iterator[Any]:
+    """Pass on a walk over cells, and refuse if only some of these Parameters were set during it.
+
+    MindSpore loads a checkpoint in such a walk, and only warns of the names that it lacks.
+    """
+    unvisited = [each for each in statistics if each not in (visited or ())]
+    before = [(x, x.replaced) for each in unvisited for x in (each.count, each.mean, each.var)]
+    try:
+        yield from walk
+    except _PartlyLoaded:
+        # If the set was one of these, they are all put back below.
+        if all(parameter.replaced is mark for parameter, mark in before):
+            raise
+    missing = [parameter.name for parameter, mark in before if parameter.replaced is mark]
+    if missing and len(missing) < len(before):
+        for parameter, mark in before:
+            if parameter.replaced is not mark:
+                ops.assign(parameter, Tensor(parameter.replaced))
+        raise _PartlyLoaded(
+            f"The checkpoint has only some of a normaliser's statistics, and lacks {missing}. None "
+            "of them was loaded. Load one that was saved with the whole normaliser, or leave all "
+            "its Parameters out."
+        )
+
+
+class _PartlyLoaded(ValueError):
+    pass
 
 
 def standardized(statistics: RunningMeanStd, x: Tensor, is_frozen: bool) -> tuple[Tensor, Tensor]:

@@ -19,7 +19,7 @@ from mindspore_envs.cells.environment import (
     wiring_of,
 )
 from mindspore_envs.cells.wrappers.chain import Chain, chain_of, layers_of
-from mindspore_envs.cells.wrappers.running_mean_std import RunningMeanStd
+from mindspore_envs.cells.wrappers.running_mean_std import RunningMeanStd, loading_whole
 from mindspore_envs.cells.wrappers.wrapper import Wrapper, route_through
 from mindspore_envs.core import stored
 from mindspore_envs.core.nests import Array, Nest
@@ -134,7 +134,11 @@ class NormalizerWrapper(TransformWrapper):
     ) -> None:
         super().__init__(env, normalizer, statistics)
         self._normalizer = normalizer
+        object.__setattr__(self, "_statistics", tuple(statistics))
         self._is_frozen = normalizer.frozen = is_shared
+
+    def cells_and_names(self, cells: Any = None, name_prefix: str = "") -> Iterator[Any]:
+        return loading_whole(self._statistics, cells, super().cells_and_names(cells, name_prefix))
 
     @property
     def frozen(self) -> bool:
@@ -163,12 +167,17 @@ def check_share(kind: Any, share: Any, env: Environment) -> None:
 
 @contextlib.contextmanager
 def frozen_normalizers(env: Environment) -> Iterator[None]:
-    cells = [cell for _, cell in env.cells_and_names()]
-    thawed = [cell for cell in cells if isinstance(cell, NormalizerWrapper) and not cell.frozen]
+    """For `evaluate`, which looks at no normalised reward."""
+    cells = [cell for _, cell in env.cells_and_names() if isinstance(cell, NormalizerWrapper)]
+    thawed = [cell for cell in cells if not cell.frozen]
     for cell in thawed:
         cell.freeze()
+    for cell in cells:
+        cell._normalizer.is_needed = cell._normalizer.changes_observations
     try:
         yield
     finally:
         for cell in thawed:
             cell.unfreeze()
+        for cell in cells:
+            cell._normalizer.is_needed = True

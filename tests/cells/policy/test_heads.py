@@ -204,3 +204,69 @@ def test_epsilon_changes_without_a_new_compilation():
 def test_a_head_that_does_not_fit(space, head, message):
     with pytest.raises((TypeError, ValueError), match=message):
         Actor(Through(), space, head)
+
+
+@slow_to_compile
+@pytest.mark.parametrize("forbidden", [-np.inf, np.finfo(np.float32).min])
+def test_epsilon_greedy_never_explores_what_the_network_forbids(either_mode, forbidden):
+    head = heads.EpsilonGreedy(0.5)
+    _, choice, log_prob, _, _ = played(either_mode, spaces.Discrete(3), [1, forbidden, 0], head)
+    chances = np.array([0.75, 0, 0.25])
+    check_frequencies(choice, chances)
+    assert_same(log_prob, np.log(chances[choice]), 1e-5)
+
+
+@slow_to_compile
+@pytest.mark.parametrize(
+    ("space", "head", "choices"),
+    [
+        (spaces.Discrete(3, start=25), None, [2, 26, -1, 2**32 + 1]),
+        (spaces.Discrete(3), heads.EpsilonGreedy, [1.0, 1.5, 3.0, np.nan]),
+        (spaces.MultiDiscrete([2, 3]), None, [[1, 2], [2, 2], [0, 3], [-1, 0]]),
+        (spaces.MultiBinary(2), None, [[0, 1], [2, 0], [0, -1], [0.5, 1]]),
+    ],
+    ids=["start", "epsilon", "several", "bits"],
+)
+def test_a_choice_out_of_range_scores_nan(either_mode, space, head, choices):
+    actor = Actor(Through(), Space(space), head)
+    inputs = ops.zeros((4, Space(space).num_values))
+    log_prob, _ = in_mode(either_mode, actor.score)(inputs, Tensor(choices))
+    assert np.isnan(log_prob).tolist() == [False, True, True, True]
+
+
+@pytest.mark.parametrize(
+    ("bound", "dtype"),
+    [(np.finfo(kind).max, kind) for kind in (np.float16, np.float32, np.float64)]
+    + [(1e30, np.float32), (2**31 - 1, np.int32)],
+)
+def test_a_huge_bound_is_no_bound(bound, dtype):
+    space = Space(spaces.Box(-bound, bound, (1,), dtype), narrow=False)
+    unbounded = Actor(Through(), Space(spaces.Box(-np.inf, np.inf, (1,))), seed=0)
+    actor, means = Actor(Through(), space, seed=0), ops.full((50, 1), 3.0)
+    assert_same(numpy(actor(means)[0]).tolist(), numpy(unbounded(means)[0]).tolist(), 0.5)
+    assert numpy(actor.greedy(means)).tolist() == [[3]] * 50
+    with pytest.raises(ValueError, match="not huge"):
+        Actor(Through(), space, heads.SquashedGaussian())
+
+
+@pytest.mark.parametrize(
+    ("space", "head", "inputs", "mask"),
+    [
+        (spaces.Discrete(2), None, [np.inf, 0], None),
+        (spaces.Discrete(2), None, [-np.inf, -np.inf], None),
+        (spaces.Discrete(2), None, [-np.inf, 0], [1, 0]),
+        (spaces.MultiDiscrete([1, 2]), None, [-np.inf, 0, 0], None),
+        (spaces.Discrete(2), heads.EpsilonGreedy, [np.inf, 0], None),
+        (spaces.MultiBinary(2), None, [np.inf, 0], None),
+        (spaces.Box(-1, 1), None, [np.inf], None),
+        (spaces.Box(-1, 1), None, [-np.inf], None),
+        (spaces.Box(-1, 1), heads.Gaussian(log_std=99), [0], None),
+        (spaces.Box(-1, 1), heads.SquashedGaussian, [np.inf, 0], None),
+    ],
+)
+def test_an_infinite_output_is_an_error_and_draws_nothing(space, head, inputs, mask):
+    actor = Actor(Through(), Space(space), head)
+    observation = {"x": Tensor([inputs], ms.float32)}
+    with pytest.raises(ValueError, match="NaN or infinite"):
+        actor(observation | ({"action_mask": Tensor([mask])} if mask else {}))
+    assert numpy(actor.stream)[1] == 0

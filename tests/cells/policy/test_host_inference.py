@@ -196,6 +196,14 @@ def test_normalisers_hold_still_and_then_take_in_everything(python_env):
     twin = python_env(Counter, 3, seed=0, backend="serial")
     seen, returns, running = [*numpy(twin.reset())], [], np.zeros(3)
     observation = env.reset()
+    # Statistics hold still only once they have counted a rollout's worth.
+    for _ in range(6):
+        observation = env.step([1, 2, 1])[0]
+        raw, reward, done, info = numpy(twin.step_with_info([1, 2, 1]))
+        seen += [*info["next_observation"][done], *raw]
+        running = 0.5 * running + reward
+        returns += [*running]
+        running = running * ~done
     for _ in range(2):
         _, mean, var = moments(observed.statistics)
         spread = np.sqrt(moments(env.statistics)[2] + 1e-8)

@@ -3,10 +3,11 @@
 import mindspore as ms
 import numpy as np
 import pytest
+from gymnasium import spaces
 from mindspore import Tensor, nn
 
 from mindspore_envs import ObsNormEnv, RewardNormEnv, Rollout, evaluate
-from tests.scripted import QUIT, Counter
+from tests.scripted import QUIT, Counter, Echo
 from tests.scripted.cells import OpsCounter, always
 from tests.support import ROOT, assert_same, in_mode, moments, moments_of, numpy, script
 
@@ -37,8 +38,22 @@ def test_freezing_reaches_a_compiled_graph_and_evaluation_shares(build):
     assert [*counts, moments(env.statistics)[0]] == [8, 8, 12, 12]
     assert shared.statistics is env.statistics
     assert (env.frozen, shared.frozen) == (False, True)
-    with pytest.warns(UserWarning, match="frozen and has no statistics"):
-        evaluate(ObsNormEnv(build(Counter)), always(QUIT), 1)
+
+
+def test_a_frozen_normaliser_needs_statistics(build):
+    learner = RewardNormEnv(ObsNormEnv(build(Counter, 2)))
+    observed = ObsNormEnv(build(Counter, 1), share=learner.env)
+    env = RewardNormEnv(observed, share=learner)
+    for call in (observed.reset, lambda: evaluate(learner, always([QUIT, QUIT]), 1)):
+        with pytest.raises(ValueError, match="has no statistics, and is frozen"):
+            call()
+    learner.reset()
+    assert evaluate(env, always([QUIT]), 1).lengths.tolist() == [1]
+    with pytest.raises(ValueError, match="has no statistics, and is frozen"):
+        env.step([1])
+    assert env.get_attr("steps") == [1]
+    learner.step([1, 2])
+    assert numpy(env.step([1])[1]) == pytest.approx(2)
 
 
 class Holder(nn.Cell):
@@ -97,8 +112,28 @@ def test_two_sets_of_statistics_need_two_names(build):
 
     ms.save_checkpoint(pair("other"), "two.ckpt")
     assert len(ms.load_checkpoint("two.ckpt")) == 6
-    with pytest.raises(ValueError):
+    with pytest.raises(ValueError, match=r"would keep only one.*another name="):
+        ms.save_checkpoint(pair("obs_norm"), "one.ckpt")
+    with pytest.raises(ValueError, match="would keep only one"):
         ms.load_param_into_net(pair("obs_norm"), ms.load_checkpoint("two.ckpt"))
+
+
+@pytest.mark.parametrize("left_out", ["a.mean", "a.count", "b.var", "b.count", "a.", "b."])
+def test_a_checkpoint_loads_a_whole_normaliser_or_none_of_it(build, left_out):
+    space = spaces.Dict(a=spaces.Box(1, 2, (2,)), b=spaces.Box(3, 4, (1,)))
+    learner, fresh = (ObsNormEnv(build(lambda: Echo(space), 2)) for _ in range(2))
+    learner.reset()
+    learner.step(learner.action_space.sample())
+    ms.save_checkpoint(learner, "part.ckpt", choice_func=lambda name: f".{left_out}" not in name)
+    with pytest.raises(ValueError, match=f"only some .* lacks .*obs_norm.{left_out}"):
+        ms.load_checkpoint("part.ckpt", fresh)
+    assert_same(moments(fresh.statistics["a"]), (0, [0, 0], [1, 1]))
+    assert_same(moments(fresh.statistics["b"]), (0, [0], [1]))
+    ms.load_param_into_net(fresh, {})
+    ms.save_checkpoint(learner, "whole.ckpt")
+    ms.load_checkpoint("whole.ckpt", nn.CellList([fresh.statistics["a"], fresh]))
+    for key in "ab":
+        assert_same(moments(fresh.statistics[key]), moments(learner.statistics[key]))
 
 
 def test_a_frozen_normaliser_exports_with_its_policy(build):
