@@ -103,7 +103,7 @@ class Audit:
             "terminated": terminated,
             "truncated": truncated,
             "done": terminated or truncated,
-            "episode_over": terminated or truncated,
+            "episode_over": (terminated or truncated) and not is_restarted,
             "episode_return": twin.total,
             "episode_length": twin.length,
         }

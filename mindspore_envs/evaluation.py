@@ -44,6 +44,7 @@ def evaluate(
     """Play whole episodes from Python, with any normalisers frozen.
 
     Each instance's share of the episodes is fixed beforehand, so short ones are not over-counted.
+    An episode that is lost to a crash is not scored, and another is played in its place.
 
     Args:
         env: It is reset, so give `evaluate` an environment of its own.
@@ -74,6 +75,8 @@ def _play(env: Environment, policy: Any, episodes: int, state: Nest, limit: floa
         steps += 1
         done = done_tensor.asnumpy().reshape(size)
         over = info["episode_over"].asnumpy().reshape(size) if "episode_over" in info else done
+        lost = info["restarted"].asnumpy().reshape(size) if "restarted" in info else done & False
+        steps[lost] = 0
         cut = (steps >= limit) & ~over
         if not (done | cut).any():
             continue
@@ -82,7 +85,7 @@ def _play(env: Environment, policy: Any, episodes: int, state: Nest, limit: floa
             row: (returns[row], lengths[row]) if env.batched else (returns, lengths)
             for row in np.flatnonzero(over | cut)
         }
-        goes_on = done & ~over & ~cut
+        goes_on = done & ~(over | cut | lost)
         if not env.autoreset and goes_on.any():
             observation, ended_meanwhile = _continue_games(env, goes_on)
             ended |= ended_meanwhile
@@ -93,7 +96,7 @@ def _play(env: Environment, policy: Any, episodes: int, state: Nest, limit: floa
                 totals = np.array(paid, returns.dtype), np.array(length, lengths.dtype)
                 scores.append((row, *totals, _row_of(declared, row if env.batched else ())))
                 owed[row] -= 1
-        to_reset = cut if env.autoreset else cut | (done & over)
+        to_reset = cut if env.autoreset else cut | lost | (done & over)
         if to_reset.any() and owed.any():
             observation = env.reset() if to_reset.all() else env.reset_where(to_tensors(to_reset))
         if state is not None:

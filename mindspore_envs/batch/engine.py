@@ -42,6 +42,7 @@ class Engine(abc.ABC):
     survives_fork = False
     # Whether a step takes less time than even a small network does.
     steps_are_cheap = False
+    moving: Any = EVERY_ROW
 
     def __init__(self, size: int) -> None:
         self.size = size

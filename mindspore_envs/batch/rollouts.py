@@ -10,10 +10,16 @@ from mindspore_envs.core.nests import Array
 
 
 class Steps(Protocol):
-    """Some instances that a policy can move: an engine, or a worker's share of one."""
+    """Some instances that a policy can move: an engine, or a worker's share of one.
+
+    Attributes:
+        moving: An index of the rows that the next step moves. The others were lost with a worker:
+            their actions are ignored, and the table does not hold what the policy saw of them.
+    """
 
     spec: Spec
     table: Table
+    moving: Any
 
     def step(self, ids: Array | None) -> None: ...
 

@@ -22,6 +22,7 @@ class BatchSlice:
     table: Table
     step: Callable[[Ids], None]
     step_without_info: Callable[[Ids], None]
+    moving: Any = ...
 
 
 class RolloutThreads:

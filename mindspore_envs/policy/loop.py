@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -211,4 +212,5 @@ class RolloutLoop:
         )
         spec.action.check_action(whole, self._env_ids.shape)
         if spec.team.obeys_mask:
-            spec.check_available(action, observation, self._env_ids)
+            moving = operator.itemgetter(self._steps.moving)
+            spec.check_available(*map_leaves(moving, (action, observation, self._env_ids)))

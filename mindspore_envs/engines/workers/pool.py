@@ -329,6 +329,8 @@ class Pool(Resumable):
         for table in (self.table, self.worker_table):
             for at, column in enumerate(table.observation):
                 column[...] = [record.observation[at] for record in records]
+        if self._confirmed:
+            self._confirmed.take_totals([record.totals for record in records])
 
     def close(self) -> None:
         self.abandon()

@@ -39,6 +39,12 @@ class ConfirmedRows:
         else:
             self._take_restart(rows)
 
+    def take_totals(self, totals: list[tuple[Array, int]]) -> None:
+        """The return and length of each episode that `set_state` has put in place."""
+        info = self.table.info
+        info["episode_return"][...], info["episode_length"][...] = zip(*totals, strict=True)
+        info["episode_over"][...] = info["restarted"][...] = False
+
     def take_rollout(self, buffer: TrajectoryBuffer, rows: Array, lost: Array) -> None:
         """The worker reset the `lost` instances in place of a first step, which is filled in."""
         recorded, table = buffer.record["results"], self.table
@@ -51,17 +57,16 @@ class ConfirmedRows:
         self.take("step", rows if len(recorded.done) > 1 else np.setdiff1d(rows, lost))
 
     def _take_restart(self, rows: Any) -> None:
-        """End the lost episodes as truncated, where they were last seen."""
+        """Truncate the lost episodes where they were last seen. None was played to its end."""
         table, info = self.table, self.table.info
         copy_rows(table.next_observation, table.observation, rows)
         if self._autoreset:
             copy_rows(table.observation, self._worker_table.observation, rows)
         # The totals belong to the lost episode only if that had taken a step.
-        had_ended = rows[info["episode_over"][rows]]
+        had_ended = rows[(info["episode_over"] | info["restarted"])[rows]]
         info["episode_return"][had_ended] = info["episode_length"][had_ended] = 0
-        for column in leaves(
-            [table.reward, info["terminated"], *map(info.get, self.spec.declared)]
-        ):
+        cleared = ["terminated", "episode_over", *self.spec.declared]
+        for column in leaves([table.reward, *map(info.get, cleared)]):
             column[rows] = 0
-        for column in (table.done, info["truncated"], info["episode_over"], info["restarted"]):
+        for column in (table.done, info["truncated"], info["restarted"]):
             column[rows] = True

@@ -1,6 +1,5 @@
 """What runs in a worker process or an actor: the serial engine on a slice of the batch."""
 
-import functools
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from mindspore_envs.batch.engine import Ids
+from mindspore_envs.batch.engine import EVERY_ROW, Ids
 from mindspore_envs.batch.rollouts import RolloutPlan, RolloutRunner
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
@@ -27,18 +26,30 @@ RolloutPlans = dict[int, bytes]
 
 
 class _Steps:
-    """A worker's instances as a policy moves them. `instead` takes the place of the next step."""
+    """A worker's instances as a policy moves them."""
 
-    def __init__(self, engine: SerialEngine) -> None:
+    def __init__(
+        self, engine: SerialEngine, restart: Callable[[Ids, dict[int, int]], None]
+    ) -> None:
         self.spec, self.table, self._engine = engine.spec, engine.table, engine
-        self.instead: Callable[[], None] | None = None
+        self._restart = restart
+        self.restart_next({})
+
+    def restart_next(self, seeds: dict[int, int]) -> None:
+        """The instances that have `seeds` are reset in place of their next step."""
+        self._seeds = seeds
+        self.moving: Any = np.setdiff1d(self._engine.every_id, list(seeds)) if seeds else EVERY_ROW
 
     def step(self, ids: Ids) -> None:
-        if self.instead is None:
+        if not self._seeds:
             self._engine.step(ids)
-        else:
-            self.instead()
-            self.instead = None
+            return
+        if len(self.moving):
+            self._engine.step(self.moving)
+        lost = np.array(list(self._seeds))
+        self._restart(lost, self._seeds)
+        self.table.done[lost] = True
+        self.restart_next({})
 
     step_without_info = step
 
@@ -80,7 +91,7 @@ class Worker:
         # Equal spaces may declare their keys in different orders, and columns follow the batch's.
         self.engine.spec = spec
         self.engine.use_table(self.open_table(spec))
-        self._steps = _Steps(self.engine)
+        self._steps = _Steps(self.engine, self.restart)
         self.is_ready = True
 
     def open_table(self, spec: Spec) -> Table:
@@ -124,15 +135,8 @@ class Worker:
 
     def roll_out(self, ids: None, seeds: dict[int, int], number: int, request: Any) -> None:
         """The instances that have `seeds` lost their episodes with an earlier worker."""
-        self._steps.instead = functools.partial(self._restart_some, seeds) if seeds else None
+        self._steps.restart_next(seeds)
         self.runs[number].roll_out(request)
-
-    def _restart_some(self, seeds: dict[int, int]) -> None:
-        lost = np.array(list(seeds))
-        if len(others := np.setdiff1d(self.engine.every_id, lost)):
-            self.engine.step(others)
-        self.restart(lost, dict(seeds))
-        self.engine.table.done[lost] = True
 
     def apply(self, settings: Settings) -> None:
         for (name, row), packed_value in settings.items():

@@ -75,9 +75,9 @@ def test_a_restart_truncates_one_workers_rows(worker_env, fate, caplog):
     step = in_mode("jit", env.step_with_info)
     before = step(Tensor([1] * 4))[0]
     observation, reward, done, info = step(Tensor([1, 1, 1, FATAL]))
-    for flags in (done, info["truncated"], info["restarted"], info["episode_over"], ~info["odd"]):
+    for flags in (done, info["truncated"], info["restarted"], ~info["odd"]):
         assert flags.tolist() == [False, False, True, True]
-    assert not info["terminated"].any()
+    assert not info["terminated"].any() and not info["episode_over"].any()
     assert reward.tolist() == [1, 1, 0, 0]
     assert info["episode_return"].tolist() == info["episode_length"].tolist() == [2, 2, 1, 1]
     assert_same(info["next_observation"][2:], before[2:])
@@ -109,12 +109,15 @@ def test_instances_that_were_not_stepping_learn_of_a_restart_at_their_next_step(
 
 
 def test_a_restart_does_not_report_the_episode_before_again(build):
-    env = build(Fragile, 1, backend="process", max_restarts=1)
+    env = build(Fragile, 1, backend="process", max_restarts=3)
     env.reset()
     env.step([2])
     assert env.step_with_info([QUIT])[3]["episode_return"].tolist() == [2 + QUIT]
     info = numpy(env.step_with_info([FATAL])[3])
     assert (info["restarted"], info["episode_return"], info["episode_length"]) == (True, 0, 0)
+    env.step([2])
+    lengths = [numpy(env.step_with_info([FATAL])[3])["episode_length"] for _ in range(2)]
+    assert lengths == [1, 0]
 
 
 def test_a_restart_is_received_like_any_result(worker_env):

@@ -49,7 +49,7 @@ def test_a_lost_workers_rows_begin_with_a_restarted_one(worker_env, fate, tmp_pa
     expected = np.zeros((8, 4), bool)
     expected[0, 2:] = True
     assert_same(trajectory["info"]["restarted"], expected)
-    assert trajectory["done"][0, 2:].all()
+    assert trajectory["done"][0, 2:].all() and not trajectory["info"]["episode_over"][0, 2:].any()
     assert trajectory["info"]["truncated"][0, 2:].all()
     assert_same(trajectory["observation"][0], observation)
     check_rows(trajectory)

@@ -1,0 +1,88 @@
+"""An episode that is lost with its worker is never counted as played, and play goes on."""
+
+import os
+import signal
+
+import gymnasium
+import numpy as np
+import pettingzoo
+import pytest
+
+from mindspore_envs import Rollout, evaluate
+from tests.scripted import FATAL, Doomed, Fragile
+from tests.scripted.networks import actor_for, recurrent_actor_for
+from tests.scripted.teams import Relay, Skirmish
+from tests.support import assert_same, numpy
+
+pytestmark = pytest.mark.slow
+RESTARTS = {"backend": "process", "max_restarts": 9, "seed": 0}
+
+
+def doomed_at_step_two(build, tmp_path, num_envs, **options):
+    env = build(Doomed, num_envs, **RESTARTS, **options)
+    env.set_attr("limit", 10)
+    env.set_attr("doom", (tmp_path / "met", 3))
+    return env
+
+
+@pytest.mark.parametrize(("num_envs", "autoreset"), [(2, True), (2, False), (None, False)])
+def test_evaluate_plays_a_lost_episode_again(build, tmp_path, num_envs, autoreset):
+    env = doomed_at_step_two(build, tmp_path, num_envs, autoreset=autoreset, num_workers=1)
+    ones = np.ones(env.action_space.shape, np.int32)
+    result = evaluate(env, lambda observation: ones, 4, max_steps=None if autoreset else 11)
+    assert (tmp_path / "met").exists()
+    assert result.returns.tolist() == result.lengths.tolist() == [10] * 4
+
+
+def test_a_loss_just_after_set_state_has_the_restored_totals(build):
+    env = build(Fragile, 1, resumable=True, **RESTARTS)
+    env.reset()
+    for steps in range(1, 16):
+        env.step([2])
+        if steps == 10:
+            state = env.get_state()
+    for _ in ("in a later step", "after a restart"):
+        env.set_state(state)
+        info = numpy(env.step_with_info([FATAL])[3])
+        assert (info["episode_length"], info["episode_return"]) == (10, 20)
+        assert info["restarted"] and not info["episode_over"]
+
+
+def test_gymnasiums_view_marks_a_lost_episode(build):
+    view = build(Fragile, 2, num_workers=2, **RESTARTS).to_gymnasium()
+    view.reset()
+    *_, truncated, info = view.step([3, FATAL])
+    for each in (info, info["final_info"]):
+        assert each["episode_over"].tolist() == [True, False]
+        assert each["restarted"].tolist() == truncated.tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("source", "is_recurrent"),
+    [
+        (lambda: pettingzoo.make("aec", "classic/tictactoe_v3"), False),
+        (Relay, True),
+        (Skirmish, False),
+    ],
+    ids=["turns", "recurrent team", "battle"],
+)
+def test_a_masked_game_goes_on_under_host_inference(build, source, is_recurrent):
+    class Located(gymnasium.Wrapper):
+        pid = property(lambda self: os.getpid())
+
+    env = build(source, 4, num_workers=2, wrappers=[Located], **RESTARTS)
+    actor = (recurrent_actor_for if is_recurrent else actor_for)(env)
+    rollout = Rollout(env, actor, 4, inference="host")
+    carried = [env.reset(), actor.initial_state()] if is_recurrent else [env.reset()]
+    for lost in ([0, 1], [1]):
+        *carried, _ = rollout(*carried)
+        os.kill(env.get_attr("pid")[0], signal.SIGKILL)
+        if lost == [1]:
+            env.reset([0])
+            carried[0] = env.reset_where([False] * 4)
+        before = numpy(carried[0])
+        *carried, trajectory = rollout(*carried)
+        info = numpy(trajectory["info"])
+        assert np.argwhere(info["restarted"]).tolist() == [[0, row] for row in lost]
+        assert not info["episode_over"][0, lost].any()
+        assert_same(info["next_observation"]["action_mask"][0, lost], before["action_mask"][lost])
