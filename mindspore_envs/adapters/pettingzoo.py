@@ -37,7 +37,7 @@ class Parallel(Adapter):
     def __init__(self, source: Any) -> None:
         super().__init__(source)
         self._agents = PettingZooAgents(source)
-        self.reward_space = self._agents.reward_space
+        self.reward_space = self._agents.rewards.space
         self.team = Team(tuple(self._agents.rows))
         self.action_space = self._agents.actions.space
         self.observation_space = self._agents.observation_space(
@@ -56,13 +56,13 @@ class Parallel(Adapter):
         actions = {name: agents.actions.part(action, agents.rows[name]) for name in self._living}
         result = _with_both_endings(self.source.step(actions))
         observations, rewards, terminations, truncations, infos = result
-        terminated = agents.by_row(terminations, False)
-        truncated = agents.by_row(truncations, False)
+        terminated = agents.flags(terminations)
+        truncated = agents.flags(truncations)
         ended = terminated | truncated
         self._living = [name for name in self.source.agents if not ended[self._agents.rows[name]]]
         return (
             self._observe(observations, infos),
-            self._agents.by_row(rewards, 0.0),
+            agents.rewards(rewards),
             *ending(terminated, truncated, not self._living),
             self._gathered(infos) | self.team.endings(terminated, truncated),
         )
@@ -77,7 +77,7 @@ class Parallel(Adapter):
             for name, row in self._agents.rows.items()
             if name in observations
         }
-        alive = self._agents.by_row(dict.fromkeys(self._living, True), False)
+        alive = self._agents.flags(dict.fromkeys(self._living, True))
         mask = None
         if self._agents.legal is not None:
             mask = self._agents.idle.copy()

@@ -8,12 +8,13 @@ import numpy as np
 from gymnasium import spaces
 
 from mindspore_envs.adapters.gym_spaces import converted
+from mindspore_envs.adapters.pettingzoo_rewards import RewardRows
 from mindspore_envs.adapters.resets import Resetter, seed_method
 from mindspore_envs.core.nests import Array, Nest
 from mindspore_envs.spaces.agent_axis import AgentStack, masks_of
 from mindspore_envs.spaces.agents import Team
 from mindspore_envs.spaces.field import GymSpace
-from mindspore_envs.spaces.layout import parts_of, space_of, unbounded
+from mindspore_envs.spaces.layout import parts_of, space_of
 
 # Where PettingZoo puts an agent's legal actions, in its observation or its info.
 _THEIR_MASK = "action_mask"
@@ -37,7 +38,7 @@ class PettingZooAgents:
         self.legal, self.idle = masks_of(self.actions.whole.nest)
         self._has_state = hasattr(source, "state_space")
         self._reset = Resetter(source)
-        self.reward_space = unbounded(np.float32, (len(self.rows),))
+        self.rewards = RewardRows(source)
 
     def observation_space(self, team: Team, own: GymSpace) -> GymSpace:
         return team.observation_space(
@@ -54,8 +55,8 @@ class PettingZooAgents:
         wants_options = options or "options" in self._reset.own_keywords
         return self._reset.seeded(seed, **{"options": options} if wants_options else {})
 
-    def by_row(self, values: Mapping[Any, Any], absent: Any) -> Array:
-        return np.array([values.get(name, absent) for name in self.rows], type(absent))
+    def flags(self, values: Mapping[Any, Any]) -> Array:
+        return np.array([values.get(name, False) for name in self.rows], bool)
 
     def stacked(self, seen: Mapping[int, Any]) -> Nest:
         """The observations of the agents in these rows, without their masks."""

@@ -6,7 +6,9 @@ import numpy as np
 from gymnasium import spaces
 
 from mindspore_envs.adapters.base import Adapter, Start, Step
+from mindspore_envs.adapters.open_spiel import open_spiel_in
 from mindspore_envs.adapters.pettingzoo_agents import PettingZooAgents, ending
+from mindspore_envs.adapters.pettingzoo_rewards import TurnRewards
 from mindspore_envs.core.nests import Nest, map_leaves
 from mindspore_envs.spaces.agents import Team
 
@@ -15,20 +17,23 @@ class Turns(Adapter):
     def __init__(self, source: Any) -> None:
         super().__init__(source)
         self._agents = PettingZooAgents(source)
-        self.reward_space = self._agents.reward_space
+        self.reward_space = self._agents.rewards.space
         self.action_space = self._agents.actions.one_space
         is_discrete = isinstance(self.action_space, spaces.Discrete)
         self.team = Team(tuple(self._agents.rows), obeys_mask=is_discrete, turn_based=True)
         self.observation_space = self._agents.observation_space(
             self.team, self._agents.observations.one_space
         )
-        self._shimmy = _shimmy_in(getattr(source, "unwrapped", source))
+        self._open_spiel = open_spiel_in(getattr(source, "unwrapped", source))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Start:
         super().reset(seed=seed)
-        if seed is None and self._shimmy:  # With no seed, it would forget the last one.
+        if seed is None and self._open_spiel:  # With no seed, Shimmy would forget the last one.
             seed = int(self.np_random.integers(2**31))
         self._agents.start(seed, options)
+        self._rewards = TurnRewards(self.source)
+        if self._open_spiel:
+            self._open_spiel.start()
         return self._observe(is_over=False), dict(self._movers_info())
 
     def step(self, action: Any) -> Step:
@@ -36,18 +41,20 @@ class Turns(Adapter):
         mover = game.agent_selection
         for_all = map_leaves(lambda part: np.array([part] * count), action)
         own = self._agents.actions.part(for_all, self._agents.rows[mover])
-        game.step(map_leaves(lambda part: part if part.ndim else part.item(), own))
-        # `last` would tell a player only at its next turn, and the loser has none.
-        reward = self._agents.by_row(game.rewards, 0.0)
-        if self._shimmy and self._shimmy.simultaneous_actions:
-            reward[:] = 0  # It only noted the move, and repeats what the last round paid.
-        terminated = self._agents.by_row(game.terminations, False)
-        truncated = self._agents.by_row(game.truncations, False)
+        self._rewards.move(map_leaves(lambda part: part if part.ndim else part.item(), own))
+        shown = dict(game.rewards)
+        terminated = self._agents.flags(game.terminations)
+        truncated = self._agents.flags(game.truncations)
         # A player that is out while the game goes on must be stepped once more, with no action.
         while not (is_over := all(map(self._is_out, game.agents))):
             if not self._is_out(game.agent_selection):
                 break
-            game.step(None)
+            self._rewards.move(None)
+        reward = self._agents.rewards(self._rewards.take(shown))
+        if self._open_spiel and not self._open_spiel.count_move():
+            reward[:] = 0  # Shimmy repeats what the last round paid.
+        elif self._open_spiel and self._open_spiel.is_too_long:
+            is_over = truncated[:] = True
         flags = ending(terminated, truncated, is_over)
         return self._observe(is_over), reward, *flags, dict(game.infos.get(mover) or {})
 
@@ -69,11 +76,3 @@ class Turns(Adapter):
             )
         own = map_leaves(lambda column: column[row], self._agents.stacked({row: seen}))
         return self.team.observation(own, row, mask, self._agents.global_state())
-
-
-def _shimmy_in(game: Any) -> Any:
-    """Shimmy's OpenSpiel environment, if this is one or, as PettingZoo's Hanabi does, holds one."""
-    for part in (game, *getattr(game, "__dict__", {}).values()):
-        if any(base.__name__ == "OpenSpielCompatibilityV0" for base in type(part).__mro__):
-            return part
-    return None

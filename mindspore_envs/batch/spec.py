@@ -55,6 +55,11 @@ class Spec:
         try:
             return self.reward.check_output(reward, lead)[0]
         except Misfit as misfit:
+            # Until an agent is paid, an adapter cannot know a shape that only `make` was given.
+            agents = (len(self.team.agents),)
+            is_blank = isinstance(reward, np.ndarray) and not reward.any()
+            if is_blank and reward.shape[:1] == self.reward_shape[:1] == agents:
+                return np.zeros(lead + self.reward_shape, np.float32)
             shape = np.asarray(reward, object).shape
             if shape[: len(lead)] != lead or shape[len(lead) :] == self.reward_shape:
                 raise

@@ -3,6 +3,7 @@
 import functools
 
 import pettingzoo
+import pyspiel
 import pytest
 from mindspore import nn, ops
 from shimmy import OpenSpielCompatibilityV0
@@ -74,11 +75,44 @@ def test_a_game_is_the_same_on_every_backend(python_env):
     assert returns == told != [0, 0]
 
 
-@pytest.mark.parametrize("name", ["tic_tac_toe", "backgammon", "matrix_pd", "laser_tag"])
+@pytest.mark.parametrize("name", ["tic_tac_toe", "backgammon", "matrix_pd"])
 def test_an_openspiel_game_pays_what_openspiel_says(build, name):
-    factory = open_spiel(name, horizon=300) if name == "laser_tag" else open_spiel(name)
+    factory = open_spiel(name)
     raw = factory()
     assert play_beside(build(factory, seed=2), raw, 2)[0] == raw.game_state.returns()
+
+
+@pytest.mark.parametrize(
+    "name", ["kuhn_poker", "leduc_poker", "liars_dice", "tiny_hanabi", "laser_tag", "tic_tac_toe"]
+)
+def test_an_openspiel_game_is_played_to_its_end(build, name):
+    env = build(open_spiel(name, horizon=40) if name == "laser_tag" else open_spiel(name), seed=0)
+    env.action_space.seed(0)
+    for _ in range(8):
+        observation, done = env.reset(), False
+        while not done:
+            action = env.action_space.sample(observation["action_mask"])
+            observation, _, done, info = numpy(env.step_with_info(action))
+        state = env.get_attr("game_state")
+        assert state.is_terminal() and info["terminated"] and not info["truncated"]
+        assert info["episode_return"].tolist() == state.returns()
+
+
+def test_an_openspiel_game_past_its_greatest_length_is_truncated(build):
+    env = build(open_spiel("backgammon"), seed=0)
+    observation = env.reset()
+    env.get_attr("_open_spiel")._moves_left = 3
+    for is_last in (False, False, True):
+        action = env.action_space.sample(observation["action_mask"])
+        observation, _, done, info = numpy(env.step_with_info(action))
+        assert (done, info["truncated"], info["terminated"]) == (is_last, is_last, False)
+
+
+def test_a_built_openspiel_game_keeps_its_parameters(build):
+    game = pyspiel.load_game("pig", {"winscore": 7})
+    env = build(OpenSpielCompatibilityV0(game))
+    env.reset()
+    assert env.get_attr("game_state").get_game().get_parameters() == game.get_parameters()
 
 
 @pytest.mark.parametrize("factory", [classic("hanabi_v5"), open_spiel("backgammon")])
