@@ -6,8 +6,8 @@ from gymnasium import spaces
 from mpe2 import simple_spread_v4
 from pettingzoo.utils import BaseParallelWrapper, turn_based_aec_to_parallel
 
-from mindspore_envs import EnvFailure, make
-from tests.scripted.teams import STOP, Relay, Skirmish
+from mindspore_envs import EnvFailure, evaluate, make
+from tests.scripted.teams import CHARGE, SHOOT, STOP, Relay, Skirmish, Unreliable
 from tests.support import assert_same, numpy
 
 DIGIT = spaces.Discrete(9)
@@ -166,3 +166,39 @@ def test_smac_runs_one_game_an_instance(earlier):
         env.reset()
         assert game.running == [first]
     assert not game.running
+
+
+def test_smacs_lost_connection_is_a_failure_and_reset_goes_on(python_env):
+    env = python_env(Unreliable, 2)
+    env.reset()
+    with pytest.raises(EnvFailure, match=r"Instance 1 .* lost its connection.*max_restarts"):
+        env.step([[STOP, STOP], [SHOOT, STOP]])
+    env.reset()
+    assert numpy(env.step([[CHARGE, STOP]] * 2)[1]).tolist() == [1, 1]
+
+
+def test_with_restarts_smacs_lost_connection_is_a_lost_episode(build):
+    env = build(Unreliable, 2, backend="process", num_workers=2, max_restarts=1)
+    env.reset()
+    info = numpy(env.step_with_info([[STOP, STOP], [SHOOT, STOP]])[3])
+    assert info["restarted"].tolist() == [False, True]
+    assert not info["terminated"].any() and not info["agent_terminated"].any()
+
+
+def test_smac_starts_again_if_it_lost_its_connection_in_a_reset(build):
+    env = build(Unreliable)
+    env.reset()
+    env.step([CHARGE, STOP])
+    env.set_attr("failing_resets", 1)
+    assert numpy(env.reset())["alive"].all()
+    env.set_attr("failing_resets", 2)
+    with pytest.raises(EnvFailure, match="lost its connection"):
+        env.reset()
+
+
+def test_a_game_like_smac_that_never_gives_info_has_lost_nothing(build):
+    class Silent(Skirmish):
+        def step(self, actions):
+            return *super().step(actions)[:2], {}
+
+    assert evaluate(build(Silent), lambda _: [STOP, STOP], 2).lengths.tolist() == [4, 4]

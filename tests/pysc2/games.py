@@ -90,17 +90,16 @@ class Controller:
 class Scripted(sc2_env.SC2Env):
     """All of PySC2's own code runs, down to the messages that it would send to the game."""
 
-    def __init__(self, players=1, raw=False, won_at=None, limit=4):
+    def __init__(self, players=1, raw=False, won_at=None, limit=4, **settings):
         self.controllers = [Controller(player + 1, won_at) for player in range(players)]
         bot = sc2_env.Bot(sc2_env.Race.zerg, sc2_env.Difficulty.easy)
         installation = mock.Mock(map_data=lambda *arguments: b"")
         with mock.patch.object(run_configs, "get", return_value=installation):
+            usual = {"map_name": "Simple64", "players": [*agents(players), bot][:2], "step_mul": 1}
             super().__init__(
-                map_name="Simple64",
-                players=[*agents(players), bot][:2],
                 agent_interface_format=interface(raw),
-                step_mul=1,
                 game_steps_per_episode=limit,
+                **usual | ({"players": agents(1), **settings} if settings else {}),
             )
 
     def _launch_game(self):

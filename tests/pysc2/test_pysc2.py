@@ -202,6 +202,26 @@ def test_a_result_terminates_and_the_time_limit_truncates(build, players, won_at
         assert observation["alive"].all() and not info["next_observation"]["alive"].any()
 
 
+@pytest.mark.parametrize(
+    ("name", "loop", "is_finite", "truncated"),
+    [
+        ("MoveToBeacon", 1920, False, True),
+        ("MoveToBeacon", 1920, True, False),
+        ("DefeatRoaches", 1920, False, True),
+        ("DefeatRoaches", 960, False, False),
+        ("FindAndDefeatZerglings", 1920, False, False),
+        ("FindAndDefeatZerglings", 2880, False, True),
+    ],
+)
+def test_a_mini_games_own_timer_truncates(build, name, loop, is_finite, truncated):
+    settings = {"map_name": name, "step_mul": loop, "discount_zero_after_timeout": is_finite}
+    game = base_env_wrapper.BaseEnvWrapper(Scripted(won_at=loop, limit=None, **settings))
+    env = build(PySC2Env(game, ["player"]))
+    env.reset()
+    info = numpy(env.step_with_info(action(env))[3])
+    assert (info["truncated"], info["terminated"]) == (truncated, not truncated)
+
+
 def test_two_players_each_have_their_own_view_mask_and_action(build):
     env = build(picked({"feature_units": 5}, players=2), 2)
     assert env.agents == ("player_0", "player_1")

@@ -114,3 +114,21 @@ class WrappedSkirmish:
 
     def __getattr__(self, name):
         return getattr(self.env, name)
+
+
+class Unreliable(Skirmish):
+    """As SMAC does, it relaunches a game that it has lost: here when the first marine shoots."""
+
+    force_restarts = failing_resets = 0
+
+    def reset(self):
+        if not self.failing_resets:
+            return super().reset()
+        self.failing_resets, self.force_restarts = self.failing_resets - 1, self.force_restarts + 1
+        return self.get_obs(), self.get_state()
+
+    def step(self, actions):
+        if actions[0] != SHOOT:
+            return super().step(actions)
+        self.force_restarts += 1
+        return 0, True, {}

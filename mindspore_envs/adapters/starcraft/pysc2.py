@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mindspore_envs.adapters.base import Adapter, Start, Step
+from mindspore_envs.adapters.chain import layers_of
 from mindspore_envs.adapters.starcraft.pysc2_calls import RAW_UNITS, Calls, unit_rows
 from mindspore_envs.adapters.starcraft.pysc2_fields import Fields
 from mindspore_envs.core.nests import Nest, map_leaves
@@ -13,6 +14,17 @@ from mindspore_envs.spaces.agents import Team
 from mindspore_envs.spaces.layout import Layout, repeated, space_of, unbounded
 
 MARK = "observation_spec"
+# A mini-game's timer is in its map, which reports a result when that runs out. An ending from this
+# game loop on is the timer's. There are 16 loops to a second, and four maps have no other ending.
+_MINI_GAME_TIMERS = {
+    "BuildMarines": 0,
+    "CollectMineralsAndGas": 0,
+    "CollectMineralShards": 0,
+    "MoveToBeacon": 0,
+    "DefeatRoaches": 120 * 16,
+    "DefeatZerglingsAndBanelings": 120 * 16,
+    "FindAndDefeatZerglings": 180 * 16,
+}
 
 
 def fits(source: Any) -> bool:
@@ -74,7 +86,7 @@ class PySC2Env(Adapter):
         calls = [FunctionCall(*self._calls.call(own)) for own in self._checked(action)]
         timesteps = self.source.step(calls)
         is_over = bool(timesteps[0].last())
-        truncated = is_over and bool(timesteps[0].discount)
+        truncated = is_over and (bool(timesteps[0].discount) or self._timer_ran_out(timesteps[0]))
         terminated = is_over and not truncated
         observation = self._observed(timesteps, is_over)
         if not (axis := self.team.axis):
@@ -82,6 +94,13 @@ class PySC2Env(Adapter):
         reward = np.array([timestep.reward for timestep in timesteps], np.float32)
         info = self.team.endings(np.full(axis, terminated), np.full(axis, truncated))
         return observation, reward, terminated, truncated, info
+
+    def _timer_ran_out(self, last: Any) -> bool:
+        game = layers_of(self.source)[-1]
+        timer = _MINI_GAME_TIMERS.get(getattr(game, "map_name", ""))
+        if timer is None or getattr(game, "_discount_zero_after_timeout", False):
+            return False
+        return bool(last.observation["game_loop"][0] >= timer)
 
     def _checked(self, action: Any) -> list[Nest]:
         """Each player's action. The driver checks too, but a wrapper may have made this one."""
