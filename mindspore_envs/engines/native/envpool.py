@@ -53,6 +53,9 @@ def _build_pool(env_id: str, options: Options, seeds: Seeds) -> PoolControl:
     _check_seeds(seeds)
     overlaps = options.wait_num not in (None, options.size)
     settings = options.env_kwargs or {}
+    if type(envpool.make_spec(env_id, **settings)).__name__ == "VizdoomEnvSpec":
+        # Its games start together and race to create this folder. The loser crashes the process.
+        os.makedirs("_vizdoom", exist_ok=True)
     pool = envpool.make_gymnasium(
         env_id,
         num_envs=options.size,

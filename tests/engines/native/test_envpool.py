@@ -118,10 +118,22 @@ def test_a_default_time_limit_does_not_cut_a_longer_duration_short():
     assert [driver.step([1, 1]).done[0] for _ in range(33)] == [False] * 32 + [True]
 
 
-def test_vizdoom_is_not_taken_for_atari(build, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    # Games that start together race to create this folder, and the loser crashes the process.
-    (tmp_path / "_vizdoom").mkdir()
+@pytest.mark.parametrize(("name", "folders"), [("Basic-v1", ["_vizdoom"]), ("CartPole-v1", [])])
+def test_vizdooms_folder_is_there_before_its_games_start(
+    build, tmp_path, monkeypatch, name, folders
+):
+    found, make_pool = [], envpool.make_gymnasium
+
+    def watched(*arguments, **settings):
+        found.append([path.name for path in tmp_path.iterdir()])
+        return make_pool(*arguments, **settings)
+
+    monkeypatch.setattr(envpool, "make_gymnasium", watched)
+    build(name, 2, backend="envpool")
+    assert found == [folders]
+
+
+def test_vizdoom_is_not_taken_for_atari(build):
     env = build("Basic-v1", 2, backend="envpool", env_kwargs={"max_episode_steps": 3}, seed=0)
     env.reset()
     for length in (1, 2, 3, 1, 2, 3):
