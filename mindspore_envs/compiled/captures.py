@@ -6,7 +6,6 @@ The search goes by the names in the code, so it may find more than is used, but 
 import dis
 import hashlib
 import inspect
-import random
 import sys
 import types
 from collections.abc import Iterable, Iterator
@@ -25,8 +24,6 @@ from mindspore_envs.core.nests import Array
 _KNOWN_TO_NUMBA = ("numpy", "numba", "random", "math")
 # What the episode loop itself reads from an environment.
 _READ_BY_LOOP = ("reset", "step", "observe", "config", "max_steps", "agents", *HOOKS)
-_RANDOM_MODULES = ("numpy.random", "random", "secrets")
-_GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 _NEVER_COMPILED = (list, dict, set, Space)
 
@@ -40,7 +37,6 @@ class Captures:
         names: The attribute names that the code uses.
         functions: Each function found.
         arrays: Each array found, with its name.
-        random_sources: The names of the sources of random numbers other than `rng`.
     """
 
     def __init__(self, env: CompiledEnv[Any, Any], roots: Iterable[str] = ()) -> None:
@@ -48,7 +44,6 @@ class Captures:
         self.names = set(roots or _READ_BY_LOOP)
         self.functions: list[types.FunctionType] = []
         self.arrays: list[tuple[str, Array]] = []
-        self.random_sources: set[str] = set()
         self._hash = hashlib.sha256()
         # Each object is kept, or a later one might take its address.
         self._seen: dict[int, tuple[int, Any]] = {}
@@ -78,7 +73,7 @@ class Captures:
             if is_module and isinstance(value, (np.ndarray, tuple, types.FunctionType)):
                 self._hold(value)  # The compiler gets no copy of these, and may point into them.
             # A name may match by chance, and following such ones would lead through every package.
-            if not (is_module and (inspect.isfunction(value) or _is_random(value))):
+            if not (is_module and inspect.isfunction(value)):
                 self._visit(f"{title}.{name}", value)
 
     def _hold(self, value: Any) -> None:
@@ -86,8 +81,6 @@ class Captures:
         self._note("object", id(value))
 
     def _visit(self, name: str, value: Any) -> None:
-        if _is_random(value) or (isinstance(value, Space) and "sample" in self.names):
-            self.random_sources.add(name)
         if type(value) in _PLAIN or isinstance(value, np.dtype):
             self._note(value)
         elif isinstance(value, np.generic):
@@ -112,13 +105,13 @@ class Captures:
             self._hash.update(value.tobytes())
         elif isinstance(value, _NEVER_COMPILED):
             pass
-        elif isinstance(value, types.ModuleType) and _is_library(value.__name__):
+        elif isinstance(value, types.ModuleType) and is_library(value.__name__):
             self._note(value.__name__)
         elif isinstance(value, (types.ModuleType, EnvConfig)):
             self._owners.append((name, value, set()))
         elif isinstance(value, types.MethodType):
             self._visit(name, value.__func__)
-        elif isinstance(value, types.FunctionType) and not _is_library(value.__module__):
+        elif isinstance(value, types.FunctionType) and not is_library(value.__module__):
             self._visit_function(value)
         else:
             self._hold(value)
@@ -149,32 +142,19 @@ class Captures:
             self._visit(name, value)
 
     def _read(self, code: types.CodeType, scope: dict[str, Any], outside: dict[str, Any]) -> None:
-        """Gather names, and follow dotted ones: `np.random` is a source and `rng.random` is not."""
-        path, value = "", None
         for instruction in dis.get_instructions(code):
             operation, name = instruction.opname, instruction.argval
             if operation == "LOAD_GLOBAL" and name in scope:
-                path, value = name, scope[name]
-                outside.setdefault(name, value)
-            elif operation == "LOAD_DEREF":
-                path, value = name, outside.get(name)
+                outside.setdefault(name, scope[name])
             elif operation in ("LOAD_ATTR", "LOAD_METHOD"):
                 self.names.add(name)
-                members = vars(value) if isinstance(value, types.ModuleType) else {}
-                path, value = f"{path}.{name}", members.get(name)
-                if _is_random(value):
-                    self.random_sources.add(path)
-            elif operation == "IMPORT_NAME" and name in _RANDOM_MODULES:
-                self.random_sources.add(name)
-            elif operation != "EXTENDED_ARG":
-                value = None
 
 
 def is_known_to_numba(module: str | None) -> bool:
     return (module or "").partition(".")[0] in _KNOWN_TO_NUMBA
 
 
-def _is_library(module: str | None) -> bool:
+def is_library(module: str | None) -> bool:
     return is_known_to_numba(module) or (module or "").partition(".")[0] in sys.stdlib_module_names
 
 
@@ -184,12 +164,3 @@ def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
     for part in code.co_consts:
         if isinstance(part, types.CodeType):
             yield from codes_in(part)
-
-
-def _is_random(value: Any) -> bool:
-    if isinstance(value, types.ModuleType):
-        return value.__name__ in _RANDOM_MODULES
-    if callable(value):
-        is_maker = value is np.random.default_rng or any(value is kind for kind in _GENERATORS)
-        return is_maker or isinstance(getattr(value, "__self__", None), _GENERATORS)
-    return isinstance(value, _GENERATORS)

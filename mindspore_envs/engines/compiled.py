@@ -1,11 +1,8 @@
 """A `CompiledEnv` as a batch: its state in columns beside the table, and one kernel over both."""
 
 import dataclasses
-import inspect
 import json
 import os
-import warnings
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +19,7 @@ from mindspore_envs.compiled.compiler.rows import Group, row_at
 from mindspore_envs.compiled.env import CompiledEnv, is_jitted, mark_in_use, state_class_of
 from mindspore_envs.compiled.game import Declaration
 from mindspore_envs.compiled.random import Random, scramble
+from mindspore_envs.compiled.random_sources import refuse_random_sources
 from mindspore_envs.compiled.state import defaults_of, persistent_names
 from mindspore_envs.compiled.watch import ArrayWatch
 from mindspore_envs.core import stored
@@ -68,21 +66,6 @@ def open_engine(source: Any, options: Options) -> Engine:
     return CompiledEngine(env, options)
 
 
-def _warn_of_random_sources(env_name: str, sources: set[str]) -> None:
-    if not sources:
-        return
-    # The warning points at the user's call, however deep in the library this is.
-    frame, level = inspect.currentframe(), 1
-    while frame and Path(frame.f_code.co_filename).is_relative_to(Path(__file__).parent.parent):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(
-        f"{env_name} draws from {', '.join(sorted(sources))}, which neither the seed nor a saved "
-        "state controls. Draw from the rng that reset and step are given: it has random, uniform, "
-        "integers, normal, choice, permutation and shuffle.",
-        stacklevel=level,
-    )
-
-
 class CompiledEngine(Engine):
     survives_fork = steps_are_cheap = True
 
@@ -115,7 +98,6 @@ class CompiledEngine(Engine):
         self._own, self._fields = allocate_columns((own, defaults), self.size)
         self._persistent = persistent_names(state_class_of(env))
         captures = Captures(env)
-        _warn_of_random_sources(type(env).__name__, captures.random_sources)
         own_groups = self._groups(defaults, no_totals, [array for _, array in captures.arrays])
         self._batch = batch_of(self.spec, self.table, declared, own_groups)
         self._threads = min(options.num_workers or len(os.sched_getaffinity(0)), self.size)
@@ -127,6 +109,7 @@ class CompiledEngine(Engine):
             function = kernel_of(self._batch, declared.observes_dicts, captures, sources)
             self._run = kernel.Kernel(function, self._batch, self.size, self._threads, is_fixed)
         else:
+            refuse_random_sources(env)
             self._run = kernel.Interpreter(self._batch, self.size)
         self._rollout_threads = RolloutThreads()
         # The interpreter reads the arrays themselves, so it follows an edit.

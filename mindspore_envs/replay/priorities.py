@@ -3,11 +3,11 @@
 import numba
 import numpy as np
 
+from mindspore_envs.core.disk_cache import cached
 from mindspore_envs.core.nests import Array
 
 # Wide nodes keep the tree shallow and small, and a node's children lie in a cache line or two.
 _WIDTH = 16
-_compiled = numba.njit(cache=True, nogil=True)
 
 
 class Priorities:
@@ -33,7 +33,8 @@ class Priorities:
         return slots, (least / self.leaves[slots]) ** np.float32(beta)
 
 
-@_compiled
+@cached
+@numba.njit(nogil=True)
 def _set(
     leaves: Array, sums: Array, least: Array, starts: Array, slots: Array, values: Array
 ) -> None:
@@ -55,7 +56,8 @@ def _set(
             sums[starts[level] + node], least[starts[level] + node] = total, smallest
 
 
-@_compiled
+@cached
+@numba.njit(nogil=True)
 def _parents(nodes: Array) -> Array:
     """Neighbours' parent comes once. Other repeats do no harm, and cost less than sorting would."""
     parents, count = np.empty_like(nodes), 0
@@ -66,7 +68,8 @@ def _parents(nodes: Array) -> Array:
     return parents[:count]
 
 
-@_compiled
+@cached
+@numba.njit(nogil=True)
 def _find(leaves: Array, sums: Array, starts: Array, lots: Array) -> Array:
     nodes, left = np.zeros(len(lots), np.int64), lots * sums[starts[-2]]
     # A level at a time, so that the draws' cache misses overlap.
@@ -76,7 +79,8 @@ def _find(leaves: Array, sums: Array, starts: Array, lots: Array) -> Array:
     return nodes
 
 
-@_compiled
+@cached
+@numba.njit(nogil=True)
 def _descend(children: Array, nodes: Array, left: Array) -> None:
     for at in range(len(nodes)):
         first, passed, before, chosen = nodes[at] * _WIDTH, 0.0, 0.0, 0

@@ -1,17 +1,12 @@
 """What an environment's code takes from outside itself, and when a kernel is used again."""
 
-# ruff: noqa: NPY002
-
 import json
-import random
 import types
 from random import choice
 
-import numba
 import numpy as np
 import pytest
 from numba.extending import overload
-from numpy.random import permutation
 
 from mindspore_envs import EnvFailure
 from mindspore_envs.compiled.captures import Captures
@@ -20,48 +15,8 @@ from tests.scripted.compiled import CompiledCounter, driven
 
 GAIN = 1.0
 TABLE = np.arange(4.0)
-GENERATOR = np.random.default_rng(0)
 settings = types.ModuleType("settings")
-vars(settings).update(BONUS=0.0, random=random)
-
-
-def drawing_with(draw):
-    class Draws(CompiledCounter):
-        def reset(self, state, rng):
-            state.draw = draw(self, rng)
-
-    return Draws(jit=False)
-
-
-@pytest.mark.parametrize(
-    ("draw", "name"),
-    [
-        (lambda env, rng: np.random.permutation(3)[0], "np.random"),
-        (lambda env, rng: sum(np.random.rand() for _ in range(2)), "np.random"),
-        (lambda env, rng: permutation(3)[0], "permutation"),
-        (lambda env, rng: random.random(), "random"),
-        (lambda env, rng: settings.random.random(), "settings.random"),
-        (lambda env, rng: choice([1, 2]), "choice"),
-        (lambda env, rng: GENERATOR.random(), "GENERATOR"),
-        (lambda env, rng: env.action_space.sample(), "self.action_space"),
-        (numba.njit(lambda env, rng: np.random.rand()), "np.random"),
-    ],
-)
-def test_another_source_of_random_numbers_is_warned_of(draw, name):
-    with pytest.warns(UserWarning, match=rf"Draws draws from {name}\b.*Draw from the rng"):
-        driven(drawing_with(draw)).thing.close()
-
-
-@pytest.mark.filterwarnings("error")
-def test_rng_is_the_remedy_for_an_unseeded_source():
-    def draw(env, rng):
-        return rng.random() + rng.integers(9) + np.abs(settings.BONUS) + len(json.dumps(1))
-
-    def first(seed):
-        with driven(drawing_with(draw), seed=seed) as batch:
-            return batch.reset().tolist()
-
-    assert first(1) == first(1) != first(5)
+vars(settings).update(BONUS=0.0)
 
 
 def scaled(value, by=1.0):
@@ -142,7 +97,7 @@ def test_closures_overloads_and_columns_tell_kernels_apart(kernel_of):
 
 
 def test_the_search_stays_out_of_the_standard_library():
-    functions = Captures(drawing_with(lambda env, rng: len(json.dumps(choice)))).functions
+    functions = Captures(Pays(extra=lambda: len(json.dumps(choice)))).functions
     assert {function.__module__ for function in functions} == {__name__, CompiledCounter.__module__}
 
 

@@ -1,6 +1,7 @@
 """Compiling the kernel of a batch, once for all the batches that would get the same code."""
 
 import hashlib
+import re
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +22,16 @@ from mindspore_envs.compiled.compiler.intrinsics import add_atomically
 from mindspore_envs.compiled.compiler.rewriting import RETURNS_PARTS
 from mindspore_envs.compiled.compiler.row_types import BATCH_TYPES, first_row, row_type
 from mindspore_envs.compiled.compiler.rows import Group
+from mindspore_envs.compiled.random_sources import unseeded
+from mindspore_envs.core.disk_cache import cached
 from mindspore_envs.core.nests import Array
 
 # A kernel's `spins` when no other thread shares its counters.
 ALONE = -1
 _SIGNATURE = "b1(i8[::1], i8, i8, i8, i8[::1], i8[::1], i8[::1], i8, i8)"
 _TAKEN, _FINISHED = range(2)
+# How machine code reaches numba's own generators, which stand in for NumPy's and Python's.
+_DRAW = re.compile(r"\bcall\b.*@numba_get_(np|py)_random_state\(")
 _run = compilable(episodes.run)
 # By tag: a kernel, and the objects whose addresses are part of that tag.
 _BUILT: dict[str, tuple[Any, list[Any]]] = {}
@@ -61,6 +66,8 @@ def kernel_of(
             built = _build(batch, tag, bool(sources) and not captures.held)
         except (NumbaError, UnsupportedBytecodeError) as error:
             raise refusal(error, type(env)) from None
+        if not sources and (draw := _DRAW.search(built.inspect_llvm(built.signatures[0]))):
+            raise unseeded(env, "np.random" if draw[1] == "np" else "random")
         _BUILT[tag] = built, captures.held + overloaded
     return _BUILT[tag][0]
 
@@ -111,4 +118,7 @@ def _compile(tag: str, is_cached: bool) -> Any:
 
     # numba names cache files and symbols after this, and two kernels must not share either.
     kernel.__qualname__ = f"kernel_{tag}"
-    return numba.njit(_SIGNATURE, nogil=True, cache=is_cached)(kernel)
+    function = numba.njit(nogil=True)(kernel)
+    (cached(function) if is_cached else function).compile(_SIGNATURE)
+    function.disable_compile()
+    return function
