@@ -19,6 +19,8 @@ BORROWED = {
     "vector.py": {"_add_info"},
     "guard.py": {"_getframe", "_current_frames"},  # Documented, despite their names.
     "smac.py": {"_seed", "_episode_count", "_sc2_proc"},
+    "open_spiel.py": {"_env"},
+    "disk_cache.py": {"_cache"},
     "field_types.py": {"_getvalue"},
     "rewriting.py": {"_definitions"},
 }

@@ -66,8 +66,6 @@ def kernel_of(
             built = _build(batch, tag, bool(sources) and not captures.held)
         except (NumbaError, UnsupportedBytecodeError) as error:
             raise refusal(error, type(env)) from None
-        if not sources and (draw := _DRAW.search(built.inspect_llvm(built.signatures[0]))):
-            raise unseeded(env, "np.random" if draw[1] == "np" else "random")
         _BUILT[tag] = built, captures.held + overloaded
     return _BUILT[tag][0]
 
@@ -80,9 +78,15 @@ def _build(batch: Group, tag: str, is_cached: bool) -> Any:
         name = f"{tag}_{len(state.strided if is_cached else BATCH_TYPES)}"
         BATCH_TYPES[name] = row_type(batch, name)
         try:
-            return _compile(name, is_cached)
+            kernel = _compile(name, is_cached)
+            break
         except NeedsStrides as need:
             state.strided |= set(need.args)
+    # A kernel from the disk has no code to show, but only built-in environments are kept there.
+    if not is_cached and (draw := _DRAW.search(kernel.inspect_llvm(kernel.signatures[0]))):
+        env = batch.members["env"].owner  # type: ignore[union-attr]
+        raise unseeded(env, "np.random" if draw[1] == "np" else "random")
+    return kernel
 
 
 def _compile(tag: str, is_cached: bool) -> Any:
