@@ -104,6 +104,7 @@ class PPO(nn.Cell):
     def __init__(self, env: Environment, agent: Agent, args: argparse.Namespace) -> None:
         super().__init__(auto_prefix=False)
         keep = ["next_observation", "terminated", "episode_return", "episode_over"]
+        keep += ["restarted"] if "restarted" in env.info_space.gymnasium.spaces else []
         self.rollout = Rollout(env, agent.actor, args.rollout_steps, keep, args.inference)
         self.agent = agent
         self.gamma, self.trace, self.reward_scale = args.gamma, args.trace, args.reward_scale
@@ -130,11 +131,17 @@ class PPO(nn.Cell):
         goes_on = 1 - info["terminated"].astype(ms.float32).reshape(flag_shape)
         same_episode = 1 - trajectory["done"].astype(ms.float32).reshape(flag_shape)
         future = self.gamma * side * goes_on * agent.value(info["next_observation"])
-        error = self.reward_scale * reward + future - value
+        # The step that reports a crashed worker ignored its action, and so teaches nothing.
+        played = ops.ones_like(value)
+        if "restarted" in info:
+            played = played - info["restarted"].astype(ms.float32).reshape(flag_shape)
+        error = played * (self.reward_scale * reward + future - value)
         advantage = discounted_sums(error, self.gamma * self.trace * side * same_episode)
 
         target = advantage + value
-        advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+        count = played.sum().clip(1, None)
+        advantage = played * (advantage - advantage.sum() / count)
+        advantage = advantage / ((advantage.square().sum() / count).sqrt() + 1e-8)
         samples = (seen, extras["choice"], extras["log_prob"], advantage, target)
         samples = each(lambda sample: sample.reshape((-1,) + sample.shape[2:]), samples)
         return observation, samples, info["episode_return"], info["episode_over"]

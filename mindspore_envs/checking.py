@@ -11,6 +11,7 @@ from mindspore_envs.batch.host import Transition
 from mindspore_envs.bridge.tensors import to_numpy
 from mindspore_envs.cells.environment import Environment
 from mindspore_envs.cells.spaces.space import leaves_of
+from mindspore_envs.compiled.env import CompiledEnv
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.errors import EnvFailure
 from mindspore_envs.core.nests import Nest, leaves, map_leaves
@@ -77,7 +78,13 @@ def check_env(source: Any, steps: int = 200, **options: Any) -> list[Finding]:
         options: Other arguments of `make`, such as `wrappers` and `env_kwargs`.
     """
     steps = whole_number("steps", steps)
-
+    for item in source if isinstance(source, (list, tuple)) else [source]:
+        if hasattr(item, "step") and not isinstance(item, (type, CompiledEnv)):
+            raise TypeError(
+                f"check_env builds its source several times, and this {type(item).__name__} is "
+                "built already. Pass what you would give make, with the same options: an id, as in "
+                '`check_env("CartPole-v1")`, a class, or a function that builds one instance.'
+            )
     defaults: dict[str, Any] = {"num_envs": batch_size_of(source) or _INSTANCES, "seed": 0}
 
     def build() -> Environment:

@@ -16,6 +16,7 @@ def make(
     wrappers: Sequence[Callable[..., Any]] = (),
     env_kwargs: Mapping[str, Any] | None = None,
     info: Mapping[str, Any] | None = None,
+    optional_info: Mapping[str, Any] | None = None,
     autoreset: bool | None = None,
     narrow: bool = True,
     num_workers: int | None = None,
@@ -43,7 +44,9 @@ def make(
         wrappers: Callables from `gymnasium.Env` to `gymnasium.Env`, the first innermost.
         env_kwargs: Keyword arguments for the id's class, or for the factory.
         info: The instances' own info keys to pass on, each with its Gymnasium space or with
-            `int`, `float` or `bool`. They are zero in a step that lacks them.
+            `int`, `float` or `bool`. They are zero in a step that lacks them. One that no step has
+            given by the end of the first episode is an error.
+        optional_info: The same, for keys that a whole episode may lack.
         autoreset: Start the next episode in the step that ends one. On by default for a batch.
         narrow: Present float64 as float32, and int64 as int32 where the bounds fit.
         num_workers: Processes, actors or threads. By default one for each usable core, and never
@@ -66,6 +69,7 @@ def make(
         wrappers=wrappers,
         env_kwargs=env_kwargs,
         info=info,
+        optional_info=optional_info,
         autoreset=autoreset,
         narrow=narrow,
         num_workers=num_workers,

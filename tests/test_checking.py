@@ -7,7 +7,7 @@ import dm_env
 import numpy as np
 import pytest
 
-from mindspore_envs import check_env
+from mindspore_envs import Wrapper, check_env
 from tests.scripted import Counter
 from tests.scripted.compiled import CompiledCounter
 from tests.scripted.faulty import (
@@ -106,3 +106,12 @@ def test_a_final_observation_is_checked_too():
 
     (finding,) = check_env(EndsOutside, 5)
     assert "outside its bounds" in finding.problem
+
+
+def test_what_is_built_already_is_refused_and_left_open(build):
+    env = build(Counter, 2)
+    for source in (env, Wrapper(env), env.to_gymnasium(), Counter(), [Counter()]):
+        with pytest.raises(TypeError, match="built already") as refusal:
+            check_env(source)
+    assert env.reset().shape == (2, 3)
+    assert eval(str(refusal.value).split("`")[1]) == []

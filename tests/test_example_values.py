@@ -10,7 +10,7 @@ import pytest
 from scipy.special import log_softmax
 
 from mindspore_envs import Actor, heads
-from tests.scripted import QUIT, Counter
+from tests.scripted import QUIT, Counter, Doomed
 from tests.scripted.games import Nim
 from tests.support import ROOT, numpy
 
@@ -95,6 +95,20 @@ def test_ppos_advantages_bootstrap_at_a_time_limit_and_stop_at_every_end(example
     assert (terminated & ~truncated).any() and (truncated & ~terminated).any()
     values = [forward(ppo.agent.critic, x, np.tanh)[..., 0] for x in (seen, following)]
     check_advantages(samples, *values, action, terminated, terminated | truncated, side=1)
+
+
+@pytest.mark.slow
+def test_ppo_neither_learns_from_nor_scores_a_lost_episodes_last_row(example, build, tmp_path):
+    env = build(Doomed, 4, seed=0, backend="process", num_workers=4, max_restarts=1)
+    env.set_attr("doom", (tmp_path / "met", 5), [2])
+    ppo = ppo_for(example, example("ppo").PPO, env, (env.observation_space.flatten, 3))
+    _, samples, _, over = numpy(ms.jit(ppo.collect)(env.reset()))
+    seen, action, advantage, target = (samples[at] for at in (0, 1, 3, 4))
+    lost = np.arange(44) == 4 * 4 + 2
+    assert_close(over.ravel(), (action == QUIT) & ~lost)
+    raw = target - forward(ppo.agent.critic, seen, np.tanh)[:, 0]
+    assert_close([raw[lost], advantage[lost]], 0)
+    assert_close(advantage[~lost], (raw[~lost] - raw[~lost].mean()) / raw[~lost].std())
 
 
 def test_self_plays_advantages_change_sign_with_the_mover(example, build):

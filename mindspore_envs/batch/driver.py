@@ -31,7 +31,7 @@ class Driver:
 
     def __init__(self, engine: Engine, options: Options) -> None:
         self.spec = engine.spec
-        self.size = engine.size
+        self.size, self.backend = engine.size, options.backend
         self.batched = options.num_envs is not None
         self.autoreset = options.resets_itself
         self._handle = EngineHandle(engine, self)
@@ -46,6 +46,12 @@ class Driver:
             self._results = map_leaves(lambda column: column[0, ...], self._results)
         self._step_results: Any = self._results.without_info()
         self.preview = Preview(self.spec, self._lead, self._wait_num)
+        # The declared keys that must have come by the end of the first episode.
+        self.unseen_info = set(options.info or ()) - set(options.optional_info or ())
+        if self.unseen_info:
+            self.unseen_info -= engine.info_keys_seen()
+        # With restarts, how many lost episodes each instance's `step` has reported.
+        self.losses = np.zeros(self.size, np.int32) if options.max_restarts else None
         if not engine.starts_seeded and (self.batched or options.seed is not None):
             self.seed(options.seed)
 
@@ -136,8 +142,26 @@ class Driver:
         if not self.autoreset and np.count_nonzero(done := engine.table.done):
             rows = rows_of(ids)
             self._status.set(rows, done[rows] * ENDED)
+        if self.unseen_info:
+            self._check_info_came(engine, engine.table.info["episode_over"][rows_of(ids)])
+        if self.losses is not None:
+            self.losses[rows_of(ids)] += engine.table.info["restarted"][rows_of(ids)]
         results = self._results if with_info else self._step_results
         return results if ids is None else _select(results, ids)
+
+    def _check_info_came(self, engine: Engine, is_over: Any) -> None:
+        """Some keys come only at an episode's end, so none is missed before one has ended."""
+        if not np.count_nonzero(is_over):
+            return
+        seen = engine.info_keys_seen()
+        self.unseen_info -= seen
+        if self.unseen_info:
+            key = min(self.unseen_info)
+            raise EnvFailure(
+                f"info declares {key!r}, and no step of a whole episode gave it. The keys seen are "
+                f"{sorted(seen)}. Correct the name, or, if an episode may lack that key, move it "
+                f"from make's info to `optional_info={{{key!r}: ...}}`."
+            )
 
     def _hand_over(self, engine: Engine, action: Nest, ids: Ids) -> None:
         """Check the actions, and put them in the table."""
@@ -171,6 +195,8 @@ class Driver:
         for array, value in zip(run.buffer.inputs, inputs, strict=True):
             array[...] = value
         run.roll_out(request)
+        if self.unseen_info:
+            self._check_info_came(engine, run.buffer.record["results"].info.get("episode_over", ()))
 
     def send(self, action: Nest, ids: Any = None) -> None:
         self._call(self._send, action, ids)
@@ -204,6 +230,8 @@ class Driver:
         count = min(wanted, len(status.arrived))
         ids = np.array([status.arrived.popleft() for _ in range(count)], np.int32)
         status.set(ids, READY if self.autoreset else engine.table.done[ids] * ENDED)
+        if self.unseen_info:
+            self._check_info_came(engine, engine.table.info["episode_over"][ids])
 
         def padded(column: Array, filler: int = 0) -> Array:
             if count == wanted:
@@ -234,6 +262,23 @@ class Driver:
 
     def set_attr(self, name: str, value: Any, ids: Any) -> None:
         self._call(lambda engine: engine.set_attr(name, value, self._check_ids(ids)))
+
+    def set_each(self, name: str, values: Any, ids: Any) -> None:
+        self._call(self._set_each, name, values, ids)
+
+    def _set_each(self, engine: Engine, name: str, values: Any, ids: Any) -> None:
+        rows = engine.listed(self._check_ids(ids))
+        is_listed = isinstance(values, (list, tuple, range)) or np.ndim(values) > 0
+        if not is_listed or len(values) != len(rows):
+            raise ValueError(
+                f"each=True needs a list of {len(rows)} values, one for each instance, got "
+                f"{values!r:.80}. Leave each out to give them all one value."
+            )
+        # Setting a value on no instance checks it, so a bad one is refused before any is set.
+        for value in values:
+            engine.set_attr(name, value, np.zeros(0, np.int64))
+        for row, value in zip(rows, values, strict=True):
+            engine.set_attr(name, value, np.array([row]))
 
     def render(self, ids: Any) -> list[Any]:
         return self._call(lambda engine: engine.render(self._check_ids(ids)))

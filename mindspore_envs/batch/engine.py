@@ -120,6 +120,10 @@ class Engine(abc.ABC):
     def set_attr(self, name: str, value: Any, ids: Ids) -> None:
         raise ValueError(_NO_INSTANCES)
 
+    def info_keys_seen(self) -> set[str]:
+        """The keys that steps have given. By default, `make` has refused any that they lack."""
+        return set(self.spec.declared)
+
     def get_state(self, status: Array) -> dict[str, Array]:
         """Everything about the batch. `status` is the driver's part of that."""
         raise ValueError(_NO_STATE)

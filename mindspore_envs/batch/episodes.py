@@ -48,6 +48,7 @@ class EpisodeEngine(Engine):
         self.every_id = np.arange(size, dtype=np.int32)
         # Each waits for its instance's next explicit reset.
         self.seeds: dict[int, int] = {}
+        self.keys_seen: set[Any] = set()
 
     def declare(self, spec: Spec) -> None:
         self.spec, self.table = spec, Table(spec, self.size)
@@ -55,6 +56,10 @@ class EpisodeEngine(Engine):
 
     def seed(self, seeds: Seeds) -> None:
         self.seeds = dict(enumerate(seeds))
+
+    def info_keys_seen(self) -> set[str]:
+        # Gymnasium puts a mask named `_key` beside each key of a batch's info.
+        return set(map(str, self.keys_seen)) - {f"_{key}" for key in self.keys_seen}
 
     @abc.abstractmethod
     def start_next(self, ended: Array) -> None:

@@ -27,6 +27,7 @@ class Options:
     max_restarts: int = 0
     resumable: bool = False
     reward_shape: Any = None
+    optional_info: Mapping[str, Any] | None = None
     # Not an argument: whether the same id or factory builds every instance.
     has_one_factory: bool = dataclasses.field(default=True, kw_only=True)
 
@@ -49,7 +50,8 @@ class Options:
             size = 8 * math.prod(self.reward_shape) * self.size
             check_memory(size, "A batch of such rewards", "Correct reward_shape.")
         self.wrappers = _checked_wrappers(self.wrappers)
-        self.info = declared_info(self.info or {})
+        self.optional_info = declared_info(self.optional_info or {})
+        self.info = declared_info(self.info or {}) | self.optional_info
 
     @property
     def size(self) -> int:

@@ -2,11 +2,18 @@
 
 import atexit
 import ctypes
+import functools
+import inspect
 import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
-from mindspore import Tensor
+from mindspore import Tensor, ops
 
+from mindspore_envs.bridge.outline import compiling
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 _ANY_TENSOR = Tensor.from_numpy(np.zeros((), bool))
 threads_in_callback: set[int] = set()
 
@@ -30,6 +37,30 @@ def wait_for_graphs() -> None:
     """A compiled call can return before its callbacks have run; reading any tensor waits."""
     refuse_reentry()
     _ANY_TENSOR.asnumpy()
+
+
+def outside_graphs(method: _Method) -> _Method:
+    """For a method that is no operator: it waits for running graphs, and is refused inside one."""
+    name = method.__name__
+
+    # Not `__module__`, which is where the compiler looks names up.
+    @functools.wraps(method, ("__name__", "__qualname__", "__doc__"))
+    def guarded(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if compiling():
+            return refuse_in_graph(name)
+        wait_for_graphs()
+        return method(self, *args, **kwargs)
+
+    # The compiler would follow `__wrapped__`, and compile the method without its guard.
+    vars(guarded)["__signature__"] = inspect.signature(vars(guarded).pop("__wrapped__"))
+    return guarded  # type: ignore[return-value]
+
+
+@ops.constexpr
+def refuse_in_graph(name: str) -> None:
+    raise TypeError(
+        f"{name} cannot be part of a graph. Call it outside the compiled function, before or after."
+    )
 
 
 def wait_at_exit() -> None:

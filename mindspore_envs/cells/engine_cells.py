@@ -1,16 +1,27 @@
 """The cells over an engine: each call is one host operator, whatever the batch size."""
 
+import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
+from mindspore import Tensor
+
 from mindspore_envs.batch.options import Options
 from mindspore_envs.bridge.calls import HostCalls
-from mindspore_envs.bridge.runtime import wait_at_exit, wait_for_graphs
+from mindspore_envs.bridge.outline import compiling
+from mindspore_envs.bridge.runtime import (
+    outside_graphs,
+    refuse_in_graph,
+    wait_at_exit,
+    wait_for_graphs,
+)
 from mindspore_envs.bridge.tensors import as_variable, to_numpy, to_tensors
 from mindspore_envs.cells.environment import (
     Environment,
     Step,
     StepWithInfo,
+    described,
     seed_actions,
     wiring_of,
 )
@@ -27,6 +38,7 @@ class EngineEnvironment(Environment):
     def __init__(self, source: Any, options: Options) -> None:
         super().__init__()
         self._driver = driver = open_driver(source, options)
+        self._source_name = _name_of(source)
         wait_at_exit()
         spec = driver.spec
         self.batched = driver.batched
@@ -40,8 +52,14 @@ class EngineEnvironment(Environment):
         self._calls = HostCalls(driver, driver.preview)
         seed_actions(self, options.seed)
         wiring = wiring_of(self)
-        wiring.driver = driver
+        wiring.driver, wiring.losses = driver, driver.losses
         wiring.info_spaces = {key: self._space(space) for key, space in spec.declared.items()}
+
+    def __repr__(self) -> str:
+        if not hasattr(self, "_source_name"):  # It is being built, or could not be.
+            return super().__repr__()
+        size = [f"num_envs={self.num_envs}"] if self.batched else []
+        return described(self, [self._source_name, *size, f"backend={self._driver.backend!r}"])
 
     def _space(self, space: GymSpace, shared: tuple[str, ...] = ()) -> Space:
         return per_agent(self._whole(space), sum(self._driver.spec.team.axis), shared)
@@ -59,46 +77,71 @@ class EngineEnvironment(Environment):
     def step_with_info(self, action: Nest, ids: Any = None) -> StepWithInfo:
         return self._calls.step_with_info(action, ids)
 
+    @outside_graphs
     def seed(self, seed: Any = None) -> None:
-        wait_for_graphs()
         seed = map_leaves(to_numpy, seed)
         self._driver.seed(seed)
         seed_actions(self, seed)
 
+    @outside_graphs
     def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
         if name in ("reset", "step", "close"):
             raise ValueError(f"call({name!r}) would bypass the bookkeeping. Use env.{name}().")
         return self._per_instance(self._driver.call, name, args, kwargs)
 
+    @outside_graphs
     def get_attr(self, name: str) -> Any:
         return self._per_instance(self._driver.get_attr, name)
 
-    def set_attr(self, name: str, value: Any, ids: Any = None) -> None:
-        wait_for_graphs()
-        self._driver.set_attr(name, value, map_leaves(to_numpy, ids))
+    @outside_graphs
+    def set_attr(self, name: str, value: Any, ids: Any = None, *, each: bool = False) -> None:
+        if each:
+            values = to_numpy(value) if isinstance(value, Tensor) else value
+            self._driver.set_each(name, values, map_leaves(to_numpy, ids))
+        else:
+            self._driver.set_attr(name, value, map_leaves(to_numpy, ids))
 
+    @outside_graphs
     def get_state(self) -> dict[str, Array]:
-        wait_for_graphs()
         return self._driver.get_state()
 
+    @outside_graphs
     def set_state(self, state: Any) -> Nest:
-        wait_for_graphs()
         return as_variable(to_tensors(self._driver.set_state(state)))
 
+    @outside_graphs
     def render(self, ids: Any = None) -> Any:
         return self._per_instance(self._driver.render, map_leaves(to_numpy, ids))
 
     def _per_instance(self, method: Callable[..., list[Any]], *args: Any) -> Any:
-        wait_for_graphs()
         values = method(*args)
         return values if self.batched else values[0]
 
     def close(self) -> None:
+        if compiling():
+            refuse_in_graph("close")
+        else:
+            self._close()
+
+    def _close(self) -> None:
+        """The wait may raise a graph's error, and the instances must be freed all the same."""
         try:
             wait_for_graphs()
         finally:
             self._calls.forget()
             self._driver.close()
+
+
+def _name_of(source: Any) -> str:
+    if isinstance(source, (list, tuple)):
+        return f"[{', '.join(dict.fromkeys(map(_name_of, source)))}]"
+    if isinstance(source, functools.partial):
+        return _name_of(source.func)
+    name = source if isinstance(source, str) else getattr(getattr(source, "spec", None), "id", None)
+    if isinstance(name, str):
+        return repr(name)
+    is_named = inspect.isroutine(source) or inspect.isclass(source)
+    return str((source if is_named else type(source)).__name__)
 
 
 @fuses

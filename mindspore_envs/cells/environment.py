@@ -1,6 +1,7 @@
 """The base class of every environment."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -8,7 +9,7 @@ from mindspore import Tensor, nn
 
 from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.outline import concatenated
-from mindspore_envs.bridge.runtime import wait_for_graphs
+from mindspore_envs.bridge.runtime import outside_graphs
 from mindspore_envs.bridge.tensors import to_numpy
 from mindspore_envs.cells.derived_info import EpisodeTotals, derived_info
 from mindspore_envs.cells.gymnasium_views import EnvView, VectorView
@@ -22,6 +23,7 @@ from mindspore_envs.spaces.layout import unbounded
 
 Step = tuple[Nest, Tensor, Tensor]
 StepWithInfo = tuple[Nest, Tensor, Tensor, dict[str, Nest]]
+SPACES = ("observation_space", "action_space")
 _Self = TypeVar("_Self", bound="Environment")
 
 
@@ -63,9 +65,12 @@ class Environment(CopiesDeeply, nn.Cell):
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "config" and isinstance(self.config, EnvConfig):
             refuse_change(self, name)
-        if name in ("observation_space", "action_space") and not isinstance(value, Space):
+        if name in SPACES and not isinstance(value, Space):
             value = Space(value)
         super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        return described(self, [])
 
     @functools.cached_property
     def batched(self) -> bool:
@@ -151,9 +156,10 @@ class Environment(CopiesDeeply, nn.Cell):
         """An attribute of the instance or its wrappers, or a list of them for a batch."""
         raise NotImplementedError(f"{type(self).__name__} has no instances to read {name} from.")
 
-    def set_attr(self, name: str, value: Any, ids: Any = None) -> None:
+    def set_attr(self, name: str, value: Any, ids: Any = None, *, each: bool = False) -> None:
         """Set an existing attribute to one value on every instance, or on those in `ids`.
 
+        A list is one value too. With `each=True`, `value` has an item for each of the instances.
         In a compiled environment, the attributes are the `persistent` fields of its state.
         """
         raise NotImplementedError(f"{type(self).__name__} has no instances to set {name} on.")
@@ -173,6 +179,7 @@ class Environment(CopiesDeeply, nn.Cell):
         """
         raise NotImplementedError(f"{type(self).__name__} does not define set_state.")
 
+    @outside_graphs
     def to_gymnasium(self) -> Any:
         """This environment as a `gymnasium.Env`, or a batch as a `gymnasium.vector.VectorEnv`.
 
@@ -192,7 +199,7 @@ class Environment(CopiesDeeply, nn.Cell):
 
     def _count_episodes(self) -> None:
         # Only this object's entry points are replaced, so a `super().step` inside counts once.
-        self._totals = EpisodeTotals(self)
+        self._totals = EpisodeTotals(self, self._wiring)
         self._own_reset, self._own_reset_where = self.reset, self.reset_where
         self._own_step = self.step
         for name in ("reset", "reset_where", "step", "step_with_info"):
@@ -215,8 +222,9 @@ class Environment(CopiesDeeply, nn.Cell):
         return self._step_with_totals(action, ids)[:3]
 
     def _counted_step_with_info(self, action: Nest, ids: Any = None) -> StepWithInfo:
-        observation, reward, done, returns, lengths = self._step_with_totals(action, ids)
-        return observation, reward, done, derived_info(observation, done, returns, lengths)
+        results = self._step_with_totals(action, ids)
+        observation, reward, done = results[:3]
+        return observation, reward, done, derived_info(observation, done, results[3:])
 
     def _step_with_totals(self, action: Nest, ids: Any) -> Any:
         # Read first: a step that resets itself may call `reset`, which clears the totals.
@@ -231,6 +239,12 @@ class Environment(CopiesDeeply, nn.Cell):
 
 def wiring_of(env: Environment) -> Wiring:
     return env._wiring
+
+
+def described(env: Environment, first: list[str], spaces: Sequence[str] = SPACES) -> str:
+    """For `repr`, which MindSpore may ask for before a subclass has set its spaces."""
+    shown = [f"{name}={getattr(env, name)!r}" for name in spaces if hasattr(env, name)]
+    return f"{type(env).__name__}({', '.join(first + shown)})"
 
 
 def defined_at(env: Environment, method: str) -> int:
@@ -250,7 +264,6 @@ def _renders_arrays(env: Environment) -> bool:
     wiring = env._wiring
     if wiring.inner is not None:
         return _renders_arrays(wiring.inner)
-    wait_for_graphs()
     return wiring.driver is not None and wiring.driver.render_mode() == "rgb_array"
 
 

@@ -30,6 +30,9 @@ class Viewed(Protocol):
     def reset_where(self, mask: Any) -> Nest: ...
     def step_with_info(self, action: Nest) -> Any: ...
     def render(self) -> Any: ...
+    def call(self, name: str, *args: Any, **kwargs: Any) -> Any: ...
+    def get_attr(self, name: str) -> Any: ...
+    def set_attr(self, name: str, value: Any, ids: Any = None, *, each: bool = False) -> None: ...
     def close(self) -> None: ...
 
 
@@ -127,6 +130,32 @@ class VectorView(_View, VectorEnv[Any, Any, Any]):
             extra |= {"final_obs": finals, "_final_obs": done}
             extra |= {"final_info": _with_masks(info, done), "_final_info": done}
         return self._observed(observation), reward, terminated, truncated, extra
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """As in Gymnasium, an attribute that is no method gives its values."""
+        if name == "render":
+            return tuple(self._env.render())
+        try:
+            return tuple(self._env.call(name, *args, **kwargs))
+        except (TypeError, ValueError):
+            if args or kwargs or any(map(callable, values := self._env.get_attr(name))):
+                raise
+            return tuple(values)
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        return self.call(name)
+
+    def set_attr(self, name: str, values: Any) -> None:
+        """As in Gymnasium, a list or a tuple has a value for each instance."""
+        if not isinstance(values, (list, tuple)):
+            self._env.set_attr(name, values)
+        elif len(values) == self.num_envs:
+            self._env.set_attr(name, values, each=True)
+        else:
+            raise ValueError(
+                f"A list has a value for each of the {self.num_envs} instances, and this one has "
+                f"{len(values)}. To give each the whole list, pass [values] * {self.num_envs}."
+            )
 
     def close_extras(self, **kwargs: Any) -> None:
         self._env.close()

@@ -8,7 +8,7 @@ import numpy as np
 
 from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.function import HostFunction
-from mindspore_envs.bridge.runtime import wait_for_graphs
+from mindspore_envs.bridge.runtime import outside_graphs
 from mindspore_envs.cells.spaces.space import Space, layout_of
 from mindspore_envs.core.nests import Nest, blank
 from mindspore_envs.spaces.field import GymSpace
@@ -40,9 +40,9 @@ class HostOperator(CopiesDeeply):
     def __call__(self, *arguments: Nest) -> Nest:
         return self._function(*arguments)
 
+    @outside_graphs
     def close(self) -> None:
         """Let go of the function and all that it refers to. Later calls are errors."""
-        wait_for_graphs()
         self._checked.fn = None
 
 

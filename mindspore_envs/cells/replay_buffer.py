@@ -7,7 +7,7 @@ from mindspore import Tensor, nn
 
 from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.function import HostFunction
-from mindspore_envs.bridge.runtime import wait_for_graphs
+from mindspore_envs.bridge.runtime import outside_graphs
 from mindspore_envs.bridge.tensors import as_variable
 from mindspore_envs.cells.environment import Environment
 from mindspore_envs.cells.spaces.agents import instance_space
@@ -90,14 +90,14 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
         """The number of transitions that it holds."""
         return self._size()
 
+    @outside_graphs
     def get_state(self) -> dict[str, Array]:
         """A copy of its transitions, priorities and random stream, as a dict for `numpy.savez`."""
-        wait_for_graphs()
         return self._buffer.get_state()
 
+    @outside_graphs
     def set_state(self, state: Any) -> None:
         """Restore what `get_state` gave, or its file. One that does not fit changes nothing."""
-        wait_for_graphs()
         self._buffer.set_state(state)
 
 

@@ -7,6 +7,7 @@ from mindspore import Parameter
 
 from mindspore_envs.batch.driver import Driver
 from mindspore_envs.cells.spaces.space import Space
+from mindspore_envs.core.nests import Array
 from mindspore_envs.transforms.base import Transform
 
 _Class = TypeVar("_Class", bound=type)
@@ -29,6 +30,8 @@ class Wiring:
     inner: Any = None
     # The keys of its info beyond the standard ones, and beyond those of the inner environment.
     info_spaces: dict[str, Space] = dataclasses.field(default_factory=dict)
+    # `Driver.losses` of the driver beneath it, however deep.
+    losses: Array | None = None
     first_seed: int | None = None
 
 

@@ -207,7 +207,7 @@ class CompiledEngine(Engine):
 
     def set_attr(self, name: str, value: Any, ids: Ids) -> None:
         column = self._persistent_column(name)
-        remedy = "Give one value, and name the instances that get it in ids."
+        remedy = "Give one value, or pass each=True with a value for each instance."
         column[rows_of(ids)] = stored.fitted(name, np.asarray(value), column[0], remedy)
 
     def _header(self) -> dict[str, Array]:

@@ -41,6 +41,8 @@ class Collector:
         self._driver, self._pipeline, self._raw, self._check = driver, pipeline, raw, check
         self._num_steps, self._keep = num_steps, keep
         needed = {*keep, *pipeline.reads}
+        if driver.unseen_info & needed:
+            needed.add("episode_over")
         results = blank_results(driver.spec, ())
         info = {key: value for key, value in results.info.items() if key in needed}
         plan = PolicyPlan(policy, pipeline.transforms, num_steps, results._replace(info=info))

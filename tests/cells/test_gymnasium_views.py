@@ -7,7 +7,7 @@ from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics
 
 from mindspore_envs import RescaleAction
-from tests.scripted import nested_echo
+from tests.scripted import Counter, nested_echo
 from tests.scripted.teams import Relay
 from tests.support import assert_same
 
@@ -68,3 +68,18 @@ def test_gymnasiums_vector_wrappers_take_it(build):
     env.reset(seed=0)
     infos = [env.step(np.ones(2, int))[4] for _ in range(200)]
     assert infos[-1][1]["episode"]["r"] == -200
+
+
+def test_call_and_attributes_are_as_in_gymnasiums_vectors(python_env):
+    def use(vector):
+        vector.set_attr("limit", 7)
+        found = [vector.get_attr("limit")]
+        vector.set_attr("steps", (1, 5, 9))
+        with pytest.raises(ValueError, match="3"):
+            vector.set_attr("steps", [1, 5])
+        found += [vector.call("steps"), vector.call("add", 1, second=2), vector.get_attr("steps")]
+        vector.set_attr("limit", [[1, 5]] * 3)
+        return [*found, vector.get_attr("limit")]
+
+    view = python_env(Counter, 3).to_gymnasium()
+    assert use(view) == use(gymnasium.vector.SyncVectorEnv([Counter] * 3))

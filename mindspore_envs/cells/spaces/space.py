@@ -10,7 +10,7 @@ from mindspore import Tensor, ops
 from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.function import HostFunction
 from mindspore_envs.bridge.outline import concatenated, tensors_of
-from mindspore_envs.bridge.runtime import wait_for_graphs
+from mindspore_envs.bridge.runtime import outside_graphs
 from mindspore_envs.bridge.tensors import MS_DTYPES, as_tensor, as_variable, to_numpy
 from mindspore_envs.cells.spaces.field_ops import FieldOps
 from mindspore_envs.core import stored
@@ -129,23 +129,23 @@ class Space(CopiesDeeply):
     def __repr__(self) -> str:
         return f"Space({self.gymnasium}, batch_shape={self.batch_shape})"
 
+    @outside_graphs
     def seed(self, seed: int | None = None) -> None:
         """Restart the stream that `sample` draws from, in graphs already compiled too."""
-        wait_for_graphs()
         seed = None if seed is None else whole_number("seed", seed, least=0)
         if not self._parts:
             self._sampler.seed(seed)
         for index, part in enumerate(self._parts):
             part.seed(None if seed is None else derived_seed(seed, index))
 
+    @outside_graphs
     def get_state(self) -> dict[str, Array]:
         """Where the stream of `sample` stands, as a dict for `numpy.savez`."""
-        wait_for_graphs()
         return stored.header(space=str(self.shape)) | self._streams()
 
+    @outside_graphs
     def set_state(self, state: Any) -> None:
         """Restore what `get_state` gave, or its `.npz` file."""
-        wait_for_graphs()
         streams = stored.read(state, stored.header(space=str(self.shape)), self._streams())
         for leaf, words in zip(leaves_of(self).values(), streams.values(), strict=True):
             leaf._sampler.set_state(words)

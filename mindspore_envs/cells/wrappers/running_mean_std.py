@@ -9,7 +9,7 @@ from mindspore import Tensor, nn, ops
 
 from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.parameters import untrained
-from mindspore_envs.bridge.runtime import wait_for_graphs
+from mindspore_envs.bridge.runtime import outside_graphs
 from mindspore_envs.bridge.stateful import StatefulFunction, Values
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.spaces.field import Shape
@@ -66,14 +66,14 @@ class RunningMeanStd(CopiesDeeply, nn.Cell):
         """Count the rows of `x`, which has any leading axes, except those that are not finite."""
         self._update(x)
 
+    @outside_graphs
     def freeze(self) -> None:
         """Make `add` do nothing, in graphs already compiled too. It then exports to MindIR."""
-        wait_for_graphs()
         self._is_frozen = self._updater.frozen = True
 
+    @outside_graphs
     def unfreeze(self) -> None:
         """Undo `freeze`."""
-        wait_for_graphs()
         self._is_frozen = self._updater.frozen = False
 
     def construct(self, x: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any
 import mindspore as ms
 
 from mindspore_envs.bridge.calls import HostCalls
-from mindspore_envs.bridge.runtime import wait_for_graphs
+from mindspore_envs.bridge.runtime import outside_graphs, wait_for_graphs
 from mindspore_envs.cells.environment import (
     Environment,
     Step,
@@ -42,8 +42,13 @@ class TransformWrapper(Wrapper):
         self._memory = _SavedMemory(env, Chain(env, [self]), f"{transform.title}.{twins}.")
         route_through(self, _Route(chain_of(env, self), self._memory))
 
+    @outside_graphs
     def get_state(self) -> dict[str, Array]:
         return self._memory.get_state()
+
+    @outside_graphs
+    def set_state(self, state: Any) -> Nest:
+        return super().set_state(state)
 
 
 class _SavedMemory:
@@ -145,14 +150,14 @@ class NormalizerWrapper(TransformWrapper):
         """Whether the statistics are left as they are."""
         return self._is_frozen
 
+    @outside_graphs
     def freeze(self) -> None:
         """Stop this environment updating the statistics, in graphs already compiled too."""
-        wait_for_graphs()
         self._is_frozen = self._normalizer.frozen = True
 
+    @outside_graphs
     def unfreeze(self) -> None:
         """Undo `freeze`."""
-        wait_for_graphs()
         self._is_frozen = self._normalizer.frozen = False
 
 

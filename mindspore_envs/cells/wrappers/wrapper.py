@@ -7,10 +7,12 @@ from mindspore import Tensor, ops
 
 from mindspore_envs.bridge.tensors import as_variable
 from mindspore_envs.cells.environment import (
+    SPACES,
     Environment,
     Step,
     StepWithInfo,
     defined_at,
+    described,
     reset_of,
     seed_actions,
     step_with_info_of,
@@ -19,7 +21,7 @@ from mindspore_envs.cells.environment import (
 from mindspore_envs.cells.masking import forget_where
 from mindspore_envs.core.nests import Array, Nest
 
-_FORWARDED = ("observation_space", "action_space", "reward_space", "done_space", "autoreset")
+_FORWARDED = (*SPACES, "reward_space", "done_space", "autoreset")
 
 
 class Wrapper(Environment):
@@ -49,7 +51,16 @@ class Wrapper(Environment):
         self._skips_own_reset = at("reset") < at("reset_where")
         if at("step_with_info") < at("step"):
             self.step = self._step_without_info  # type: ignore[method-assign]
-        wiring_of(self).inner = env
+        wiring = wiring_of(self)
+        wiring.inner, wiring.losses = env, wiring_of(env).losses
+        if wiring.derives_info and wiring.losses is not None:
+            wiring.info_spaces = {"restarted": env.done_space}
+
+    def __repr__(self) -> str:
+        if not all(hasattr(self, name) for name in ("env", *SPACES)):  # It is being built.
+            return super().__repr__()
+        changed = [name for name in SPACES if getattr(self, name) != getattr(self.env, name)]
+        return described(self, [repr(self.env)], changed)
 
     def _beneath(self) -> Any:
         """What the hooks wrap."""
@@ -117,8 +128,9 @@ class Wrapper(Environment):
     def get_attr(self, name: str) -> Any:
         return self.env.get_attr(name)
 
-    def set_attr(self, name: str, value: Any, ids: Any = None) -> None:
-        self.env.set_attr(name, value, ids)
+    def set_attr(self, name: str, value: Any, ids: Any = None, *, each: bool = False) -> None:
+        # A user's environment need not take `each`.
+        self.env.set_attr(name, value, ids, **({"each": True} if each else {}))
 
     def get_state(self) -> dict[str, Array]:
         return self.env.get_state()

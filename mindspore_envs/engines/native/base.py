@@ -70,6 +70,12 @@ class NativeEngine(EpisodeEngine):
         self.spec.check_reward(results.reward, self.every_id[rows].shape)
         self.totals.add(rows, results.reward if paid is None else paid)
 
+    def note_keys(self, info: Any) -> None:
+        """`info` is as for `write_declared`."""
+        for each in [info] if isinstance(info, Mapping) else filter(None, info):
+            self.keys_seen.update(each)
+            self.note_keys(each.get("final_info", ()))
+
     def write_declared(self, rows: Any, info: Any) -> None:
         """`info` is a dict of columns, or a list with a dict for each of the rows."""
         for key, layout in self.spec.declared_layouts.items():

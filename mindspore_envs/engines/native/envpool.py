@@ -86,6 +86,7 @@ class EnvPoolEngine(NativeEngine):
         refuse_absent_info(options, control.info_keys())
         spaces = control.pool.observation_space, control.pool.action_space
         super().__init__(Spec(*spaces, (), options.info or {}, options.narrow), options)
+        self.keys_seen.update(self.spec.declared)  # Any other was refused.
         self._control, self._build = control, build
         self._new_seeds: Seeds | None = None
         self._writes_info = True

@@ -161,8 +161,10 @@ class VectorEngine(NativeEngine):
             self.write_step(EVERY_ROW, results, sum(self.scores) if self.scores else None)
             terminated = np.asarray(results.terminated, bool)
             truncated = np.asarray(results.truncated, bool)
-            if with_info and self.spec.declared:
-                self.write_declared(EVERY_ROW, results.info)
+            if self.spec.declared:
+                self.note_keys(results.info)
+                if with_info:
+                    self.write_declared(EVERY_ROW, results.info)
             if self._resets_in_step and (with_info or not self.autoreset):
                 self._starts = results.observation
                 for row in np.flatnonzero(terminated | truncated).tolist():

@@ -150,6 +150,7 @@ class SerialEngine(EpisodeEngine, Resumable):
         return self.spec.check_reward(reward).copy()
 
     def _write_declared(self, row: int, extra: dict[str, Any]) -> None:
+        self.keys_seen.update(extra)
         for key, layout, columns in self._declared:
             if key in extra:
                 layout.write(columns, row, extra[key])

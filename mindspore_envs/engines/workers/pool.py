@@ -274,6 +274,9 @@ class Pool(Resumable):
         pack((args, kwargs), "The arguments")
         return self._ask_all("call", name, args, kwargs)
 
+    def info_keys_seen(self) -> set[str]:
+        return set(self._ask_all("info_keys_seen"))
+
     def get_attr(self, name: str) -> list[Any]:
         return self._ask_all("get_attr", name)
 

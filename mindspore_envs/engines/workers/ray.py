@@ -1,8 +1,8 @@
 """Workers as actors on the Ray cluster that the user has joined."""
 
 import collections
-import math
 import pickle
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,6 +21,9 @@ from mindspore_envs.engines.workers.shard import Shard
 from mindspore_envs.engines.workers.worker import Worker, pack
 
 _CLOSING_SECONDS = 2.0
+# How long an actor may wait for a place on a cluster that has no room for it.
+_PLACING_SECONDS = 30.0
+_RESERVED_BYTES = 2**20
 
 
 def open_engine(source: Any, options: Options) -> Engine:
@@ -99,7 +102,9 @@ class RayPool(Pool):
         # Reserving no CPU lets every actor start at once, on a full or a shrunken cluster too.
         # Ray places an actor that reserves nothing at random, hence the token of memory.
         placed = self._actor_class.options(
-            num_cpus=0, memory=2**20, scheduling_strategy=place(self._nodes[shard], soft=True)
+            num_cpus=0,
+            memory=_RESERVED_BYTES,
+            scheduling_strategy=place(self._nodes[shard], soft=True),
         )
         return RayLink(placed.remote(shard.rows.start), shard, self)
 
@@ -112,8 +117,10 @@ class RayPool(Pool):
     def _ready(self, shards: list[Shard], timeout: float) -> list[Shard]:
         links: dict[Shard, Any] = {shard: shard.link for shard in shards}
         by_reply = {link.replies[0]: shard for shard, link in links.items()}
-        ready, waiting = ray.wait(list(by_reply), timeout=None if timeout == math.inf else timeout)
-        if ready and waiting:
+        ready, waiting = ray.wait(list(by_reply), timeout=min(timeout, _PLACING_SECONDS))
+        if not ready:
+            return [shard for shard, link in links.items() if link.has_no_place()]
+        if waiting:
             ready += ray.wait(waiting, num_returns=len(waiting), timeout=0)[0]
         return [by_reply[reply] for reply in ready]
 
@@ -131,6 +138,20 @@ class RayLink(Link):
         self._shard = shard
         self._pool = pool
         self.replies: collections.deque[Any] = collections.deque()
+        self._first_reply, self._asked_at = actor.report.remote(), time.monotonic()
+        self._is_unplaced = False
+
+    def _has_started(self) -> bool:
+        return bool(ray.wait([self._first_reply], timeout=0)[0])
+
+    def has_no_place(self) -> bool:
+        """Where there is room, a slow start is no fault: Ray may be installing packages."""
+        self._is_unplaced = (
+            time.monotonic() - self._asked_at >= _PLACING_SECONDS
+            and not self._has_started()
+            and ray.available_resources().get("memory", 0) < _RESERVED_BYTES
+        )
+        return self._is_unplaced
 
     def post(self, job: Job) -> None:
         if not ray.is_initialized():
@@ -150,6 +171,12 @@ class RayLink(Link):
         self.replies.append(self._actor.answer.remote(job.name, job.ids, payload))
 
     def receive(self, job: Job) -> Any:
+        if self._is_unplaced:
+            raise WorkerGone(
+                f"found no place on the cluster in {_PLACING_SECONDS:g} s. It needs 1 MiB of Ray's "
+                'resource "memory", and all of that is reserved. End the tasks or actors that hold '
+                "it, or add a node"
+            )
         try:
             reply, error = ray.get(self.replies.popleft())
         except ray.exceptions.RayError as loss:
@@ -183,5 +210,6 @@ class RayLink(Link):
 
     def stop(self) -> None:
         if ray.is_initialized():
-            ray.wait([self._actor.close.remote()], timeout=_CLOSING_SECONDS)
+            if self._has_started():
+                ray.wait([self._actor.close.remote()], timeout=_CLOSING_SECONDS)
             ray.kill(self._actor)

@@ -221,3 +221,22 @@ def test_ray_spreads_actors_and_survives_the_loss_of_a_node(ray_cluster, build):
         assert set(env.call("node")) == {ray_cluster.head_node.node_id}
     finally:
         ray_cluster.add_small_node()
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("ray")
+def test_make_gives_up_on_a_cluster_with_no_room(ray_cluster, build, monkeypatch):
+    import ray
+
+    monkeypatch.setattr("mindspore_envs.engines.workers.ray._PLACING_SECONDS", 0.5)
+    sizes = [node["Resources"]["memory"] for node in ray.nodes() if node["Alive"]]
+    holder = ray.util.placement_group([{"memory": size} for size in sizes], "STRICT_SPREAD")
+    try:
+        assert holder.wait(60)
+        with pytest.raises(EnvFailure, match=r'no place on the cluster.*resource "memory"'):
+            build(Fragile, 2, backend="ray")
+    finally:
+        ray.util.remove_placement_group(holder)
+    while ray.available_resources().get("memory", 0) < sum(sizes):
+        time.sleep(0.1)
+    assert build(Fragile, 2, backend="ray").reset().shape == (2, 3)

@@ -7,12 +7,13 @@ import gymnasium
 import numpy as np
 import pettingzoo
 import pytest
+from mindspore import Tensor
 
-from mindspore_envs import Rollout, evaluate
+from mindspore_envs import Rollout, Wrapper, evaluate
 from tests.scripted import FATAL, Doomed, Fragile
 from tests.scripted.networks import actor_for, recurrent_actor_for
 from tests.scripted.teams import Relay, Skirmish
-from tests.support import assert_same, numpy
+from tests.support import assert_same, in_mode, numpy
 
 pytestmark = pytest.mark.slow
 RESTARTS = {"backend": "process", "max_restarts": 9, "seed": 0}
@@ -32,6 +33,27 @@ def test_evaluate_plays_a_lost_episode_again(build, tmp_path, num_envs, autorese
     result = evaluate(env, lambda observation: ones, 4, max_steps=None if autoreset else 11)
     assert (tmp_path / "met").exists()
     assert result.returns.tolist() == result.lengths.tolist() == [10] * 4
+
+
+class OwnStep(Wrapper):
+    def step(self, action):
+        return self.env.step(action)
+
+
+@pytest.mark.parametrize(("num_envs", "mode"), [(None, "eager"), (1, "jit")])
+def test_a_wrapper_with_only_a_step_of_its_own_passes_a_loss_on(build, tmp_path, num_envs, mode):
+    env = OwnStep(doomed_at_step_two(build, tmp_path, num_envs))
+    ones = np.ones(env.action_space.shape, np.int32)
+    step = in_mode(mode, env.step_with_info)
+    env.reset()
+    infos = [step(Tensor(ones))[3] for _ in range(3)]
+    assert [info["restarted"].item() for info in infos] == [False, False, True]
+    keys = ("terminated", "truncated", "episode_over", "episode_length")
+    assert [infos[2][key].item() for key in keys] == [False, True, False, 2]
+    assert env.info_space.contains(infos[2])
+    (tmp_path / "met").unlink()
+    assert evaluate(env, lambda observation: ones, 1).returns.tolist() == [10]
+    assert (tmp_path / "met").exists()
 
 
 def test_a_loss_just_after_set_state_has_the_restored_totals(build):

@@ -112,6 +112,7 @@ class TensorEngine(NativeEngine):
             self.totals.add(EVERY_ROW, reward)
             declared = self.spec.declared_layouts.items()
             given = stepped.info
+            self.keys_seen.update(given)
             info = {key: fetched(own.nest, given[key]) for key, own in declared if key in given}
             self.write_declared(EVERY_ROW, info)
         self.finish_step(EVERY_ROW, reward, stepped.terminated, stepped.truncated)
