@@ -8,8 +8,15 @@ from mindspore import Tensor, nn, ops
 
 from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.function import HostFunction, returns_nothing
-from mindspore_envs.bridge.outline import Outline, Tensors, detach, put_together, take_apart
-from mindspore_envs.bridge.tensors import as_variable
+from mindspore_envs.bridge.outline import (
+    Outline,
+    Tensors,
+    compiling,
+    detach,
+    put_together,
+    take_apart,
+)
+from mindspore_envs.bridge.tensors import as_variable, to_numpy, to_tensors
 from mindspore_envs.cells.environment import Environment
 from mindspore_envs.cells.masking import forget_where
 from mindspore_envs.cells.policy.calling import (
@@ -22,7 +29,7 @@ from mindspore_envs.cells.policy.host_inference import HostInference
 from mindspore_envs.cells.spaces.space import in_order, parts_in
 from mindspore_envs.cells.wrappers.chain import chain_of, normalizers_of
 from mindspore_envs.core.arguments import whole_number
-from mindspore_envs.core.nests import Nest
+from mindspore_envs.core.nests import Nest, map_leaves
 from mindspore_envs.policy.recorder import Recorder, SteppingRecorder
 from mindspore_envs.transforms.raw import RawValues
 
@@ -146,6 +153,9 @@ class Rollout(CopiesDeeply, nn.Cell):
 
     def _advance(self, outline: Outline, tensors: Tensors, is_first: bool) -> Any:
         observation, given_state = put_together(outline, tensors)
+        if not self._is_fused and not compiling():
+            # It may be the environment's own Parameter, which the step would change.
+            observation = to_tensors(map_leaves(to_numpy, observation))
         action, state, extras = act(self.policy, self._action_depth, observation, given_state)
         if self._is_fused:
             following, done = self._store(

@@ -7,7 +7,7 @@ from mindspore import Tensor, nn, ops
 from mindspore_envs import BatchedEnvironment, Rollout, evaluate
 from mindspore_envs.core.nests import map_leaves
 from tests.scripted import QUIT, Counter, Echo, nested_echo
-from tests.scripted.cells import always, count_up
+from tests.scripted.cells import OpsCounter, always, count_up
 from tests.support import assert_same, in_mode, numpy
 
 
@@ -205,3 +205,15 @@ def test_each_call_of_a_training_step_that_returns_a_dict_is_fresh(build):
         return tuple(kept)
 
     assert_same(results("jit"), results("eager"), 1e-6)
+
+
+@pytest.mark.slow_to_compile
+def test_an_observation_that_is_a_parameter_is_recorded_as_it_was(either_mode):
+    class Shows(OpsCounter):
+        def step(self, action):
+            _, reward, done = super().step(action)
+            return self.total, reward, done
+
+    env = Shows(1)
+    trajectory = in_mode(either_mode, Rollout(env, always(ms.Tensor([1])), 4))(env.reset())[1]
+    assert trajectory["observation"].ravel().tolist() == [0, 1, 2, 0]
