@@ -92,7 +92,8 @@ def _play(env: Environment, policy: Any, episodes: int, state: Nest, limit: floa
         declared = {key: info[key] for key in info if key not in RESERVED_INFO}
         for row, (paid, length) in ended.items():
             steps[row] = 0
-            if owed[row]:
+            # A game of no length was lost between two lives, and its new worker began another.
+            if owed[row] and length:
                 totals = np.array(paid, returns.dtype), np.array(length, lengths.dtype)
                 scores.append((row, *totals, _row_of(declared, row if env.batched else ())))
                 owed[row] -= 1

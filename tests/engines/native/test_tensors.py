@@ -246,3 +246,11 @@ def test_each_tensor_is_copied_to_the_host_once_a_step_whatever_its_dtype(build)
     assert_same(env.step_with_info(np.ones((SIZE, 1)))[1], np.float32([2, 2, 2]))
     # The observation; the reward and two endings; the one row of final observations that counts.
     assert Remote.copied == {(SIZE, 3): 1, (SIZE,): 3, (1, 3): 1}
+
+
+def test_a_misspelt_key_of_info_is_an_error(build):
+    env = build(Lab(True), info={"sucess": bool})
+    env.reset()
+    env.step(env.action_space.sample())
+    with pytest.raises(EnvFailure, match=r"'sucess'.*keys seen are .*'success'"):
+        env.step(env.action_space.sample())

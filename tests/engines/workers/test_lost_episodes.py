@@ -9,11 +9,12 @@ import pettingzoo
 import pytest
 from mindspore import Tensor
 
-from mindspore_envs import Rollout, Wrapper, evaluate
-from tests.scripted import FATAL, Doomed, Fragile
+from mindspore_envs import ObsNormEnv, ReplayBuffer, RewardNormEnv, Rollout, Wrapper, evaluate
+from mindspore_envs.wrappers import EpisodicLifeEnv
+from tests.scripted import FATAL, Doomed, Fragile, Game
 from tests.scripted.networks import actor_for, recurrent_actor_for
 from tests.scripted.teams import Relay, Skirmish
-from tests.support import assert_same, in_mode, numpy
+from tests.support import assert_same, in_mode, moments, numpy
 
 pytestmark = pytest.mark.slow
 RESTARTS = {"backend": "process", "max_restarts": 9, "seed": 0}
@@ -33,6 +34,26 @@ def test_evaluate_plays_a_lost_episode_again(build, tmp_path, num_envs, autorese
     result = evaluate(env, lambda observation: ones, 4, max_steps=None if autoreset else 11)
     assert (tmp_path / "met").exists()
     assert result.returns.tolist() == result.lengths.tolist() == [10] * 4
+
+
+def test_evaluate_plays_again_a_game_that_was_lost_between_lives(build, tmp_path):
+    class DiesBetweenLives(EpisodicLifeEnv):
+        has_stepped = False
+
+        def step(self, action):
+            self.has_stepped = True
+            return super().step(action)
+
+        def reset(self, **arguments):
+            if self.has_stepped and not (tmp_path / "met").exists():
+                (tmp_path / "met").touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            return super().reset(**arguments)
+
+    whole = evaluate(build(Game), lambda observation: 0, 2)
+    env = build(Game, wrappers=[DiesBetweenLives], **RESTARTS)
+    assert_same(evaluate(env, lambda observation: 0, 2).returns, whole.returns)
+    assert (tmp_path / "met").exists()
 
 
 class OwnStep(Wrapper):
@@ -68,6 +89,29 @@ def test_a_loss_just_after_set_state_has_the_restored_totals(build):
         info = numpy(env.step_with_info([FATAL])[3])
         assert (info["episode_length"], info["episode_return"]) == (10, 20)
         assert info["restarted"] and not info["episode_over"]
+
+
+@pytest.mark.parametrize("way", ["step", "send", "graph", "host"])
+def test_a_loss_reaches_neither_statistics_nor_replay(build, way):
+    observed = ObsNormEnv(build(Doomed, 2, num_workers=2, **RESTARTS))
+    env = RewardNormEnv(observed)
+    env.set_attr("limit", 99)
+    actor, buffer = actor_for(env), ReplayBuffer(env, 100)
+    actor.network.last.bias.set_data(Tensor([0.0, 0.0, 0.0, -1e9]))  # It never quits.
+    rollout = Rollout(env, actor, 3, inference="host" if way == "host" else "graph")
+    observation = rollout(env.reset())[0]
+    before = [moments(each.statistics)[0] for each in (observed, env)]
+    os.kill(env.get_attr("pid")[1], signal.SIGKILL)
+    if way in ("graph", "host"):
+        buffer.add(rollout(observation)[1])
+        assert buffer.size() == 5
+        assert (buffer.sample(200)["discount"] > 0).all()
+    else:
+        for _ in range(3):
+            env.step([1, 1]) if way == "step" else (env.send([1, 1]), env.recv())
+    # Each of the six rows shows one new observation, and five have a reward.
+    after = [moments(each.statistics)[0] for each in (observed, env)]
+    assert np.subtract(after, before).tolist() == [6, 5]
 
 
 def test_gymnasiums_view_marks_a_lost_episode(build):
