@@ -130,6 +130,8 @@ class _Route:
 class NormalizerWrapper(TransformWrapper):
     """One that shares another's statistics starts frozen."""
 
+    _statistics: tuple[RunningMeanStd, ...]
+
     def __init__(
         self,
         env: Environment,
