@@ -3,19 +3,32 @@ import os
 
 import numpy as np
 import pytest
-from hypothesis import settings
 
+from tests import contract
 from tests.backends import PYTHON_BACKENDS, WORKER_BACKENDS, local_ray, on_backend
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 os.environ.setdefault("MUJOCO_GL", "disable")
-settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
-settings.load_profile("quick")
 
 
 def pytest_addoption(parser):
     parser.addoption("--copying", action="store_true", help="give every test copying_tensors")
+
+
+def pytest_configure(config):
+    if not contract.is_asked_for(config):
+        from hypothesis import settings
+
+        quick = {"derandomize": True, "deadline": None, "max_examples": 40, "database": None}
+        settings.register_profile("quick", **quick)
+        settings.load_profile("quick")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The other files import simulators that the contract suite does without."""
+    if contract.is_asked_for(config) and not contract.lies_in(collection_path):
+        return True
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -29,6 +42,8 @@ def pytest_collection_modifyitems(items):
             params = item.callspec.params
             if params.get("mode", params.get("either_mode")) != "eager":
                 item.add_marker("slow")
+        if contract.includes(item):
+            item.add_marker("contract")
     items.sort(key=lambda item: item.get_closest_marker("slow") is None)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from mindspore_envs import FrameStackEnv, ObsNormEnv, ReplayBuffer, RewardNormEnv, Rollout
 from mindspore_envs.checking import random_policy
-from tests.scripted.games import Race
+from tests.scripted.compiled import Race
 from tests.support import ROOT, assert_same, numpy
 
 

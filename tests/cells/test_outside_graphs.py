@@ -13,7 +13,7 @@ from mindspore_envs import FrameStackEnv, ObsNormEnv, ReplayBuffer, Wrapper
 from tests.backends import also_on_ray
 from tests.scripted import Counter
 from tests.scripted.cells import OpsCounter
-from tests.scripted.games import Race
+from tests.scripted.compiled import Race
 
 
 def check_one_value_each(env, name):

@@ -22,7 +22,8 @@ from mindspore_envs import (
 from mindspore_envs.checking import random_policy
 from mindspore_envs.core.nests import map_leaves
 from tests.scripted import Echo
-from tests.scripted.games import Knockout, Race
+from tests.scripted.compiled import Race
+from tests.scripted.games import Knockout
 from tests.scripted.teams import Relay
 from tests.support import assert_same, in_mode, numpy
 

@@ -6,8 +6,8 @@ from gymnasium import spaces
 from scipy import stats
 
 from mindspore_envs import CompiledGame, EnvConfig, EnvFailure, EnvState
-from tests.scripted.compiled import CompiledCounter
-from tests.scripted.games import PythonRace, Race
+from tests.scripted.compiled import CompiledCounter, Race
+from tests.scripted.games import PythonRace
 from tests.support import assert_same, in_mode, numpy
 
 with_and_without_jit = pytest.mark.parametrize(

@@ -7,11 +7,12 @@ import pytest
 from gymnasium.vector import SyncVectorEnv
 from mindspore import Tensor
 
-from mindspore_envs import Rollout
+from mindspore_envs import ObsNormEnv, RewardNormEnv, Rollout
 from mindspore_envs.core.nests import map_leaves
 from tests.backends import RAY, on_backend
 from tests.scripted import Counter
 from tests.scripted.compiled import CompiledCounter
+from tests.scripted.networks import actor_for
 from tests.scripted.tasks import Balancing, Counting
 from tests.support import ROOT, assert_same, counts, in_mode, numpy
 
@@ -158,6 +159,28 @@ def test_a_compiled_rollout_sees_whole_episodes(batch):
     for time, action in enumerate(trajectory["action"]):
         referee.check_step(action, map_leaves(lambda leaf, time=time: leaf[time], results))
     assert trajectory["done"].sum(0).tolist() == [2, 2]
+
+
+@on("serial", "process", COMPILED)
+def test_either_inference_gives_one_normalised_trajectory(batch):
+    def collect(inference):
+        env = RewardNormEnv(ObsNormEnv(batch(3, seed=0)))
+        rollout = Rollout(env, actor_for(env), 7, inference=inference)
+        return numpy(rollout(env.reset()))
+
+    assert_same(collect("host"), collect("graph"), 2e-4)
+
+
+@on("serial", "process", COMPILED)
+def test_a_saved_run_goes_on_in_another_batch(batch):
+    env, other = (batch(2, seed=seed, resumable=True) for seed in (0, 1))
+    referee = Referee(batch.task, env.reset())
+    for action in batch.task.script[:4]:
+        referee.step(env, action)
+    np.savez("state.npz", **env.get_state())
+    assert_same(other.set_state("state.npz"), referee.observation)
+    for action in batch.task.script:
+        assert_same(referee.step(other, action), numpy(env.step_with_info(action)))
 
 
 def test_instances_and_episodes_differ_and_a_seed_repeats_them(batch):

@@ -4,42 +4,8 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 
-from mindspore_envs import CompiledGame, EnvConfig, EnvState, persistent
-
-
-class RaceState(EnvState):
-    places: np.ndarray = np.zeros(2, np.int64)
-    goal: int = persistent(4)
-    races: int = persistent(0)
-
-
-class Race(CompiledGame[EnvConfig, RaceState]):
-    """Each runner goes up to 2 a step, is paid that, and leaves at the goal."""
-
-    agents = ("hare", "tortoise")
-    observation_space = spaces.Dict(left=spaces.Box(0, 99, ()), done=spaces.Box(0, 99, ()))
-    state_space = spaces.Box(0, 99, (2,))
-    action_space = spaces.Discrete(3)
-
-    def reset(self, state, rng):
-        state.races += 1
-
-    def step(self, state, action, rng):
-        strides = np.where(state.places < state.goal, action, 0)
-        state.places += strides
-        return strides, False
-
-    def observe(self, state, agent):
-        return {"done": state.places[agent], "left": state.goal - state.places[agent]}
-
-    def alive(self, state, agent):
-        return state.places[agent] < state.goal
-
-    def action_mask(self, state, agent):
-        return True, True, state.places[agent] + 2 <= state.goal
-
-    def global_state(self, state):
-        return state.places
+from mindspore_envs import CompiledGame, EnvConfig, EnvState
+from tests.scripted.compiled import Race
 
 
 class PythonRace(ParallelEnv):

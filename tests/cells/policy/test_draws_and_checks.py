@@ -8,8 +8,7 @@ from mindspore import nn
 
 from mindspore_envs import Actor, CompiledGame, Rollout
 from tests.scripted import Echo
-from tests.scripted.compiled import CompiledCounter
-from tests.scripted.games import Race
+from tests.scripted.compiled import CompiledCounter, Race
 from tests.scripted.teams import Relay
 from tests.support import assert_same, numpy
 

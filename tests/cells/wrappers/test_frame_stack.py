@@ -9,7 +9,7 @@ from mindspore import nn
 
 from mindspore_envs import Actor, FrameStackEnv, ObsNormEnv, RewardNormEnv, Rollout, Wrapper
 from mindspore_envs.wrappers import FrameStack
-from tests.scripted.games import Race
+from tests.scripted.compiled import Race
 from tests.support import assert_same, in_mode, numpy
 
 SHORT = {"seed": 0, "env_kwargs": {"max_episode_steps": 4}}
