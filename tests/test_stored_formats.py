@@ -1,5 +1,8 @@
 """A file of each stored format opens, and holds what the same calls give today."""
 
+from pathlib import Path
+
+import numpy as np
 import pytest
 
 from mindspore_envs import FrameStackEnv, ObsNormEnv, ReplayBuffer, RewardNormEnv, Rollout
@@ -47,8 +50,53 @@ def sampler(build, is_played):
 KINDS = [python_instances, compiled_team, buffer, sampler]
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_state_of_format_1(build, kind):
+@pytest.mark.parametrize(
+    ("kind", "version"),
+    [(kind, 1) for kind in KINDS] + [(kind, 2) for kind in KINDS if kind is not compiled_team],
+)
+def test_a_state_of_each_format(build, kind, version):
     (restored, go_on), (_, expected) = kind(build, False), kind(build, True)
-    restored.set_state(ROOT / "tests" / "data" / f"{kind.__name__.replace('_', '-')}-v1.npz")
+    name = f"{kind.__name__.replace('_', '-')}-v{version}.npz"
+    restored.set_state(ROOT / "tests" / "data" / name)
     assert_same(numpy(go_on()), numpy(expected()), 1e-6)
+
+
+def damaged(whole, rng):
+    """Cut short, with bytes cut out, or with bits flipped, half of those in the directory."""
+    directory = whole.index(b"PK\x01\x02")
+    for _ in range(30):
+        at = rng.integers(len(whole))
+        yield whole[:at]
+        yield whole[:at] + whole[at + rng.integers(1, 40) :]
+        for start in (0, 0, directory, directory):
+            flipped = bytearray(whole)
+            flipped[rng.integers(start, len(whole))] ^= 1 << rng.integers(8)
+            yield flipped
+    # Each entry's name, and the length of its comment, which can swallow the entries after it.
+    for at in range(directory, len(whole)):
+        if whole.startswith(b"PK\x01\x02", at):
+            for offset in (33, 46 + 9):
+                flipped = bytearray(whole)
+                flipped[at + offset] ^= 16
+                yield flipped
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_damaged_file_loads_whole_or_is_refused_and_changes_nothing(build, kind, save):
+    saved, owner = kind(build, True)[0].get_state(), kind(build, False)[0]
+    before, path, refusals = owner.get_state(), Path("state.npz"), 0
+    save(path, **saved)
+    for content in damaged(path.read_bytes(), np.random.default_rng(0)):
+        path.write_bytes(content)
+        try:
+            owner.set_state(path)
+        except ValueError as error:
+            assert "Use an earlier save" in str(error) or "it is not the state" in str(error)
+            np.testing.assert_equal(owner.get_state(), before)
+            refusals += 1
+        else:
+            np.testing.assert_equal(owner.get_state(), saved)
+            owner.set_state(before)
+            before = owner.get_state()
+    assert refusals > 100

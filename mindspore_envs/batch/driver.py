@@ -15,7 +15,7 @@ from mindspore_envs.batch.options import Options
 from mindspore_envs.batch.preview import Preview
 from mindspore_envs.batch.rollouts import RolloutPlan, RolloutRunner
 from mindspore_envs.batch.status import BUSY, ENDED, FAILED, READY, UNSTARTED, WHY_NOT, Status
-from mindspore_envs.core.errors import EnvFailure, WorkerLost
+from mindspore_envs.core.errors import EnvFailure, NotResumed, WorkerLost
 from mindspore_envs.core.nests import Array, Nest, map_leaves
 from mindspore_envs.core.seeds import seeds_for
 
@@ -81,7 +81,8 @@ class Driver:
             result = operation(engine, *args)
         except Exception as error:
             # A wait for something else may have met the failure of an earlier `send`.
-            met_failure = self._status.in_flight and isinstance(error, EnvFailure)
+            has_failed = isinstance(error, EnvFailure) and not isinstance(error, NotResumed)
+            met_failure = self._status.in_flight and has_failed
             if self._is_moving or met_failure or isinstance(error, WorkerLost):
                 self._status.fail()
                 if not isinstance(error, EnvFailure):
@@ -304,6 +305,7 @@ class Driver:
             raise ValueError("The state's status must hold only 0, 1 and 2.")
         if self.autoreset and ENDED in checked["status"]:
             raise ValueError("The state has episodes that are over. Build with autoreset=False.")
+        engine.try_state(checked)
         self._is_moving = True
         self._status.fail()
         engine.abandon()

@@ -131,6 +131,9 @@ class Engine(abc.ABC):
     def check_state(self, state: Any, status: Array) -> dict[str, Any]:
         raise ValueError(_NO_STATE)
 
+    def try_state(self, state: dict[str, Any]) -> None:  # noqa: B027
+        """Raise if what `check_state` returned cannot be restored. Change no instance."""
+
     def set_state(self, state: dict[str, Any], status: Array) -> None:
         """Restore what `check_state` returned."""
         raise ValueError(_NO_STATE)

@@ -32,6 +32,10 @@ class WorkerLost(EnvFailure):
     """The failure took a worker with it, and so the episodes of other instances too."""
 
 
+class NotResumed(EnvFailure, ValueError):
+    """A saved episode could not be played again. The running instances were not touched."""
+
+
 class Misfit(ValueError):
     """A value does not have the structure, shape or range of its space."""
 

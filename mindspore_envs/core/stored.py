@@ -1,6 +1,7 @@
 """Saved state: one flat dict of plain arrays, as `numpy.savez` stores it."""
 
 import contextlib
+import json
 import os
 import zipfile
 from collections.abc import Callable, Iterable, Mapping
@@ -19,6 +20,29 @@ def header(**facts: Any) -> dict[str, Array]:
     return {key: np.array(value) for key, value in ({"format_version": 1} | facts).items()}
 
 
+def with_setup(facts: Mapping[str, Array], setup: Mapping[str, str]) -> dict[str, Array]:
+    """The header of format 2, which also names what the thing was built with."""
+    return dict(facts) | header(format_version=2, setup=json.dumps(setup))
+
+
+def check_setup(saved: Any, own: Any) -> None:
+    """A name that only one has is passed over: a newer dependency may have more arguments."""
+    try:
+        then, now = dict(json.loads(str(saved))), json.loads(str(own))
+    except (ValueError, TypeError, RecursionError):
+        raise ValueError("The state's setup is damaged. Use an earlier save.") from None
+    for name, value in now.items():
+        if then.get(name, value) != value:
+            raise ValueError(
+                f"The state's {name} is {then[name]!s:.300}, and this one needs {value:.300}. "
+                "Build one to match."
+            )
+
+
+def is_file(source: Any) -> bool:
+    return isinstance(source, (str, os.PathLike, np.lib.npyio.NpzFile))
+
+
 def room_for(arrays: Iterable[Array]) -> int:
     """The most bytes that a file needs for such arrays, in the widest dtype."""
     return sum(8 * array.size + 4 * array.nbytes + 2**16 for array in arrays)
@@ -26,30 +50,58 @@ def room_for(arrays: Iterable[Array]) -> int:
 
 def entries(source: Any, is_wanted: Callable[[str], bool], limit: int) -> dict[str, Any]:
     """Some entries of a mapping or a file. Those of a file may take up to `limit` bytes."""
+    if isinstance(source, np.lib.npyio.NpzFile) and source.zip:
+        return _load(source.zip.fp, source.zip.filename or "The file", is_wanted, limit)
     if isinstance(source, (str, os.PathLike)):
-        return _load(source, is_wanted, limit)
+        with open(source, "rb") as file:
+            return _load(file, source, is_wanted, limit)
     if not isinstance(source, Mapping):
         raise TypeError(f"state must be get_state's dict or an .npz file, got {source!r:.60}.")
     return {key: source[key] for key in source if is_wanted(str(key))}
 
 
-def _load(path: Any, is_wanted: Callable[[str], bool], limit: int) -> dict[str, Array]:
+def _load(file: Any, title: Any, is_wanted: Callable[[str], bool], limit: int) -> dict[str, Array]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            size = sum(each.file_size for each in archive.infolist() if is_wanted(each.filename))
-        if size <= limit:
-            with np.load(path, allow_pickle=False) as arrays:
-                return {key: arrays[key] for key in arrays if is_wanted(key)}
-    except (zipfile.BadZipFile, ValueError, EOFError, MemoryError) as error:
-        raise ValueError(f"{path} is not an .npz file of plain arrays: {error}") from None
-    raise ValueError(f"{path} holds {size:,} bytes: it is not the state of a batch of this size.")
+        with zipfile.ZipFile(file) as archive:
+            _check_directory(archive, file)
+            members = {x.filename.removesuffix(".npy"): x for x in archive.infolist()}
+            wanted = {key: member for key, member in members.items() if is_wanted(key)}
+            size = sum(member.file_size for member in wanted.values())
+            if size <= limit:
+                return {key: _array_in(archive, member) for key, member in wanted.items()}
+    except Exception as error:  # Damage comes out of zipfile, zlib and NumPy as almost anything.
+        raise ValueError(
+            f"{title} is damaged, or is not an .npz file of plain arrays: {error!s:.200}. Use an "
+            "earlier save."
+        ) from None
+    raise ValueError(f"{title} holds {size:,} bytes: it is not the state of a batch of this size.")
+
+
+def _check_directory(archive: zipfile.ZipFile, file: Any) -> None:
+    """No checksum covers the directory, where damage can rename an entry or hide the later ones."""
+    for member in archive.infolist():
+        archive.open(member).close()  # This compares the name with the entry's own copy of it.
+    file.seek(-22 - len(archive.comment), os.SEEK_END)
+    count = int.from_bytes(file.read(22)[10:12], "little")
+    if count != min(len(archive.infolist()), 0xFFFF):
+        raise ValueError("entries are missing")
+
+
+def _array_in(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
+    with archive.open(member) as stream:
+        array: Array = np.lib.format.read_array(stream, allow_pickle=False)
+        if stream.read(1):  # The checksum is tested only at the end.
+            raise ValueError(f"{member.filename} is longer than its array")
+    return array
 
 
 def _check_header(found: Mapping[str, Any], facts: Mapping[str, Array]) -> None:
     if "format_version" not in found:
         raise ValueError("This is not a saved state: it has no format_version.")
     for key, expected in facts.items():
-        if not np.array_equal(found.get(key, ()), expected):
+        if key == "setup":
+            check_setup(found.get(key), expected)
+        elif not np.array_equal(found.get(key, ()), expected):
             raise ValueError(
                 f"The state's {key} is {found.get(key)}, and this one needs {expected}. "
                 + ("Upgrade mindspore_envs." if key == "format_version" else "Build one to match.")
@@ -60,7 +112,7 @@ def columns_from(
     found: Mapping[str, Any], columns: Mapping[str, Array], others: Iterable[str] = ()
 ) -> dict[str, Array]:
     """An array like each of `columns`. `found` must have just their keys, and the `others`."""
-    if unshared := set(found) ^ {*others, *columns}:
+    if unshared := (set(found) - {"format_version"}) ^ {*others, *columns}:
         raise ValueError(f"The state and this one differ in {sorted(unshared)}.")
     remedy = "Build one with the same num_envs and other arguments."
     return {
@@ -69,17 +121,27 @@ def columns_from(
     }
 
 
-def opened(source: Any, facts: Mapping[str, Array], limit: int) -> dict[str, Any]:
-    """All of a state but what wrapper cells added, if its header has these facts."""
+def opened(
+    source: Any, facts: Mapping[str, Array], limit: int, earlier: Mapping[str, Array]
+) -> dict[str, Any]:
+    """A state's own arrays and its version, if its header is `facts`, or the `earlier` form."""
     limit += room_for(facts.values())
     found = entries(source, lambda key: not key.startswith(WRAPPER), limit)
+    same = {key for key in earlier if np.array_equal(found.get(key, ()), earlier[key])}
+    if same == set(earlier) or ("format_version" in same and "setup" in facts):
+        facts = earlier
     _check_header(found, facts)
-    return found
+    return {key: found[key] for key in found if key not in facts or key == "format_version"}
 
 
-def read(source: Any, facts: Mapping[str, Array], columns: Mapping[str, Array]) -> dict[str, Array]:
+def read(
+    source: Any,
+    facts: Mapping[str, Array],
+    columns: Mapping[str, Array],
+    earlier: Mapping[str, Array],
+) -> dict[str, Array]:
     """The arrays for `columns` from a mapping or a file, all checked before any is used."""
-    return columns_from(opened(source, facts, room_for(columns.values())), columns, facts)
+    return columns_from(opened(source, facts, room_for(columns.values()), earlier), columns)
 
 
 def count_in(found: Mapping[str, Any], key: str, most: int) -> int:

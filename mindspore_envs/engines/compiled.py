@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from mindspore_envs.compiled.random_sources import refuse_random_sources
 from mindspore_envs.compiled.state import defaults_of, persistent_names
 from mindspore_envs.compiled.watch import ArrayWatch
 from mindspore_envs.core import stored
+from mindspore_envs.core.describing import described
 from mindspore_envs.core.nests import Array, blank
 from mindspore_envs.core.seeds import Seeds, seeds_for
 from mindspore_envs.engines.compiled_rows import batch_of
@@ -115,6 +117,7 @@ class CompiledEngine(Engine):
         # The interpreter reads the arrays themselves, so it follows an edit.
         self._watch = ArrayWatch(captures.arrays if is_jitted(env) else [])
         mark_in_use(env, captures.names)
+        self._names_read = captures.names
         self.seed(seeds_for(None, self.size))
 
     def _groups(
@@ -211,10 +214,19 @@ class CompiledEngine(Engine):
         column[rows_of(ids)] = stored.fitted(name, np.asarray(value), column[0], remedy)
 
     def _header(self) -> dict[str, Array]:
+        """Its config, and the attributes that its constructor set and its code reads."""
+        own = {
+            f"self.{name}": described(value)
+            for name, value in vars(self._env).items()
+            if name in self._names_read and name not in ("config", "max_steps")
+        }
+        return self._header_with(own, described)
+
+    def _header_with(self, own: dict[str, str], to_text: Callable[[Any], str]) -> dict[str, Array]:
         config = json.dumps(
-            dataclasses.asdict(self.config),
+            dataclasses.asdict(self.config) | own,
             sort_keys=True,
-            default=lambda value: value.tolist() if isinstance(value, np.ndarray) else repr(value),
+            default=lambda x: x.tolist() if isinstance(x, np.ndarray) else to_text(x),
         )
         return stored.header(environment=type(self._env).__name__, config=config)
 
@@ -227,7 +239,8 @@ class CompiledEngine(Engine):
         return self._header() | copies
 
     def check_state(self, state: Any, status: Array) -> dict[str, Array]:
-        return stored.read(state, self._header(), self._stored(status))
+        earlier = self._header_with({}, repr)
+        return stored.read(state, self._header(), self._stored(status), earlier)
 
     def set_state(self, state: dict[str, Array], status: Array) -> None:
         for key, column in self._stored(status).items():

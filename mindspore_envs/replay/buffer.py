@@ -7,6 +7,7 @@ import numpy as np
 
 from mindspore_envs.core import stored
 from mindspore_envs.core.arguments import check_memory, whole_number
+from mindspore_envs.core.describing import described, facts_of_fields
 from mindspore_envs.core.errors import require
 from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
 from mindspore_envs.core.seeds import set_words, words_of
@@ -50,9 +51,13 @@ class Buffer:
         if alpha is not None:
             module = require("mindspore_envs.replay.priorities", "compiled")
             self._priorities = module.Priorities(self._ring.slots)
-        self._header = stored.header(
+        self._header_of_format_1 = stored.header(
             buffer=f"{self._ring.capacity} transitions of {width} instances", alpha=str(alpha)
         )
+        setup = {"n_step": described(n_step), "gamma": described(gamma)}
+        for title in ("observation", "action", "reward"):
+            setup |= facts_of_fields(title, getattr(intake, title).fields)
+        self._header = stored.with_setup(self._header_of_format_1, setup)
 
     def size(self) -> Array:
         return np.array(self._ring.size, np.int32)
@@ -152,9 +157,10 @@ class Buffer:
     def set_state(self, source: Any) -> None:
         ring = self._ring
         limit = stored.room_for([*ring.largest_state(), *self._own(ring.slots).values()])
-        found = stored.opened(source, self._header, limit)
+        found = stored.opened(source, self._header, limit, self._header_of_format_1)
         own = self._own(stored.count_in(found, "added", 2**62))
-        state = ring.checked(found, own, self._header)
+        state = ring.checked(found, own)
+        _check_priorities(state)
         used = min(ring.slots, max(ring.added, state["added"]))
         ring.set_state(state)
         set_words(self._rng, state["stream"])
@@ -162,3 +168,17 @@ class Buffer:
         if self._priorities:
             saved = state["priorities"][:used]
             self._priorities.set(np.arange(used), np.pad(saved, (0, used - len(saved))))
+
+
+def _check_priorities(state: dict[str, Any]) -> None:
+    greatest, priorities = state["greatest"], state.get("priorities")
+    is_sound = 0 < greatest < np.inf
+    if priorities is not None:
+        is_real = state["is_real"][: len(priorities)]
+        is_positive = (priorities > 0) & (priorities < np.inf)
+        is_sound &= np.where(is_real, is_positive, priorities == 0).all()
+    if not is_sound:
+        raise ValueError(
+            "The state's priorities are damaged: they and greatest must be finite and positive, "
+            "and 0 where no transition is stored. Use an earlier save."
+        )

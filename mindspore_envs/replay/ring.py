@@ -172,14 +172,32 @@ class Ring:
     def largest_state(self) -> list[Array]:
         return [*self._used(self.slots).values(), *self._observation]
 
-    def checked(self, found: dict[str, Any], more: dict[str, Array], others: Any) -> dict[str, Any]:
-        """`more` and `others` are what the state holds besides the ring."""
+    def checked(self, found: dict[str, Any], more: dict[str, Array]) -> dict[str, Any]:
+        """`more` is what the state holds besides the ring."""
         most = {"added": 2**62, "first_final": MOST_SLOTS - 1, "finals": self.slots}
         counts = {key: stored.count_in(found, key, most[key]) for key in most}
         columns = self._used(counts["added"]) | more | {"newest_ends": self._newest_ends}
         for at, field in enumerate(leaves(self._example.observation)):
             columns[f"final.{at}"] = blank((counts["finals"], *field.shape), field.dtype)
-        return stored.columns_from(found, columns, [*others, *most]) | counts
+        state = stored.columns_from(found, columns, most) | counts
+        if not self._is_consistent(state):
+            raise ValueError(
+                "The state is damaged: added, is_real, ends and finals do not agree. Use an "
+                "earlier save."
+            )
+        return state
+
+    def _is_consistent(self, state: dict[str, Any]) -> bool:
+        """Only held slots are real, and their final observations are those of the queue."""
+        added = state["added"]
+        held = np.arange(max(0, added - self.capacity), added) % self.slots
+        ends = state["ends"][held]
+        queued = (state["first_final"] + np.arange(state["finals"])) % MOST_SLOTS
+        return (
+            added % self.width == 0
+            and np.count_nonzero(state["is_real"][held]) == np.count_nonzero(state["is_real"])
+            and np.array_equal(ends[ends != _GOES_ON], queued)
+        )
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.is_real[: self.added] = False

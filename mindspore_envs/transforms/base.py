@@ -41,10 +41,12 @@ class Transform:
         title: Names its memory in a saved state, and so must never change.
         reads: The keys of info that it needs, if the environment has them.
         shapes: The feature shape of each of its statistics.
+        arguments: Those that the memory's shapes do not show. A saved state must have the same.
         memory: Of all instances. Only a `Pipeline` changes it.
     """
 
     title = ""
+    arguments: tuple[tuple[str, float], ...] = ()
     reads: tuple[str, ...] = ()
     shapes: tuple[Shape, ...] = ()
     changes_observations = False

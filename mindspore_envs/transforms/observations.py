@@ -40,6 +40,7 @@ class StandardizeObservations(Normalizer):
 
     def __init__(self, parts: list[Part], clip: float, warmup: int, has_finals: bool) -> None:
         self._parts, self._clip, self.warmup, self._has_finals = parts, clip, warmup, has_finals
+        self.arguments = (("clip", clip), ("warmup", warmup))
         self._keys = [(f"raw.{part.field.name}", f"shown.{part.field.name}") for part in parts]
         self.shapes = tuple(part.field.shape for part in parts)
         memory = {}

@@ -28,6 +28,7 @@ class ScaleRewards(Normalizer):
         left = {"has_left": np.zeros(lead, bool)} if is_per_agent else {}
         super().__init__({"returns": np.zeros(lead + shape)} | left)
         self._discount, self._alive, self.shapes = discount, alive, (shape,)
+        self.arguments = (("discount", discount),)
         self.reads = ("restarted", *(("next_observation", *AGENT_INFO) if is_per_agent else ()))
 
     def apply(self, rows: Rows, statistics: Statistics, memory: Memory) -> tuple[Rows, Memory]:

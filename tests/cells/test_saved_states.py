@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 
-from mindspore_envs import FrameStackEnv, ReplayBuffer
-from tests.scripted import Counter
+from mindspore_envs import FrameStackEnv, ObsNormEnv, ReplayBuffer, RewardNormEnv, Rollout, Space
+from mindspore_envs.checking import random_policy
+from tests.scripted import Counter, Echo
 from tests.scripted.compiled import CompiledCounter
 from tests.support import assert_same, numpy
 
@@ -71,3 +73,69 @@ def test_a_new_transition_gets_the_greatest_priority_there_has_been(build, is_re
     batch, priorities = numpy(buffer.sample(200, beta=1)), np.sqrt(np.float32([4, 9, 64, 64]))
     assert set(batch["index"]) == {0, 1, 2, 3}
     assert_same(batch["weight"], priorities.min() / priorities[batch["index"]], 1e-5)
+
+
+@pytest.mark.parametrize("flipped", ["wrapper.frbmes.0.", "wrapper.frames.1.", "wrapper.frames,0."])
+def test_a_cell_starts_afresh_if_it_is_new_but_not_if_its_name_is_damaged(build, flipped):
+    env = FrameStackEnv(counters(build), 2)
+    env.reset()
+    env.step([1, 2])
+    state = env.get_state()
+    with pytest.raises(ValueError, match="damaged: no cell saves"):
+        env.set_state({key.replace("wrapper.frames.0.", flipped): state[key] for key in state})
+    np.savez("state.npz", **state)
+    with np.load("state.npz") as file:
+        assert_same(RewardNormEnv(env).set_state(file), env.set_state(state))
+
+
+class Scaled(CompiledCounter):
+    def __init__(self, scales):
+        super().__init__(jit=False)
+        self.scales = np.array(scales)
+
+    def step(self, state, action, rng):
+        return self.scales[action], False
+
+
+def echo(build, space):
+    return build(lambda: Echo(space), 2)
+
+
+@pytest.mark.parametrize(
+    ("make_owner", "saved", "own", "message"),
+    [
+        (lambda b, x: RewardNormEnv(counters(b), x), 0.9, 0.5, "discount is 0.9.*needs 0.5"),
+        (lambda b, x: ObsNormEnv(counters(b), clip=x), 5, 2, "clip is 5.*needs 2"),
+        (lambda b, x: b(Scaled(x), 2), [1, 2, 3, 4], [1, 2, 3, 5], "self.scales"),
+        (lambda b, x: Space(spaces.Discrete(x), (2,)), 3, 4, "0 to 2.*0 to 3"),
+        (lambda b, x: ReplayBuffer(counters(b), 4, n_step=x), 1, 3, "n_step is 1.*needs 3"),
+        (lambda b, x: ReplayBuffer(counters(b), 4, gamma=x), 0.9, 0.5, "gamma is 0.9"),
+        (lambda b, x: ReplayBuffer(echo(b, spaces.Discrete(x)), 4), 3, 4, "0 to 2.*0 to 3"),
+        (
+            lambda b, x: ReplayBuffer(echo(b, spaces.Dict({x: spaces.Discrete(2)})), 4),
+            "left",
+            "right",
+            "observation space is.*left.*right",
+        ),
+    ],
+)
+def test_a_state_belongs_to_one_set_up(build, make_owner, saved, own, message):
+    state = make_owner(build, saved).get_state()
+    with pytest.raises(ValueError, match=message):
+        make_owner(build, own).set_state(state)
+    make_owner(build, saved).set_state(state)
+
+
+def test_a_buffer_refuses_values_that_it_cannot_have_saved(build):
+    env = build(Counter, 2, seed=0)
+    buffer = ReplayBuffer(env, 20, prioritized=True, seed=0)
+    buffer.add(Rollout(env, random_policy(env), 8)(env.reset())[1])
+    before = buffer.get_state()
+    changes = [("priorities", value) for value in (np.nan, -1, np.inf, 0)]
+    changes += [("greatest", np.nan), ("greatest", 0), ("ends", 99), ("is_real", False)]
+    for key, value in changes:
+        array = before[key].copy()
+        array.flat[0] = value
+        with pytest.raises(ValueError, match="damaged"):
+            buffer.set_state(before | {key: array})
+        np.testing.assert_equal(buffer.get_state(), before)

@@ -15,6 +15,7 @@ from mindspore_envs.bridge.tensors import MS_DTYPES, as_tensor, as_variable, to_
 from mindspore_envs.cells.spaces.field_ops import FieldOps
 from mindspore_envs.core import stored
 from mindspore_envs.core.arguments import whole_number
+from mindspore_envs.core.describing import facts_of_fields
 from mindspore_envs.core.nests import Array, Nest, map_leaves
 from mindspore_envs.core.seeds import derived_seed
 from mindspore_envs.spaces.agent_axis import one_agents
@@ -141,14 +142,21 @@ class Space(CopiesDeeply):
     @outside_graphs
     def get_state(self) -> dict[str, Array]:
         """Where the stream of `sample` stands, as a dict for `numpy.savez`."""
-        return stored.header(space=str(self.shape)) | self._streams()
+        return self._headers()[0] | self._streams()
 
     @outside_graphs
     def set_state(self, state: Any) -> None:
         """Restore what `get_state` gave, or its `.npz` file."""
-        streams = stored.read(state, stored.header(space=str(self.shape)), self._streams())
+        header, earlier = self._headers()
+        streams = stored.read(state, header, self._streams(), earlier)
         for leaf, words in zip(leaves_of(self).values(), streams.values(), strict=True):
             leaf._sampler.set_state(words)
+
+    def _headers(self) -> tuple[dict[str, Array], dict[str, Array]]:
+        """Of today's format, and of format 1."""
+        facts = stored.header(space=str(self.shape))
+        fields = Layout(self.gymnasium, "values", self._narrow).fields
+        return stored.with_setup(facts, facts_of_fields("sampled", fields)), facts
 
     def _streams(self) -> dict[str, Array]:
         parts = enumerate(leaves_of(self).values())

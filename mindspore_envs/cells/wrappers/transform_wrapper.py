@@ -1,12 +1,15 @@
 """The bases of the wrapper cells whose work is a `Transform` on the host."""
 
 import contextlib
+import json
 import os
+import re
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import mindspore as ms
+import numpy as np
 
 from mindspore_envs.bridge.calls import HostCalls
 from mindspore_envs.bridge.runtime import outside_graphs, wait_for_graphs
@@ -22,8 +25,11 @@ from mindspore_envs.cells.wrappers.chain import Chain, chain_of, layers_of
 from mindspore_envs.cells.wrappers.running_mean_std import RunningMeanStd, loading_whole
 from mindspore_envs.cells.wrappers.wrapper import Wrapper, route_through
 from mindspore_envs.core import stored
+from mindspore_envs.core.describing import described
 from mindspore_envs.core.nests import Array, Nest
 from mindspore_envs.transforms.base import Normalizer, Transform
+
+_SAVED_KEY = re.compile(r"wrapper\.(frames|obs_norm|reward_norm)\.(\d+)\..+", re.DOTALL)
 
 
 class TransformWrapper(Wrapper):
@@ -56,7 +62,10 @@ class _SavedMemory:
 
     def __init__(self, env: Environment, own: Chain, title: str) -> None:
         self._env, self._prefix = env, stored.WRAPPER + title
-        self._memory = own.transforms[0].memory
+        transform = own.transforms[0]
+        self._memory = transform.memory
+        setup = {f"{transform.title} {name}": described(x) for name, x in transform.arguments}
+        self._setup = {self._prefix + "setup": np.array(json.dumps(setup))} if setup else {}
         self._restore = own.function(own.pipeline.on_restore, own.pipeline.on_restore, learns=False)
 
     def get_state(self) -> dict[str, Array]:
@@ -64,21 +73,42 @@ class _SavedMemory:
         if not isinstance(state, dict):  # A user's own environment may save anything.
             return state
         wait_for_graphs()
-        return state | {self._prefix + key: x.copy() for key, x in self._memory.items()}
+        return (
+            state | self._setup | {self._prefix + key: x.copy() for key, x in self._memory.items()}
+        )
 
     def set_state(self, state: Any) -> Nest:
         """Its own part is checked first and restored last, so a refusal changes nothing."""
         memory = {self._prefix + key: array for key, array in self._memory.items()}
         own: dict[str, Array] = {}
-        is_file = isinstance(state, (str, os.PathLike)) and zipfile.is_zipfile(state)
-        if is_file or isinstance(state, Mapping):
-            limit = stored.room_for(memory.values())
-            own = stored.entries(state, lambda key: key.startswith(self._prefix), limit)
+        is_path = isinstance(state, (str, os.PathLike))
+        if zipfile.is_zipfile(state) if is_path else isinstance(state, Mapping):
+            names: list[str] = []
+
+            def is_own(key: str) -> bool:
+                names.append(key)
+                return key.startswith(self._prefix)
+
+            limit = stored.room_for([*memory.values(), *self._setup.values()])
+            own = stored.entries(state, is_own, limit)
+            if memory and not own:
+                _check_names(names)
         if own:
+            state = state if stored.is_file(state) else {k: state[k] for k in state if k not in own}
+            for key in own.keys() & self._setup.keys():  # The first release saved none.
+                stored.check_setup(own.pop(key), self._setup[key])
             own = stored.columns_from(own, memory)
-            state = state if is_file else {key: state[key] for key in state if key not in own}
         saved = {key.removeprefix(self._prefix): array for key, array in own.items()}
         return self._restore(self._env.set_state(state), [saved])
+
+
+def _check_names(keys: list[str]) -> None:
+    """A cell starts afresh only if no key can be its own under a damaged name."""
+    found = {key: _SAVED_KEY.fullmatch(key) for key in keys if key.startswith(stored.WRAPPER)}
+    cells = {(match[1], int(match[2])) for match in found.values() if match}
+    for key, match in found.items():
+        if not match or (int(match[2]) and (match[1], int(match[2]) - 1) not in cells):
+            raise ValueError(f"The state is damaged: no cell saves {key!r}. Use an earlier save.")
 
 
 @ms.jit_class

@@ -1,6 +1,7 @@
 """Building Python instances, reaching into them, and closing them."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,6 +34,7 @@ class Instances:
         self, factories: Sequence[Factory], options: Options, first_id: int = 0, cursor: Any = None
     ) -> None:
         self.first_id = first_id
+        self._recipe = factories, options
         self.cursor: Any = cursor or [0]
         self.envs: list[Instance] = []
         # One for each instance if there are wrappers, else none.
@@ -43,6 +45,25 @@ class Instances:
             with contextlib.suppress(Exception):
                 self.close()
             raise
+
+    def built_again(self) -> "Instances":
+        """New instances from the same sources, which have no object in common with these."""
+        factories, options = self._recipe
+        running = {id(each) for env in self.envs for each in simulators_in(env)}
+
+        def build(factory: Factory) -> Any:
+            source = factory()
+            if id(getattr(source, "unwrapped", source)) in running:
+                raise ValueError(
+                    "set_state builds new instances, and the factory gave a running one. Pass a "
+                    "factory that builds a new one at each call, or the environment itself."
+                )
+            return source
+
+        builders = [functools.partial(build, factory) for factory in factories]
+        instances = Instances(builders, options, self.first_id, self.cursor)
+        instances._recipe = self._recipe
+        return instances
 
     def failure(self, error: Exception, activity: str) -> Exception:
         """Blame the instance at the cursor."""
@@ -136,6 +157,16 @@ def layers_in(env: Any) -> list[Any]:
     while isinstance(layers[-1], gymnasium.Wrapper):
         layers.append(layers[-1].env)
     return layers
+
+
+def simulators_in(env: Instance) -> list[Any]:
+    """What is inside its wrappers and, if that is an adapter, the simulator that it adapts."""
+    base = env.unwrapped
+    return (
+        [base, getattr(base.source, "unwrapped", base.source)]
+        if isinstance(base, Adapter)
+        else [base]
+    )
 
 
 def _one_instance(source: Any) -> Instance:

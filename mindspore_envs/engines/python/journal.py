@@ -5,38 +5,33 @@ from typing import Any
 
 import numpy as np
 
-from mindspore_envs.adapters.base import Adapter
 from mindspore_envs.core.nests import Array, own_copy
-from mindspore_envs.engines.python.instances import Instance, layers_in
+from mindspore_envs.engines.python.carried import Attributes, Carried
+from mindspore_envs.engines.python.instances import Instance, simulators_in
+from mindspore_envs.spaces.field import Shape
 from mindspore_envs.spaces.layout import Layout
 
 # An episode that is longer cannot be saved. This bounds the memory.
 MOST_STEPS = 100_000
-# Classes, by name, that carry something from one episode into the next.
-_KEEP_HIDDEN_STATE = {
-    "AtariEnv": "the emulator's own generator",
-    "NormalizeObservation": "its statistics",
-    "NormalizeReward": "its statistics",
-    "RLCardBase": "its own generator",
-    "DmControlCompatibilityV0": "its task's generator",
-    "DmEnv": "its task's generator",
-    "Smac": "the game's own generator",
-}
 
 
 @dataclasses.dataclass
 class Episode:
-    """Its beginning and what was done to it. `generators` is empty until the first reset."""
+    """Its beginning and what was done to it."""
 
     generators: list[Any] = dataclasses.field(default_factory=list)
     seed: int | None = None
     options: dict[str, Any] | None = None
     # What `set_attr` had set before it began, and then each call with the step that it preceded.
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
-    changes: list[tuple[int, str, Any]] = dataclasses.field(default_factory=list)
+    # One with no name is a reset after a lost life, with which the same game went on.
+    changes: list[tuple[int, str | None, Any]] = dataclasses.field(default_factory=list)
+    has_begun: bool = False
+    # As it was before the reset. A state of format 1 has none.
+    carried: Carried | None = None
 
     def last_settings(self) -> dict[str, Any]:
-        return self.settings | {name: value for _, name, value in self.changes}
+        return self.settings | {name: value for _, name, value in self.changes if name}
 
 
 @dataclasses.dataclass
@@ -48,22 +43,33 @@ class Record:
     observation: list[Array]
     totals: tuple[Array, int]
     generators: list[Any]
+    # The sum of the rewards as the wrappers gave them, and `Attributes.digests`. Not in format 1.
+    paid: Array | None = None
+    digests: dict[str, int] | None = None
 
 
 class Journal:
-    def __init__(self, envs: list[Instance], action: Layout) -> None:
+    def __init__(self, envs: list[Instance], action: Layout, reward_shape: Shape) -> None:
         self._envs, self._every_row = envs, np.arange(len(envs))
         self.episodes = [Episode() for _ in envs]
         self._lengths = np.zeros(len(envs), np.int64)
         self._actions = [np.zeros((len(envs), 1, *x.shape), x.dtype) for x in action.fields]
         # No episode is longer than this, which spares a look at them all in every step.
         self._longest = 0
-        self._originals: dict[tuple[int, str], Any] = {}
+        self.attributes = list(map(Attributes, envs))
+        self.paid = np.zeros((len(envs), *reward_shape))
 
     def begin(self, row: int, seed: int | None = None, options: Any = None) -> None:
         settings = self.episodes[row].last_settings()
-        self.episodes[row] = Episode(states_of(self._envs[row]), seed, own_copy(options), settings)
-        self._lengths[row] = 0
+        generators, carried = states_of(self._envs[row]), self.attributes[row].take()
+        self.episodes[row] = Episode(
+            generators, seed, own_copy(options), settings, [], True, carried
+        )
+        self._lengths[row] = self.paid[row] = 0
+
+    def note_next_life(self, row: int) -> None:
+        if self._lengths[row] <= MOST_STEPS:
+            self.episodes[row].changes.append((int(self._lengths[row]), None, None))
 
     def note_step(self, rows: Any, actions: list[Array]) -> None:
         places = self._lengths[rows]
@@ -82,23 +88,30 @@ class Journal:
             self._actions = [np.concatenate([log, log[:, :more]], 1) for log in self._actions]
 
     def note_setting(self, row: int, name: str, value: Any) -> None:
-        """Before the attribute changes."""
-        self._originals.setdefault((row, name), self._envs[row].get_wrapper_attr(name))
         episode, step = self.episodes[row], int(self._lengths[row])
-        if episode.generators and step <= MOST_STEPS:
+        if episode.has_begun and step <= MOST_STEPS:
             episode.changes.append((step, name, own_copy(value)))
         else:
             episode.settings = episode.last_settings() | {name: own_copy(value)}
             episode.changes = []
 
-    def forget(self) -> None:
-        """Undo every `set_attr` too."""
-        for (row, name), value in self._originals.items():
-            self._envs[row].set_wrapper_attr(name, own_copy(value))
-        self.episodes = [Episode() for _ in self._envs]
-        self._lengths[:] = 0
+    def changeable(self) -> dict[int, Any]:
+        return {key: each for own in self.attributes for key, each in own.changeable().items()}
+
+    def episode_of(self, row: int) -> Episode:
+        """Before the first reset, what is carried is what the instance has now."""
+        episode = self.episodes[row]
+        if episode.has_begun:
+            return episode
+        states_of(self._envs[row])  # Gymnasium makes np_random when it is first asked for.
+        return dataclasses.replace(episode, carried=self.attributes[row].take())
 
     def actions_of(self, row: int, env_id: int) -> list[Array]:
+        if any(base.__name__ == "Smac" for base in type(self._envs[row].unwrapped).__mro__):
+            raise ValueError(
+                "StarCraft II keeps its random state to itself, so a battle cannot be played "
+                "again. Save a checkpoint alone, and call reset when you resume."
+            )
         if self._lengths[row] > MOST_STEPS:
             raise ValueError(
                 f"Instance {env_id} is more than {MOST_STEPS:,} steps into its episode, which is "
@@ -107,18 +120,8 @@ class Journal:
         return [log[row, : self._lengths[row]].copy() for log in self._actions]
 
 
-def _parts_of(env: Instance) -> list[Any]:
-    base = env.unwrapped
-    simulator = (
-        [getattr(base.source, "unwrapped", base.source)] if isinstance(base, Adapter) else []
-    )
-    return [*layers_in(env), *simulator]
-
-
 def _generators_of(env: Instance) -> list[np.random.Generator]:
-    base = env.unwrapped
-    holders = [base, _parts_of(env)[-1]] if isinstance(base, Adapter) else [base]
-    found = [getattr(holder, "np_random", None) for holder in holders]
+    found = [getattr(holder, "np_random", None) for holder in simulators_in(env)]
     return [generator for generator in found if isinstance(generator, np.random.Generator)]
 
 
@@ -131,9 +134,6 @@ def restore_generators(env: Instance, states: list[Any]) -> None:
         generator.bit_generator.state = state
 
 
-def describe(env: Instance) -> tuple[str, list[str]]:
-    """What kind of environment it is, and what it is known to hide between episodes."""
-    parts, spec = _parts_of(env), env.unwrapped.spec
-    names = [base.__name__ for part in parts for base in type(part).__mro__]
-    hidden = [f"{name} keeps {what}" for name, what in _KEEP_HIDDEN_STATE.items() if name in names]
-    return spec.id if spec else type(parts[-1]).__name__, hidden
+def name_of(env: Instance) -> str:
+    spec = env.unwrapped.spec
+    return spec.id if spec else type(simulators_in(env)[-1]).__name__

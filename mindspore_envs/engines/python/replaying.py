@@ -1,6 +1,9 @@
-"""Playing saved episodes again, and checking that they arrive where they were."""
+"""Playing saved episodes again on new instances, and checking that they arrive where they were."""
 
-from typing import Protocol
+import contextlib
+import random
+from collections.abc import Iterator
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
@@ -8,9 +11,17 @@ from mindspore_envs.batch.engine import Ids
 from mindspore_envs.batch.episodes import Totals
 from mindspore_envs.batch.table import Table
 from mindspore_envs.core import plain
-from mindspore_envs.core.errors import EnvFailure
+from mindspore_envs.core.errors import NotResumed
+from mindspore_envs.core.nests import Array
 from mindspore_envs.engines.python.instances import Instances
-from mindspore_envs.engines.python.journal import Record, restore_generators, states_of
+from mindspore_envs.engines.python.journal import Journal, Record, restore_generators, states_of
+
+_DECLARE = (
+    "If an attribute lasts from one episode to the next, name it in its class, as in "
+    'saved_attributes = ("{0}",), and save again. If it has no effect on episodes, write '
+    'unsaved_attributes = ("{0}",), and this state will load. Otherwise, build the environment '
+    "as it was when you saved."
+)
 
 
 class Replayable(Protocol):
@@ -25,38 +36,85 @@ class Replayable(Protocol):
 
     def step(self, ids: Ids) -> None: ...
 
+    def start_next(self, ended: Array) -> None: ...
+
     def set_attr(self, name: str, value: object, ids: Ids) -> None: ...
 
 
-def play_again(engine: Replayable, row: int, record: Record) -> None:
-    episode, ids, env = record.episode, np.array([row]), engine.instances.envs[row]
+@contextlib.contextmanager
+def global_generators_kept() -> Iterator[None]:
+    """Running instances may draw from them."""
+    numpys, pythons = np.random.get_state(), random.getstate()  # noqa: NPY002
+    try:
+        yield
+    finally:
+        np.random.set_state(numpys)  # noqa: NPY002
+        random.setstate(pythons)
+
+
+def _global_states() -> Any:
+    _, words, *rest = np.random.get_state()  # noqa: NPY002
+    return np.asarray(words).tobytes(), rest, random.getstate()
+
+
+def play_again(engine: Replayable, journal: Journal, row: int, record: Record) -> None:
+    episode, env, attributes = record.episode, engine.instances.envs[row], journal.attributes[row]
+    env_id = engine.instances.first_id + row
+
+    def refuse(problem: str) -> NoReturn:
+        raise NotResumed(f"Instance {env_id} {problem}", env_id)
+
     for name, value in episode.settings.items():
-        engine.set_attr(name, value, ids)
-    if not episode.generators:
+        engine.set_attr(name, value, np.array([row]))
+    restore_generators(env, episode.generators or record.generators)
+    if episode.carried:
+        attributes.restore(episode.carried)
+    if not episode.has_begun:
         return
-    restore_generators(env, episode.generators)
+    is_fresh = episode.carried or episode.seed is not None
+    lacking, before = {} if is_fresh else attributes.beyond_np_random(), _global_states()
+    _play(engine, row, record)
+    # A generator that the reset has replaced owes nothing to earlier episodes.
+    if lost := [k for k, x in attributes.beyond_np_random().items() if lacking.get(k, k) is x]:
+        refuse(
+            f"carries {lost[0]} between episodes, which a state of format 1 does not hold. Load "
+            "your checkpoint alone, and call reset."
+        )
+    if _global_states() != before:
+        refuse(
+            "draws from np.random or random, whose state belongs to the whole process. Draw from "
+            "self.np_random instead."
+        )
+    seen = zip(engine.table.observation, record.observation, strict=True)
+    paid, steps = engine.totals.returns[row], engine.totals.lengths[row]
+    checks = {
+        "observation": all(np.array_equal(now[row], then, True) for now, then in seen),
+        "totals": np.array_equal(paid, record.totals[0], True) and steps == record.totals[1],
+        "rewards": record.paid is None or np.array_equal(journal.paid[row], record.paid, True),
+        "generator": plain.to_text(states_of(env)) == plain.to_text(record.generators),
+    }
+    paths = [] if record.digests is None else attributes.differences(record.digests)
+    if wrong := [what for what, is_same in checks.items() if not is_same] + paths:
+        refuse(
+            f"did not arrive at the saved {', '.join(wrong[:8])} when its episode was played "
+            + "again. "
+            + _DECLARE.format(paths[0].rpartition(".")[2] if paths else "name")
+        )
+
+
+def _play(engine: Replayable, row: int, record: Record) -> None:
+    episode, ids = record.episode, np.array([row])
     engine.seeds = {} if episode.seed is None else {row: episode.seed}
     engine.reset(ids, episode.options)
     changes, length = episode.changes[::-1], len(record.actions[0])
     for time in range(length + 1):
         while changes and changes[-1][0] == time:
-            engine.set_attr(*changes.pop()[1:], ids)
+            _, name, value = changes.pop()
+            if name is None:
+                engine.start_next(ids)
+            else:
+                engine.set_attr(name, value, ids)
         if time < length:
             for column, actions in zip(engine.table.action, record.actions, strict=True):
                 column[row] = actions[time]
             engine.step(ids)
-    seen = zip(engine.table.observation, record.observation, strict=True)
-    paid, steps = engine.totals.returns[row], engine.totals.lengths[row]
-    for what, is_same in {
-        "observation": all(np.array_equal(now[row], then, True) for now, then in seen),
-        "totals": np.array_equal(paid, record.totals[0], True) and steps == record.totals[1],
-        "generator": plain.to_text(states_of(env)) == plain.to_text(record.generators),
-    }.items():
-        if not is_same:
-            env_id = engine.instances.first_id + row
-            raise EnvFailure(
-                f"Instance {env_id} did not arrive at the saved {what} when its episode was played "
-                "again. It depends on more than its np_random, its options, set_attr and its "
-                "actions. Call reset to go on with new episodes from the restored generators.",
-                env_id,
-            )

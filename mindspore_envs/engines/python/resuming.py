@@ -1,9 +1,9 @@
 """The saved form of a batch of Python instances. It does not depend on the number of workers."""
 
 import abc
-import dataclasses
 import json
-import warnings
+import zlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,13 @@ from mindspore_envs.batch.engine import Engine
 from mindspore_envs.batch.options import Options
 from mindspore_envs.batch.status import UNSTARTED
 from mindspore_envs.core import plain, stored
+from mindspore_envs.core.describing import described, facts_of_fields
 from mindspore_envs.core.nests import Array, blank
+from mindspore_envs.engines.python.carried import Carried
 from mindspore_envs.engines.python.journal import MOST_STEPS, Episode, Record
 
-# The most that an instance's generators, options and settings may take, as text.
-_TEXT_BYTES = 2**24
+# The most that an instance's generators, options, settings and attributes may take, as text.
+_TEXT_BYTES = 2**28
 
 
 class Resumable(Engine):
@@ -25,8 +27,8 @@ class Resumable(Engine):
     _header: dict[str, Array] | None = None
 
     @abc.abstractmethod
-    def descriptions(self) -> list[tuple[str, list[str]]]:
-        """`journal.describe` of each instance."""
+    def descriptions(self) -> list[tuple[str, dict[str, str]]]:
+        """Each instance's name, and the arguments of its layers."""
 
     @abc.abstractmethod
     def records(self) -> list[Record]: ...
@@ -36,22 +38,27 @@ class Resumable(Engine):
         """Those that the instances' next explicit resets will use."""
 
     @abc.abstractmethod
-    def replay(self, records: list[Record], waiting_seeds: dict[int, int]) -> None:
-        """Play the episodes again. Whatever happens, the generators end as they were saved."""
+    def try_replay(self, records: list[Record]) -> None:
+        """Play the episodes on new instances, and keep those aside if all arrive."""
+
+    @abc.abstractmethod
+    def adopt_replay(self, records: list[Record], waiting_seeds: dict[int, int]) -> None:
+        """Let the new instances take the place of the running ones."""
 
     def enable_saving(self, options: Options) -> None:
         if not options.resumable:
             return
-        names, hidden = zip(*self.descriptions(), strict=True)
-        for reason in sorted({reason for reasons in hidden for reason in reasons}):
-            warnings.warn(
-                f"set_state is unlikely to resume this environment exactly: {reason} from one "
-                "episode to the next. It will then raise EnvFailure, and reset will go on.",
-                stacklevel=1,
-            )
+        names, arguments = zip(*self.descriptions(), strict=True)
         kwargs = {k: v for k, v in (options.env_kwargs or {}).items() if k != "render_mode"}
-        config = json.dumps(kwargs, sort_keys=True, default=lambda value: type(value).__name__)
-        self._header = stored.header(environment=", ".join(dict.fromkeys(names)), config=config)
+        setup = {"config": described(kwargs)}
+        for name in dict.fromkeys(name for own in arguments for name in own):
+            values = [own.get(name) for own in arguments]
+            setup[name] = values[0] if len(set(values)) == 1 else described(values)
+        for title in ("observation", "action"):
+            setup |= facts_of_fields(title, getattr(self.spec, title).fields)
+        facts = stored.header(environment=", ".join(dict.fromkeys(names)))
+        self._header = stored.with_setup(facts, setup)
+        self._header_of_format_1 = facts | stored.header(config=_config_of_format_1(kwargs))
 
     def check_can_be_saved(self, value: Any) -> None:
         if self._header:
@@ -62,19 +69,19 @@ class Resumable(Engine):
             return super().get_state(status)
         records, seeds = self.records(), self.waiting_seeds()
         for row, record in enumerate(records):
-            if status[row] != UNSTARTED and not record.episode.generators:
+            if status[row] != UNSTARTED and not record.episode.has_begun:
                 raise ValueError(
                     f"Instance {row} was lost with its worker. Step or reset it first."
                 )
-        notes = [
-            (dataclasses.astuple(record.episode), record.generators, seeds.get(row))
-            for row, record in enumerate(records)
-        ]
+        notes = [_note_of(record, seeds.get(row)) for row, record in enumerate(records)]
         text = np.frombuffer(plain.to_text(notes).encode(), np.uint8)
+        if len(text) > self.size * _TEXT_BYTES:
+            raise ValueError(f"An instance may save {_TEXT_BYTES:,} bytes. Declare less.")
         state = {
             "status": status.copy(),
             "journal": text.copy(),
             "journal_bytes": np.array(len(text)),
+            "journal_crc": np.array(zlib.crc32(text.data), np.int64),
             "num_actions": np.array(sum(len(record.actions[0]) for record in records)),
             "episode_steps": np.array([len(record.actions[0]) for record in records]),
             "total": np.array([record.totals[0] for record in records]),
@@ -102,11 +109,14 @@ class Resumable(Engine):
         limit = sum(
             column.nbytes + 2**16 for column in self._columns(status, *most.values()).values()
         )
-        found = stored.opened(state, self._header, limit)
+        found = stored.opened(state, self._header, limit, self._header_of_format_1)
+        if found["format_version"] != 1:
+            most["journal_crc"] = 2**32
         counts = [stored.count_in(found, key, most[key]) for key in most]
-        columns = self._columns(status, *counts)
-        arrays = stored.columns_from(found, columns, [*self._header, *most])
+        arrays = stored.columns_from(found, self._columns(status, *counts[:2]), most)
         try:
+            if counts[2:] not in ([], [zlib.crc32(arrays["journal"].tobytes())]):
+                raise ValueError("its checksum is wrong")
             if arrays["episode_steps"].min() < 0 or arrays["episode_steps"].sum() != counts[0]:
                 raise ValueError("episode_steps does not add up to num_actions")
             return {"status": arrays["status"], "replay": self._unpacked(arrays)}
@@ -117,13 +127,33 @@ class Resumable(Engine):
         notes, ends = plain.from_text(arrays["journal"].tobytes()), arrays["episode_steps"].cumsum()
         actions = [np.split(arrays[field.name], ends[:-1]) for field in self.spec.action.fields]
         records, seeds = [], dict[int, int]()
-        for row, (episode, generators, seed) in zip(range(self.size), notes, strict=True):
+        for row, (parts, generators, seed, *checks) in zip(range(self.size), notes, strict=True):
             observation = [arrays[field.name][row] for field in self.spec.observation.fields]
             totals = arrays["total"][row], int(arrays["steps"][row])
-            own = [parts[row] for parts in actions]
-            records.append(Record(Episode(*episode), own, observation, totals, generators))
+            own, episode = [column[row] for column in actions], Episode(*parts[:5])
+            if checks:
+                episode.has_begun, episode.carried = parts[5], Carried(*parts[6])
+            else:  # Format 1 has generators only from the first reset on.
+                episode.has_begun = bool(episode.generators)
+            records.append(Record(episode, own, observation, totals, generators, *checks))
             seeds |= {} if seed is None else {row: seed}
         return records, seeds
 
+    def try_state(self, state: dict[str, Any]) -> None:
+        self.try_replay(state["replay"][0])
+
     def set_state(self, state: dict[str, Any], status: Array) -> None:
-        self.replay(*state["replay"])
+        self.adopt_replay(*state["replay"])
+
+
+def _note_of(record: Record, seed: int | None) -> tuple[Any, ...]:
+    *parts, carried = vars(record.episode).values()
+    episode = (*parts, tuple(vars(carried).values()))
+    return episode, record.generators, seed, record.paid, record.digests
+
+
+def _config_of_format_1(kwargs: Mapping[str, Any]) -> str:
+    try:
+        return json.dumps(kwargs, sort_keys=True, default=lambda value: type(value).__name__)
+    except (TypeError, ValueError):  # No state of that format can have had these arguments.
+        return ""

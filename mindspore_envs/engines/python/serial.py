@@ -1,5 +1,7 @@
 """Python instances stepped one after another. A worker is this engine on a slice of a batch."""
 
+import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,18 +11,13 @@ from mindspore_envs.batch.engine import Engine, Ids, rows_of
 from mindspore_envs.batch.episodes import EpisodeEngine
 from mindspore_envs.batch.options import Options
 from mindspore_envs.batch.table import Table
-from mindspore_envs.core.errors import EnvFailure
+from mindspore_envs.core.errors import EnvFailure, NotResumed
 from mindspore_envs.core.nests import Array, leaves, own_copy
+from mindspore_envs.engines.python.carried import undoer_for
 from mindspore_envs.engines.python.instances import Instances
-from mindspore_envs.engines.python.journal import (
-    Journal,
-    Record,
-    describe,
-    restore_generators,
-    states_of,
-)
+from mindspore_envs.engines.python.journal import Journal, Record, name_of, states_of
 from mindspore_envs.engines.python.meter import CONTINUE_GAME
-from mindspore_envs.engines.python.replaying import play_again
+from mindspore_envs.engines.python.replaying import global_generators_kept, play_again
 from mindspore_envs.engines.python.resuming import Resumable
 from mindspore_envs.engines.python.sources import factories_for
 
@@ -41,7 +38,11 @@ class SerialEngine(EpisodeEngine, Resumable):
 
     def __init__(self, instances: Instances, options: Options) -> None:
         super().__init__(len(instances.envs), options.resets_itself)
-        self._is_resumable, self._resets_itself = options.resumable, options.resets_itself
+        self._options = options
+        # The instances that `try_replay` has brought to a saved state.
+        self._replayed: SerialEngine | None = None
+        # It puts back the objects that they share with the running ones.
+        self._undo_replay: Callable[[], None] | None = None
         self.instances = instances
         self.declare(instances.spec)
         self.use_table(self.table)
@@ -50,9 +51,9 @@ class SerialEngine(EpisodeEngine, Resumable):
 
     def use_table(self, table: Table) -> None:
         self.table = table
-        self._journal = (
-            Journal(self.instances.envs, self.spec.action) if self._is_resumable else None
-        )
+        self._journal = None
+        if self._options.resumable:
+            self._journal = Journal(self.instances.envs, self.spec.action, self.spec.reward_shape)
         self._declared = [
             (key, layout, leaves(table.info[key]))
             for key, layout in self.spec.declared_layouts.items()
@@ -82,7 +83,9 @@ class SerialEngine(EpisodeEngine, Resumable):
             self.seeds.pop(row, None)
 
     def _reset_one(self, row: int, **arguments: Any) -> None:
-        if self._journal:
+        if self._journal and not arguments and self._game_goes_on(row):
+            self._journal.note_next_life(row)
+        elif self._journal:
             self._journal.begin(row, **arguments)
         result = self.instances.envs[row].reset(**arguments)
         if not (isinstance(result, (tuple, list)) and len(result) == 2):
@@ -96,6 +99,8 @@ class SerialEngine(EpisodeEngine, Resumable):
             self._journal.note_step(rows, self.table.action)
         actions = self.spec.action.for_instances(self.table.action, rows)
         rewards, endings = self._step_each(listed, actions)
+        if self._journal:
+            self._journal.paid[rows] += rewards
         terminated: Any = False
         truncated: Any = False
         if endings:
@@ -197,8 +202,10 @@ class SerialEngine(EpisodeEngine, Resumable):
     def frames(self, ids: Ids) -> list[Any]:
         return self.instances.call("render", (), {}, self.listed(ids))
 
-    def descriptions(self) -> list[tuple[str, list[str]]]:
-        return list(map(describe, self.instances.envs))
+    def descriptions(self) -> list[tuple[str, dict[str, str]]]:
+        assert self._journal
+        pairs = zip(self.instances.envs, self._journal.attributes, strict=True)
+        return [(name_of(env), attributes.arguments) for env, attributes in pairs]
 
     def waiting_seeds(self) -> dict[int, int]:
         return self.seeds
@@ -207,36 +214,55 @@ class SerialEngine(EpisodeEngine, Resumable):
         assert self._journal
         return [
             Record(
-                self._journal.episodes[row],
+                self._journal.episode_of(row),
                 self._journal.actions_of(row, self.instances.first_id + row),
                 [column[row] for column in self.table.observation],
                 (self.totals.returns[row], self.totals.lengths[row]),
                 states_of(env),
+                self._journal.paid[row],
+                self._journal.attributes[row].digests(),
             )
             for row, env in enumerate(self.instances.envs)
         ]
 
-    def replay(self, records: list[Record], waiting_seeds: dict[int, int]) -> None:
+    def try_replay(self, records: list[Record]) -> None:
         assert self._journal
-        self._journal.forget()
-        failures = []
-        self.autoreset = False
-        try:
-            for row, record in enumerate(records):
-                try:
-                    play_again(self, row, record)
-                except EnvFailure as failure:
-                    failures.append(failure)
-                restore_generators(self.instances.envs[row], record.generators)
-        finally:
-            self.recover()  # In a worker, no driver would.
-        self.seeds = waiting_seeds
-        if failures:
-            raise failures[0]
+        self.drop_replay()
+        running = self._journal.changeable()
+        with global_generators_kept():
+            try:
+                self._replayed = new = SerialEngine(self.instances.built_again(), self._options)
+                new.spec, new.autoreset = self.spec, False
+                new.use_table(Table(self.spec, self.size))
+                assert new._journal
+                shared = running.keys() & new._journal.changeable().keys()
+                self._undo_replay = undoer_for([running[key] for key in shared])
+                for row, record in enumerate(records):
+                    play_again(new, new._journal, row, record)
+            except Exception as error:
+                self.drop_replay()
+                facts = vars(error) if isinstance(error, EnvFailure) else {}
+                raise NotResumed(f"The state was not restored. {error}", **facts) from error
 
-    def recover(self) -> None:
-        super().recover()
-        self.autoreset = self._resets_itself
+    def drop_replay(self) -> None:
+        new, undo = self._replayed, self._undo_replay
+        self._replayed = self._undo_replay = None
+        if undo:
+            undo()
+        if new:
+            with contextlib.suppress(EnvFailure):  # It would hide why they are dropped.
+                new.close()
+
+    def adopt_replay(self, records: list[Record], waiting_seeds: dict[int, int]) -> None:
+        if not (new := self._replayed):
+            raise EnvFailure("A worker was lost during set_state. Call set_state again.")
+        self.instances, new.instances = new.instances, self.instances
+        self._journal, self.totals, self.seeds = new._journal, new.totals, waiting_seeds
+        for column, values in zip(self.table.observation, new.table.observation, strict=True):
+            column[...] = values
+        self._undo_replay = None
+        self.drop_replay()
 
     def close(self) -> None:
+        self.drop_replay()
         self.instances.close()

@@ -1,6 +1,7 @@
 """From what a user names as `source` to one factory an instance."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import importlib
@@ -36,7 +37,7 @@ def factories_for(source: Any, options: Options) -> list[Factory]:
     check_memory(size * _LEAST_INSTANCE_BYTES, f"A batch of {size:,} instances", "Lower num_envs.")
     kwargs = options.env_kwargs or {}
     sources = source if isinstance(source, (list, tuple)) else [source]
-    factories = [_factory_for(item, kwargs) for item in sources]
+    factories = [_factory_for(item, kwargs, options.resumable) for item in sources]
     instances = [item for item in sources if _is_instance(item)] * (size // len(sources))
     refuse_shared(instances)
     return factories * (size // len(sources))
@@ -66,7 +67,24 @@ def _is_instance(source: Any) -> bool:
     return hasattr(source, "step") and not isinstance(source, type)
 
 
-def _factory_for(source: Any, kwargs: Mapping[str, Any]) -> Factory:
+class _ThenCopies:
+    """Gives a built instance, and after that copies of it as it was, which `set_state` needs."""
+
+    def __init__(self, source: Any) -> None:
+        self._unused = [source]
+        try:
+            self._spare = copy.deepcopy(source)
+        except Exception as error:
+            raise TypeError(
+                f"resumable=True needs new instances, and this one cannot be copied: {error}. Pass "
+                "a factory that builds it."
+            ) from error
+
+    def __call__(self) -> Any:
+        return self._unused.pop() if self._unused else copy.deepcopy(self._spare)
+
+
+def _factory_for(source: Any, kwargs: Mapping[str, Any], is_resumable: bool) -> Factory:
     if isinstance(source, str):
         return functools.partial(_make_registered, find_spec(source), kwargs)
     refuse_cell(source)
@@ -78,7 +96,7 @@ def _factory_for(source: Any, kwargs: Mapping[str, Any]) -> Factory:
     if _is_instance(source):
         if kwargs:
             raise ValueError("env_kwargs cannot reach an instance that is built. Pass a factory.")
-        return lambda: source
+        return _ThenCopies(source) if is_resumable else lambda: source
     if callable(source):
         return functools.partial(source, **kwargs)
     raise TypeError(

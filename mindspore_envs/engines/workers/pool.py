@@ -20,7 +20,7 @@ from mindspore_envs.batch.rollouts import RolloutPlan, RolloutRunner
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
 from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
-from mindspore_envs.core.errors import EnvFailure, WorkerLost
+from mindspore_envs.core.errors import EnvFailure, NotResumed, WorkerLost
 from mindspore_envs.core.seeds import Seeds
 from mindspore_envs.engines.python.journal import Record
 from mindspore_envs.engines.python.resuming import Resumable
@@ -304,7 +304,7 @@ class Pool(Resumable):
         }
         return [drawn[env_id] for env_id in self.listed(ids)]
 
-    def descriptions(self) -> list[tuple[str, list[str]]]:
+    def descriptions(self) -> list[tuple[str, dict[str, str]]]:
         return self._ask_all("descriptions")
 
     def records(self) -> list[Record]:
@@ -313,9 +313,14 @@ class Pool(Resumable):
     def waiting_seeds(self) -> dict[int, int]:
         return {key: seed for shard in self.shards for key, seed in shard.waiting_seeds().items()}
 
-    def replay(self, records: list[Record], waiting_seeds: dict[int, int]) -> None:
-        # A shard that has lost its worker gets one first, since that marks its instances as lost.
-        self.descriptions()
+    def try_replay(self, records: list[Record]) -> None:
+        try:
+            self._run([(x, Job("ask", None, ("try_replay", records[x.rows]))) for x in self.shards])
+        except NotResumed:
+            self._run([(shard, Job("ask", None, ("drop_replay",))) for shard in self.shards])
+            raise
+
+    def adopt_replay(self, records: list[Record], waiting_seeds: dict[int, int]) -> None:
         for shard in self.shards:
             settings = {
                 (name, row): pack(value, "value")
@@ -323,12 +328,7 @@ class Pool(Resumable):
                 for name, value in record.episode.last_settings().items()
             }
             shard.resume(waiting_seeds, settings)
-        self._run(
-            [
-                (shard, Job("ask", None, ("replay", records[shard.rows], {})))
-                for shard in self.shards
-            ]
-        )
+        self._run([(shard, Job("ask", None, ("adopt_replay", [], {}))) for shard in self.shards])
         for table in (self.table, self.worker_table):
             for at, column in enumerate(table.observation):
                 column[...] = [record.observation[at] for record in records]

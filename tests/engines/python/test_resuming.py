@@ -11,7 +11,7 @@ import pytest
 from minigrid.wrappers import ImgObsWrapper
 from mpe2 import simple_spread_v4
 
-from mindspore_envs import EnvFailure, Space, evaluate, make_atari
+from mindspore_envs import EnvFailure, Space, evaluate
 from mindspore_envs.engines.python import journal
 from mindspore_envs.wrappers import FrameStack, RecordVideo
 from tests.backends import also_on_ray
@@ -67,40 +67,9 @@ def test_real_simulators_replay_exactly(build, source, wrappers):
     check_resumes(env, other)
 
 
-def test_atari_warns_and_names_the_instance_that_went_astray():
-    with pytest.warns(UserWarning, match="emulator's own generator"):
-        env = make_atari("ALE/Pong-v5", 1, seed=0, resumable=True)
-    with env:
-        env.reset(), env.reset()
-        play(env, 150)
-        with pytest.raises(EnvFailure, match="Instance 0 did not arrive"):
-            env.set_state(env.get_state())
-
-
-class Remembers(gymnasium.ObservationWrapper):
-    """Adds the number of episodes so far."""
-
-    episodes = 0
-
-    def reset(self, **arguments):
-        self.episodes += 1
-        return super().reset(**arguments)
-
-    def observation(self, observation):
-        return observation + np.float32(self.episodes)
-
-
-def test_after_a_failure_reset_goes_on_from_the_restored_generators(python_env):
-    sources = ["CartPole-v1", lambda: Remembers(gymnasium.make("CartPole-v1")), "CartPole-v1"]
-    env, other = (python_env(sources, seed=seed, resumable=True) for seed in (0, 5))
-    env.reset(), env.reset()
-    with pytest.raises(EnvFailure, match="Instance 1 did not arrive at the saved observ") as caught:
-        other.set_state(env.get_state())
-    assert caught.value.env_id == 1
-    assert_same(numpy(other.reset()) + np.float32([[0], [1], [0]]), env.reset(), 1e-6)
-
-
 class DrawsInSecret(Counter):
+    unsaved_attributes = ("draws",)
+
     def __init__(self, draws):
         super().__init__()
         self.draws = draws
@@ -128,7 +97,7 @@ class Located(gymnasium.Wrapper):
 
 
 def test_a_restarted_worker_has_the_restored_settings(build):
-    env = build("CartPole-v1", 1, resumable=True)
+    env = build("CartPole-v1", 1, resumable=True, wrappers=[Located])
     options = {"backend": "process", "max_restarts": 1, "wrappers": [Located]}
     other = build("CartPole-v1", 1, resumable=True, **options)
     env.set_attr("gravity", 2.0)
@@ -221,14 +190,3 @@ def test_evaluation_gives_each_episodes_last_declared_info(build):
     scores = evaluate(env, lambda _: [0, 1], 4)
     assert list(scores.info) == ["angle"] and (scores.info["angle"] * [1, 1, -1, -1] > 0.209).all()
     assert len(env.render([1])) == 1
-
-
-def test_workers_reset_themselves_again_after_a_state_that_broke_half_way(build):
-    env = build("CartPole-v1", 1, resumable=True, wrappers=[Remembers])
-    env.set_attr("episodes", 0)
-    other = build("CartPole-v1", 1, backend="process", resumable=True, seed=0)
-    with pytest.raises(AttributeError, match="no attribute 'episodes'"):
-        other.set_state(env.get_state())
-    other.reset()
-    lengths = [int(other.step_with_info([1])[3]["episode_length"]) for _ in range(30)]
-    assert lengths.count(1) > 1

@@ -1,0 +1,376 @@
+"""What an instance carries from one episode into the next, and a check that nothing else does."""
+
+import copy
+import dataclasses
+import functools
+import inspect
+import operator
+import zlib
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from mindspore_envs.adapters.base import Adapter
+from mindspore_envs.adapters.chain import layers_of
+from mindspore_envs.core import plain
+from mindspore_envs.core.describing import cached_by_class, described, has_open_attributes
+from mindspore_envs.engines.python.instances import Instance, layers_in
+
+# The classes of these packages carry nothing but generators, numbers, and what `_CARRIED` lists.
+_KNOWN_PACKAGES = frozenset(
+    {"gymnasium", "ale_py", "minigrid", "pettingzoo", "mpe2", "rlcard", "shimmy", "dm_control"}
+    | {"smaclite", "mindspore_envs"}
+)
+_CARRIED = {
+    "RunningMeanStd": ("mean", "var", "count"),
+    "NormalizeObservation": ("_update_running_mean",),
+    "NormalizeReward": ("discounted_reward", "_update_running_mean"),
+    "MaxAndSkipObservation": ("_obs_buffer",),
+    "ActionBonus": ("counts",),
+    "PositionBonus": ("counts",),
+    "ReseedWrapper": ("seed_idx",),
+    "RecordEpisodeStatistics": ("episode_count", "return_queue", "length_queue"),
+    "RecordVideo": ("episode_id", "step_id"),
+}
+# These only watch: neither their arguments nor what they carry changes an episode.
+_WATCHERS = ("RecordEpisodeStatistics", "RecordVideo")
+_NEVER_SAVED = frozenset(
+    {"render_mode", "spec", "_cached_spec", "metadata", "_np_random_seed", "_saved_kwargs"}
+    | {"_ezpickle_args", "_ezpickle_kwargs", "saved_attributes", "unsaved_attributes"}
+)
+# The parts of a MuJoCo model that environments randomise.
+_MODEL_VALUES = operator.attrgetter(
+    *("body_mass", "body_inertia", "body_pos", "geom_friction", "geom_size", "geom_pos"),
+    *("site_pos", "dof_damping", "dof_armature", "actuator_gear", "opt.gravity"),
+)
+_CONTAINERS = (dict, set, list, deque)
+_DEEPEST = 4
+_NUMBER, _FLAG, _GENERATOR, _OBJECT = range(1, 5)
+
+
+@dataclasses.dataclass
+class Carried:
+    """Each is by the path of an attribute, which begins with the class of a layer."""
+
+    values: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # A generator's state, with every path that leads to it.
+    generators: list[tuple[list[str], Any]] = dataclasses.field(default_factory=list)
+    emulators: dict[str, bytes] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Class:
+    is_known: bool
+    names: frozenset[str]
+    listed: tuple[str, ...]
+
+
+@cached_by_class
+def _class_facts(kind: type) -> _Class:
+    known = [x for x in kind.__mro__ if x.__module__.partition(".")[0] in _KNOWN_PACKAGES]
+    names = frozenset(base.__name__ for base in known)
+    listed = tuple(name for base in known for name in _CARRIED.get(base.__name__, ()))
+    return _Class(kind in known or issubclass(kind, gymnasium.Space), names, listed)
+
+
+@cached_by_class
+def _sort_of(kind: type) -> int:
+    if issubclass(kind, (bool, np.bool_)):
+        return _FLAG
+    if kind in (int, float) or issubclass(kind, (np.integer, np.floating)):
+        return _NUMBER
+    if issubclass(kind, plain.GENERATORS):
+        return _GENERATOR
+    return _OBJECT * (has_open_attributes(kind) and not issubclass(kind, _CONTAINERS))
+
+
+def _declared(holder: Any, word: str) -> list[str]:
+    """Read without `getattr`, which a wrapper may forward to what is inside it."""
+    if not hasattr(type(holder), word) and word not in vars(holder):
+        return []
+    found = [vars(each).get(word, ()) for each in (holder, *type(holder).__mro__)]
+    return [name for names in found for name in ([names] if isinstance(names, str) else names)]
+
+
+def _owner(holder: Any, dotted: str) -> tuple[Any, str]:
+    *way, name = dotted.split(".")
+    return functools.reduce(lambda each, part: getattr(each, part, None), way, holder), name
+
+
+class Attributes:
+    """Those of one instance, which has just been built: of its layers, and of what they hold."""
+
+    def __init__(self, env: Instance) -> None:
+        layers = layers_in(env)
+        if isinstance(layers[-1], Adapter):
+            layers += layers_of(layers[-1].source)
+        self._layers: dict[str, Any] = {}
+        # A simulator may replace what is inside it, so that is looked up again each time.
+        self._links: list[tuple[str, str, str]] = []
+        for layer in filter(lambda layer: hasattr(layer, "__dict__"), layers):
+            title = type(layer).__name__
+            title += f"#{len(self._layers)}" * (title in self._layers)
+            for outer in [*self._layers][-1:] if isinstance(env.unwrapped, Adapter) else ():
+                names = [name for name, x in vars(self._layers[outer]).items() if x is layer]
+                self._links += [(title, outer, name) for name in names[:1]]
+            self._layers[title] = layer
+        self._first_numbers = self._survey()[1]
+        self.arguments = self._arguments()
+        for path, value in _declared_values(self._survey()[0]).items():
+            try:
+                plain.to_text(_as_built_in(value))
+            except TypeError as error:
+                raise TypeError(f"{path} is in saved_attributes. {error}") from None
+
+    def _survey(self) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+        """The objects, numbers and generators that attributes lead to."""
+        for title, outer, name in self._links:
+            if hasattr(inner := vars(self._layers[outer]).get(name), "__dict__"):
+                self._layers[title] = inner
+        holders, numbers, generators = dict(self._layers), {}, {}
+        *_, simulator = self._layers.values()
+        queue, seen = list(holders.items()), set(map(id, holders.values()))
+        for path, holder in queue:
+            unsaved = _declared(holder, "unsaved_attributes")
+            is_open = not _class_facts(type(holder)).is_known
+            # A known simulator's flags tell of windows and checks, which a new one has not made.
+            has_numbers = is_open or holder is simulator
+            for name, value in vars(holder).items():
+                sort = _sort_of(type(value))
+                if not sort or name in _NEVER_SAVED or name in unsaved:
+                    continue
+                if sort == _GENERATOR:
+                    generators[f"{path}.{name}"] = value
+                elif sort != _OBJECT:
+                    if is_open or (has_numbers and sort == _NUMBER):
+                        numbers[f"{path}.{name}"] = value
+                elif id(value) not in seen and path.count(".") < _DEEPEST:
+                    seen.add(id(value))
+                    holders[f"{path}.{name}"] = value
+                    queue.append((f"{path}.{name}", value))
+        return holders, numbers, generators
+
+    def _arguments(self) -> dict[str, str]:
+        """What each layer was built with, as far as it keeps that under the same names."""
+        facts, ids = (
+            {"stack of wrappers": ", ".join(self._layers)},
+            [*map(id, self._layers.values())],
+        )
+        for title, layer in self._layers.items():
+            if _class_facts(type(layer)).names.intersection(_WATCHERS):
+                continue
+            own = vars(layer)
+            given = {
+                name: own[key]
+                for name in _parameters_of(type(layer))
+                for key in (f"_{name}", name)
+                if key in own and _sort_of(type(own[key])) != _OBJECT
+            }
+            given |= own.get("_saved_kwargs") or {}
+            given |= own.get("_ezpickle_kwargs") or {}
+            given |= getattr(own.get("spec"), "kwargs", None) or {}
+            unsaved = {*_NEVER_SAVED, *_declared(layer, "unsaved_attributes")}
+            facts |= {
+                f"{title}.{name}": described(value, ids)
+                for name, value in given.items()
+                if not unsaved & {name, f"_{name}"}
+            }
+        return facts
+
+    def take(self) -> Carried:
+        holders, numbers, generators = self._survey()
+        # A number that is as it was built belongs to the set-up, which is checked and not restored.
+        first = self._first_numbers
+        taken = Carried({path: x for path, x in numbers.items() if first.get(path) != x})
+        taken.values |= _listed_values(holders, copy.copy)
+        for path, value in _declared_values(holders).items():
+            if isinstance(value, plain.GENERATORS):
+                generators[path] = value
+            else:
+                taken.values[path] = copy.deepcopy(_as_built_in(value))
+        by_id: dict[int, tuple[list[str], Any]] = {}
+        for path, generator in generators.items():
+            if id(generator) not in by_id:
+                by_id[id(generator)] = [], plain.generator_state(generator)
+            by_id[id(generator)][0].append(path)
+        taken.generators, taken.emulators = list(by_id.values()), _emulator_states(holders)
+        return taken
+
+    def changeable(self) -> dict[int, Any]:
+        """By id, the objects that `restore` or an episode may change in place."""
+        holders, _, generators = self._survey()
+        held = [value for holder in holders.values() for value in vars(holder).values()]
+        held += _declared_values(holders).values()
+        containers = [each for each in held if isinstance(each, (*_CONTAINERS, np.ndarray))]
+        return {id(each): each for each in [*holders.values(), *generators.values(), *containers]}
+
+    def restore(self, carried: Carried) -> None:
+        holders = self._survey()[0]
+
+        def place_of(path: str) -> tuple[Any, str]:
+            """No owner if only an earlier episode had it, or if it is now declared unsaved."""
+            title, _, rest = path.partition(".")
+            owner, name = _owner(self._layers.get(title), rest)
+            if not hasattr(owner, "__dict__") or name in _declared(owner, "unsaved_attributes"):
+                return None, name
+            return owner, name
+
+        for path, value in carried.values.items():
+            owner, name = place_of(path)
+            if owner is not None:
+                _put(owner, name, copy.deepcopy(value))
+        used: set[int] = set()
+        for paths, state in carried.generators:
+            places = [place for place in map(place_of, paths) if place[0] is not None]
+            generator = plain.generator_from(state)
+            present = getattr(*places[0], None) if places else None
+            # In place where possible, since a list may hold the same generator.
+            if id(present) not in used and plain.copy_generator(generator, present):
+                generator = present
+            used.add(id(generator))
+            for owner, name in places:
+                object.__setattr__(owner, name, generator)
+        for path, state in carried.emulators.items():
+            emulator = holders[path]
+            emulator.restore_state(type(emulator.clone_state())(state))
+
+    def digests(self) -> dict[str, int]:
+        """Of all that is carried, and of every attribute whose class is not known."""
+        holders, numbers, generators = self._survey()
+        values = numbers | generators | _listed_values(holders, lambda value: value)
+        ids = set(map(id, holders.values()))
+        for path, holder in holders.items():
+            unsaved = {*_NEVER_SAVED, *_declared(holder, "unsaved_attributes")}
+            is_open = not _class_facts(type(holder)).is_known
+            for name, value in vars(holder).items():
+                if name in unsaved or id(value) in ids:
+                    continue
+                if type(value).__name__ == "MjModel":
+                    values[f"{path}.{name}"] = _MODEL_VALUES(value)
+                elif is_open and _is_data(value):
+                    values[f"{path}.{name}"] = value
+        values |= _declared_values(holders)
+        texts = {path: described(value, ids, True).encode() for path, value in values.items()}
+        return {path: zlib.crc32(x) for path, x in (texts | _emulator_states(holders)).items()}
+
+    def differences(self, saved: dict[str, int]) -> list[str]:
+        """The paths whose digests are not the saved ones."""
+        now, holders = self.digests(), self._survey()[0]
+        unsaved = tuple(
+            f"{path}.{name}."
+            for path, holder in holders.items()
+            for name in _declared(holder, "unsaved_attributes")
+        )
+        differing = [path for path in now | saved if now.get(path) != saved.get(path)]
+        return [path for path in differing if not f"{path}.".startswith(unsaved)]
+
+    def beyond_np_random(self) -> dict[str, Any]:
+        """What a state of format 1 lacks. Generators are given, and other values are `None`."""
+        holders, _, generators = self._survey()
+        holders = {
+            path: holder
+            for path, holder in holders.items()
+            if not _class_facts(type(holder)).names.intersection(_WATCHERS)
+        }
+        own = [
+            vars(x).get(key) for x in self._layers.values() for key in ("_np_random", "np_random")
+        ]
+        saved = {id(each) for each in own if isinstance(each, np.random.Generator)}
+        lacking = {
+            path: generator
+            for path, generator in generators.items()
+            if id(generator) not in saved and not path.endswith("._np_random")
+        }
+        return lacking | dict.fromkeys(_listed_values(holders, id) | _emulator_states(holders))
+
+
+@cached_by_class
+def _parameters_of(kind: type) -> list[str]:
+    functions = [vars(base).get("__init__") for base in kind.__mro__]
+    signatures = [inspect.signature(each) for each in functions if inspect.isfunction(each)]
+    names = {name for signature in signatures for name in signature.parameters}
+    return sorted(names - {"self", "env", "source"})
+
+
+def _is_data(value: Any) -> bool:
+    """`None` is not, since it often stands for a window that is not yet open."""
+    kinds = (str, bytes, tuple, list, dict, set, frozenset, deque, np.ndarray, int, float)
+    return isinstance(value, kinds) or has_open_attributes(type(value))
+
+
+def _listed_values(holders: dict[str, Any], copied: Any) -> dict[str, Any]:
+    return {
+        f"{path}.{name}": copied(vars(holder)[name])
+        for path, holder in holders.items()
+        for name in _class_facts(type(holder)).listed
+        if name in vars(holder)
+    }
+
+
+def _declared_values(holders: dict[str, Any]) -> dict[str, Any]:
+    """An object stands for its attributes."""
+    values, seen = {}, set()
+    queue = [
+        (f"{path}.{name}", getattr(*_owner(holder, name)))
+        for path, holder in holders.items()
+        for name in _declared(holder, "saved_attributes")
+        if hasattr(*_owner(holder, name))
+    ]
+    for path, value in queue:
+        if _sort_of(type(value)) != _OBJECT:
+            values[path] = value
+        elif id(value) not in seen:
+            seen.add(id(value))
+            queue += [(f"{path}.{name}", part) for name, part in vars(value).items()]
+    return values
+
+
+def _emulator_states(holders: dict[str, Any]) -> dict[str, bytes]:
+    return {
+        path: holder.clone_state(include_rng=True).serialize()
+        for path, holder in holders.items()
+        if "AtariEnv" in _class_facts(type(holder)).names
+    }
+
+
+def _as_built_in(value: Any) -> Any:
+    """A `defaultdict` or a `Counter` is saved as a dict, and `_put` gives it its class again."""
+    return dict(value) if isinstance(value, dict) else value
+
+
+def _put(owner: Any, name: str, value: Any) -> None:
+    """A container is filled in place, which keeps its class and whatever else refers to it."""
+    present = vars(owner).get(name, getattr(type(owner), name, None))
+    if any(isinstance(value, kind) and isinstance(present, kind) for kind in _CONTAINERS):
+        _fill(present, value)
+    else:
+        object.__setattr__(owner, name, value)
+
+
+def _fill(container: Any, value: Any) -> None:
+    container.clear()
+    (container.update if isinstance(container, (dict, set)) else container.extend)(value)
+
+
+def undoer_for(objects: list[Any]) -> Callable[[], None]:
+    """A function that puts back what some of `Attributes.changeable` hold now."""
+    kinds = (*_CONTAINERS, np.ndarray, *plain.GENERATORS)
+    targets = [each if isinstance(each, kinds) else vars(each) for each in objects]
+    copies = [
+        copy.deepcopy(each) if isinstance(each, plain.GENERATORS) else copy.copy(each)
+        for each in targets
+    ]
+
+    def undo() -> None:
+        for target, before in zip(targets, copies, strict=True):
+            if isinstance(target, plain.GENERATORS):
+                plain.copy_generator(before, target)
+            elif not isinstance(target, np.ndarray):
+                _fill(target, before)
+            elif target.flags.writeable:
+                target[...] = before
+
+    return undo
