@@ -7,6 +7,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
+from mindspore_envs.batch.background import Background
 from mindspore_envs.batch.engine import EVERY_ROW, Engine, Ids, rows_of
 from mindspore_envs.batch.engine_handle import EngineHandle
 from mindspore_envs.batch.host import Step, Transition
@@ -20,6 +21,7 @@ from mindspore_envs.core.nests import Array, Nest, map_leaves
 from mindspore_envs.core.seeds import seeds_for
 
 _Result = TypeVar("_Result")
+_SENT = "A Rollout is collecting from this environment. Call its recv first."
 
 
 class Driver:
@@ -73,6 +75,8 @@ class Driver:
     def _call(self, operation: Callable[..., _Result], *args: Any) -> _Result:
         handle = self._handle
         engine = handle.engine or handle.refuse()
+        if handle.background and not handle.background.is_this_thread():
+            self._leave_background(engine, handle.background)
         if handle.guard.enter():
             self._status.fail()
             engine.recover()
@@ -92,6 +96,32 @@ class Driver:
             raise
         handle.guard.leave()
         return result
+
+    def _leave_background(self, engine: Engine, background: Background) -> None:
+        if not background.is_abandoned():
+            raise ValueError(_SENT)
+        background.halt(engine)
+        self._status.fail()
+        self._handle.background = None
+
+    def check_idle(self) -> None:
+        """Raise if a rollout is under way."""
+        if self._handle.background:
+            self._call(lambda engine: None)
+
+    def send_rollout(self, work: Callable[[], Any], owner: object) -> None:
+        """Start `work`, which calls `roll_out`. Other calls are refused until `recv_rollout`."""
+        self._call(lambda engine: self._status.check_ready(None))
+        self._handle.background = background = Background(work, owner)
+        background.start()
+
+    def recv_rollout(self, owner: object) -> Any:
+        background = self._handle.background if self._handle.engine else self._handle.refuse()
+        if not (background and background.belongs_to(owner)):
+            raise ValueError("This Rollout has nothing to receive. Call its send first.")
+        background.wait()
+        self._handle.background = None
+        return background.result()
 
     def seed(self, seed: Any) -> None:
         self._call(lambda engine: engine.seed(seeds_for(seed, self.size)))
@@ -196,6 +226,8 @@ class Driver:
         for array, value in zip(run.buffer.inputs, inputs, strict=True):
             array[...] = value
         run.roll_out(request)
+        if engine.is_halted:
+            raise InterruptedError
         if self.unseen_info:
             self._check_info_came(engine, run.buffer.record["results"].info.get("episode_over", ()))
 

@@ -43,6 +43,8 @@ class Engine(abc.ABC):
     # Whether a step takes less time than even a small network does.
     steps_are_cheap = False
     moving: Any = EVERY_ROW
+    # Set from another thread, to have a rollout stop before its next step.
+    is_halted = False
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -76,7 +78,10 @@ class Engine(abc.ABC):
     def load(self, plan: RolloutPlan) -> RolloutRunner:
         """Put a policy beside the instances."""
         cores = len(os.sched_getaffinity(0))
-        return plan.bind(self, plan.form().allocate(self.size), 0, cores, lambda: True)
+        return plan.bind(self, plan.form().allocate(self.size), 0, cores, self.may_go_on)
+
+    def may_go_on(self) -> bool:
+        return not self.is_halted
 
     def check_subset(self) -> None:  # noqa: B027
         """Raise `ValueError` if this engine can step only all its instances together."""

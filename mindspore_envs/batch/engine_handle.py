@@ -5,6 +5,7 @@ import os
 import weakref
 from typing import NoReturn
 
+from mindspore_envs.batch.background import Background
 from mindspore_envs.batch.engine import Engine
 from mindspore_envs.batch.guard import CallGuard
 
@@ -20,6 +21,7 @@ class EngineHandle:
     def __init__(self, engine: Engine, owner: object) -> None:
         self.engine: Engine | None = engine
         self.guard = CallGuard()
+        self.background: Background | None = None
         self._why_ended = _CLOSED
         self._is_ours = True
         self.end = weakref.finalize(owner, self._close)
@@ -33,6 +35,9 @@ class EngineHandle:
         # A forked child, such as a data loader, must not close what its parent still uses.
         if engine and self._is_ours:
             try:
+                if self.background:
+                    self.background.halt(engine)
+                    self.background = None
                 if self.guard.is_left_open():
                     engine.recover()
             finally:
@@ -40,7 +45,7 @@ class EngineHandle:
                 engine.close()
 
     def after_fork(self) -> None:
-        self._is_ours = False
+        self._is_ours, self.background = False, None
         if self.engine and not self.engine.survives_fork:
             engine, self.engine, self._why_ended = self.engine, None, _FORKED
             # Never freed, even at exit: a native destructor would join threads that are not here.

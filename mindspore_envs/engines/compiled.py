@@ -113,7 +113,7 @@ class CompiledEngine(Engine):
         else:
             refuse_random_sources(env)
             self._run = kernel.Interpreter(self._batch, self.size)
-        self._rollout_threads = RolloutThreads()
+        self._rollout_threads = RolloutThreads(self.may_go_on)
         # The interpreter reads the arrays themselves, so it follows an edit.
         self._watch = ArrayWatch(captures.arrays if is_jitted(env) else [])
         mark_in_use(env, captures.names)

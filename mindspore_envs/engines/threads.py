@@ -28,8 +28,8 @@ class BatchSlice:
 class RolloutThreads:
     """The threads that each take a share of an engine's rollout."""
 
-    def __init__(self) -> None:
-        self._thread_pool = ThreadPool()
+    def __init__(self, is_wanted: Callable[[], bool]) -> None:
+        self._thread_pool, self._is_wanted = ThreadPool(), is_wanted
         self._may_go_on = True
 
     def load(
@@ -43,7 +43,7 @@ class RolloutThreads:
         return _ThreadedRunner(buffer, runs, self, check)
 
     def _heartbeat(self) -> bool:
-        return self._may_go_on
+        return self._may_go_on and self._is_wanted()
 
     def roll_out(self, runs: list[RolloutRunner], request: Any) -> None:
         waiting = collections.deque(runs)

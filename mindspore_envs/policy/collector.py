@@ -1,6 +1,8 @@
 """The caller's side of a rollout that runs beside the instances."""
 
 import dataclasses
+import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +17,7 @@ from mindspore_envs.policy.loop import Policy, RolloutRequest
 from mindspore_envs.policy.plan import PolicyPlan
 from mindspore_envs.policy.recorder import TOO_LONG, Row, TimeSeries, trajectory_of
 from mindspore_envs.policy.sampling import advanced
+from mindspore_envs.transforms.moments import Moments, in_threes
 from mindspore_envs.transforms.pipeline import Pipeline
 from mindspore_envs.transforms.raw import RawValues
 
@@ -25,7 +28,8 @@ class Collector:
     Workers cannot share what they see until the rollout ends, so statistics hold still in it. That
     is sound only once they rest on a rollout's worth of rows. Until then it goes a step at a time.
 
-    `check` raises if the exported network no longer stands for the user's.
+    `check` raises if the exported network no longer stands for the user's. A rollout that was sent
+    is given up once `owner` is gone.
     """
 
     def __init__(
@@ -37,7 +41,9 @@ class Collector:
         keep: tuple[str, ...],
         raw: RawValues,
         check: Callable[[], None],
+        owner: object,
     ) -> None:
+        self._owner = weakref.ref(owner)
         self._driver, self._pipeline, self._raw, self._check = driver, pipeline, raw, check
         self._num_steps, self._keep = num_steps, keep
         needed = {*keep, *pipeline.reads}
@@ -54,13 +60,33 @@ class Collector:
 
     def collect(self, values: Sequence[Array], *arguments: Nest) -> tuple[Nest, tuple[Array, ...]]:
         """`values` are the Actor's stream and the pipeline's statistics. The new ones come last."""
+        self._driver.check_idle()
+        self._check()
         stream, *statistics = values
         result, learnt = self._pipeline.using(self._collect, statistics, stream, *arguments)
         return result, (advanced(stream, self._num_steps), *learnt)
 
+    def send(self, values: Sequence[Array], *arguments: Nest) -> tuple[None, tuple[Array, ...]]:
+        """Start `collect`. Only the stream moves now."""
+        self._driver.check_idle()
+        self._check()
+        stream, *statistics = map_leaves(np.copy, list(values))
+        self._pipeline.using(lambda: None, statistics)  # It refuses what it cannot work with.
+        work = functools.partial(self._sent, statistics, stream, *map_leaves(np.copy, arguments))
+        self._driver.send_rollout(work, self._owner())
+        return None, (advanced(stream, self._num_steps), *values[1:])
+
+    def _sent(self, statistics: list[Array], *arguments: Nest) -> Nest:
+        return statistics, *self._pipeline.using(self._collect, statistics, *arguments)
+
+    def recv(self, values: Sequence[Array]) -> tuple[Nest, tuple[Array, ...]]:
+        """`values` are the statistics, which may have been loaded or added to since `send`."""
+        before, result, after = self._driver.recv_rollout(self._owner())
+        sets = map(Moments.joined, *map(in_threes, (values, before, after)))
+        return result, tuple(leaves(list(sets)))
+
     def _collect(self, stream: Array, observation: Nest, state: Nest, weights: Any) -> Nest:
         """Gives the last observation, the last state's tensors, and the trajectory."""
-        self._check()
         if self._pipeline.is_settled(self._num_steps * self._driver.size):
             return self._roll_out(self._whole, stream, observation, state, weights)
         steps = TimeSeries(self._num_steps)

@@ -1,6 +1,7 @@
 """A count, a mean and a variance, and merging samples into them."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,9 +43,28 @@ class Moments(NamedTuple):
         var = (var + shift * shift * share) * (seen / total) + squares / total
         return Moments(np.array(total), np.asarray(mean + shift * share), np.asarray(var))
 
+    def joined(self, before: "Moments", after: "Moments") -> "Moments":
+        """With the samples that took `before` to `after`."""
+        if all(map(np.array_equal, self, before)):
+            return after
+        signed = [(self.size, self), (after.size, after), (-before.size, before)]
+        total = sum(size for size, _ in signed)
+        if after.size == before.size or not total:
+            return self
+        # Sums about a mean, so that a large one costs no precision.
+        shift = sum(size * (each.mean - after.mean) for size, each in signed) / total
+        mean = after.mean + shift
+        var = sum(size * (each.var + (each.mean - mean) ** 2) for size, each in signed) / total
+        return Moments(np.asarray(total), np.asarray(mean), np.asarray(np.maximum(var, 0)))
+
     def _as_numbers(self) -> tuple[Any, Any]:
         """Without features they are Python floats, which are far quicker than 0-d arrays."""
         return (self.mean, self.var) if self.mean.ndim else (self.mean.item(), self.var.item())
 
     def spread(self) -> Any:
         return (self._as_numbers()[1] + EPSILON) ** 0.5
+
+
+def in_threes(values: Sequence[Array]) -> list[Moments]:
+    """From the values of Parameters: a count, a mean and a variance for each."""
+    return list(map(Moments, values[0::3], values[1::3], values[2::3]))

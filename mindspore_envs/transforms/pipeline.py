@@ -10,7 +10,7 @@ from mindspore_envs.core.nests import Array, Nest
 from mindspore_envs.spaces.field import Shape
 from mindspore_envs.spaces.layout import Layout
 from mindspore_envs.transforms.base import Memory, Normalizer, Rows, Transform
-from mindspore_envs.transforms.moments import Moments
+from mindspore_envs.transforms.moments import Moments, in_threes
 
 _Result = TypeVar("_Result")
 _OBSERVATIONS = ("observation", "next_observation")
@@ -44,7 +44,7 @@ class Pipeline:
         self, method: Callable[..., _Result], values: Sequence[Array], *arguments: Any
     ) -> tuple[_Result, tuple[Array, ...]]:
         """Call `method` with these statistics, three arrays for each. Also gives the new ones."""
-        given = map(Moments, values[0::3], values[1::3], values[2::3])
+        given = iter(in_threes(values))
         self.statistics = [tuple([next(given) for _ in each.shapes]) for each in self.transforms]
         try:
             if method != self.on_restore:  # A checkpoint may be loaded after a state.

@@ -1,6 +1,7 @@
 """A rollout as one operator: the actor is exported, and runs beside the instances."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import mindspore as ms
@@ -9,7 +10,7 @@ from mindspore import Tensor, ops
 
 from mindspore_envs.bridge.export import FlatNetwork
 from mindspore_envs.bridge.export_check import CheckedExport, Use, on_trial, refusal
-from mindspore_envs.bridge.outline import Outline, compiling, put_together, take_apart
+from mindspore_envs.bridge.outline import Outline, Tensors, compiling, put_together, take_apart
 from mindspore_envs.bridge.stateful import StatefulFunction
 from mindspore_envs.bridge.tensors import as_variable, to_tensors
 from mindspore_envs.cells.environment import Environment, wiring_of
@@ -17,7 +18,7 @@ from mindspore_envs.cells.policy.actor import Actor, check_pair, internals_of, s
 from mindspore_envs.cells.policy.calling import ordered_like
 from mindspore_envs.cells.spaces.space import Space, in_order, layout_of, leaves_of
 from mindspore_envs.cells.wrappers.chain import chain_of, layers_of
-from mindspore_envs.core.nests import Array, Nest, leaves, map_leaves
+from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
 from mindspore_envs.policy.collector import Collector
 from mindspore_envs.policy.head_inputs import find_inputs
 from mindspore_envs.policy.loop import Policy
@@ -54,23 +55,49 @@ class HostInference:
         self._state = examples.state(lead) if policy.state else None
         self._state_outline = take_apart(self._state)[0]
         collector = Collector(
-            driver, chain.pipeline, policy, num_steps, keep, raw, export.check_mode
+            driver, chain.pipeline, policy, num_steps, keep, raw, export.check_mode, self
         )
         parameters = (actor.stream, *chain.parameters)
         preview = functools.partial(_checked_preview, export, collector)
         self._collect = StatefulFunction(collector.collect, preview, parameters)
+        self._send = StatefulFunction(
+            collector.send, functools.partial(_no_result, preview), parameters
+        )
+        layout, leads = layout_of(self._space, "observation")
+        seen = layout.join(
+            blank(lead + x.shape, x.dtype) for x, lead in zip(layout.fields, leads, strict=True)
+        )
+        received = functools.partial(collector.preview, seen, (), ())
+        self._recv = StatefulFunction(collector.recv, received, chain.parameters)
         self._check_network = export.check_values
 
     def __call__(self, observation: Nest, state: Nest) -> tuple[Nest, ...]:
+        observation, tensors = self._checked(observation, state)
+        return self._returned(self._collect(observation, tensors, self._weights))
+
+    def send(self, observation: Nest, state: Nest) -> None:
+        observation, tensors = self._checked(observation, state)
+        self._send(observation, tensors, self._weights)
+
+    def recv(self) -> tuple[Nest, ...]:
+        return self._returned(self._recv())
+
+    def _checked(self, observation: Nest, state: Nest) -> tuple[Nest, Tensors]:
         if not compiling():
             self._check_network()
         outline, tensors = take_apart(ordered_like(self._state, state))
         _check_state(self._state_outline, outline)
-        observation = in_order(self._space, observation)
-        observation, tensors, trajectory = self._collect(observation, tensors, self._weights)
-        if state is None:
+        return in_order(self._space, observation), tensors
+
+    def _returned(self, results: tuple[Nest, ...]) -> tuple[Nest, ...]:
+        observation, tensors, trajectory = results
+        if self._state is None:
             return observation, trajectory
-        return observation, as_variable(put_together(outline, tensors)), trajectory
+        return observation, as_variable(put_together(self._state_outline, tensors)), trajectory
+
+
+def _no_result(preview: Callable[..., Nest], *arguments: Nest) -> None:
+    preview(*arguments)
 
 
 def _checked_preview(export: CheckedExport, collector: Collector, *arguments: Nest) -> Nest:

@@ -131,6 +131,20 @@ class Rollout(CopiesDeeply, nn.Cell):
             return observation, trajectory
         return observation, state, trajectory
 
+    def send(self, observation: Nest, state: Nest = None) -> None:
+        """Start a rollout with the weights as they are now, and return at once.
+
+        It needs `inference="host"`. Until `recv`, the environment refuses every call but `close`.
+        """
+        _check_can_send(self._is_on_host)
+        check_memory_is_private(self.env.turn_based, state is not None)
+        self._on_host.send(observation, state)
+
+    def recv(self) -> tuple[Nest, ...]:
+        """Wait for what a call would have given at the moment of `send`. Normalisers learn now."""
+        _check_can_send(self._is_on_host)
+        return self._on_host.recv()
+
     def _loop(self, outline: Outline, tensors: Tensors) -> Tensors:
         """Carries no tuple: the compiler may silently stack one, or warn that it cannot."""
         turn = Tensor(0, ms.int32)
@@ -183,6 +197,13 @@ def _check_state(given: Outline, returned: Outline) -> bool:
             "A recurrent policy must return a state with the keys, shapes and dtypes "
             f"that it was given: it took {given} and gave {returned}."
         )
+    return True
+
+
+@ops.constexpr
+def _check_can_send(is_on_host: bool) -> bool:
+    if not is_on_host:
+        raise ValueError('send and recv need a Rollout that was built with inference="host".')
     return True
 
 

@@ -185,12 +185,17 @@ class NormalizerWrapper(TransformWrapper):
     @outside_graphs
     def freeze(self) -> None:
         """Stop this environment updating the statistics, in graphs already compiled too."""
-        self._is_frozen = self._normalizer.frozen = True
+        self._set_frozen(True)
 
     @outside_graphs
     def unfreeze(self) -> None:
         """Undo `freeze`."""
-        self._is_frozen = self._normalizer.frozen = False
+        self._set_frozen(False)
+
+    def _set_frozen(self, is_frozen: bool) -> None:
+        if driver := wiring_of(list(layers_of(self))[-1]).driver:
+            driver.check_idle()
+        self._is_frozen = self._normalizer.frozen = is_frozen
 
 
 def check_share(kind: Any, share: Any, env: Environment) -> None:

@@ -34,6 +34,8 @@ _log = logging.getLogger("mindspore_envs")
 # The time for steps in flight to end, at a close or after an interrupt, and for instances to close.
 _FINISHING_SECONDS = 2.0
 _CLOSING_SECONDS = 30.0
+# How often a wait looks whether it is still wanted.
+_HALTING_SECONDS = 0.2
 
 
 @dataclasses.dataclass(eq=False)
@@ -205,7 +207,9 @@ class Pool(Resumable):
 
     def _wait_for(self, shards: list[Shard]) -> None:
         while shards:
-            self._take_replies(shards, math.inf)
+            if self.is_halted:
+                raise InterruptedError
+            self._take_replies(shards, _HALTING_SECONDS)
             shards = [shard for shard in shards if shard.jobs]
 
     def _take_replies(self, shards: list[Shard], timeout: float) -> None:
