@@ -3,7 +3,7 @@
 import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
-from ppo import PPO, Agent, argument_parser, in_mode, report, save, train
+from ppo import PPO, Agent, argument_parser, in_mode, prepare, report, save, train
 
 from mindspore_envs import Environment, make
 
@@ -26,7 +26,7 @@ def main() -> None:
     parser.set_defaults(steps=400_000, num_envs=128, epochs=4, gamma=0.99, trace=0.95)
     parser.set_defaults(reward_scale=1.0, entropy_weight=0.01)
     args = parser.parse_args()
-    ms.set_seed(args.seed)
+    prepare(args)
 
     def build() -> Environment:
         return make(ENV_ID, args.num_envs, backend="compiled", seed=args.seed)

@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-import mindspore as ms
 from mindspore import Tensor, ops
-from ppo import PPO, Agent, argument_parser, in_mode, report, save, train
+from ppo import PPO, Agent, argument_parser, in_mode, prepare, report, save, train
 
 from mindspore_envs import Environment, make
 
@@ -30,7 +29,7 @@ def main() -> None:
     parser.set_defaults(steps=200_000, rollout_steps=50, epochs=6)
     parser.set_defaults(gamma=0.9, trace=0.8, reward_scale=0.2, entropy_weight=0.01)
     args = parser.parse_args()
-    ms.set_seed(args.seed)
+    prepare(args)
 
     def build() -> Environment:
         backend = args.backend or ("process" if ":" in args.env else None)

@@ -8,7 +8,7 @@ from typing import Any
 
 import mindspore as ms
 from mindspore import Tensor, nn, ops
-from ppo import in_mode, report, save, with_progress
+from ppo import DEVICES, in_mode, prepare, report, save, with_progress
 from runs import Run, add_arguments, folder_for
 
 from mindspore_envs import Environment, make
@@ -40,6 +40,7 @@ def parse(description: str | None, **defaults: Any) -> argparse.Namespace:
     add = parser.add_argument
     add("--env", help="a Gymnasium id, or module:Id")
     add("--mode", choices=["graph", "pynative"], default="graph", help="compiled, or eager")
+    add("--device", choices=DEVICES, help="for the networks; by default MindSpore's choice")
     add("--backend", help="where the instances run; serial for a Python environment")
     add("--seed", type=int, default=0, help="for the environments, the weights and the sampling")
     add("--steps", type=int, help="environment steps to train for")
@@ -59,7 +60,7 @@ def parse(description: str | None, **defaults: Any) -> argparse.Namespace:
 
 def train_and_report(algorithm: Callable[..., nn.Cell], args: argparse.Namespace) -> None:
     """The algorithm's cell has an `actor`, a `buffer`, and a `step` that does a whole round."""
-    ms.set_seed(args.seed)
+    prepare(args)
 
     def build() -> Environment:
         return make(args.env, args.num_envs, backend=args.backend, seed=args.seed, resumable=True)

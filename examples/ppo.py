@@ -13,17 +13,28 @@ import mindspore as ms
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
-from mindspore import Tensor, nn, ops
+from mindspore import Tensor, communication, nn, ops
 from mindspore.common.initializer import Orthogonal
-from runs import Run, add_arguments, folder_for
+from runs import Run, add_arguments, folder_for, num_ranks
 from tqdm import tqdm
 
-from mindspore_envs import Actor, Environment, ObsNormEnv, RewardNormEnv, Rollout, evaluate, make
+from mindspore_envs import (
+    Actor,
+    Environment,
+    ObsNormEnv,
+    RewardNormEnv,
+    Rollout,
+    evaluate,
+    make,
+    merge_statistics,
+)
 
 # Otherwise this thread spins while an update runs, and on few cores starves those that run it.
 os.environ.setdefault("MS_DEV_JIT_PIPELINE", "0")
 # Compiling makes many objects, and each collection would walk all that was imported.
 gc.freeze()
+
+DEVICES = ["CPU", "Ascend", "GPU"]
 
 
 class Mlp(nn.Cell):
@@ -114,6 +125,9 @@ class PPO(nn.Cell):
         rates = Tensor(np.linspace(args.learning_rate, 0, updates + 1), ms.float32)
         self.optimizer = nn.AdamWeightDecay(agent.trainable_params(), rates, beta2=0.99)
         self.gradients = ms.grad(self.loss, None, self.optimizer.parameters)
+        self.is_parallel = num_ranks() > 1
+        if self.is_parallel:
+            self.averaged = nn.DistributedGradReducer(self.optimizer.parameters, True, num_ranks())
 
     def point_of_view(self, trajectory: dict[str, Any]) -> tuple[Tensor, Any]:
         """The reward of whoever acted, and the sign that the next step's value has for them."""
@@ -121,6 +135,19 @@ class PPO(nn.Cell):
 
     def collect(self, observation: Any) -> tuple[Any, tuple[Any, ...], Tensor, Tensor]:
         observation, trajectory = self.rollout(observation)
+        return self.prepared(observation, trajectory)
+
+    def send(self, observation: Any) -> Any:
+        self.rollout.send(observation)
+        return observation
+
+    def receive(self) -> tuple[Any, tuple[Any, ...], Tensor, Tensor]:
+        observation, trajectory = self.rollout.recv()
+        return self.prepared(observation, trajectory)
+
+    def prepared(
+        self, observation: Any, trajectory: Any
+    ) -> tuple[Any, tuple[Any, ...], Tensor, Tensor]:
         agent = self.agent
         info, (reward, side) = trajectory["info"], self.point_of_view(trajectory)
         seen, extras = trajectory["observation"], trajectory["extras"]
@@ -162,9 +189,27 @@ class PPO(nn.Cell):
         at = Tensor(0)
         # A `for` would be unrolled, and take long to compile.
         while at < minibatches.shape[0]:
-            self.optimizer(self.gradients(rows_of(samples, ops.gather(minibatches, at, 0))))
+            gradients = self.gradients(rows_of(samples, ops.gather(minibatches, at, 0)))
+            self.optimizer(self.averaged(gradients) if self.is_parallel else gradients)
             at = at + 1
         return at
+
+
+class Waiting:
+    """With --overlap, the samples that the next round learns from. They are saved with the run."""
+
+    def __init__(self, env: Environment) -> None:
+        self.samples: Any = None
+        self.form = env.observation_space.boundary[0], env.action_space.boundary[0], 0, 0, 0
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        tensors: list[Tensor] = []
+        each(tensors.append, self.samples)
+        return {str(at): tensor.asnumpy() for at, tensor in enumerate(tensors)}
+
+    def set_state(self, state: dict[str, np.ndarray]) -> None:
+        arrays = (state[str(at)] for at in range(len(state)))
+        self.samples = each(lambda _: Tensor(next(arrays)), self.form)
 
 
 def train(
@@ -174,19 +219,37 @@ def train(
     saved_as: Path | None = None,
 ) -> list[tuple[int, float]]:
     """Returns the learning curve: steps taken, and `measure` of the returns of ended episodes."""
-    run = Run(saved_as, args, ppo.rounds, ppo, ppo.rollout.env)
+    env, waiting = ppo.rollout.env, Waiting(ppo.rollout.env)
+    run = Run(
+        saved_as, args, ppo.rounds, ppo, env, **({"waiting": waiting} if args.overlap else {})
+    )
     collect, update = in_mode(ppo.collect, args), in_mode(ppo.update, args)
-    steps_a_round = args.rollout_steps * ppo.rollout.env.num_envs
-    for number in with_progress(run, steps_a_round):
-        # Without `mutable`, a dict or tuple argument is a constant, and compiles anew.
-        run.observation, samples, returns, over = collect(ms.mutable(run.observation))
+    send, receive = in_mode(ppo.send, args), in_mode(ppo.receive, args)
+    steps_a_round = args.rollout_steps * env.num_envs
+
+    def learn(samples: Any, number: int) -> None:
         shuffler = np.random.default_rng([args.seed, number])
         spare = steps_a_round % args.minibatches
         orders = [shuffler.permutation(steps_a_round)[spare:] for _ in range(args.epochs)]
         minibatches = np.int32(orders).reshape(args.epochs * args.minibatches, -1)
+        # Without `mutable`, a dict or tuple argument is a constant, and compiles anew.
         update(ms.mutable(samples), Tensor(minibatches))
+
+    for number in with_progress(run, steps_a_round):
+        if args.overlap:
+            send(ms.mutable(run.observation))
+            if number:
+                learn(waiting.samples, number - 1)
+            run.observation, waiting.samples, returns, over = receive()
+        else:
+            run.observation, samples, returns, over = collect(ms.mutable(run.observation))
+            learn(samples, number)
+        if ppo.is_parallel:
+            merge_statistics(env)
         if (ended := returns.asnumpy()[over.asnumpy()]).size:
             run.curve.append(((number + 1) * steps_a_round, float(measure(ended))))
+    if args.overlap:
+        learn(waiting.samples, ppo.rounds - 1)
     return run.curve
 
 
@@ -198,6 +261,12 @@ def with_progress(run: Run, steps_a_round: int) -> Iterator[int]:
             if run.curve:
                 progress.set_postfix({"score": f"{run.curve[-1][1]:.2f}"}, refresh=False)
             progress.update(steps_a_round)
+
+
+def prepare(args: argparse.Namespace) -> None:
+    if args.device:
+        ms.set_device(args.device)
+    ms.set_seed(args.seed)
 
 
 def in_mode(function: Callable[..., Any], args: argparse.Namespace) -> Callable[..., Any]:
@@ -263,6 +332,8 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--mode", choices=["graph", "pynative"], default="graph", help="compiled, or eager")
     add("--inference", choices=["host", "graph"], default="host", help="where the policy runs")
+    add("--overlap", action="store_true", help="collect the next rollout during each update")
+    add("--device", choices=DEVICES, help="for the networks; by default MindSpore's choice")
     add("--backend", help="where the instances run; serial for a Python environment")
     add("--seed", type=int, default=0, help="for the environments, the weights and the sampling")
     add("--steps", type=int, default=250_000, help="environment steps to train for")
@@ -288,7 +359,9 @@ def main() -> None:
     parser.add_argument("--load", help="evaluate this checkpoint instead of training")
     add_arguments(parser)
     args = parser.parse_args()
-    ms.set_seed(args.seed)
+    prepare(args)
+    if "MS_ROLE" in os.environ:  # msrun started this process.
+        communication.init()
 
     can_resume = args.backend != "envpool" and not args.load
     env = make(args.env, args.num_envs, backend=args.backend, seed=args.seed, resumable=can_resume)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from mindspore import Tensor, nn
+from mindspore import Tensor, communication, nn, ops
 
 from mindspore_envs import Environment
 
@@ -18,8 +18,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--save-every", type=float, default=30, help="seconds between saves")
 
 
+def num_ranks() -> int:
+    return communication.get_group_size() if communication.GlobalComm.INITED else 1
+
+
+def least_of_ranks(number: int) -> int:
+    if num_ranks() == 1:
+        return number
+    return int(ops.AllGather()(Tensor(np.int32([number]))).asnumpy().min())
+
+
 def folder_for(args: argparse.Namespace) -> Path:
-    return args.out / args.env.replace("/", "-").replace(":", "-")
+    folder = args.out / args.env.replace("/", "-").replace(":", "-")
+    return folder / f"rank{communication.get_rank()}" if num_ranks() > 1 else folder
 
 
 class Run:
@@ -41,8 +52,8 @@ class Run:
         self.path, self.rounds, self.cell, self.parts = path, rounds, cell, {"env": env, **others}
         self.finished, self.curve = 0, []
         self.seconds = args.save_every if path else np.inf
-        if path and args.resume and path.exists():
-            self.load(path)
+        if path and args.resume and (saved := common_save(path)):
+            self.load(saved)
         else:
             self.observation = env.reset()
 
@@ -51,7 +62,8 @@ class Run:
         while self.finished < self.rounds:
             yield self.finished
             self.finished += 1
-            if time.monotonic() - saved_at >= self.seconds:
+            # All ranks save after the same round.
+            if least_of_ranks(time.monotonic() - saved_at >= self.seconds):
                 self.save(self.path)
                 saved_at = time.monotonic()
 
@@ -71,6 +83,8 @@ class Run:
             np.savez(file, **arrays)
             file.flush()
             os.fsync(file.fileno())
+        if num_ranks() > 1 and path.exists():
+            path.replace(path.with_suffix(".previous"))
         path.with_suffix(".part").replace(path)
 
     def load(self, path: Path) -> None:
@@ -83,10 +97,24 @@ class Run:
 
         weights, parameters = under("weights"), list(self.cell.get_parameters())
         self.finished, rounds = saved["progress"].tolist()
-        if rounds != self.rounds or weights.keys() != {each.name for each in parameters}:
+        names, parts = {each.name for each in parameters}, {key.split("/")[0] for key in saved}
+        is_same = weights.keys() == names and parts == {"progress", "curve", "weights", *self.parts}
+        if rounds != self.rounds or not is_same:
             raise SystemExit(f"{path} is of another run. Pass the flags that it was started with.")
         for parameter in parameters:
             parameter.set_data(Tensor(weights[parameter.name]))
         shown = {name: part.set_state(under(name)) for name, part in self.parts.items()}
         self.observation, self.curve = shown["env"], saved["curve"].tolist()
         print(f"Resumed after round {self.finished} of {rounds}")
+
+
+def common_save(path: Path) -> Path | None:
+    """This rank's file for the last round that all ranks saved: a kill may come between them."""
+    saves = {}
+    for file in filter(Path.exists, [path.with_suffix(".previous"), path]):
+        with np.load(file) as arrays:
+            saves[int(arrays["progress"][0])] = file
+    finished = least_of_ranks(max(saves, default=0))
+    if not least_of_ranks(finished in saves or not finished):
+        raise SystemExit(f"Not every rank has a save of round {finished}. Start without --resume.")
+    return saves.get(finished)

@@ -8,7 +8,7 @@ import mindspore as ms
 import numpy as np
 import pettingzoo
 from mindspore import Tensor, ops
-from ppo import PPO, Agent, argument_parser, in_mode, save, train
+from ppo import PPO, Agent, argument_parser, in_mode, prepare, save, train
 from runs import folder_for
 
 from mindspore_envs import Environment, evaluate, make
@@ -51,7 +51,7 @@ def main() -> None:
     parser.set_defaults(gamma=1.0, trace=0.8, reward_scale=1.0, entropy_weight=0.25)
     parser.set_defaults(learning_rate=3e-3)
     args = parser.parse_args()
-    ms.set_seed(args.seed)
+    prepare(args)
 
     with build(args, args.num_envs, args.backend) as env, build(args, args.num_envs, None) as arena:
         board = env.observation_space["observation"]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from mindspore_envs.cells.replay_buffer import ReplayBuffer as ReplayBuffer
     from mindspore_envs.cells.spaces.space import Space as Space
     from mindspore_envs.cells.wrappers.frame_stack import FrameStackEnv as FrameStackEnv
+    from mindspore_envs.cells.wrappers.merging import merge_statistics as merge_statistics
     from mindspore_envs.cells.wrappers.obs_norm import ObsNormEnv as ObsNormEnv
     from mindspore_envs.cells.wrappers.rescale_action import RescaleAction as RescaleAction
     from mindspore_envs.cells.wrappers.reward_norm import RewardNormEnv as RewardNormEnv
@@ -51,6 +52,7 @@ _MODULES = {
     "FrameStackEnv": "cells.wrappers.frame_stack",
     "RescaleAction": "cells.wrappers.rescale_action",
     "RunningMeanStd": "cells.wrappers.running_mean_std",
+    "merge_statistics": "cells.wrappers.merging",
     "CompiledEnv": "compiled.env",
     "CompiledGame": "compiled.game",
     "EnvConfig": "compiled.config",

@@ -40,7 +40,7 @@ def make(
             sets it.
         backend: `"serial"` (the default), `"process"`, `"ray"`, `"envpool"` or `"compiled"`.
         seed: Instance `i` gets `seed + i`, or `seed[i]`, at its first reset. Also seeds
-            `action_space.sample`.
+            `action_space.sample`. Among several ranks, `i` counts over all their instances.
         wrappers: Callables from `gymnasium.Env` to `gymnasium.Env`, the first innermost.
         env_kwargs: Keyword arguments for the id's class, or for the factory.
         info: The instances' own info keys to pass on, each with its Gymnasium space or with

@@ -25,8 +25,10 @@ class _Untrained:
 
     param_info: Any
     keeps_name: bool
-    # Its values before the last `set_data`.
-    replaced: Array | None = None
+    # What it was built with, or last set to. Assignments in a graph do not count.
+    given: Array
+    # What the last `set_data` replaced: its values, and `given`.
+    replaced: tuple[Array, Array] | None = None
 
     @property
     def name(self) -> str:
@@ -42,11 +44,17 @@ class _Untrained:
         values = to_numpy(data)
         if np.shape(values) not in ((), self.shape):
             raise ValueError(f"{self.name} has shape {self.shape}, got {np.shape(values)}.")
-        self.replaced = self.asnumpy().copy()
-        ops.assign(self, Tensor(np.full(self.shape, values, NP_DTYPES[str(self.dtype)])))
+        self.replaced = self.asnumpy().copy(), self.given
+        self.given = np.full(self.shape, values, NP_DTYPES[str(self.dtype)])
+        ops.assign(self, Tensor(self.given))
         return self
 
     assign_value = set_data
+
+    def put_back(self: Any) -> None:
+        """Undo the last `set_data`."""
+        values, self.given = self.replaced
+        ops.assign(self, Tensor(values))
 
     def __reduce_ex__(self: Any, protocol: Any) -> tuple[Any, ...]:
         # A copy lets a parent Cell rename it, since a graph refuses two Parameters of one name.
@@ -61,7 +69,7 @@ def untrained(value: Array, name: str, keeps_name: bool = False) -> Parameter:
     """With `keeps_name`, a checkpoint finds it under that name whatever Cell holds it."""
     parameter = Parameter(Tensor(value), name, requires_grad=False)
     _mix_in(_Untrained, parameter)
-    parameter.keeps_name = keeps_name
+    parameter.keeps_name, parameter.given = keeps_name, value
     return parameter
 
 

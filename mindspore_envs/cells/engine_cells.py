@@ -10,6 +10,7 @@ from mindspore import Tensor
 from mindspore_envs.batch.options import Options
 from mindspore_envs.bridge.calls import HostCalls
 from mindspore_envs.bridge.outline import compiling
+from mindspore_envs.bridge.ranks import seed_for_rank
 from mindspore_envs.bridge.runtime import (
     outside_graphs,
     refuse_in_graph,
@@ -37,6 +38,8 @@ from mindspore_envs.spaces.field import GymSpace
 class EngineEnvironment(Environment):
     def __init__(self, source: Any, options: Options) -> None:
         super().__init__()
+        size = batch_size_of(source) or options.size
+        options.seed = seed_for_rank(options.seed, size)
         self._driver = driver = open_driver(source, options)
         self._source_name = _name_of(source)
         wait_at_exit()
@@ -79,7 +82,7 @@ class EngineEnvironment(Environment):
 
     @outside_graphs
     def seed(self, seed: Any = None) -> None:
-        seed = map_leaves(to_numpy, seed)
+        seed = seed_for_rank(map_leaves(to_numpy, seed), self.num_envs)
         self._driver.seed(seed)
         seed_actions(self, seed)
 

@@ -16,7 +16,7 @@ from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
 from mindspore_envs.policy.loop import Policy, RolloutRequest
 from mindspore_envs.policy.plan import PolicyPlan
 from mindspore_envs.policy.recorder import TOO_LONG, Row, TimeSeries, trajectory_of
-from mindspore_envs.policy.sampling import advanced
+from mindspore_envs.policy.sampling import advanced, position
 from mindspore_envs.transforms.moments import Moments, in_threes
 from mindspore_envs.transforms.pipeline import Pipeline
 from mindspore_envs.transforms.raw import RawValues
@@ -45,7 +45,7 @@ class Collector:
     ) -> None:
         self._owner = weakref.ref(owner)
         self._driver, self._pipeline, self._raw, self._check = driver, pipeline, raw, check
-        self._num_steps, self._keep = num_steps, keep
+        self._num_steps, self._keep, self._rank = num_steps, keep, policy.rank
         needed = {*keep, *pipeline.reads}
         if driver.unseen_info & needed:
             needed.add("episode_over")
@@ -109,7 +109,7 @@ class Collector:
             {key: x[rows] for key, x in each.memory.items()} if each.changes_observations else {}
             for each in pipeline.transforms
         ]
-        seed, calls = stream.tolist()
+        seed, calls = position(stream, self._rank)
         request = RolloutRequest(seed, calls, pipeline.statistics, memory)
         self._driver.roll_out(loaded.runner, [*weights, *leaves(observation), *state], request)
         recorded: Transition = loaded.record["results"]

@@ -32,6 +32,7 @@ class Policy:
         agents: The axis between the instances and one agent's action, if there is one.
         extras: A nest of the numbers of the model's outputs that are recorded.
         state: The numbers of those that are fed back.
+        rank: That of the process which holds the actor.
     """
 
     model: Model
@@ -42,6 +43,7 @@ class Policy:
     agents: Shape
     extras: Nest
     state: list[int]
+    rank: int
 
 
 class RolloutRequest(NamedTuple):

@@ -11,21 +11,30 @@ from mindspore_envs.policy.distributions import Distribution
 # For one part of the action: the network's vectors, the mask or `None`, and the head's setting.
 Asked = tuple[Sequence[Array], Array | None, Any]
 
+# Any large odd number will do, since the noise scrambles its seed.
+_RANK_STRIDE = 0xD1B54A32D192ED03
+
 
 def advanced(stream: Array, calls: int) -> Array:
     """A stream is the seed, and the number of calls so far."""
     return stream + np.array([0, calls])
 
 
+def position(stream: Array, rank: int) -> tuple[int, int]:
+    """The seed and the calls. Ranks draw unrelated noise from one stream, and share it."""
+    seed, calls = stream.tolist()
+    return (seed + rank * _RANK_STRIDE) % 2**64, calls
+
+
 class ActionSampler:
     """Gives each part's choice, action and noise."""
 
-    def __init__(self, distributions: Sequence[Distribution]) -> None:
-        self._distributions = distributions
+    def __init__(self, distributions: Sequence[Distribution], rank: int) -> None:
+        self._distributions, self._rank = distributions, rank
 
     def draw(self, values: Sequence[Array], parts: Sequence[Asked]) -> tuple[Nest, tuple[Array]]:
         """`values` holds the stream, whose next value comes with the result."""
-        seed, calls = values[0].tolist()
+        seed, calls = position(values[0], self._rank)
         results = []
         for part, (inputs, mask, setting) in enumerate(parts):
             distribution, lead = self._distributions[part], inputs[0].shape[:-1]

@@ -43,9 +43,12 @@ class Moments(NamedTuple):
         var = (var + shift * shift * share) * (seen / total) + squares / total
         return Moments(np.array(total), np.asarray(mean + shift * share), np.asarray(var))
 
+    def equals(self, other: "Moments") -> bool:
+        return all(map(np.array_equal, self, other))
+
     def joined(self, before: "Moments", after: "Moments") -> "Moments":
         """With the samples that took `before` to `after`."""
-        if all(map(np.array_equal, self, before)):
+        if self.equals(before):
             return after
         signed = [(self.size, self), (after.size, after), (-before.size, before)]
         total = sum(size for size, _ in signed)

@@ -17,6 +17,7 @@ from mindspore_envs.bridge.outline import (
     tensors_of,
 )
 from mindspore_envs.bridge.parameters import load_in_place, untrained
+from mindspore_envs.bridge.ranks import rank
 from mindspore_envs.bridge.stateful import StatefulFunction
 from mindspore_envs.bridge.tensors import as_tensor, as_variable, to_numpy, to_tensors
 from mindspore_envs.cells.masking import forget_where
@@ -60,7 +61,7 @@ class Actor(CopiesDeeply, nn.Cell):
         head: One of `heads`. By default `Categorical`, `Bernoulli` or `Gaussian`, as the space
             needs. For a nested action it may be a nest of heads, in which `None` or a missing key
             is the default.
-        seed: The noise depends only on this, the number of calls so far, and the row.
+        seed: The noise depends only on this, the number of calls so far, the row and the rank.
         state: For a recurrent network, the zeros of one row's state: a tensor, or a nest of them.
             With several agents, a row is one agent.
 
@@ -98,7 +99,7 @@ class Actor(CopiesDeeply, nn.Cell):
         )
         self._outline = take_apart(to_tensors(layout_of(space, "action")[0].blank(())))[0]
         self.stream = untrained(np.array([_stream_seed(seed), 0], np.int64), "stream")
-        sampler = ActionSampler([part.distribution for part in self._parts])
+        sampler = ActionSampler([part.distribution for part in self._parts], rank())
         self._draw = StatefulFunction(sampler.draw, sampler.preview, [self.stream])
         self._follow_checkpoints()
 

@@ -11,6 +11,7 @@ from mindspore import Tensor, ops
 from mindspore_envs.bridge.export import FlatNetwork
 from mindspore_envs.bridge.export_check import CheckedExport, Use, on_trial, refusal
 from mindspore_envs.bridge.outline import Outline, Tensors, compiling, put_together, take_apart
+from mindspore_envs.bridge.ranks import rank
 from mindspore_envs.bridge.stateful import StatefulFunction
 from mindspore_envs.bridge.tensors import as_variable, to_tensors
 from mindspore_envs.cells.environment import Environment, wiring_of
@@ -202,6 +203,7 @@ def _exported(
         examples.agents,
         extras,
         state,
+        rank(),
     )
     return policy, export
 

@@ -99,7 +99,7 @@ def loading_whole(
     if missing and len(missing) < len(before):
         for parameter, mark in before:
             if parameter.replaced is not mark:
-                ops.assign(parameter, Tensor(parameter.replaced))
+                parameter.put_back()
         raise _PartlyLoaded(
             f"The checkpoint has only some of a normaliser's statistics, and lacks {missing}. None "
             "of them was loaded. Load one that was saved with the whole normaliser, or leave all "

@@ -5,7 +5,8 @@ from typing import Any
 
 from mindspore import Tensor, ops
 
-from mindspore_envs.bridge.tensors import as_variable
+from mindspore_envs.bridge.ranks import seed_for_rank
+from mindspore_envs.bridge.tensors import as_variable, to_numpy
 from mindspore_envs.cells.environment import (
     SPACES,
     Environment,
@@ -117,7 +118,7 @@ class Wrapper(Environment):
     def seed(self, seed: Any = None) -> None:
         self.env.seed(seed)
         if self.action_space is not self.env.action_space:
-            seed_actions(self, seed)
+            seed_actions(self, seed_for_rank(to_numpy(seed), self.num_envs))
 
     def render(self, ids: Any = None) -> Any:
         return self.env.render() if ids is None else self.env.render(ids)
