@@ -88,8 +88,7 @@ class Run:
         path.with_suffix(".part").replace(path)
 
     def load(self, path: Path) -> None:
-        with np.load(path) as file:
-            saved = dict(file)
+        saved = arrays_in(path)
 
         def under(name: str) -> dict[str, np.ndarray]:
             keys = [key for key in saved if key.startswith(f"{name}/")]
@@ -108,12 +107,19 @@ class Run:
         print(f"Resumed after round {self.finished} of {rounds}")
 
 
+def arrays_in(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with np.load(path) as file:
+            return dict(file) | {"progress": file["progress"]}
+    except Exception as error:  # Damage shows as any of a dozen errors.
+        raise SystemExit(f"{path} is damaged ({error}). Start without --resume.") from None
+
+
 def common_save(path: Path) -> Path | None:
     """This rank's file for the last round that all ranks saved: a kill may come between them."""
     saves = {}
     for file in filter(Path.exists, [path.with_suffix(".previous"), path]):
-        with np.load(file) as arrays:
-            saves[int(arrays["progress"][0])] = file
+        saves[int(arrays_in(file)["progress"][0])] = file
     finished = least_of_ranks(max(saves, default=0))
     if not least_of_ranks(finished in saves or not finished):
         raise SystemExit(f"Not every rank has a save of round {finished}. Start without --resume.")

@@ -213,3 +213,6 @@ def test_a_run_does_not_resume_from_another_runs_save(example, build, tmp_path, 
         run(rounds, name, 0.0)
     resumed = run(3, "weight", 0.0)
     assert (list(resumed), numpy(resumed.cell.weight).tolist()) == ([], [7])
+    (tmp_path / "run.npz").write_bytes((tmp_path / "run.npz").read_bytes()[:-99])
+    with pytest.raises(SystemExit, match="is damaged"):
+        run(3, "weight", 0.0)
