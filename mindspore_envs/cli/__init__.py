@@ -20,7 +20,9 @@ def _json_object(text: str) -> dict[str, Any]:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("mindspore-envs", description="Try out an environment.")
+    parser = argparse.ArgumentParser(
+        "mindspore-envs", description="Try out an environment, or this machine."
+    )
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
@@ -35,6 +37,11 @@ def _parser() -> argparse.ArgumentParser:
     bench = command("bench", "time each backend and kind of inference, and print the lines to use")
     bench.add_argument("--num-envs", type=int, default=16, help="the batch size (default: 16)")
     bench.add_argument("--seconds", type=float, default=2.0, help="for each backend (default: 2)")
+    summary = "check the library against NumPy on this machine, in about a minute"
+    selftest = commands.add_parser("selftest", help=summary, description=f"C{summary[1:]}.")
+    selftest.add_argument(
+        "--device", choices=["CPU", "GPU", "Ascend"], help="where graphs run (default: MindSpore's)"
+    )
     return parser
 
 
@@ -45,7 +52,10 @@ def main(arguments: list[str] | None = None) -> int:
     # These load MindSpore, which `--help` need not wait for.
     from mindspore_envs.checking import check_env
     from mindspore_envs.cli.bench import bench
+    from mindspore_envs.cli.selftest import selftest
 
+    if args.command == "selftest":
+        return 0 if selftest(args.device) else 1
     try:
         if args.command == "check":
             options = {"backend": args.backend, "env_kwargs": args.env_kwargs}
