@@ -29,7 +29,8 @@ class FlatNetwork(nn.Cell):
         return tensors_of(self.network(*put_together(self._outline, tensors)))
 
     def on_arrays(self, arrays: Sequence[Array]) -> list[Array]:
-        return [output.asnumpy().copy() for output in self(*map(Tensor, arrays))]
+        with uncompiled(self):
+            return [output.asnumpy().copy() for output in self(*map(Tensor, arrays))]
 
 
 def export(flat: FlatNetwork, inputs: Sequence[Array], weights: Sequence[Parameter]) -> bytes:
@@ -48,6 +49,22 @@ def export(flat: FlatNetwork, inputs: Sequence[Array], weights: Sequence[Paramet
 
 def cells_of(network: nn.Cell) -> list[nn.Cell]:
     return [cell for _, cell in network.cells_and_names()]
+
+
+@contextlib.contextmanager
+def uncompiled(network: nn.Cell) -> Iterator[None]:
+    """Its Cells run eagerly, in GRAPH_MODE too, where a call would compile them.
+
+    A graph would hold Python values fixed, and the caller may itself be in the midst of compiling.
+    """
+    cells = cells_of(network)
+    try:
+        for cell in cells:
+            vars(cell)["compile_and_run"] = cell._complex_call  # The eager call, hooks included.
+        yield
+    finally:
+        for cell in cells:
+            vars(cell).pop("compile_and_run", None)
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Parameter, Tensor, nn, ops
 
+from mindspore_envs.bridge import on_cpu
 from mindspore_envs.bridge.export import FlatNetwork, cells_of, export, keeping_modes
 from mindspore_envs.bridge.network_values import NetworkValues
 from mindspore_envs.bridge.onnx_edits import edited, onnx_package
@@ -19,6 +20,8 @@ from mindspore_envs.policy.network import Model, Network, onnx_runtime, weight_n
 
 # As a share of an output's largest value, or of 1. MindSpore's own tanh is out by up to 1e-4.
 _TOLERANCE = 3e-4
+# By default, Ascend and CUDA keep only about 11 bits of a convolution's float32 operands.
+_ACCELERATOR_TOLERANCE = 1e-2
 # A large network runs twice as fast with its weights as constants, which takes a few runs' time at
 # the start of each rollout.
 _WEIGHTS_FOR_CONSTANTS, _STEPS_FOR_CONSTANTS = 200_000, 16
@@ -36,20 +39,22 @@ def refusal(cause: str) -> ValueError:
 
 @contextlib.contextmanager
 def on_trial(weights: Sequence[Parameter]) -> Iterator[None]:
-    """The network runs eagerly, and whatever happens to its Parameters is undone."""
+    """Whatever happens to these Parameters is undone."""
     wait_for_graphs()
-    mode, values = ms.get_context("mode"), [weight.asnumpy().copy() for weight in weights]
+    values = _values_of(weights)
     try:
-        ms.set_context(mode=ms.PYNATIVE_MODE)
         yield
     finally:
         _assign(weights, values)
-        ms.set_context(mode=mode)
+
+
+def _values_of(weights: Sequence[Parameter]) -> list[Array]:
+    return [weight.asnumpy().copy() for weight in weights]
 
 
 def _assign(weights: Sequence[Parameter], values: Sequence[Array]) -> None:
     for weight, value in zip(weights, values, strict=True):
-        ops.assign(weight, Tensor(value))
+        (on_cpu.assign if value.dtype == np.float64 else ops.assign)(weight, Tensor(value))
     wait_for_graphs()
 
 
@@ -72,6 +77,9 @@ class CheckedExport:
         onnx_package()
         self._use, rows, size = use, use.rows, use.size
         self._flat, self._weights, self._rng = flat, weights, np.random.default_rng(0)
+        is_on_cpu = ms.get_context("device_target") == "CPU"
+        # For results that different kernels gave. One kernel must agree with itself on any device.
+        self._across_kernels = _TOLERANCE if is_on_cpu else _ACCELERATOR_TOLERANCE
         inputs = examples(rows)
         self._shuffle_weights()
         outputs = flat.on_arrays(inputs)
@@ -84,6 +92,7 @@ class CheckedExport:
         self._shuffle_weights()
         self._inputs = examples(rows)
         self._compare(self._inputs)
+        self._trial_weights, self._outputs = _values_of(weights), flat.on_arrays(self._inputs)
         self._sensitive = self._cells_whose_mode_matters(inputs)
         for cell in self._sensitive:
             # A compiled rollout can return before it has run, and must see the mode at its call.
@@ -102,8 +111,8 @@ class CheckedExport:
         if any(id(weight) not in held for weight in self._flat.get_parameters()):
             raise _changed(name)
         with on_trial(self._weights):
-            self._shuffle_weights()
-            if not self._agrees_on(self._inputs):
+            _assign(self._weights, self._trial_weights)
+            if not _agree(self._outputs, self._flat.on_arrays(self._inputs)):
                 raise _changed(name)
         self._values = NetworkValues(self._flat.network)
 
@@ -141,7 +150,8 @@ class CheckedExport:
         )
         if not has_rows:
             raise refusal("each tensor that the network returns must have a row for each instance.")
-        if not _agree([array[:shared] for array in outputs], [array[-shared:] for array in again]):
+        before, after = [each[:shared] for each in outputs], [each[-shared:] for each in again]
+        if not _agree(before, after, self._across_kernels):
             raise refusal(
                 "the network mixes rows, so its output for one instance depends on the others. "
                 + _IN_EVALUATION
@@ -160,19 +170,15 @@ class CheckedExport:
         return Model(file, len(inputs[0]), rows[0], rows[1], constants)
 
     def _compare(self, inputs: list[Array]) -> None:
-        if not self._agrees_on(inputs):
-            raise refusal(
-                f"the network's ONNX export gives other numbers than the network. {_IN_EVALUATION}"
-            )
-
-    def _agrees_on(self, inputs: list[Array]) -> bool:
-        values = [weight.asnumpy().copy() for weight in self._weights]
         with _blaming_the_export():
-            network = Network(self.model, values, self.model.rows)
+            network = Network(self.model, _values_of(self._weights), self.model.rows)
             for array, value in zip(network.inputs, inputs, strict=True):
                 array[...] = value
             network.run()
-        return _agree(self._flat.on_arrays(inputs), network.outputs)
+        if not _agree(self._flat.on_arrays(inputs), network.outputs, self._across_kernels):
+            raise refusal(
+                f"the network's ONNX export gives other numbers than the network. {_IN_EVALUATION}"
+            )
 
     def _cells_whose_mode_matters(self, inputs: list[Array]) -> list[nn.Cell]:
         cells = cells_of(self._flat.network)
@@ -216,12 +222,12 @@ def _blaming_the_export() -> Iterator[None]:
         raise refusal(f"the network cannot be exported to ONNX ({reason}).") from error
 
 
-def _agree(expected: list[Array], got: list[Array]) -> bool:
-    return all(map(_are_close, expected, got))
+def _agree(expected: list[Array], got: list[Array], tolerance: float = _TOLERANCE) -> bool:
+    return all(map(functools.partial(_are_close, tolerance), expected, got))
 
 
-def _are_close(expected: Array, got: Array) -> bool:
+def _are_close(tolerance: float, expected: Array, got: Array) -> bool:
     # Huge values are a way to mask, and must not excuse an error in the others.
     sizes = np.abs(expected, dtype=np.float64)
     scale = sizes[sizes < 1e6].max(initial=1)
-    return np.allclose(got, expected, _TOLERANCE, _TOLERANCE * scale, equal_nan=True)
+    return np.allclose(got, expected, tolerance, tolerance * scale, equal_nan=True)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from mindspore import Parameter, Tensor, ops
 
+from mindspore_envs.bridge import on_cpu
 from mindspore_envs.bridge.runtime import wait_for_graphs
 from mindspore_envs.bridge.tensors import NP_DTYPES, to_numpy
 from mindspore_envs.core.nests import Array
@@ -46,7 +47,7 @@ class _Untrained:
             raise ValueError(f"{self.name} has shape {self.shape}, got {np.shape(values)}.")
         self.replaced = self.asnumpy().copy(), self.given
         self.given = np.full(self.shape, values, NP_DTYPES[str(self.dtype)])
-        ops.assign(self, Tensor(self.given))
+        on_cpu.assign(self, Tensor(self.given))
         return self
 
     assign_value = set_data
@@ -54,7 +55,7 @@ class _Untrained:
     def put_back(self: Any) -> None:
         """Undo the last `set_data`."""
         values, self.given = self.replaced
-        ops.assign(self, Tensor(values))
+        on_cpu.assign(self, Tensor(values))
 
     def __reduce_ex__(self: Any, protocol: Any) -> tuple[Any, ...]:
         # A copy lets a parent Cell rename it, since a graph refuses two Parameters of one name.

@@ -4,8 +4,9 @@ import functools
 from collections.abc import Callable, Sequence
 
 import mindspore as ms
-from mindspore import Parameter, Tensor, ops
+from mindspore import Parameter, Tensor
 
+from mindspore_envs.bridge import on_cpu
 from mindspore_envs.bridge.function import HostFunction
 from mindspore_envs.bridge.outline import compiling
 from mindspore_envs.bridge.runtime import wait_for_graphs
@@ -41,7 +42,7 @@ class StatefulFunction:
             return self._call_directly(arguments)
         result, values = self._function.launch(self._parameters, arguments)
         for at in range(len(values)):
-            ops.assign(self._parameters[at], values[at])
+            on_cpu.assign(self._parameters[at], values[at])
         return result
 
     def _call_directly(self, arguments: tuple[Nest, ...]) -> Nest:
@@ -51,7 +52,7 @@ class StatefulFunction:
         tensors = to_tensors(result)
         for parameter, old, new in zip(self._parameters, before, after, strict=True):
             if new is not old:
-                ops.assign(parameter, Tensor.from_numpy(new))
+                on_cpu.assign(parameter, Tensor.from_numpy(new))
         return tensors
 
 

@@ -8,7 +8,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
-from mindspore_envs.bridge.export import FlatNetwork
+from mindspore_envs.bridge.export import FlatNetwork, uncompiled
 from mindspore_envs.bridge.export_check import CheckedExport, Use, on_trial, refusal
 from mindspore_envs.bridge.outline import Outline, Tensors, compiling, put_together, take_apart
 from mindspore_envs.bridge.ranks import rank
@@ -175,7 +175,8 @@ def _exported(
     parts, needs, row_state = internals_of(actor)
     rows = use.rows
     arguments = map_leaves(Tensor, examples.arguments(rows))
-    result = actor.network(*arguments)
+    with uncompiled(actor.network):
+        result = actor.network(*arguments)
     given, returned = (slots_of(take_apart(nest)[0]) for nest in (arguments, result))
     state: list[int] = []
     if row_state is not None:

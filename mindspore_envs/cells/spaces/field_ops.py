@@ -8,8 +8,11 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
+from mindspore_envs.bridge import on_cpu
 from mindspore_envs.bridge.tensors import MS_DTYPES, as_tensor
 from mindspore_envs.spaces.field import Field, Shape
+
+_ONE = Tensor(np.ones(()))
 
 
 @ms.jit_class
@@ -39,22 +42,25 @@ class FieldOps:
     def scale(self, x: Any) -> Tensor:
         _check_bounded(self._is_bounded)
         half_low, half_high = self._half_bounds
-        x = as_tensor(x).astype(half_low.dtype)
+        x = as_tensor(x)
         leading_shape(x.shape, self._shape)
         # This form is exact at both ends, and does not overflow between wide bounds.
-        x = (1 - x) * half_low + (1 + x) * half_high
-        return (x if self.is_float else ops.round(x)).astype(self._dtype)
+        if self.is_float:
+            x = x.astype(self._dtype)
+            return (1 - x) * half_low + (1 + x) * half_high
+        x = _in_float64(x)
+        below = on_cpu.multiply(on_cpu.subtract(_ONE, x), half_low)
+        above = on_cpu.multiply(on_cpu.add(_ONE, x), half_high)
+        return on_cpu.cast(on_cpu.rounded(on_cpu.add(below, above)), self._dtype)
 
     def clip(self, x: Any) -> Tensor:
-        low, high = self._bounds
         x = as_tensor(x)
         leading_shape(x.shape, self._shape)
         if not self.is_float and x.dtype in (ms.float16, ms.float32, ms.float64):
-            x, low, high = (
-                ops.round(x.astype(ms.float64)),
-                low.astype(ms.float64),
-                high.astype(ms.float64),
-            )
+            low, high = self._float64_bounds
+            x = on_cpu.minimum(on_cpu.maximum(on_cpu.rounded(_in_float64(x)), low), high)
+            return on_cpu.cast(x, self._dtype)
+        low, high = self._bounds
         return ops.minimum(ops.maximum(x.astype(low.dtype), low), high).astype(self._dtype)
 
     # The compiler evaluates a cached property in Python, and takes its value as a constant.
@@ -75,10 +81,20 @@ class FieldOps:
         return tuple(Tensor(bound.astype(dtype)) for bound in (field.low, field.high))
 
     @functools.cached_property
+    def _float64_bounds(self) -> tuple[Tensor, ...]:
+        field = self._field
+        return tuple(Tensor(bound.astype(np.float64)) for bound in (field.low, field.high))
+
+    @functools.cached_property
     def _half_bounds(self) -> tuple[Tensor, ...]:
         field = self._field
         dtype = field.dtype if self.is_float else np.float64
         return tuple(Tensor(np.asarray(bound / 2, dtype)) for bound in (field.low, field.high))
+
+
+def _in_float64(x: Tensor) -> Tensor:
+    """Float32 misses integers beyond 2**24. They have no gradient to take back to the device."""
+    return on_cpu.cast(ops.stop_gradient(x), ms.float64)
 
 
 @ops.constexpr

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-import mindspore as ms
 import numpy as np
 from gymnasium import spaces
 from mindspore import Tensor, ops
@@ -21,7 +20,11 @@ from mindspore_envs.cells.spaces.space import (
     with_leaves,
 )
 from mindspore_envs.cells.wiring import fuses
-from mindspore_envs.cells.wrappers.running_mean_std import RunningMeanStd, standardized
+from mindspore_envs.cells.wrappers.running_mean_std import (
+    RunningMeanStd,
+    has_more_than,
+    standardized,
+)
 from mindspore_envs.cells.wrappers.transform_wrapper import NormalizerWrapper, check_share
 from mindspore_envs.cells.wrappers.wrapper import check_wrappable
 from mindspore_envs.core.arguments import positive_number, whole_number
@@ -109,7 +112,8 @@ class ObsNormEnv(NormalizerWrapper):
         super().__init__(env, transform, list(cells.values()), share is not None)
         self.observation_space, self.clip, self.warmup = space, clip, warmup
         self._taken, self._shapes, self._per_agent = taken, shapes, per_agent
-        self._limit = Tensor(clip, ms.float64)
+        self._limits = tuple(Tensor(np.array(clip, own[path].np_dtype)) for path in taken)
+        self._warmup_count = Tensor(np.array(warmup, np.float64))
         for index, cell in enumerate(cells.values()):
             setattr(self, _attribute_for(index), cell)
         by_key = {".".join(map(str, path)): cell for path, cell in cells.items()}
@@ -118,7 +122,7 @@ class ObsNormEnv(NormalizerWrapper):
     def normalize(self, x: Nest) -> Nest:
         """Apply the statistics to raw observations with any leading axes, and count nothing.
 
-        It works in a graph. While frozen it needs no host call, so it exports to MindIR.
+        It works in a graph, and needs no host call, so it exports to MindIR.
         """
 
         def normalized(leaf: Space, value: Any, path: Path) -> Tensor:
@@ -133,15 +137,15 @@ class ObsNormEnv(NormalizerWrapper):
         x = as_tensor(x)
         leading_shape(x.shape, space.feature_shape)
         statistics = getattr(self, _attribute_for(index))
-        count, standard = standardized(statistics, x, self.frozen)
-        standard = ops.minimum(ops.maximum(standard, -self._limit), self._limit)
+        standard, limit = standardized(statistics, x, space.ms_dtype), self._limits[index]
+        standard = ops.minimum(ops.maximum(standard, -limit), limit)
         if _place_of(path, self._per_agent) >= 0:
             alive = whole[ALIVE]
             is_real = ops.logical_or(alive, (x != 0).reshape(alive.shape + (-1,)).any(-1))
             row_shape = alive.shape + (1,) * len(space.feature_shape)
-            standard = standard * is_real.astype(ms.float64).reshape(row_shape)
-        is_warm = ops.broadcast_to(count > self.warmup, x.shape)
-        return ops.select(is_warm, standard.astype(space.ms_dtype), x.astype(space.ms_dtype))
+            standard = standard * is_real.astype(space.ms_dtype).reshape(row_shape)
+        is_warm = ops.broadcast_to(has_more_than(statistics, self._warmup_count), x.shape)
+        return ops.select(is_warm, standard, x.astype(space.ms_dtype))
 
 
 @ops.constexpr

@@ -7,19 +7,24 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn, ops
 
+from mindspore_envs.bridge import on_cpu
 from mindspore_envs.bridge.copying import CopiesDeeply
+from mindspore_envs.bridge.outline import Tensors, compiling
 from mindspore_envs.bridge.parameters import untrained
-from mindspore_envs.bridge.runtime import outside_graphs
+from mindspore_envs.bridge.runtime import outside_graphs, wait_for_graphs
 from mindspore_envs.bridge.stateful import StatefulFunction, Values
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.spaces.field import Shape
 from mindspore_envs.transforms.moments import EPSILON, Moments
 
+_ZERO, _EPSILON = Tensor(np.zeros(())), Tensor(np.array(EPSILON))
+_TOO_WIDE_FOR_FLOAT32 = (ms.float64, ms.int32, ms.int64, ms.uint32, ms.uint64)
+
 
 class RunningMeanStd(CopiesDeeply, nn.Cell):
     """The mean and variance of each feature over all that `add` has seen.
 
-    Calling it gives `(x - mean) / sqrt(var + 1e-8)` as float32.
+    Calling it gives `(x - mean) / sqrt(var + 1e-8)` as float32. That exports to MindIR.
 
     Args:
         shape: The shape of the features.
@@ -42,11 +47,9 @@ class RunningMeanStd(CopiesDeeply, nn.Cell):
         self.var = untrained(np.ones(self.shape), f"{name}.var", keeps_name=True)
         # Last, so that a checkpoint of another shape is refused before any of it is loaded.
         self.count = untrained(np.zeros(()), f"{name}.count", keeps_name=True)
-        self._is_frozen = False
         self._updater = updater = _Updater(self.shape)
         parameters = self.count, self.mean, self.var
         self._update = StatefulFunction(updater.update, updater.check, parameters)
-        self._read = StatefulFunction(updater.read, updater.preview_read, parameters, assigns=False)
 
     def cells_and_names(self, cells: Any = None, name_prefix: str = "") -> Iterator[Any]:
         for other in cells or ():
@@ -68,16 +71,16 @@ class RunningMeanStd(CopiesDeeply, nn.Cell):
 
     @outside_graphs
     def freeze(self) -> None:
-        """Make `add` do nothing, in graphs already compiled too. It then exports to MindIR."""
-        self._is_frozen = self._updater.frozen = True
+        """Make `add` do nothing, in graphs already compiled too."""
+        self._updater.frozen = True
 
     @outside_graphs
     def unfreeze(self) -> None:
         """Undo `freeze`."""
-        self._is_frozen = self._updater.frozen = False
+        self._updater.frozen = False
 
     def construct(self, x: Tensor) -> Tensor:
-        return standardized(self, x, self._is_frozen)[1].astype(ms.float32)
+        return standardized(self, x, ms.float32)
 
 
 def loading_whole(
@@ -111,13 +114,49 @@ class _PartlyLoaded(ValueError):
     pass
 
 
-def standardized(statistics: RunningMeanStd, x: Tensor, is_frozen: bool) -> tuple[Tensor, Tensor]:
-    """The count, and `x` in standard units as float64."""
-    # Read directly, a Parameter that the same graph assigns later would be rounded to float32.
-    count, mean, var = (
-        (statistics.count, statistics.mean, statistics.var) if is_frozen else statistics._read()
-    )
-    return count, (x.astype(ms.float64) - mean) / ops.sqrt(var + EPSILON)
+def standardized(statistics: RunningMeanStd, x: Tensor, dtype: Any) -> Tensor:
+    """`x` in standard units, as float32 or float64, with all float64 arithmetic on the CPU."""
+    if dtype == ms.float64 or x.dtype in _TOO_WIDE_FOR_FLOAT32:
+        mean, spread = _in_float64(statistics)
+        centred = on_cpu.subtract(on_cpu.cast(x, ms.float64), mean)
+        return on_cpu.cast(on_cpu.divide(centred, spread), dtype)
+    rounded_mean, rest_of_mean, spread = _in_float32(statistics)
+    # Near the mean the first difference is exact, so a large mean costs no precision.
+    return (x.astype(ms.float32) - rounded_mean - rest_of_mean) / spread
+
+
+def has_more_than(statistics: RunningMeanStd, count: Tensor) -> Tensor:
+    if compiling():
+        return ops.stop_gradient(on_cpu.parameter_exceeds(statistics.count, count))
+    return Tensor(np.array(_moments(statistics).size > count.asnumpy()))
+
+
+def _in_float64(statistics: RunningMeanStd) -> Tensors:
+    """The mean and the spread."""
+    if compiling():
+        mean = on_cpu.add_to_parameter(statistics.mean, _ZERO)
+        spread = on_cpu.sqrt(on_cpu.add_to_parameter(statistics.var, _EPSILON))
+        return ops.stop_gradient(mean), ops.stop_gradient(spread)
+    moments = _moments(statistics)
+    return Tensor(np.array(moments.mean)), Tensor(np.array(moments.spread()))
+
+
+def _in_float32(statistics: RunningMeanStd) -> Tensors:
+    """The mean as the sum of two numbers, and the spread."""
+    if compiling():
+        mean, spread = _in_float64(statistics)
+        rounded = on_cpu.cast(mean, ms.float32)
+        rest = on_cpu.subtract(mean, on_cpu.cast(rounded, ms.float64))
+        return rounded, on_cpu.cast(rest, ms.float32), on_cpu.cast(spread, ms.float32)
+    # Eagerly, one operator costs more than all of this.
+    moments = _moments(statistics)
+    terms = moments.mean, moments.mean - moments.mean.astype(np.float32), moments.spread()
+    return tuple([Tensor.from_numpy(np.array(term, np.float32)) for term in terms])
+
+
+def _moments(statistics: RunningMeanStd) -> Moments:
+    wait_for_graphs()
+    return Moments(statistics.count.asnumpy(), statistics.mean.asnumpy(), statistics.var.asnumpy())
 
 
 class _Updater:
@@ -132,9 +171,3 @@ class _Updater:
     def update(self, values: Values, x: Any) -> tuple[None, Values]:
         self.check(x)
         return None, values if self.frozen else Moments(*values).merged(np.asarray(x))
-
-    def read(self, values: Values) -> tuple[Values, Values]:
-        return values, values
-
-    def preview_read(self) -> Values:
-        return Moments.of_nothing(self._shape)
