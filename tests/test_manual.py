@@ -19,6 +19,14 @@ def test_the_code_on_a_page_runs_from_top_to_bottom(page, tmp_path):
     assert "[WARNING]" not in script("\n".join(BLOCK.findall(page.read_text())), tmp_path).stderr
 
 
+@pytest.mark.slow
+def test_the_first_loops_on_replay_run_without_compiling_too(tmp_path):
+    pages = [(ROOT / "docs" / name).read_text() for name in ("replay.md", "migrating.md")]
+    loops = [BLOCK.search(page)[1] for page in pages]
+    assert all("@ms.jit\n" in loop for loop in loops)
+    script("\n".join(loops).replace("@ms.jit\n", ""), tmp_path)
+
+
 def test_the_api_reference_is_the_docstrings():
     page = runpy.run_path(str(ROOT / "docs" / "make_api.py"))["page"]()
     assert (ROOT / "docs" / "api.md").read_text() == page, "Run python docs/make_api.py"

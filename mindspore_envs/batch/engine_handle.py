@@ -9,7 +9,7 @@ from mindspore_envs.batch.background import Background
 from mindspore_envs.batch.engine import Engine
 from mindspore_envs.batch.guard import CallGuard
 
-_CLOSED = "This environment is closed. Build a new one with make."
+CLOSED = "This environment is closed. Build a new one with make."
 _FORKED = (
     "This environment belongs to the process that built it, and this one is a fork of that. "
     "Build another with make in this process."
@@ -22,7 +22,7 @@ class EngineHandle:
         self.engine: Engine | None = engine
         self.guard = CallGuard()
         self.background: Background | None = None
-        self._why_ended = _CLOSED
+        self._why_ended = CLOSED
         self._is_ours = True
         self.end = weakref.finalize(owner, self._close)
         _handles.add(self)

@@ -22,8 +22,3 @@ class HostCalls:
         self.step_with_info = function(moves.step_with_info, preview.step_with_info)
         self.send = HostFunction(moves.send, preview.send)
         self.recv = function(moves.recv, preview.recv)
-
-    def forget(self) -> None:
-        """Let go of the last results, which are views of the engine's memory."""
-        for function in vars(self).values():
-            function.forget()

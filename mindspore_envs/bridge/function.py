@@ -1,5 +1,6 @@
 """Calling Python from a graph. This is the one file that builds an `ops.PyFunc`."""
 
+import functools
 import itertools
 import weakref
 from collections.abc import Callable
@@ -10,6 +11,8 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
+from mindspore_envs.bridge.effects import order_io_as_memory
+from mindspore_envs.bridge.interrupts import keep_keyboard_interrupt
 from mindspore_envs.bridge.outline import (
     Outline,
     Tensors,
@@ -36,10 +39,26 @@ _RECOMPILE = (
 
 _functions: "weakref.WeakValueDictionary[int, HostFunction]" = weakref.WeakValueDictionary()
 _handles = itertools.count()
+_NO_RESULT: tuple[Any, Any, Any] = (None, None, None)
 
 
 def returns_nothing(*arguments: Nest) -> None:
     """The preview of a function that has no result and nothing to check."""
+
+
+def refusing(why: str) -> Callable[..., Nest]:
+    return functools.partial(_refuse, why)
+
+
+def _refuse(why: str, *arguments: Nest) -> Nest:
+    raise ValueError(why)
+
+
+def forget_results() -> None:
+    """Let go of each function's last result, which may be a view of a closed engine's memory."""
+    for reference in _functions.valuerefs():
+        if function := reference():
+            function.last_checked = _NO_RESULT
 
 
 @ms.jit_class
@@ -52,11 +71,13 @@ class HostFunction:
     """
 
     def __init__(self, run: Callable[..., Nest], preview: Callable[..., Nest]) -> None:
+        keep_keyboard_interrupt()
+        order_io_as_memory()
         self.run = run
         self.preview = preview
         self.handle = next(_handles)
         _functions[self.handle] = self
-        self.forget()
+        self.last_checked = _NO_RESULT
 
     def __getstate__(self) -> tuple[Any, Any]:
         return self.run, self.preview
@@ -65,9 +86,10 @@ class HostFunction:
         """A copy takes a handle of its own. With the original's, a graph would call that."""
         HostFunction.__init__(self, *state)
 
-    def forget(self) -> None:
-        """Let go of the last result."""
-        self.last_checked: tuple[Any, Any, Any] = (None, None, None)
+    def close(self, why: str) -> None:
+        """Let go of all that it refers to, which a graph would keep for ever. Calls then raise."""
+        self.run = self.preview = refusing(why)
+        self.last_checked = _NO_RESULT
 
     def __call__(self, *arguments: Nest) -> Nest:
         if compiling():
@@ -124,11 +146,7 @@ def _build_operator(handle: int, outline: Outline) -> tuple[_Operator, Outline]:
         [array.shape for array in inputs],
         [MS_DTYPES[array.dtype] for array in outputs or [NOTHING]],
         [array.shape for array in outputs or [NOTHING]],
-        stateful=False,
     )
-    # Its order is kept as a memory effect, like a Parameter's, and not as I/O. A dict that leaves
-    # a function with both kinds goes through Python, and comes back with the first call's values.
-    primitive.add_prim_attr("side_effect_mem", True)
     nodes = take_apart(result if outputs else NOTHING)[0]
     return _Operator(primitive), tuple(
         ("tensor",) if node[0] == "constant" else node for node in nodes

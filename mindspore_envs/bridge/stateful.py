@@ -7,7 +7,7 @@ import mindspore as ms
 from mindspore import Parameter, Tensor
 
 from mindspore_envs.bridge import on_cpu
-from mindspore_envs.bridge.function import HostFunction
+from mindspore_envs.bridge.function import HostFunction, refusing
 from mindspore_envs.bridge.outline import compiling
 from mindspore_envs.bridge.runtime import wait_for_graphs
 from mindspore_envs.bridge.tensors import NOTHING, to_numpy, to_tensors
@@ -36,6 +36,10 @@ class StatefulFunction:
         self._function = HostFunction(
             functools.partial(_outputs, run, count), functools.partial(_previewed, preview, count)
         )
+
+    def close(self, why: str) -> None:
+        self._run = refusing(why)
+        self._function.close(why)
 
     def __call__(self, *arguments: Nest) -> Nest:
         if not compiling():

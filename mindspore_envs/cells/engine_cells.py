@@ -9,6 +9,7 @@ from mindspore import Tensor
 
 from mindspore_envs.batch.options import Options
 from mindspore_envs.bridge.calls import HostCalls
+from mindspore_envs.bridge.function import forget_results
 from mindspore_envs.bridge.outline import compiling
 from mindspore_envs.bridge.ranks import seed_for_rank
 from mindspore_envs.bridge.runtime import (
@@ -131,8 +132,9 @@ class EngineEnvironment(Environment):
         try:
             wait_for_graphs()
         finally:
-            self._calls.forget()
             self._driver.close()
+            forget_results()
+            wiring_of(self).release_dependents()
 
 
 def _name_of(source: Any) -> str:

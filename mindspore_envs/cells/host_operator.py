@@ -34,8 +34,8 @@ class HostOperator(CopiesDeeply):
     def __init__(self, fn: Callable[..., Any], inputs: Signature, outputs: Signature) -> None:
         if not callable(fn):
             raise TypeError(f"fn must be callable, got {fn!r}.")
-        self._checked = _CheckedFunction(fn, inputs, outputs)
-        self._function = HostFunction(self._checked.run, self._checked.preview)
+        checked = _CheckedFunction(fn, inputs, outputs)
+        self._function = HostFunction(checked.run, checked.preview)
 
     def __call__(self, *arguments: Nest) -> Nest:
         return self._function(*arguments)
@@ -43,12 +43,12 @@ class HostOperator(CopiesDeeply):
     @outside_graphs
     def close(self) -> None:
         """Let go of the function and all that it refers to. Later calls are errors."""
-        self._checked.fn = None
+        self._function.close("This operator is closed. Build a new one.")
 
 
 class _CheckedFunction:
     def __init__(self, fn: Callable[..., Any], inputs: Signature, outputs: Signature) -> None:
-        self.fn: Callable[..., Any] | None = fn
+        self._fn = fn
         self._one_output = not isinstance(outputs, (list, tuple))
         self._inputs = _layouts(inputs, "input")
         self._outputs = _layouts(outputs, "output")
@@ -81,9 +81,7 @@ class _CheckedFunction:
         )
 
     def run(self, *arguments: Nest) -> Nest:
-        if self.fn is None:
-            raise ValueError("This operator is closed. Build a new one.")
-        results = self.fn(*self._check_inputs(arguments))
+        results = self._fn(*self._check_inputs(arguments))
         if not self._outputs:
             return None
         if self._one_output or (len(self._outputs) == 1 and not isinstance(results, tuple)):

@@ -20,6 +20,8 @@ from mindspore_envs.replay.intake import Intake
 from mindspore_envs.spaces.layout import Layout
 from mindspore_envs.transforms.raw import RawValues
 
+_CLOSED = "This buffer is closed. Build a new one."
+
 
 class ReplayBuffer(CopiesDeeply, nn.Cell):
     """Stores trajectories and samples transitions from them, in a graph or eagerly.
@@ -51,7 +53,7 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
             if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
                 raise ValueError(f"{name} must be a number from 0 to 1, got {value!r}.")
         normalizers = _normalizers_for(env)
-        self._buffer = buffer = Buffer(
+        buffer = Buffer(
             _intake_for(env, normalizers),
             normalizers.pipeline,
             whole_number("capacity", capacity),
@@ -60,6 +62,7 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
             float(alpha) if prioritized else None,
             None if seed is None else whole_number("seed", seed, least=0),
         )
+        self._buffer: Buffer | None = buffer
         self._add = HostFunction(buffer.add, buffer.preview_add)
         self._sample = normalizers.function(buffer.sample, buffer.preview_sample, learns=False)
         self._update = HostFunction(buffer.update_priorities, buffer.preview_update)
@@ -93,12 +96,33 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
     @outside_graphs
     def get_state(self) -> dict[str, Array]:
         """A copy of its transitions, priorities and random stream, as a dict for `numpy.savez`."""
-        return self._buffer.get_state()
+        return self._opened().get_state()
 
     @outside_graphs
     def set_state(self, state: Any) -> None:
         """Restore what `get_state` gave, or its file. One that does not fit changes nothing."""
-        self._buffer.set_state(state)
+        self._opened().set_state(state)
+
+    @outside_graphs
+    def close(self) -> None:
+        """Free its memory, which a compiled function that used it would otherwise keep for ever.
+
+        Later calls are errors. Closing twice is harmless; `with` closes on leaving.
+        """
+        self._buffer = None
+        for function in (self._add, self._sample, self._update, self._size):
+            function.close(_CLOSED)
+
+    def __enter__(self) -> "ReplayBuffer":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _opened(self) -> Buffer:
+        if self._buffer is None:
+            raise ValueError(_CLOSED)
+        return self._buffer
 
 
 def _normalizers_for(env: Environment) -> Chain:

@@ -1,6 +1,7 @@
 """What the library's cells know about each other, beyond the public interface."""
 
 import dataclasses
+import weakref
 from typing import Any, TypeVar
 
 from mindspore import Parameter
@@ -33,6 +34,13 @@ class Wiring:
     # `Driver.losses` of the driver beneath it, however deep.
     losses: Array | None = None
     first_seed: int | None = None
+    # What frees the storage of each Rollout over its driver.
+    releases: list["weakref.WeakMethod[Any]"] = dataclasses.field(default_factory=list)
+
+    def release_dependents(self) -> None:
+        while self.releases:
+            if release := self.releases.pop()():
+                release()
 
 
 def fuses(cls: _Class) -> _Class:

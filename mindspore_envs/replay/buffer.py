@@ -18,6 +18,8 @@ from mindspore_envs.transforms.pipeline import Pipeline
 # Added to every error, so that a transition whose error is zero can still be drawn.
 _LEAST_ERROR = 1e-6
 _BOOKKEEPING_BYTES = 10
+# For each sampled transition: its index, weight and discount, and the slots on the way to them.
+_DRAWING_BYTES = 64
 
 
 class Buffer:
@@ -43,6 +45,8 @@ class Buffer:
         check_memory(needed, f"A buffer of {capacity:,} transitions", "Lower capacity.")
         if capacity + width > MOST_SLOTS:
             raise ValueError(f"capacity must be below {MOST_SLOTS - width:,}, got {capacity:,}.")
+        # Once as arrays, and once as the tensors that are returned.
+        self._sample_bytes = 2 * sum(cell.nbytes for cell in leaves(example)) + _DRAWING_BYTES
         self._ring = Ring(example, capacity // width, width)
         self._rng = np.random.default_rng(seed)
         self._priorities: Any = None
@@ -99,7 +103,9 @@ class Buffer:
     def _checked_size(self, batch_size: Any) -> int:
         if isinstance(batch_size, np.ndarray):
             raise TypeError("batch_size must be a Python integer, since it fixes the shapes.")
-        return whole_number("batch_size", batch_size)
+        count = whole_number("batch_size", batch_size)
+        check_memory(count * self._sample_bytes, "This sample", "Lower batch_size.")
+        return count
 
     def _shaped(
         self, normalizers: Pipeline, batch: dict[str, Any], numbers: Array, weight: Array

@@ -141,7 +141,10 @@ class Ring:
             if not goes_on.any():
                 break
             last = np.where(goes_on, (last + self.width) % self.slots, last)
-            reward += (self._reward.take(last, 0).T * (discount * goes_on)).T
+            # Zero times an infinite reward is NaN, and so is the sum of two opposite ones.
+            weight = discount * goes_on
+            counts = np.isfinite(reward.T) & (weight > 0)
+            reward += (np.where(counts, self._reward.take(last, 0).T, 0) * weight).T
             stops |= self._stops.take(last, 0)
             discount[goes_on] *= gamma
         after, ends = (last + self.width) % self.slots, self._ends.take(last)

@@ -9,9 +9,13 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
+from mindspore_envs.core.arguments import check_memory
 from mindspore_envs.core.nests import Array, blank
 from mindspore_envs.core.seeds import set_words, words_of
 from mindspore_envs.spaces.field import Field, GymSpace, Shape
+
+# For each value: Gymnasium's bounds of a batch, and its draw in 64 bits.
+_BYTES_TO_DRAW = 16
 
 
 class Sampler:
@@ -42,6 +46,7 @@ class Sampler:
 
     @functools.cached_property
     def _batch_space(self) -> GymSpace:
+        self._check_size()
         space = batch_space(self._row_space, math.prod(self._lead))
         space.seed(int(self._row_space.np_random.integers(2**62)))
         return space
@@ -55,6 +60,10 @@ class Sampler:
         low = np.where(field.low < space.low, np.nextafter(field.low, field.high), field.low)
         high = np.where(field.high > space.high, np.nextafter(field.high, field.low), field.high)
         return np.where(low <= high, low, field.low), np.where(low <= high, high, field.high)
+
+    def _check_size(self) -> None:
+        needed = math.prod(self._lead + self._field.shape) * _BYTES_TO_DRAW
+        check_memory(needed, "A sample of this space", "Lower its batch_shape.")
 
     def seed(self, seed: int | None) -> None:
         self._seed = seed
@@ -81,6 +90,7 @@ class Sampler:
 
     def preview(self, mask: Any = None) -> Array:
         field = self._field
+        self._check_size()
         if mask is not None:
             if not field.is_discrete:
                 raise ValueError(f"A mask needs a discrete space, and this is {field.space}.")

@@ -20,6 +20,11 @@ class RawValues:
             normalizer.raw = normalizer.raw or own
             self._step |= own
 
+    def forget(self) -> None:
+        """Let go of the last rollout's values."""
+        for normalizer in self._normalizers:
+            normalizer.raw = {key: self._step[key] for key in normalizer.raw or ()}
+
     def blanks(self, num_steps: int) -> dict[str, Array]:
         return {key: blank((num_steps, *x.shape), x.dtype) for key, x in self._step.items()}
 

@@ -238,3 +238,22 @@ def test_an_agent_that_is_cut_short_has_a_value_beyond_that_very_step(build):
     seen = batch["next_observation"]["observation"][order, :, 0]
     assert seen.diagonal().tolist() == [2, 3, 4]
     assert batch["discount"][order].tolist() == (GAMMA * np.triu(np.ones((3, 3)))).tolist()
+
+
+@pytest.mark.parametrize(
+    ("gamma", "rewards", "sums"),
+    [
+        (0.5, [4, 4, -np.inf, 4], [-np.inf, -np.inf, -np.inf, 4]),
+        (0.5, [4, 4, 4, -np.inf], [7, -np.inf, -np.inf, -np.inf]),
+        (0.0, [4, -np.inf, np.inf, 2], [4, -np.inf, np.inf, 2]),
+        (0.5, [4, np.inf, -np.inf, 2], [np.inf, np.inf, -np.inf, 2]),
+        (0.5, [4, 4, 4, np.nan], [7, np.nan, np.nan, np.nan]),
+    ],
+)
+def test_sums_of_rewards_hold_no_nan_that_was_not_stored(nested, gamma, rewards, sums):
+    trajectory = trajectory_of(history_of([["on", "on"]] * 3 + [["terminated", "on"]]))
+    trajectory["reward"] = np.repeat(np.float32(rewards)[:, None], WIDTH, 1)
+    buffer = ReplayBuffer(nested, 20, n_step=3, gamma=gamma, seed=0)
+    buffer.add(trajectory)
+    batch = numpy(buffer.sample(200))
+    assert_same(batch["reward"], np.float32(sums)[batch["index"] // WIDTH])

@@ -72,6 +72,10 @@ class HostInference:
         self._recv = StatefulFunction(collector.recv, received, chain.parameters)
         self._check_network = export.check_values
 
+    def close(self, why: str) -> None:
+        for function in (self._collect, self._send, self._recv):
+            function.close(why)
+
     def __call__(self, observation: Nest, state: Nest) -> tuple[Nest, ...]:
         observation, tensors = self._checked(observation, state)
         return self._returned(self._collect(observation, tensors, self._weights))

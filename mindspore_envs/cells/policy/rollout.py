@@ -1,11 +1,14 @@
 """Collecting a trajectory inside a graph."""
 
+import math
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import mindspore as ms
 from mindspore import Tensor, nn, ops
 
+from mindspore_envs.batch.engine_handle import CLOSED
 from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.function import HostFunction, returns_nothing
 from mindspore_envs.bridge.outline import (
@@ -17,7 +20,7 @@ from mindspore_envs.bridge.outline import (
     take_apart,
 )
 from mindspore_envs.bridge.tensors import as_variable, to_numpy, to_tensors
-from mindspore_envs.cells.environment import Environment
+from mindspore_envs.cells.environment import Environment, wiring_of
 from mindspore_envs.cells.masking import forget_where
 from mindspore_envs.cells.policy.calling import (
     act,
@@ -26,15 +29,17 @@ from mindspore_envs.cells.policy.calling import (
     tuple_depth,
 )
 from mindspore_envs.cells.policy.host_inference import HostInference
-from mindspore_envs.cells.spaces.space import in_order, parts_in
-from mindspore_envs.cells.wrappers.chain import chain_of, normalizers_of
-from mindspore_envs.core.arguments import whole_number
+from mindspore_envs.cells.spaces.space import in_order, layout_of, leaves_of, parts_in
+from mindspore_envs.cells.wrappers.chain import chain_of, layers_of, normalizers_of
+from mindspore_envs.core.arguments import check_memory, whole_number
 from mindspore_envs.core.nests import Nest, map_leaves
-from mindspore_envs.policy.recorder import Recorder, SteppingRecorder
+from mindspore_envs.policy.recorder import TOO_LONG, Recorder, SteppingRecorder
 from mindspore_envs.transforms.raw import RawValues
 
 # A turn of a compiled loop costs as much as several operators; each unrolled step, compile time.
 _STEPS_PER_TURN = 4
+# The time to compile grows faster than the square of the fields, and beyond this takes minutes.
+_MOST_COMPILED_FIELDS = 128
 
 
 class Rollout(CopiesDeeply, nn.Cell):
@@ -83,17 +88,37 @@ class Rollout(CopiesDeeply, nn.Cell):
         self.policy = policy
         self.num_steps = whole_number("num_steps", num_steps)
         self._keep = _checked_keys(keep, tuple(parts_in(env.info_space)))
+        self._fields = max(len(leaves_of(x)) for x in (env.observation_space, env.action_space))
         self._is_on_host = inference == "host"
         # Without `next_observation` no buffer could take the trajectory.
-        raw = RawValues(
+        self._raw = raw = RawValues(
             normalizers_of(env)[0].transforms if "next_observation" in self._keep else ()
         )
         if self._is_on_host:
             self._on_host = HostInference(env, policy, self.num_steps, self._keep, raw)
         else:
             self._prepare_loop(env, raw)
+        *_, innermost = map(wiring_of, layers_of(env))
+        if innermost.driver is not None:
+            innermost.releases.append(weakref.WeakMethod(self._release))
+
+    def _release(self) -> None:
+        """Free the trajectory's storage. A compiled function keeps this cell alive for ever."""
+        self._raw.forget()
+        if self._is_on_host:
+            self._on_host.close(CLOSED)
+        else:
+            for function in (self._store, self._fetch, self._park, self._unpark):
+                function.close(CLOSED)
 
     def _prepare_loop(self, env: Environment, raw: RawValues) -> None:
+        # A lower bound, which needs no policy. The first step checks the whole.
+        layout, leads = layout_of(env.observation_space, "observation")
+        step = sum(
+            math.prod(lead + field.shape) * field.dtype.itemsize
+            for field, lead in zip(layout.fields, leads, strict=True)
+        )
+        check_memory(2 * self.num_steps * step, "This trajectory", TOO_LONG)
         self._action_depth = tuple_depth(env.action_space)
         self._loop_turns, self._steps_before_loop = divmod(self.num_steps - 1, _STEPS_PER_TURN)
         chain = chain_of(env)
@@ -116,6 +141,8 @@ class Rollout(CopiesDeeply, nn.Cell):
 
     def construct(self, observation: Nest, state: Nest = None) -> tuple[Nest, ...]:
         check_memory_is_private(self.env.turn_based, state is not None)
+        if compiling() and not _can_compile(self._fields):
+            return ()  # Not reached. It keeps the compiler from starting on the rest first.
         if self._is_on_host:
             return self._on_host(observation, state)
         # A dict that crosses a loop loses its static type, so only its tensors do.
@@ -188,6 +215,17 @@ class Rollout(CopiesDeeply, nn.Cell):
         _check_state(outline, next_outline)
         # An unused variable that holds a dict would send the whole loop back to Python.
         return (tensors, take_apart(step)) if is_first else tensors
+
+
+@ops.constexpr
+def _can_compile(fields: int) -> bool:
+    if fields > _MOST_COMPILED_FIELDS:
+        raise ValueError(
+            f"A compiled Rollout takes spaces of at most {_MOST_COMPILED_FIELDS} fields, and one "
+            f"has {fields}. Call it outside the compiled function, or join the fields, as with "
+            "make(..., wrappers=[gymnasium.wrappers.FlattenObservation])."
+        )
+    return True
 
 
 @ops.constexpr(check=False)

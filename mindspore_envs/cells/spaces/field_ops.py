@@ -10,6 +10,7 @@ from mindspore import Tensor, ops
 
 from mindspore_envs.bridge import on_cpu
 from mindspore_envs.bridge.tensors import MS_DTYPES, as_tensor
+from mindspore_envs.core.arguments import check_memory
 from mindspore_envs.spaces.field import Field, Shape
 
 _ONE = Tensor(np.ones(()))
@@ -24,6 +25,7 @@ class FieldOps:
         self._shape, self._dtype = field.shape, MS_DTYPES[field.dtype]
         self._elements = math.prod(field.shape)
         self._is_one_hot = field.categories is not None
+        self._width = field.width
         self._is_bounded = field.is_bounded
         self.is_float = field.dtype.kind == "f"
 
@@ -33,6 +35,7 @@ class FieldOps:
         if len(self._shape) != 1:
             x = x.reshape(lead + (self._elements,))
         if self._is_one_hot:
+            _check_one_hot(lead, self._width)
             x = x.astype(ms.int64)
             if self._shape:
                 x = ops.gather(x, self._one_hot_elements, len(lead))
@@ -104,6 +107,16 @@ def _check_bounded(is_bounded: bool) -> bool:
             "scale needs finite bounds, and this space is unbounded. Use the values as they are, "
             "or declare bounds."
         )
+    return True
+
+
+@ops.constexpr(check=False)
+def _check_one_hot(lead: Shape, width: int) -> bool:
+    # The values to compare with, in int64, and the result in float32.
+    needed = width * (8 + 4 * math.prod(lead))
+    check_memory(
+        needed, f"One-hot vectors of width {width:,}", "Give the network the integers themselves."
+    )
     return True
 
 
