@@ -11,8 +11,6 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
-from mindspore_envs.bridge.effects import order_io_as_memory
-from mindspore_envs.bridge.interrupts import keep_keyboard_interrupt
 from mindspore_envs.bridge.outline import (
     Outline,
     Tensors,
@@ -23,6 +21,7 @@ from mindspore_envs.bridge.outline import (
     take_apart,
     tensors_of,
 )
+from mindspore_envs.bridge.patches import keep_keyboard_interrupt, order_io_as_memory
 from mindspore_envs.bridge.runtime import (
     refuse_reentry,
     this_thread,
