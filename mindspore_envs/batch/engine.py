@@ -1,7 +1,6 @@
 """The interface that every backend implements."""
 
 import abc
-import os
 from typing import Any
 
 from mindspore_envs.batch.rollouts import RolloutPlan, RolloutRunner
@@ -9,6 +8,7 @@ from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
 from mindspore_envs.core.nests import Array
 from mindspore_envs.core.seeds import Seeds
+from mindspore_envs.core.system import usable_cores
 
 # The instances that a call is about; `None` is all of them.
 Ids = Array | None
@@ -77,7 +77,7 @@ class Engine(abc.ABC):
 
     def load(self, plan: RolloutPlan) -> RolloutRunner:
         """Put a policy beside the instances."""
-        cores = len(os.sched_getaffinity(0))
+        cores = usable_cores()
         return plan.bind(self, plan.form().allocate(self.size), 0, cores, self.may_go_on)
 
     def may_go_on(self) -> bool:

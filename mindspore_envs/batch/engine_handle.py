@@ -1,13 +1,13 @@
 """A driver's hold on its engine, which ends at `close`, when it is dropped, or at a fork."""
 
 import ctypes
-import os
 import weakref
 from typing import NoReturn
 
 from mindspore_envs.batch.background import Background
 from mindspore_envs.batch.engine import Engine
 from mindspore_envs.batch.guard import CallGuard
+from mindspore_envs.core.system import after_fork
 
 CLOSED = "This environment is closed. Build a new one with make."
 _FORKED = (
@@ -58,4 +58,4 @@ def _after_fork() -> None:
         handle.after_fork()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+after_fork(_after_fork)

@@ -52,10 +52,10 @@ def defaults_of(state_class: type[EnvState]) -> dict[str, Array]:
         if isinstance(default, np.ndarray):
             value = default.copy()
         elif kind in (float, int, bool) or kind in np.sctypeDict.values():
-            value = np.array(default, kind)
+            value = np.array(default, np.int64 if kind is int else kind)
         else:
             value = np.array(None)
-        if value.dtype.kind not in "biuf" or value.dtype in (np.float16, np.longdouble):
+        if value.dtype.kind not in "biuf" or value.dtype.type in (np.float16, np.longdouble):
             raise TypeError(
                 f"{state_class.__name__}.{name} must be a float, int, bool or NumPy number, or "
                 f"have an array of numbers as its default, such as np.zeros(3). It is {kind}."

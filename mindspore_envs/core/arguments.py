@@ -2,8 +2,9 @@
 
 import math
 import numbers
-import os
 from typing import Any
+
+from mindspore_envs.core.system import installed_memory
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
@@ -24,7 +25,7 @@ def positive_number(name: str, value: Any) -> float:
 
 def check_memory(needed: int, what: str, remedy: str) -> None:
     """Refuse at once what the kernel would otherwise grant lazily and kill the process for."""
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    installed = installed_memory()
     if needed > installed:
         raise ValueError(
             f"{what} would need at least {needed / 2**30:,.0f} GiB, and this machine has "

@@ -1,8 +1,13 @@
 """The library's exception, and the wording of a missing optional package."""
 
 import importlib
+import sys
 import traceback as tracebacks
 from types import ModuleType
+from typing import Literal
+
+# The extras of pyproject.toml that an error may advise.
+Extra = Literal["atari", "compiled", "dm-control", "envpool", "host", "mujoco", "ray"]
 
 
 class EnvFailure(RuntimeError):
@@ -51,16 +56,18 @@ def failure_from(error: Exception, env_id: int | None, activity: str) -> EnvFail
     return EnvFailure(f"{summary}\n\n{text}", env_id, text)
 
 
-def missing_extra(package: str, extra: str) -> ImportError:
+def missing_extra(package: str, extra: Extra) -> ImportError:
     return ImportError(
         f"This needs {package}, which is not installed. Install the `{extra}` extra of "
         f'mindspore_envs: pip install ".[{extra}]" in its checkout.'
     )
 
 
-def require(module: str, extra: str) -> ModuleType:
+def require(module: str, extra: Extra) -> ModuleType:
     """Import an optional package, or say which extra brings it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
+        if error.name in sys.stdlib_module_names:  # No extra brings what this system lacks.
+            raise
         raise missing_extra(error.name or module, extra) from error

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +26,7 @@ from mindspore_envs.core import stored
 from mindspore_envs.core.describing import described
 from mindspore_envs.core.nests import Array, blank
 from mindspore_envs.core.seeds import Seeds, seeds_for
+from mindspore_envs.core.system import usable_cores
 from mindspore_envs.engines.compiled_rows import batch_of
 from mindspore_envs.engines.threads import BatchSlice, RolloutThreads
 from mindspore_envs.envs import BUILT_IN, fixed_sources
@@ -102,7 +102,7 @@ class CompiledEngine(Engine):
         captures = Captures(env)
         own_groups = self._groups(defaults, no_totals, [array for _, array in captures.arrays])
         self._batch = batch_of(self.spec, self.table, declared, own_groups)
-        self._threads = min(options.num_workers or len(os.sched_getaffinity(0)), self.size)
+        self._threads = min(options.num_workers or usable_cores(), self.size)
         for name in self._persistent:
             self._fields[name][...] = defaults[name]
         self._run: kernel.Kernel | kernel.Interpreter

@@ -1,6 +1,7 @@
 """Choosing an engine for a source."""
 
 import dataclasses
+import importlib
 from typing import Any
 
 import gymnasium
@@ -10,7 +11,7 @@ from mindspore_envs.adapters.batches import attribute_of, tensor_api
 from mindspore_envs.batch.driver import Driver
 from mindspore_envs.batch.options import Options
 from mindspore_envs.compiled.env import CompiledEnv
-from mindspore_envs.core.errors import require
+from mindspore_envs.core.errors import Extra, require
 from mindspore_envs.core.seeds import seeds_for
 from mindspore_envs.engines.python.sources import named_object
 from mindspore_envs.envs import ONLY_COMPILED
@@ -25,6 +26,7 @@ BACKENDS = {
     "vector": "mindspore_envs.engines.native.simulators",
     "tensors": "mindspore_envs.engines.native.tensors.engine",
 }
+_EXTRAS: dict[str, Extra] = {"ray": "ray", "envpool": "envpool", "compiled": "compiled"}
 # These have no name for a user to pass: a source that is built already brings them.
 _UNNAMED = ("vector", "tensors")
 
@@ -63,8 +65,8 @@ def batch_size_of(source: Any) -> int | None:
 def open_driver(source: Any, options: Options) -> Driver:
     source = named_object(source)
     options = _settle(source, options)
-    # A backend's optional packages are the extra of the same name.
-    module = require(BACKENDS[str(options.backend)], str(options.backend))
+    name, extra = BACKENDS[str(options.backend)], _EXTRAS.get(str(options.backend))
+    module = require(name, extra) if extra else importlib.import_module(name)
     return Driver(module.open_engine(source, options), options)
 
 

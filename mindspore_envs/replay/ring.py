@@ -35,7 +35,7 @@ class _Finals:
         self.first = self.count = 0
 
     def held(self) -> list[Array]:
-        return self.at(self.first + np.arange(self.count))
+        return self.at(self.first + np.arange(self.count, dtype=np.int64))
 
     def at(self, numbers: Array) -> list[Array]:
         return [column.take(numbers % len(column), 0) for column in self.columns]
@@ -51,7 +51,7 @@ class _Finals:
             self.columns = [np.zeros((room, *part.shape[1:]), part.dtype) for part in held]
             self.count = 0
             self.push(held)
-        numbers = (self.first + self.count + np.arange(added)) % MOST_SLOTS
+        numbers = (self.first + self.count + np.arange(added, dtype=np.int64)) % MOST_SLOTS
         for column, values in zip(self.columns, fields, strict=True):
             column[numbers % room] = values
         self.count += added

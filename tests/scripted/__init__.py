@@ -129,12 +129,14 @@ class Fragile(Counter):
             time.sleep(3600)
         if self.fate == "native hang":  # Holds the interpreter, and hears no SIGTERM.
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            if os.name == "nt":
+                ctypes.PyDLL("kernel32").Sleep(3_600_000)
             ctypes.PyDLL(None).sleep(3600)
         if self.fate == "crash with a child" and not os.fork():
             time.sleep(3600)
         if self.fate == "exit":
             os._exit(7)
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), 9)  # SIGKILL. On Windows, it becomes the exit code.
 
     def close(self):
         if self.log:

@@ -93,7 +93,7 @@ class Kernel:
     def over(self, task: int, rows: range) -> None:
         """Only these rows, on the calling thread. Others may do other rows meanwhile."""
         chunk_size, scratch = math.gcd(rows.start, _CHUNK), np.empty(_SCRATCH, np.int64)
-        counters = np.array([rows.start // chunk_size, 0])
+        counters = np.array([rows.start // chunk_size, 0], np.int64)
         try:
             self.function(
                 self._addresses, task, rows.stop, chunk_size, _NO_IDS, counters, scratch, 0, 0

@@ -4,7 +4,6 @@ import contextlib
 import inspect
 import logging
 import multiprocessing.process
-import os
 import secrets
 import time
 from typing import Any
@@ -17,6 +16,7 @@ from mindspore_envs.batch.engine import Ids
 from mindspore_envs.batch.options import Options
 from mindspore_envs.core.errors import WorkerLost, failure_from
 from mindspore_envs.core.seeds import seeds_for
+from mindspore_envs.core.system import read_some
 from mindspore_envs.engines.native.vector import VectorEngine
 from mindspore_envs.engines.native.wrapper_stack import ResetOptions
 
@@ -121,7 +121,7 @@ class AsyncEngine(VectorEngine):
             return all(
                 _skip_past(line, marker.encode(), deadline) for line in self.simulator.parent_pipes
             )
-        except OSError:
+        except (EOFError, OSError):
             return False
 
     def _stop(self) -> None:
@@ -203,8 +203,6 @@ def _skip_past(pipe: Any, marker: bytes, deadline: float) -> bool:
     heard, has_echoed = b"", False
     # The echo is written at once, so its last bytes have arrived as soon as any have.
     while pipe.poll(0 if has_echoed else max(0.0, deadline - time.monotonic())):
-        if not (chunk := os.read(pipe.fileno(), 2**16)):
-            return False
-        heard = heard[-len(marker) :] + chunk
+        heard = heard[-len(marker) :] + read_some(pipe)
         has_echoed = has_echoed or marker in heard
     return has_echoed

@@ -14,6 +14,7 @@ from mindspore_envs.batch.spec import Spec
 from mindspore_envs.core.errors import failure_from
 from mindspore_envs.core.nests import Array
 from mindspore_envs.core.seeds import Seeds, seeds_for
+from mindspore_envs.core.system import usable_cores
 from mindspore_envs.engines.native.base import NativeEngine, SourceStep, refuse_absent_info
 from mindspore_envs.engines.native.envpool_control import FIXED_SEEDS, NO_OPTIONS, PoolControl
 
@@ -60,7 +61,7 @@ def _build_pool(env_id: str, options: Options, seeds: Seeds) -> PoolControl:
         env_id,
         num_envs=options.size,
         batch_size=1 if overlaps else options.size,
-        num_threads=min(options.num_workers or len(os.sched_getaffinity(0)), options.size),
+        num_threads=min(options.num_workers or usable_cores(), options.size),
         env_seed=list(seeds),
         **settings,
     )

@@ -20,14 +20,17 @@ from gymnasium.envs.registration import (
 from mindspore_envs.adapters.refusals import refuse_cell
 from mindspore_envs.batch.options import Options
 from mindspore_envs.core.arguments import check_memory
-from mindspore_envs.core.errors import missing_extra, require
+from mindspore_envs.core.errors import Extra, missing_extra, require
 
 Factory = Callable[[], Any]
 
 # No Python environment is smaller than this, its random generator included.
 _LEAST_INSTANCE_BYTES = 2048
 # Namespaces whose ids exist once a package is imported: the package, and the extra that brings it.
-_NAMESPACES = {"ALE": ("ale_py", "atari"), "dm_control": ("shimmy", "dm-control")}
+_NAMESPACES: dict[str, tuple[str, Extra]] = {
+    "ALE": ("ale_py", "atari"),
+    "dm_control": ("shimmy", "dm-control"),
+}
 # Our own Python environments. An id that the user has registered with Gymnasium comes first.
 _OWN_IDS = {"TORCS-v0": "mindspore_envs.envs.torcs:Torcs"}
 

@@ -1,18 +1,16 @@
 """Workers in processes of this machine, with the table in shared memory."""
 
 import contextlib
-import ctypes
-import mmap
+import functools
 import os
 import pickle
 import secrets
-import select
 import signal
 import subprocess
 import sys
 import time
 from multiprocessing import Pipe
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +19,7 @@ from mindspore_envs.batch.options import Options
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
 from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
+from mindspore_envs.core import system
 from mindspore_envs.engines.workers.link import Job, Link, WorkerGone
 from mindspore_envs.engines.workers.pool import Pool
 from mindspore_envs.engines.workers.process_worker import (
@@ -36,14 +35,13 @@ from mindspore_envs.engines.workers.shard import Shard
 # A fresh interpreter: a fork would inherit MindSpore's threads, and `multiprocessing`'s spawn
 # would run the user's script again.
 _BOOT = (
-    "import sys; sys.path[:] = sys.argv[2:];"
+    "import sys; sys.path[:] = sys.argv[2:-1];"
     "from mindspore_envs.engines.workers.process_worker import serve;"
-    "serve(*map(int, sys.argv[1].split()))"
+    "serve(sys.argv[-1], *sys.argv[1].split())"
 )
 # A simulator's own child can hold a dead worker's pipe open, so silence is checked this often.
 _LIVENESS_SECONDS = 1.0
 _EXIT_SECONDS = 2.0
-_MFD_CLOEXEC = 1
 _THREAD_COUNTS = [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL")]
 
 
@@ -53,79 +51,63 @@ def _worker_environment() -> dict[str, str]:
     return dict.fromkeys(_THREAD_COUNTS, threads) | dict(os.environ)
 
 
-def _shared_file(name: str) -> IO[bytes]:
-    """Anonymous memory: the kernel frees it with its last user, however that one ends."""
-    # conda's builds of Python lack `os.memfd_create`.
-    libc = ctypes.CDLL(None, use_errno=True)
-    descriptor = libc.memfd_create(f"mindspore_envs {name}".encode(), _MFD_CLOEXEC)
-    if descriptor < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return open(descriptor, "r+b", 0)
-
-
-def _mapped(file: IO[bytes], size: int) -> mmap.mmap:
-    file.truncate(max(size, os.fstat(file.fileno()).st_size))
-    return mmap.mmap(file.fileno(), size)
-
-
 def open_engine(source: Any, options: Options) -> Engine:
     return ProcessPool(source, options)
 
 
 class ProcessPool(Pool):
     def __init__(self, source: Any, options: Options) -> None:
-        self._memory, self._buffers = _shared_file("table"), _shared_file("buffers")
-        self._cores = len(os.sched_getaffinity(0))
+        self._memory, self._buffers = system.SharedMemory("table"), system.SharedMemory("buffers")
+        self._cores = system.usable_cores()
         super().__init__(source, options, self._cores)
 
     def _connect(self, shard: Shard) -> Link:
         return ProcessLink(
-            [self._memory.fileno(), self._buffers.fileno()],
+            [self._memory.key, self._buffers.key],
             shard.rows.start,
             self.size,
             len(self.shards) <= self._cores,
         )
 
     def _open_worker_table(self, spec: Spec) -> Table:
-        return Table(spec, self.size, lambda size: _mapped(self._memory, size))
+        return Table(spec, self.size, functools.partial(system.map_shared, self._memory.key))
 
     def _open_buffer(self, form: TrajectoryBuffer) -> TrajectoryBuffer:
-        return form.allocate(self.size, lambda size: _mapped(self._buffers, size))
+        return form.allocate(self.size, functools.partial(system.map_shared, self._buffers.key))
 
     def _ready(self, shards: list[Shard], timeout: float) -> list[Shard]:
-        poller, by_pipe = select.poll(), {}
+        by_pipe = {}
         for shard in shards:
             link: Any = shard.link
-            by_pipe[link.reply_pipe] = shard
-            poller.register(link.reply_pipe, select.POLLIN)
-        if events := poller.poll(1000 * min(timeout, _LIVENESS_SECONDS)):
-            return [by_pipe[pipe] for pipe, _ in events]
+            by_pipe[link.replies] = shard
+        if pipes := system.readable(by_pipe, min(timeout, _LIVENESS_SECONDS)):
+            return [by_pipe[pipe] for pipe in pipes]
         links: dict[Shard, Any] = {shard: shard.link for shard in shards}
         return [shard for shard, link in links.items() if link.has_died()]
 
     def close(self) -> None:
-        with self._memory, self._buffers:
+        with contextlib.closing(self._memory), contextlib.closing(self._buffers):
             super().close()
 
 
 class ProcessLink(Link):
-    def __init__(self, memories: list[int], first_id: int, batch_size: int, may_spin: bool) -> None:
+    def __init__(self, memories: list[str], first_id: int, batch_size: int, may_spin: bool) -> None:
         commands, self._commands = Pipe(duplex=False)
-        self._replies, replies = Pipe(duplex=False)
-        parent_pipe, self._parent_pipe = Pipe(duplex=False)
-        self.reply_pipe = self._replies.fileno()
+        self.replies, replies = Pipe(duplex=False)
         self._is_dead = self._is_half_sent = False
-        with commands, replies, parent_pipe, _shared_file("progress") as progress:
-            self._progress = memoryview(_mapped(progress, PROGRESS_BYTES)).cast("q")
-            files = [end.fileno() for end in (commands, replies, parent_pipe, progress)] + memories
-            numbers = " ".join(map(str, [*files, first_id, batch_size, int(may_spin)]))
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _BOOT, numbers, *map(str, sys.path)],
+        with commands, replies, contextlib.closing(system.SharedMemory("progress")) as progress:
+            self._progress = memoryview(system.map_shared(progress.key, PROGRESS_BYTES)).cast("q")
+            keys = [progress.key, *memories]
+            numbers = [commands.fileno(), replies.fileno(), first_id, batch_size, int(may_spin)]
+            settings = " ".join(map(str, [*numbers, *keys]))
+            self._child = system.Child(
+                [sys.executable, "-c", _BOOT, settings, *map(str, sys.path)],
+                [commands, replies],
+                keys,
                 stdin=subprocess.DEVNULL,
                 env=_worker_environment(),
-                pass_fds=files,
-                start_new_session=True,
             )
+        self._process = self._child.process
 
     def post(self, job: Job) -> None:
         if job.name != "step":
@@ -137,8 +119,7 @@ class ProcessLink(Link):
         self._send(message)
 
     def _send(self, message: bytes) -> None:
-        # A short write reaches a pipe whole or not at all.
-        self._is_half_sent = len(message) > select.PIPE_BUF // 2
+        self._is_half_sent = len(message) > system.ATOMIC_BYTES // 2
         try:  # noqa: SIM105
             self._commands.send_bytes(message)
         except BrokenPipeError:
@@ -151,17 +132,15 @@ class ProcessLink(Link):
         # A reply may have been read in part, so this reads bytes rather than messages.
         token, tail, deadline = secrets.token_bytes(16), b"", time.monotonic() + seconds
         self._send(ECHO + token)
-        while tail != token:
-            has_more = self._replies.poll(max(0.0, deadline - time.monotonic()))
-            if not (data := os.read(self.reply_pipe, 2**16) if has_more else b""):
-                return False
-            tail = (tail + data)[-len(token) :]
-        return True
+        with contextlib.suppress(EOFError, BrokenPipeError):
+            while tail != token and self.replies.poll(max(0.0, deadline - time.monotonic())):
+                tail = (tail + system.read_some(self.replies))[-len(token) :]
+        return tail == token
 
     def disown(self) -> None:
-        # While any process holds `_parent_pipe` open, the worker outlives its parent.
-        for pipe in (self._commands, self._replies, self._parent_pipe):
-            pipe.close()
+        self._commands.close()
+        self.replies.close()
+        self._child.disown()
 
     def has_died(self) -> bool:
         self._is_dead = self._process.poll() is not None
@@ -169,9 +148,9 @@ class ProcessLink(Link):
 
     def receive(self, job: Job) -> Any:
         try:
-            if self._is_dead and not self._replies.poll():
+            if self._is_dead and not self.replies.poll():
                 raise EOFError
-            message = self._replies.recv_bytes()
+            message = self.replies.recv_bytes()
         except (EOFError, OSError):
             raise self._exit_reason() from None
         if not message:
@@ -188,7 +167,8 @@ class ProcessLink(Link):
             return WorkerGone("closed its pipe")
         if code < 0:
             return WorkerGone(f"was ended by signal {-code} ({signal.strsignal(-code)})", -code)
-        return WorkerGone(f"exited with code {code}")
+        # Windows reports a crash as a large code, which is known by its hexadecimal form.
+        return WorkerGone(f"exited with code {code if code < 2**31 else hex(code)}")
 
     def cursor(self) -> int | None:
         return self._progress[CURSOR]
@@ -201,10 +181,9 @@ class ProcessLink(Link):
 
     def stop(self) -> None:
         self._is_dead = True
-        self._process.terminate()  # It closes its instances on the way out, if it still can.
+        self._child.ask_to_stop()  # It closes its instances on the way out, if it still can.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(_EXIT_SECONDS)
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        self._child.kill()
         self._process.wait()
         self.disown()

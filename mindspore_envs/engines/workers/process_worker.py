@@ -1,22 +1,18 @@
 """The main loop of a worker process."""
 
 import contextlib
-import fcntl
-import mmap
-import os
+import functools
 import pickle
-import select
 import signal
 import sys
 import time
-from multiprocessing.connection import Connection
-from typing import Any
 
 import numpy as np
 
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
 from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
+from mindspore_envs.core import system
 from mindspore_envs.engines.workers.worker import Worker, pack
 
 # A command is empty (step all), STEP and int32 ids (step those), ECHO and a token, or a pickle.
@@ -30,19 +26,19 @@ _SPIN_SECONDS = 300e-6
 
 class _SharedMemoryWorker(Worker):
     def __init__(
-        self, progress: int, memory: int, buffers: int, first_id: int, batch_size: int
+        self, first_id: int, batch_size: int, progress: str, memory: str, buffers: str
     ) -> None:
-        self._progress = memoryview(mmap.mmap(progress, PROGRESS_BYTES)).cast("q")
+        self._progress = memoryview(system.map_shared(progress, PROGRESS_BYTES)).cast("q")
         super().__init__(first_id, self._progress)
         self._memory, self._buffers = memory, buffers
         self._batch_size = batch_size
 
     def open_table(self, spec: Spec) -> Table:
-        whole = Table(spec, self._batch_size, lambda size: mmap.mmap(self._memory, size))
+        whole = Table(spec, self._batch_size, functools.partial(system.map_shared, self._memory))
         return whole.part(self._own_rows())
 
     def open_buffer(self, form: TrajectoryBuffer) -> TrajectoryBuffer:
-        whole = form.allocate(self._batch_size, lambda size: mmap.mmap(self._buffers, size))
+        whole = form.allocate(self._batch_size, functools.partial(system.map_shared, self._buffers))
         return whole.part(self._own_rows())
 
     def _own_rows(self) -> slice:
@@ -53,7 +49,7 @@ class _SharedMemoryWorker(Worker):
         return not self._progress[HALT]
 
     def close(self) -> None:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        signal.signal(system.STOP_SIGNAL, signal.SIG_IGN)
         super().close()
 
     def answer(self, message: bytes) -> bytes:
@@ -71,31 +67,21 @@ class _SharedMemoryWorker(Worker):
         return b""
 
 
-def _die_with_parent(parent_pipe: int) -> None:
-    """Have the kernel kill this process group when the parent's end of the pipe closes.
-
-    That needs no thread and no Python, so it also ends a simulator that hangs in native code.
-    """
-    fcntl.fcntl(parent_pipe, fcntl.F_SETOWN, -os.getpgrp())
-    fcntl.fcntl(parent_pipe, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(parent_pipe, fcntl.F_SETFL, os.O_ASYNC)
-
-
-def _spin(poller: Any) -> None:
+def _spin(commands: system.PipeEnd) -> None:
     """Waking a sleeping core can cost as much as a step. Whoever else wants this one gets it."""
-    deadline = time.monotonic() + _SPIN_SECONDS
-    while not poller.poll(0) and time.monotonic() < deadline:
-        os.sched_yield()
+    deadline = time.perf_counter() + _SPIN_SECONDS
+    while not system.readable((commands,), 0) and time.perf_counter() < deadline:
+        system.yield_core()
 
 
-def serve(commands: int, replies: int, parent_pipe: int, *settings: int) -> None:
-    _die_with_parent(parent_pipe)
+def serve(parent: str, *settings: str) -> None:
+    system.die_with_parent(parent)
     del sys.argv[1:]
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
-    inbound, outbound = Connection(commands, writable=False), Connection(replies, readable=False)
-    *shared, may_spin = settings
-    worker, poller = _SharedMemoryWorker(*shared), select.poll()
-    poller.register(commands, select.POLLIN)
+    signal.signal(system.STOP_SIGNAL, lambda *_: sys.exit(128 + system.STOP_SIGNAL))
+    commands, replies, first_id, batch_size, may_spin = map(int, settings[:5])
+    inbound = system.open_pipe(commands, writable=False)
+    outbound = system.open_pipe(replies, readable=False)
+    worker = _SharedMemoryWorker(first_id, batch_size, *settings[5:])
     try:
         with contextlib.suppress(EOFError, BrokenPipeError):
             while True:
@@ -103,6 +89,6 @@ def serve(commands: int, replies: int, parent_pipe: int, *settings: int) -> None
                 if worker.is_closed:
                     return
                 if may_spin:
-                    _spin(poller)
+                    _spin(inbound)
     finally:
         worker.close()
