@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # configured source of the CPU build is used.
 TORCH = pip install --quiet --no-compile torch==2.13.0
 
-.PHONY: demo test test-all test-quick test-pysc2 test-mjlab lint bench bench-training
+.PHONY: demo test test-all test-quick test-pysc2 test-mjlab test-windows test-arm lint bench bench-training
 
 demo: $(VENV)/with-examples
 	$(BIN)/python examples/ppo.py --backend process
@@ -28,6 +28,10 @@ test-pysc2: .venv-pysc2/ready
 
 test-mjlab: .venv-mjlab/ready
 	.venv-mjlab/bin/python -m pytest tests/mjlab --timeout 1200
+
+# tools/other_system.sh lists what these need.
+test-windows test-arm: test-%: | $(BIN)/uv
+	PATH="$(abspath $(BIN)):$$PATH" tools/other_system.sh $*
 
 lint: $(VENV)/with-test $(VENV)/with-lint
 	$(BIN)/ruff check .

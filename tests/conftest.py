@@ -6,6 +6,7 @@ import pytest
 
 from tests import contract
 from tests.backends import PYTHON_BACKENDS, WORKER_BACKENDS, local_ray, on_backend
+from tests.like_macos import sitecustomize
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
@@ -14,6 +15,7 @@ os.environ.setdefault("MUJOCO_GL", "disable")
 
 def pytest_addoption(parser):
     parser.addoption("--copying", action="store_true", help="give every test copying_tensors")
+    parser.addoption("--like-macos", action="store_true", help="give every test like_macos")
 
 
 def pytest_configure(config):
@@ -69,10 +71,18 @@ def copying_tensors(monkeypatch):
     monkeypatch.setattr(Tensor, "from_numpy", staticmethod(lambda array: write(array.copy())))
 
 
+@pytest.fixture
+def like_macos(monkeypatch):
+    """Without the calls that macOS lacks, here and in every Python that is started."""
+    sitecustomize.remove_calls(monkeypatch.delattr, monkeypatch.setattr)
+    monkeypatch.setenv("PYTHONPATH", os.path.dirname(sitecustomize.__file__), prepend=os.pathsep)
+
+
 @pytest.fixture(autouse=True)
-def _copying_if_asked(request):
-    if request.config.getoption("--copying"):
-        request.getfixturevalue("copying_tensors")
+def _fixtures_that_were_asked_for(request):
+    for option, fixture in [("--copying", "copying_tensors"), ("--like-macos", "like_macos")]:
+        if request.config.getoption(option):
+            request.getfixturevalue(fixture)
 
 
 @pytest.fixture(params=["eager", "jit", "graph"])

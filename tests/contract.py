@@ -16,6 +16,7 @@ FILES = [
         "compiled/test_saved.py",
         "engines/test_contract.py",
         "test_stored_formats.py",
+        "test_systems.py",
     )
 ]
 BACKENDS_LEFT_OUT = {"envpool", "ray"}

@@ -94,7 +94,8 @@ def narrowed(nest):
 
 def python(*arguments, cwd, check=True):
     """Run a fresh interpreter that can import this checkout."""
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    paths = filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
     command = [sys.executable, *map(str, arguments)]
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     assert not check or done.returncode == 0, done.stdout + done.stderr

@@ -42,6 +42,9 @@ exec qemu-aarch64-static -L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH="${0%/*}/.
     -0 "$0" "${0%/*}/python3.11" "$@"
 END
     chmod +x "$python"
+    # Emulation is slow, so only a part runs. ONNX Runtime crashes under it, hence no host inference.
+    part="test_contract.py and not (vector or interpreted or inference)"
+    set -- -k "($part) or test_stored_formats.py or test_saved.py" "$@"
     ;;
 *)
     echo "Unknown system $system. Name windows or arm." >&2

@@ -22,11 +22,6 @@ def is_gone(pid):
         return True
 
 
-def test_workers_start_on_a_python_without_memfd_create(build, monkeypatch):
-    monkeypatch.delattr(os, "memfd_create", raising=False)
-    assert build("CartPole-v1", 2, backend="process").reset().shape == (2, 4)
-
-
 def shared_memory():
     held = [os.readlink(link) for link in os.scandir("/proc/self/fd") if os.path.exists(link)]
     held += [mapping.path for mapping in psutil.Process().memory_maps(grouped=False)]
