@@ -154,10 +154,10 @@ def test_any_number_of_pipes_can_be_watched(each_system):
         pipes = [[stack.enter_context(end) for end in Pipe(duplex=False)] for _ in range(130)]
         readers = [reader for reader, _ in pipes]
         assert system.readable(readers, 0.001) == []
-        pipes[70][1].send_bytes(b"")
+        pipes[70][1].send_bytes(system.BLANK)
         pipes[129][1].close()
         assert set(system.readable(readers, 60)) == {readers[70], readers[129]}
-        assert readers[70].recv_bytes() == b""
+        assert readers[70].recv_bytes() == system.BLANK
 
 
 def test_cores_and_memory_are_counted(each_system):

@@ -19,6 +19,8 @@ from typing import Any
 PipeEnd = Any
 # A write of this many bytes reaches a pipe whole or not at all.
 ATOMIC_BYTES = getattr(select, "PIPE_BUF", 512)
+# The shortest message. On Windows, waiting for an empty one can consume it.
+BLANK = b"\0" if sys.platform == "win32" else b""
 yield_core: Callable[[], None] = getattr(os, "sched_yield", lambda: time.sleep(0))
 _MOST_PIPES_IN_A_WAIT = 60  # Windows has a limit.
 

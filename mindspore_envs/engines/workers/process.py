@@ -115,7 +115,7 @@ class ProcessLink(Link):
                 self._progress[HALT] = False
             message = pickle.dumps((job.name, job.packed_arguments()))
         else:
-            message = b"" if job.ids is None else STEP + job.ids.astype(np.int32).tobytes()
+            message = system.BLANK if job.ids is None else STEP + job.ids.astype(np.int32).tobytes()
         self._send(message)
 
     def _send(self, message: bytes) -> None:
@@ -153,7 +153,7 @@ class ProcessLink(Link):
             message = self.replies.recv_bytes()
         except (EOFError, OSError):
             raise self._exit_reason() from None
-        if not message:
+        if message == system.BLANK:
             return None
         reply, error = pickle.loads(message)
         if error:

@@ -15,7 +15,7 @@ from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
 from mindspore_envs.core import system
 from mindspore_envs.engines.workers.worker import Worker, pack
 
-# A command is empty (step all), STEP and int32 ids (step those), ECHO and a token, or a pickle.
+# A command is blank (step all), STEP and int32 ids (step those), ECHO and a token, or a pickle.
 STEP, ECHO = b"s", b"e"
 # A worker and its pool share three integers: the instance that is running, the time in nanoseconds
 # at which a rollout began its current step, and whether the pool wants that rollout left.
@@ -54,17 +54,17 @@ class _SharedMemoryWorker(Worker):
 
     def answer(self, message: bytes) -> bytes:
         try:
-            if not message:
+            if message == system.BLANK:
                 self.engine.step(None)
             elif message.startswith(STEP):
                 self.engine.step(np.frombuffer(message[1:], np.int32))
             elif message.startswith(ECHO):
-                return message if self.is_ready else b""
+                return message if self.is_ready else system.BLANK
             elif (reply := self.execute(*pickle.loads(message))) is not None:
                 return pack((reply, None), "The result")
         except Exception as error:
             return pickle.dumps((None, error))
-        return b""
+        return system.BLANK
 
 
 def _spin(commands: system.PipeEnd) -> None:
