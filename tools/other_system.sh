@@ -28,7 +28,9 @@ case $system in
 windows)
     # Later releases of safetensors need a library that Wine 8 lacks.
     install win-64 x86_64-pc-windows-msvc Lib/site-packages safetensors==0.4.2
-    export WINEPREFIX=$home/wine WINEDEBUG=-all WINEDLLOVERRIDES="mscoree,mshtml="
+    export WINEPREFIX=$home/wine WINEDEBUG=-all
+    # No dialogs, and Microsoft's C++ runtime: with Wine's, an exception in a graph crashes MindSpore.
+    export WINEDLLOVERRIDES="mscoree,mshtml,winedbg.exe=;msvcp140,msvcp140_2,vcruntime140,vcruntime140_1=n"
     python=(wine "$prefix/python.exe")
     ;;
 arm)
