@@ -180,7 +180,8 @@ def _check_priorities(state: dict[str, Any]) -> None:
     greatest, priorities = state["greatest"], state.get("priorities")
     is_sound = 0 < greatest < np.inf
     if priorities is not None:
-        is_real = state["is_real"][: len(priorities)]
+        # The tree has spare leaves beyond the ring's slots.
+        is_real = np.pad(state["is_real"], (0, len(priorities)))[: len(priorities)]
         is_positive = (priorities > 0) & (priorities < np.inf)
         is_sound &= np.where(is_real, is_positive, priorities == 0).all()
     if not is_sound:
