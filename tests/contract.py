@@ -13,6 +13,7 @@ FILES = [
         "cells/test_modes.py",
         "cells/test_saved_states.py",
         "cells/wrappers/test_normalization.py",
+        "compiled/test_numpy_meaning.py",
         "compiled/test_saved.py",
         "engines/test_contract.py",
         "test_stored_formats.py",

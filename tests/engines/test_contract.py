@@ -223,6 +223,14 @@ def test_resetting_some_instances_leaves_the_others_alone(batch):
     check_partial_resets(batch, "eager")
 
 
+def test_a_partial_reset_through_gymnasiums_normaliser_leaves_the_source_open(build):
+    source = SyncVectorEnv([Counter] * 2)
+    env = build(gymnasium.wrappers.vector.NormalizeObservation(source))
+    env.reset()
+    env.reset([0])
+    assert not source.closed
+
+
 def check_subsets(batch, mode):
     env, action = batch(5, seed=0), [1, batch.task.ending_action]
     referee = Referee(batch.task, env.reset())

@@ -135,6 +135,7 @@ class RebindableField(FieldType):
         return self._array_at(context, builder, data, owner, strides)
 
     def load(self, context: Any, builder: Any, pointers: list[Any]) -> Any:
+        _keep_counting(builder)
         array = self._bound(context, builder, pointers[0])
         context.nrt.incref(builder, self.value_type, array)
         return array
@@ -178,6 +179,12 @@ class RebindableField(FieldType):
             _bind(context, builder, record, home, _POINTER(None), self._strides)
 
 
+def _keep_counting(builder: Any) -> None:
+    """Before 0.66, numba stops counting references in a function that seems to keep no array."""
+    marks = builder.module.add_named_metadata("numba_args_may_always_need_nrt")
+    marks.add(builder.module.add_metadata([]))
+
+
 def _entry(builder: Any, record: Any, index: int) -> Any:
     return builder.gep(builder.bitcast(record, _POINTER.as_pointer()), [cgutils.intp_t(index)])
 
@@ -192,6 +199,7 @@ def _set(builder: Any, record: Any, index: int, value: Any) -> None:
 
 
 def _bind(context: Any, builder: Any, record: Any, data: Any, owner: Any, strides: Any) -> None:
+    _keep_counting(builder)
     former = _get(builder, record, _OWNER)
     for index, value in [(_DATA, data), (_OWNER, owner), *enumerate(strides, _STRIDES)]:
         _set(builder, record, index, value)

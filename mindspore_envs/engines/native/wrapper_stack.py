@@ -74,6 +74,7 @@ class WrapperStack:
         if isinstance(layer, stock.NormalizeObservation) and mask is not None:
             # It refuses a mask, because it would count the running rows a second time.
             layer = copy.copy(layer)
+            layer.close = lambda: None  # Before Gymnasium 1.3, freeing it would close the source.
             layer.obs_rms = _CountingRows(layer.obs_rms, mask)
             (options or {}).pop("reset_mask", None)
         elif mask is not None:
