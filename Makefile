@@ -9,6 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 TORCH = pip install --quiet --no-compile torch==2.13.0
 
 .PHONY: demo test test-all test-quick test-pysc2 test-mjlab test-windows test-arm lint bench bench-training
+.PHONY: test-oldest test-versions
 
 demo: $(VENV)/with-examples
 	$(BIN)/python examples/ppo.py --backend process
@@ -25,6 +26,12 @@ test-quick: $(VENV)/with-test $(VENV)/torch
 test-pysc2: .venv-pysc2/ready
 	PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION=python .venv-pysc2/bin/python -m pytest tests/pysc2 \
 		-W "ignore:Call to deprecated create function" -W "ignore:scipy.misc is deprecated"
+
+test-oldest: $(BIN)/uv
+	PYTEST_ADDOPTS="-n 2" $(BIN)/python tools/versions.py oldest
+
+test-versions: $(BIN)/uv
+	PYTEST_ADDOPTS="-n 2" $(BIN)/python tools/versions.py
 
 test-mjlab: .venv-mjlab/ready
 	.venv-mjlab/bin/python -m pytest tests/mjlab --timeout 1200

@@ -1,0 +1,22 @@
+"""Which releases of MindSpore are supported.
+
+pyproject.toml does not say, because pip would then replace one that is tied to a driver.
+"""
+
+import re
+import warnings
+
+OLDEST = (2, 7, 1)  # The first with `mindspore.onnx`.
+NEWEST = (2, 10)
+
+
+def check_mindspore(version: str) -> None:
+    """A build for development, or with a local suffix, counts as the release that it names."""
+    release = tuple(int(number) for number in re.findall(r"\d+", version)[:3])
+    oldest, newest = (".".join(map(str, each)) for each in (OLDEST, NEWEST))
+    supported = f"mindspore_envs supports MindSpore {oldest} to {newest}, and this is {version}."
+    remedy = f'Run pip install "mindspore=={newest}.*", or choose one that your driver supports.'
+    if release < OLDEST:
+        raise ImportError(f"{supported} {remedy}")
+    if release[:2] > NEWEST:
+        warnings.warn(f"{supported} It has not been tested. {remedy}", stacklevel=2)
