@@ -2,6 +2,6 @@
 
 import mindspore
 
-from mindspore_envs.bridge.versions import check_mindspore
+from mindspore_envs.core.versions import check_mindspore
 
 check_mindspore(mindspore.__version__)

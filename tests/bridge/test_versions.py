@@ -7,7 +7,7 @@ import mindspore as ms
 import pytest
 
 from mindspore_envs import bridge
-from mindspore_envs.bridge.versions import NEWEST, OLDEST
+from mindspore_envs.core.versions import NEWEST, OLDEST
 from tests.support import ROOT
 from tools.versions import STACKS
 
