@@ -12,7 +12,7 @@ from mindspore_envs import Actor, ObsNormEnv, Rollout, RunningMeanStd, Space
 from mindspore_envs.bridge import export_check
 from mindspore_envs.bridge.outline import compiling
 from tests.scripted import Counter, Echo
-from tests.scripted.networks import Applies, actor_for
+from tests.scripted.networks import Applies, actor_for, dense
 from tests.support import ROOT, assert_same, in_mode, moments, numpy, python, script
 
 # An operator of a graph as MindSpore writes it out: its name, its attributes and its types.
@@ -232,3 +232,29 @@ def test_import_and_use_leave_global_settings_alone(tmp_path):
         assert settings() == before
         """
     script(text, tmp_path)
+
+
+class Standardizes(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.statistics, self.layer = RunningMeanStd(3), dense(3, 4)
+
+    def construct(self, x):
+        return self.layer(x), {"standard": self.statistics(x)}
+
+
+@pytest.mark.slow_to_compile
+def test_statistics_in_an_exported_network_keep_their_precision(build, either_mode):
+    env = build(Counter, 2)
+    actor, rows = Actor(Standardizes(), env.action_space), 2.0**23 + np.eye(3)
+    rollout, statistics = Rollout(env, actor, 1, inference="host"), actor.network.statistics
+    statistics.add(rows)
+
+    def collect_and_count(observation):
+        standard = rollout(observation)[1]["extras"]["standard"]
+        statistics.add(observation)
+        return standard
+
+    env.reset()
+    got = in_mode(either_mode, collect_and_count)(Tensor(rows[:2], ms.float32))
+    assert_same(got[0], np.float32((rows[:2] - rows.mean(0)) / rows.std(0)), 1e-6)
