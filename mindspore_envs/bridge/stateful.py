@@ -22,6 +22,9 @@ class StatefulFunction:
 
     `run(values, *arguments)` borrows the values, and returns its result and the new values.
     `preview` is as for a `HostFunction`, and knows nothing of them.
+
+    Attributes:
+        function: What a graph launches. It gives the result and the new values, and assigns none.
     """
 
     def __init__(
@@ -33,18 +36,18 @@ class StatefulFunction:
     ) -> None:
         self._run, self._parameters = run, tuple(parameters)
         count = len(parameters) if assigns else 0
-        self._function = HostFunction(
+        self.function = HostFunction(
             functools.partial(_outputs, run, count), functools.partial(_previewed, preview, count)
         )
 
     def close(self, why: str) -> None:
         self._run = refusing(why)
-        self._function.close(why)
+        self.function.close(why)
 
     def __call__(self, *arguments: Nest) -> Nest:
         if not compiling():
             return self._call_directly(arguments)
-        result, values = self._function.launch(self._parameters, arguments)
+        result, values = self.function.launch(self._parameters, arguments)
         for at in range(len(values)):
             on_cpu.assign(self._parameters[at], values[at])
         return result
