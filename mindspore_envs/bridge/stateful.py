@@ -22,9 +22,6 @@ class StatefulFunction:
 
     `run(values, *arguments)` borrows the values, and returns its result and the new values.
     `preview` is as for a `HostFunction`, and knows nothing of them.
-
-    Attributes:
-        function: What a graph launches. It gives the result and the new values, and assigns none.
     """
 
     def __init__(
@@ -36,20 +33,19 @@ class StatefulFunction:
     ) -> None:
         self._run, self._parameters = run, tuple(parameters)
         count = len(parameters) if assigns else 0
-        self.function = HostFunction(
+        self._function = HostFunction(
             functools.partial(_outputs, run, count), functools.partial(_previewed, preview, count)
         )
 
     def close(self, why: str) -> None:
         self._run = refusing(why)
-        self.function.close(why)
+        self._function.close(why)
 
     def __call__(self, *arguments: Nest) -> Nest:
         if not compiling():
             return self._call_directly(arguments)
-        result, values = self.function.launch(self._parameters, arguments)
-        for at in range(len(values)):
-            on_cpu.assign(self._parameters[at], values[at])
+        result, values = self._function.launch(self._parameters, arguments)
+        _assign(self._parameters, values)
         return result
 
     def _call_directly(self, arguments: tuple[Nest, ...]) -> Nest:
@@ -61,6 +57,13 @@ class StatefulFunction:
             if new is not old:
                 on_cpu.assign(parameter, Tensor.from_numpy(new))
         return tensors
+
+
+# Apart, because a loop that finds Parameters in an attribute fails to compile with "Illegal
+# AnfNode" once a graph reaches it both within a gradient and outside it.
+def _assign(parameters: tuple[Parameter, ...], values: tuple[Tensor, ...]) -> None:
+    for at in range(len(values)):
+        on_cpu.assign(parameters[at], values[at])
 
 
 def _outputs(run: Callable[..., tuple[Nest, Values]], count: int, *inputs: Nest) -> Nest:

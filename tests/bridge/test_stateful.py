@@ -77,3 +77,36 @@ def test_two_of_a_kind_in_one_graph_need_the_names_that_the_manual_says(build):
     in_mode("jit", both)(left.reset(), right.reset())
     assert [numpy(actor.stream)[1] for actor in (first, second, third)] == [1, 1, 1]
     assert min(moments(env.statistics)[0] for env in envs) >= 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["step", "sample", "add"])
+def test_one_graph_may_call_it_both_within_a_gradient_and_outside_it(build, name):
+    env = ObsNormEnv(build("Pendulum-v1", 2, seed=0), warmup=0)
+    buffer, layer = ReplayBuffer(env, 9, seed=0), nn.Dense(3, 1)
+    buffer.add(Rollout(env, lambda _: ops.zeros((2, 1)), 1)(env.reset())[1])
+
+    def step(x):
+        return env.step(layer(x))[0]
+
+    def sample(x):
+        return buffer.sample(2)["observation"]
+
+    def add(x):
+        env.statistics.add(x)
+        return env.statistics(x)
+
+    call = {"step": step, "sample": sample, "add": add}[name]
+
+    def loss(x):
+        seen = call(x)
+        return layer(seen).sum(), seen
+
+    gradients = ms.grad(loss, None, [layer.weight], has_aux=True)
+
+    def both(x):
+        return gradients(call(x))
+
+    (gradient,), (seen,) = in_mode("jit", both)(ops.ones((2, 3)))
+    assert_same(gradient[0], seen.sum(0), 1e-5)
+    assert moments(env.statistics)[0] == (4 if name == "sample" else 8)

@@ -46,7 +46,7 @@ def test_a_persistent_field_differs_by_instance_and_outlives_episodes(build, jit
     for name, value, message in [
         ("places", 0, r"persistent, \['goal', 'races'\]"),
         ("goal", 2.5, "int64 cannot represent"),
-        ("goal", [1, 2, 3], "name the instances"),
+        ("goal", [1, 2, 3], "pass each=True"),
     ]:
         with pytest.raises(ValueError, match=message):
             env.set_attr(name, value)

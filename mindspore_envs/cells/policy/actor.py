@@ -7,12 +7,10 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn, ops
 
-from mindspore_envs.bridge import on_cpu
 from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.outline import (
     Outline,
     Tensors,
-    compiling,
     concatenated,
     put_together,
     take_apart,
@@ -131,13 +129,7 @@ class Actor(CopiesDeeply, nn.Cell):
 
     def construct(self, observation: Nest, state: Nest = None) -> tuple[Nest, ...]:
         asked, extras, state = self._infer(observation, state)
-        if compiling():
-            # Behind one more call, a graph that draws both within a gradient and outside it, as
-            # SAC's does, fails to compile with "Illegal AnfNode".
-            drawn, streams = self._draw.function.launch((self.stream,), (asked,))
-            on_cpu.assign(self.stream, streams[0])
-        else:
-            drawn = self._draw(asked)
+        drawn = self._draw(asked)
         sampled = [
             self._parts[at].sampled(asked[at][0], asked[at][1], drawn[at])
             for at in range(len(asked))
