@@ -58,13 +58,13 @@ class DrawsElsewhere(CompiledCounter):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.*rng")
 def test_a_compiled_environment_is_pointed_to_its_rng():
-    for faulty, problem in ((NeverDraws, "same episode"), (DrawsElsewhere, "seed is ignored")):
-        (finding,) = check_env(faulty(jit=False), 3)
-        assert problem in finding.problem
-        assert "the rng that reset and step receive" in finding.remedy
-        assert "np_random" not in finding.remedy
+    (finding,) = check_env(NeverDraws(jit=False), 3)
+    assert "same episode" in finding.problem
+    assert "the rng that reset and step receive" in finding.remedy
+    assert "np_random" not in finding.remedy
+    with pytest.raises(TypeError, match="Draw from the rng that reset and step are given"):
+        check_env(DrawsElsewhere(jit=False), 3)
     assert check_env(CompiledCounter(jit=False), 3) == []
 
 

@@ -110,6 +110,8 @@ class Fragile(Counter):
     With `log`, a folder, it leaves a line there for each close.
     """
 
+    unsaved_attributes = ("pid",)
+
     def __init__(self, fate="raise", delay=0.0, limit=1000, log=None):
         super().__init__(limit)
         self.action_space = spaces.Discrete(FATAL + 1)

@@ -53,7 +53,17 @@ def wrapped(env):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", ["serial", "process", "compiled", RAY])
+@pytest.mark.parametrize(
+    ("backend", "either_mode"),
+    [
+        *[(backend, "eager") for backend in ("serial", "process", "compiled")],
+        ("process", "jit"),
+        pytest.param("ray", "eager", marks=RAY.marks),
+        # A graph sees no difference between backends.
+        *[pytest.param(each, "jit", marks=pytest.mark.extended) for each in ("serial", "compiled")],
+        pytest.param("ray", "jit", marks=[*RAY.marks, pytest.mark.extended]),
+    ],
+)
 def test_it_gives_what_a_call_gives_bit_for_bit(request, build, backend, either_mode):
     if backend == "ray":
         request.getfixturevalue("ray_cluster")
