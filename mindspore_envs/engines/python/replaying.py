@@ -89,8 +89,8 @@ def play_again(engine: Replayable, journal: Journal, row: int, record: Record) -
     paid, steps = engine.totals.returns[row], engine.totals.lengths[row]
     checks = {
         "observation": all(np.array_equal(now[row], then, True) for now, then in seen),
-        "totals": np.array_equal(paid, record.totals[0], True) and steps == record.totals[1],
-        "rewards": record.paid is None or np.array_equal(journal.paid[row], record.paid, True),
+        "totals": _same_sum(paid, record.totals[0]) and steps == record.totals[1],
+        "rewards": record.paid is None or _same_sum(journal.paid[row], record.paid),
         "generator": plain.to_text(states_of(env)) == plain.to_text(record.generators),
     }
     paths = [] if record.digests is None else attributes.differences(record.digests)
@@ -100,6 +100,11 @@ def play_again(engine: Replayable, journal: Journal, row: int, record: Record) -
             + "again. "
             + _DECLARE.format(paths[0].rpartition(".")[2] if paths else "name")
         )
+
+
+def _same_sum(now: Any, then: Any) -> bool:
+    """Another release of NumPy may round a sine differently, far below a reward's float32."""
+    return np.allclose(now, then, rtol=1e-11, atol=0, equal_nan=True)
 
 
 def _play(engine: Replayable, row: int, record: Record) -> None:

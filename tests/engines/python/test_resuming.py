@@ -190,3 +190,28 @@ def test_evaluation_gives_each_episodes_last_declared_info(build):
     scores = evaluate(env, lambda _: [0, 1], 4)
     assert list(scores.info) == ["angle"] and (scores.info["angle"] * [1, 1, -1, -1] > 0.209).all()
     assert len(env.render([1])) == 1
+
+
+ROUNDING = [0.0]
+
+
+def rounded_otherwise(reward):
+    return reward * (1 + ROUNDING[0])
+
+
+@pytest.mark.parametrize(("rounding", "is_refused"), [(1e-15, False), (1e-9, True)])
+def test_only_float64s_rounding_may_differ_in_rewards(build, request, rounding, is_refused):
+    def source():
+        return gymnasium.wrappers.TransformReward(gymnasium.make("Pendulum-v1"), rounded_otherwise)
+
+    env, resumed = (build(source, 1, resumable=True) for _ in range(2))
+    env.reset()
+    observation = env.step([[1.0]])[0]
+    state = env.get_state()
+    ROUNDING[0] = rounding
+    request.addfinalizer(lambda: ROUNDING.__setitem__(0, 0.0))
+    if is_refused:
+        with pytest.raises(ValueError, match="did not arrive at the saved totals, rewards"):
+            resumed.set_state(state)
+    else:
+        assert_same(resumed.set_state(state), observation)
