@@ -46,6 +46,7 @@ def local_ray(home):
         "HOME": str(home),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Or it looks up an outward route.
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_TQDM_PATCH_PRINT": "0",  # Or it replaces `print` with one that no graph can hold.
         "RAY_health_check_period_ms": "500",
         "RAY_health_check_initial_delay_ms": "0",
         "PYTHONPATH": str(Path(__file__).parent.parent),
