@@ -1,21 +1,29 @@
-"""The two changes that the library makes to MindSpore itself, for the whole process."""
+"""The three changes that the library makes to MindSpore itself, for the whole process."""
 
 import ctypes
 import functools
 import gc
 import mmap
+import os
 import signal
 import sys
 import threading
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import mindspore as ms
 import numpy as np
 from mindspore import ops
 
 # This library installs all of MindSpore's handlers, and calls `sigaction` for nothing else.
 _LIBRARY = "/libmindspore_common.so"
 _ORDERED_AS_IO = (ops.Print, ops.PyFunc)
+_CONVOLUTIONS = (ops.Conv2D, ops.Conv2DTranspose, ops.Conv3D, ops.Conv3DTranspose)
+_ONEDNN = Path(ms.__file__).parent / "lib" / "libdnnl.so.3"
+# Values of oneDNN's `dnnl_cpu_isa_t`, in which each instruction set includes the earlier ones' bits.
+_AVX2, _AVX512 = 0x7, 0x27
 
 
 @functools.cache
@@ -61,25 +69,59 @@ def order_io_as_memory() -> None:
     is left to Python, and what is computed from it keeps the first call's values. Every host call
     is a memory effect and many return dicts, so one `print` near them would be enough.
     """
-    for operator_class in _ORDERED_AS_IO:
-        _reorder_new_instances(operator_class)
-    for operator in gc.get_objects():
-        if type(operator) in _ORDERED_AS_IO:
-            _reorder(operator)
-
-
-def _reorder_new_instances(operator_class: Any) -> None:
-    initialize = operator_class.__init__
-
-    @functools.wraps(initialize)
-    def initialize_and_reorder(self: Any, *args: Any, **kwargs: Any) -> None:
-        initialize(self, *args, **kwargs)
-        _reorder(self)
-
-    operator_class.__init__ = initialize_and_reorder
+    _for_every_operator(_ORDERED_AS_IO, _reorder)
 
 
 def _reorder(operator: Any) -> None:
     if operator.attrs.get("side_effect_io"):
         operator.add_prim_attr("side_effect_io", False)
         operator.add_prim_attr("side_effect_mem", True)
+
+
+@functools.cache
+def keep_convolutions_fast() -> None:
+    """From now on, a process that builds a convolution keeps MindSpore's oneDNN to AVX2.
+
+    With AVX-512, oneDNN 3 prefers a convolution that finds no kernel for MindSpore's layout of
+    weights, and falls back to reference loops that take forty times as long. Matrix products gain
+    from AVX-512, so a process with no convolution keeps it.
+    """
+    _for_every_operator(_CONVOLUTIONS, lambda _: _avoid_avx512())
+
+
+@functools.cache
+def _avoid_avx512() -> None:
+    has_chosen = {"ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"} & os.environ.keys()
+    if has_chosen or not _ONEDNN.exists() or ms.get_context("device_target") != "CPU":
+        return
+    onednn = ctypes.CDLL(str(_ONEDNN))
+    onednn.dnnl_set_max_cpu_isa(_AVX2)  # It declines once it has run anything.
+    if onednn.dnnl_get_effective_cpu_isa() & _AVX512 == _AVX512:
+        warnings.warn(
+            "Convolutions will be many times slower than they could be, because MindSpore chose "
+            "its AVX-512 kernels when an earlier network ran. Build your environment and your "
+            "convolutional network before running any network, or start Python with the "
+            "environment variable ONEDNN_MAX_CPU_ISA=AVX2.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+
+def _for_every_operator(classes: tuple[type, ...], change: Callable[[Any], None]) -> None:
+    """Those that exist, and those that are built later."""
+    for operator_class in classes:
+        _after_initializing(operator_class, change)
+    for operator in gc.get_objects():
+        if type(operator) in classes:
+            change(operator)
+
+
+def _after_initializing(operator_class: Any, change: Callable[[Any], None]) -> None:
+    initialize = operator_class.__init__
+
+    @functools.wraps(initialize)
+    def initialize_and_change(self: Any, *args: Any, **kwargs: Any) -> None:
+        initialize(self, *args, **kwargs)
+        change(self)
+
+    operator_class.__init__ = initialize_and_change
