@@ -21,7 +21,7 @@ from mindspore_envs.bridge.outline import (
     take_apart,
     tensors_of,
 )
-from mindspore_envs.bridge.patches import keep_keyboard_interrupt, order_io_as_memory
+from mindspore_envs.bridge.patches import patch_mindspore
 from mindspore_envs.bridge.runtime import (
     refuse_reentry,
     this_thread,
@@ -70,8 +70,7 @@ class HostFunction:
     """
 
     def __init__(self, run: Callable[..., Nest], preview: Callable[..., Nest]) -> None:
-        keep_keyboard_interrupt()
-        order_io_as_memory()
+        patch_mindspore()
         self.run = run
         self.preview = preview
         self.handle = next(_handles)

@@ -22,12 +22,18 @@ _LIBRARY = "/libmindspore_common.so"
 _ORDERED_AS_IO = (ops.Print, ops.PyFunc)
 _CONVOLUTIONS = (ops.Conv2D, ops.Conv2DTranspose, ops.Conv3D, ops.Conv3DTranspose)
 _ONEDNN = Path(ms.__file__).parent / "lib" / "libdnnl.so.3"
-# Values of oneDNN's `dnnl_cpu_isa_t`, in which each instruction set includes the earlier ones' bits.
+# From oneDNN's `dnnl_cpu_isa_t`, where an instruction set has the earlier ones' bits too.
 _AVX2, _AVX512 = 0x7, 0x27
 
 
 @functools.cache
-def keep_keyboard_interrupt() -> None:
+def patch_mindspore() -> None:
+    _keep_keyboard_interrupt()
+    _order_io_as_memory()
+    _keep_convolutions_fast()
+
+
+def _keep_keyboard_interrupt() -> None:
     """From now on, SIGINT runs Python's handler, as it does in a process without MindSpore.
 
     On Linux, MindSpore gives SIGINT a handler that kills the process with SIGTERM. It does so at
@@ -61,8 +67,7 @@ def _redirect_calls(function: Any, replacement: Any, libc: ctypes.CDLL) -> None:
             libc.mprotect(*region, mmap.PROT_READ)
 
 
-@functools.cache
-def order_io_as_memory() -> None:
+def _order_io_as_memory() -> None:
     """From now on, order `print` and `ops.PyFunc` like the reads and writes of Parameters.
 
     MindSpore has one order for memory and another for I/O. A dict that leaves a function with both
@@ -78,8 +83,7 @@ def _reorder(operator: Any) -> None:
         operator.add_prim_attr("side_effect_mem", True)
 
 
-@functools.cache
-def keep_convolutions_fast() -> None:
+def _keep_convolutions_fast() -> None:
     """From now on, a process that builds a convolution keeps MindSpore's oneDNN to AVX2.
 
     With AVX-512, oneDNN 3 prefers a convolution that finds no kernel for MindSpore's layout of
