@@ -10,7 +10,10 @@ if TYPE_CHECKING:
     from mindspore_envs.cells.engine_cells import GymEnvironment as GymEnvironment
     from mindspore_envs.cells.environment import Environment as Environment
     from mindspore_envs.cells.host_operator import HostOperator as HostOperator
+    from mindspore_envs.cells.jit import jit as jit
+    from mindspore_envs.cells.nests import map_nest as map_nest
     from mindspore_envs.cells.policy.actor import Actor as Actor
+    from mindspore_envs.cells.policy.advantages import advantages as advantages
     from mindspore_envs.cells.policy.rollout import Rollout as Rollout
     from mindspore_envs.cells.replay_buffer import ReplayBuffer as ReplayBuffer
     from mindspore_envs.cells.spaces.space import Space as Space
@@ -46,6 +49,9 @@ _MODULES = {
     "Actor": "cells.policy.actor",
     "ReplayBuffer": "cells.replay_buffer",
     "evaluate": "evaluation",
+    "jit": "cells.jit",
+    "advantages": "cells.policy.advantages",
+    "map_nest": "cells.nests",
     "Wrapper": "cells.wrappers.wrapper",
     "ObsNormEnv": "cells.wrappers.obs_norm",
     "RewardNormEnv": "cells.wrappers.reward_norm",

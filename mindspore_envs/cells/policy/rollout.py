@@ -58,6 +58,7 @@ class Rollout(CopiesDeeply, nn.Cell):
             a row of its state goes back to zeros when its episode ends.
         num_steps: The length of each trajectory.
         keep: The info keys to store; all by default. `next_observation` doubles the memory.
+            With `max_restarts`, `terminated` brings `restarted` with it.
         inference: With `"graph"`, MindSpore runs the policy at every step. With `"host"`, which is
             faster, the policy is an `Actor` whose network is exported to run beside the instances,
             and normalisers hold still within each rollout after the first. That needs the `host`
@@ -255,4 +256,7 @@ def _checked_keys(keep: Iterable[str] | None, available: tuple[str, ...]) -> tup
                 f"keep names {key!r}, and info has {list(available)}. Declare other keys with "
                 "make(info=...)."
             )
+    # Without it, whoever learns from the endings would take a lost step for a real one.
+    if "terminated" in keys and "restarted" in available and "restarted" not in keys:
+        return (*keys, "restarted")
     return keys

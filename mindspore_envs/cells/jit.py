@@ -1,0 +1,177 @@
+"""Compiling a function of nests of tensors."""
+
+import contextlib
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import mindspore as ms
+import numpy as np
+from mindspore import Tensor, nn
+
+from mindspore_envs.bridge.outline import Outline, Tensors, compiling
+from mindspore_envs.bridge.runtime import wait_for_graphs
+from mindspore_envs.core.nests import Nest
+
+_Builder = Callable[[Tensors], Nest]
+_PIPELINE = "MS_DEV_JIT_PIPELINE"
+_numbers = itertools.count()
+
+
+def jit(function: Any = None, *, enabled: bool = True) -> Any:
+    """Compile a function, method or Cell whose arguments are nests of tensors, as `ms.jit` does.
+
+    Unlike `ms.jit`, it does not compile again for each new dict, tuple or list, and it raises an
+    error in the call that caused it, after which the next call works. It also keeps MindSpore from
+    spinning on one core while the graph runs, unless you have set `MS_DEV_JIT_PIPELINE` yourself.
+
+    NumPy arrays and floats arrive as tensors, and lists as tuples. Any other argument, such as an
+    int or a Cell, is a constant of the graph, so each new one compiles the function again.
+
+    Args:
+        function: What to compile. Without it, the result is a decorator.
+        enabled: With `False`, the function runs eagerly on the same arguments, for debugging.
+    """
+    if function is None:
+        return functools.partial(jit, enabled=enabled)
+    if not callable(function):
+        raise TypeError(f"jit takes a function, a method or a Cell, got {function!r}.")
+    run = _Graphs(function).run if enabled else functools.partial(_run_eagerly, function)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if compiling():
+            return function(*args, **kwargs)
+        return run(args, kwargs)
+
+    # With `__wrapped__`, the compiler would look for the source of a Cell as of a function.
+    del functools.update_wrapper(call, function, ("__name__", "__doc__"), ()).__wrapped__
+    return call
+
+
+class _Graphs:
+    """One compiled function for each structure of arguments. MindSpore tells shapes apart."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._owner = getattr(function, "__self__", function)
+        self._compiled: dict[Any, Callable[..., Any]] = {}
+
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        outline, tensors = _flattened(args, kwargs)
+        key = (_key(self._owner), *[_key(n[1]) if n[0] == "constant" else n for n in outline])
+        # MindSpore disables a function that an error has passed through, so only success keeps it.
+        compiled = self._compiled.pop(key, None) or ms.jit(
+            _with_flat_arguments(self._function, outline)
+        )
+        with _without_spinning():
+            result = compiled(*tensors)
+            wait_for_graphs()
+        self._compiled[key] = compiled
+        return result
+
+
+def _with_flat_arguments(function: Callable[..., Any], outline: Outline) -> Callable[..., Any]:
+    """Closures rebuild the nests. `put_together` would use up the compiler's six levels of them."""
+    builders: list[_Builder] = []
+    positions = itertools.count()
+    for kind, *details in outline:
+        if kind == "tensor":
+            builders.append(_tensor_at(next(positions)))
+        elif kind == "constant":
+            builders.append(_constant(details[0]))
+        else:
+            first = len(builders) - details[0]
+            builders[first:] = [_container(tuple(builders[first:]), *details[1:])]
+    args, kwargs = builders
+
+    def jitted(*tensors: Tensor) -> Any:
+        return function(*args(tensors), **kwargs(tensors))
+
+    # MindSpore would warn of each function of the same name that it is being compiled again.
+    jitted.__name__ = f"jitted_{next(_numbers)}"
+    return jitted
+
+
+def _tensor_at(position: int) -> _Builder:
+    def build(tensors: Tensors) -> Nest:
+        return tensors[position]
+
+    return build
+
+
+def _constant(value: Any) -> _Builder:
+    def build(tensors: Tensors) -> Nest:
+        return value
+
+    return build
+
+
+def _container(parts: tuple[_Builder, ...], keys: Any = None) -> _Builder:
+    def build(tensors: Tensors) -> Nest:
+        if keys is None:
+            return tuple([part(tensors) for part in parts])
+        return {keys[at]: parts[at](tensors) for at in range(len(keys))}
+
+    return build
+
+
+def _run_eagerly(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    outline, tensors = _flattened(args, kwargs)
+    return _with_flat_arguments(function, outline)(*tensors)
+
+
+def _flattened(args: Nest, kwargs: Nest) -> tuple[Outline, list[Tensor]]:
+    nodes: list[tuple[Any, ...]] = []
+    tensors: list[Tensor] = []
+
+    def visit(nest: Nest) -> None:
+        if isinstance(nest, Tensor | np.ndarray | np.generic | float):
+            nodes.append(("tensor",))
+            tensors.append(_as_tensor(nest))
+        elif isinstance(nest, dict):
+            for part in nest.values():
+                visit(part)
+            nodes.append(("dict", len(nest), tuple(nest)))
+        elif isinstance(nest, tuple | list):
+            if hasattr(nest, "_fields"):
+                raise TypeError(
+                    f"A graph cannot hold the named tuple {type(nest).__name__}. Pass a dict, such "
+                    "as its `_asdict()`."
+                )
+            for part in nest:
+                visit(part)
+            nodes.append(("tuple", len(nest)))
+        else:
+            nodes.append(("constant", nest))
+
+    visit(args)
+    visit(kwargs)
+    return tuple(nodes), tensors
+
+
+def _as_tensor(value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    dtype = np.float32 if isinstance(value, float) else None
+    return Tensor.from_numpy(np.array(value, dtype, order="C"))
+
+
+def _key(constant: Any) -> Any:
+    """A graph holds a Cell's training mode. It keeps its constants alive, so ids stay unique."""
+    if isinstance(constant, int | str):
+        return type(constant), constant
+    return id(constant), isinstance(constant, nn.Cell) and constant.training
+
+
+@contextlib.contextmanager
+def _without_spinning() -> Iterator[None]:
+    """MindSpore reads the variable at each call. `os.environ` keeps the user's own setting."""
+    os.putenv(_PIPELINE, os.environ.get(_PIPELINE, "0"))
+    try:
+        yield
+    finally:
+        os.putenv(_PIPELINE, os.environ.get(_PIPELINE, "1"))

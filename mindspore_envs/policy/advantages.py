@@ -1,0 +1,105 @@
+"""Generalised advantage estimation, on NumPy arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from mindspore_envs.core.nests import Array, blank
+from mindspore_envs.spaces.agents import AGENT_INFO, ALIVE, PLAYER
+
+# What is read of a trajectory. Of `next_observation`, that is only its player.
+Steps = dict[str, Array]
+
+
+def preview(steps: Steps, value: Array, next_value: Array, gamma: Any, lam: Any) -> Any:
+    reward = steps["reward"]
+    needed = ["terminated", *(AGENT_INFO if _is_by_agent(steps) else ())]
+    if _is_by_mover(steps, value):
+        needed.append("next_observation")
+        if reward.shape[value.ndim :] != (2,):
+            raise ValueError(f"This is not a game of two players. {_for_each_player(reward)}")
+    elif value.shape != reward.shape:
+        raise ValueError(
+            f"value must have the rewards' shape {reward.shape}, got {value.shape}. Drop a "
+            "critic's last axis with squeeze(-1), or give the trajectory a reward shaped like the "
+            "value, such as a team's total."
+        )
+    if next_value.shape != value.shape:
+        raise ValueError(
+            f"next_value must have value's shape {value.shape}, got {next_value.shape}. It is the "
+            'value of trajectory["info"]["next_observation"], which time limits need at each step.'
+        )
+    if missing := [key for key in needed if key not in steps]:
+        raise ValueError(
+            f"The trajectory's info lacks {missing}. Add that to the Rollout's keep, or give it no "
+            "keep at all."
+        )
+    if not steps["done"].ndim or reward.shape[: steps["done"].ndim] != steps["done"].shape:
+        raise ValueError(
+            f"done must have an axis of time and the rewards' first axes, {reward.shape}, got "
+            f"{steps['done'].shape}."
+        )
+    if np.ndim(gamma) or np.ndim(lam):
+        raise ValueError("gamma and lam must each be one number.")
+    return (blank(value.shape, _result_dtype(value)),) * 2
+
+
+def estimate(steps: Steps, value: Any, next_value: Any, gamma: Any, lam: Any) -> Any:
+    """The advantages and the targets of the value."""
+    steps = {key: np.asarray(part) for key, part in steps.items()}
+    value, next_value = np.asarray(value), np.asarray(next_value)
+    preview(steps, value, next_value, gamma, lam)
+    if not (0 <= gamma <= 1 and 0 <= lam <= 1):
+        raise ValueError(f"gamma and lam must be between 0 and 1, got {gamma} and {lam}.")
+    dtype = _result_dtype(value)
+
+    def flag(key: str) -> Array:
+        flags = np.asarray(steps.get(key, False), bool)
+        return flags.reshape(flags.shape + (1,) * (value.ndim - flags.ndim))
+
+    reward, discount = steps["reward"], np.full((1,) * value.ndim, gamma, dtype)
+    stops, ends, idle = flag("terminated"), flag("done"), flag("restarted")
+    if _is_by_agent(steps):
+        left, cut = map(flag, AGENT_INFO)
+        stops, ends, idle = left | (stops & ~cut), ends | left | cut, idle | ~flag(ALIVE)
+    elif _is_by_mover(steps, value):
+        reward = _reward_of_mover(reward, steps[PLAYER])
+        discount = np.where(steps["next_observation"] == steps[PLAYER], discount, -discount)
+
+    # Selecting, unlike multiplying by zero, keeps a value that is never used from spreading NaN.
+    advantage = (reward + discount * np.where(stops, 0, next_value) - value).astype(dtype)
+    np.copyto(advantage, 0, where=idle)
+    goes_on = ~(stops | ends | idle)
+    decay = np.broadcast_to(discount * dtype.type(lam), value.shape)
+    for step in reversed(range(len(value) - 1)):
+        advantage[step] += np.where(goes_on[step], decay[step] * advantage[step + 1], 0)
+    return advantage, (advantage + value).astype(dtype, copy=False)
+
+
+def _result_dtype(value: Array) -> np.dtype[Any]:
+    return np.dtype(np.float64 if value.dtype == np.float64 else np.float32)
+
+
+def _is_by_agent(steps: Steps) -> bool:
+    rank = steps["done"].ndim + 1
+    shape = steps["reward"].shape[:rank]
+    return ALIVE in steps and len(shape) == rank and steps[ALIVE].shape == shape
+
+
+def _is_by_mover(steps: Steps, value: Array) -> bool:
+    is_in_turns = PLAYER in steps and steps[PLAYER].shape == steps["done"].shape
+    return is_in_turns and value.shape == steps["done"].shape and steps["reward"].ndim > value.ndim
+
+
+def _reward_of_mover(reward: Array, player: Array) -> Array:
+    first, second = reward[..., 0], reward[..., 1]
+    if not np.allclose(first, -second, atol=0, equal_nan=True):
+        raise ValueError(f"These rewards do not sum to zero. {_for_each_player(reward)}")
+    return np.where(player == 0, first, second)
+
+
+def _for_each_player(reward: Array) -> str:
+    return (
+        "The mover's value then says nothing of another player's. Give a value for each player, "
+        f"of shape {reward.shape}."
+    )

@@ -1,0 +1,189 @@
+"""`jit` and `map_nest`."""
+
+import collections
+import os
+
+import mindspore as ms
+import numpy as np
+import pytest
+from mindspore import Tensor, nn, ops
+
+from mindspore_envs import jit, map_nest
+from tests.scripted import Counter
+from tests.support import assert_same, in_mode, numpy
+
+compilations = []
+
+
+@ops.constexpr(reuse_result=False)
+def count_compilation():
+    compilations.append(None)
+
+
+@pytest.fixture(autouse=True)
+def _counting_afresh():
+    compilations.clear()
+
+
+@pytest.fixture(params=[True, False], ids=["jit", "eager"])
+def enabled(request):
+    return request.param
+
+
+def mix(batch, rate, *, state=None, times=1):
+    count_compilation()
+    total = batch["x"] + batch["pair"][0] * batch["pair"][1]
+    return {"total": total * rate * times, "state": state + 1 if state is not None else total}
+
+
+def test_new_values_in_any_container_do_not_compile_again(enabled):
+    compiled = jit(mix, enabled=enabled)
+    for value in range(1, 4):
+        x = np.full((4, 2), value, np.float32)
+        batch = {"x": x[::2], "pair": [Tensor(x[:2]), np.float32(value)], "name": "a", "no": None}
+        got = compiled(batch, 0.5 * value, state=Tensor(value), times=2)
+        total = np.full((2, 2), (value + value * value) * value, np.float32)
+        assert_same(got, {"total": total, "state": np.int64(value + 1)})
+    assert len(compilations) == (1 if enabled else 3)
+
+
+def test_other_constants_and_shapes_get_graphs_of_their_own(caplog):
+    compiled = jit(mix)
+    for _ in range(2):
+        for size, times in [(1, 1), (1, 3), (2, 3)]:
+            x = ops.ones(size)
+            got = compiled({"x": x, "pair": (x, x)}, 1.0, times=times)["total"]
+            assert got.tolist() == [2.0 * times] * size
+    assert len(compilations) == 3 and "compiled again" not in caplog.text
+
+
+class Learner(nn.Cell):
+    def __init__(self, scale):
+        super().__init__()
+        self.scale = ms.Parameter(Tensor(scale), "scale")
+
+    def construct(self, batch):
+        count_compilation()
+        return batch["x"] * self.scale * (2 if self.training else 1)
+
+    @jit
+    def grow(self, batch):
+        count_compilation()
+        ops.assign(self.scale, self.scale + batch["x"])
+        return self.scale + 0
+
+
+def test_cells_and_their_methods_compile_once_for_each_cell_and_mode():
+    first, second = Learner(3.0), Learner(5.0)
+    assert [float(each.grow({"x": 1.0})) for each in (first, second, first)] == [4, 6, 5]
+    assert len(compilations) == 2
+    compiled = jit(first)
+    for training, expected in [(False, 5), (True, 10), (False, 5)]:
+        first.set_train(training)
+        assert compiled({"x": 1.0}) == expected
+    assert len(compilations) == 4
+
+
+def test_parameters_as_arguments_are_assigned(enabled):
+    @jit(enabled=enabled)
+    def follow(targets, sources):
+        for at in range(len(targets)):
+            ops.assign(targets[at], sources[at])
+        return True
+
+    targets = [ms.Parameter(Tensor(0.0), name) for name in "ab"]
+    follow(targets, (1.0, 2.0))
+    assert [float(target) for target in targets] == [1, 2]
+
+
+class Stepper(nn.Cell):
+    def __init__(self, env):
+        super().__init__()
+        self.env = env
+
+    def construct(self, action):
+        return self.env.step(action)[0]
+
+
+@pytest.mark.parametrize("as_method", [False, True])
+def test_an_error_comes_from_its_own_call_and_the_next_call_works(build, as_method):
+    env = build(Counter, 2, seed=0)
+    reference = build(Counter, 2, seed=0)
+    env.reset(), reference.reset()
+    step = jit(Stepper(env).construct if as_method else Stepper(env))
+    good = np.int32([0, 1])
+    assert_same(step(good), reference.step(good)[0])
+    with pytest.raises(ValueError, match="99"):
+        step(np.int32([0, 99]))
+    assert_same(step(good), reference.step(good)[0])
+
+
+def test_it_can_be_called_from_a_graph_and_differentiated(either_mode):
+    square = jit(square_of)
+
+    def gradient(x):
+        def loss(x):
+            return square({"x": x})
+
+        return ms.grad(loss)(x)
+
+    assert in_mode(either_mode, gradient)(Tensor(3.0)) == 6
+
+
+def square_of(batch):
+    return batch["x"] * batch["x"]
+
+
+def test_a_named_tuple_is_refused_and_its_dict_works(enabled):
+    batch = collections.namedtuple("Batch", "x")(Tensor(3.0))
+    square = jit(square_of, enabled=enabled)
+    with pytest.raises(TypeError, match=r"named tuple Batch.*_asdict"):
+        square(batch)
+    assert square(batch._asdict()) == 9
+    with pytest.raises(TypeError, match="takes a function"):
+        jit(False)
+
+
+@pytest.mark.parametrize("own", [None, "1"])
+def test_the_pipeline_is_off_only_within_a_call_and_only_if_the_user_has_not_set_it(
+    monkeypatch, own
+):
+    from mindspore._c_expression import _run_jit_pipeline
+
+    seen = []
+
+    @ops.constexpr(reuse_result=False)
+    def look():
+        seen.append(_run_jit_pipeline())
+
+    def function(x):
+        look()
+        return x + 1
+
+    monkeypatch.setenv("MS_DEV_JIT_PIPELINE", own or "")
+    if own is None:
+        monkeypatch.delenv("MS_DEV_JIT_PIPELINE")
+    jit(function)(1.0)
+    assert seen == [own is not None] and _run_jit_pipeline()
+    assert os.environ.get("MS_DEV_JIT_PIPELINE") == own
+
+
+def test_map_nest_keeps_the_structure(either_mode):
+    def mapped(x):
+        nest = {"a": x, "b": (x + 1, {"c": x + 2})}
+        doubled = map_nest(lambda leaf: leaf * 2, nest)
+        total = map_nest(ops.add, nest, {"b": doubled["b"], "a": doubled["a"]})
+        in_list = map_nest(ops.neg, [x, None])
+        return total, in_list[0], isinstance(in_list, list) and in_list[1] is None
+
+    got = in_mode(either_mode, mapped)(Tensor(1.0))
+    assert_same(got, ({"a": 3, "b": (6, {"c": 9})}, -1, True))
+
+
+@pytest.mark.parametrize("keys", [("a", "b"), ("b",)])
+def test_map_nest_refuses_nests_that_differ(either_mode, keys):
+    def mapped(x):
+        return map_nest(ops.add, {"a": x}, dict.fromkeys(keys, x))
+
+    with pytest.raises(ValueError, match=r"one structure, and got a dict of \['a'\] and"):
+        numpy(in_mode(either_mode, mapped)(Tensor(1.0)))
