@@ -8,14 +8,24 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from mindspore_envs.batch.background import Background
-from mindspore_envs.batch.engine import EVERY_ROW, Engine, Ids, rows_of
+from mindspore_envs.batch.engine import EVERY_ROW, Engine, Ids, refuse_branching, rows_of
 from mindspore_envs.batch.engine_handle import EngineHandle
 from mindspore_envs.batch.host import Step, Transition
 from mindspore_envs.batch.ids import check_ids, check_mask, lead_of
 from mindspore_envs.batch.options import Options
 from mindspore_envs.batch.preview import Preview
 from mindspore_envs.batch.rollouts import RolloutPlan, RolloutRunner
-from mindspore_envs.batch.status import BUSY, ENDED, FAILED, READY, UNSTARTED, WHY_NOT, Status
+from mindspore_envs.batch.status import (
+    BRANCH,
+    BUSY,
+    ENDED,
+    FAILED,
+    READY,
+    UNSTARTED,
+    WHY_NOT,
+    Status,
+)
+from mindspore_envs.core import snapshots
 from mindspore_envs.core.errors import EnvFailure, NotResumed, WorkerLost
 from mindspore_envs.core.nests import Array, Nest, map_leaves
 from mindspore_envs.core.seeds import seeds_for
@@ -47,7 +57,8 @@ class Driver:
         if not self.batched:
             self._results = map_leaves(lambda column: column[0, ...], self._results)
         self._step_results: Any = self._results.without_info()
-        self.preview = Preview(self.spec, self._lead, self._wait_num)
+        form = engine.branching.form if engine.branching else None
+        self.preview = Preview(self.spec, self._lead, self._wait_num, form)
         # The declared keys that must have come by the end of the first episode.
         self.unseen_info = set(options.info or ()) - set(options.optional_info or ())
         if self.unseen_info:
@@ -135,13 +146,18 @@ class Driver:
             raise TypeError(f"options must be a dict, got {options!r}.")
         engine.check_reset(ids, options)
         self._is_moving = True
+        self._drop_sent(engine, ids)
+        engine.reset(ids, options)
+        status.is_branch[rows_of(ids)] = False
+        status.set(rows_of(ids), READY)
+        return _select(self._results.observation, ids)
+
+    def _drop_sent(self, engine: Engine, ids: Ids) -> None:
+        status = self._status
         if status.in_flight or status.arrived:
             stale = {row for row in engine.listed(ids) if status.codes[row] == BUSY}
             self._wait_until(engine, lambda: stale.issubset(status.arrived))
             status.arrived = collections.deque(row for row in status.arrived if row not in stale)
-        engine.reset(ids, options)
-        status.set(rows_of(ids), READY)
-        return _select(self._results.observation, ids)
 
     def reset_where(self, mask: Any) -> Nest:
         return self._call(self._reset_where, mask)
@@ -165,11 +181,12 @@ class Driver:
     def _step(self, engine: Engine, with_info: bool, action: Nest, ids: Any) -> Any:
         if ids is not None:
             ids = self._check_ids(ids)
-        self._hand_over(engine, action, ids)
-        if with_info:
-            engine.step(ids)
-        else:
-            engine.step_without_info(ids)
+        if self._status.all_ready or not self._step_branches(engine, action, ids):
+            self._hand_over(engine, action, ids)
+            if with_info:
+                engine.step(ids)
+            else:
+                engine.step_without_info(ids)
         if not self.autoreset and np.count_nonzero(done := engine.table.done):
             rows = rows_of(ids)
             self._status.set(rows, done[rows] * ENDED)
@@ -179,6 +196,25 @@ class Driver:
             self.losses[rows_of(ids)] += engine.table.info["restarted"][rows_of(ids)]
         results = self._results if with_info else self._step_results
         return results if ids is None else _select(results, ids)
+
+    def _step_branches(self, engine: Engine, action: Nest, ids: Ids) -> bool:
+        """Step these instances if some of them are branches that have ended, and say if so."""
+        has_ended, layout = self._status.ended_branches(ids), self.spec.action
+        if has_ended is None or not engine.branching:
+            return False
+        lead, running = lead_of(ids, self._lead), np.flatnonzero(~has_ended)
+        parts, ended = layout.check_form(action, lead), np.flatnonzero(has_ended)
+        if len(running):
+            # With the unused actions replaced, an error names the index that the caller knows.
+            parts = [part.copy() for part in parts]
+            for field, part in zip(layout.fields, parts, strict=True):
+                part[ended] = np.minimum(np.maximum(field.low, 0), field.high)
+                field.check_action(part, lead)
+            moving = running if ids is None else ids[running]
+            self._hand_over(engine, layout.join([part[running] for part in parts]), moving)
+            engine.step(moving)
+        engine.branching.stand_still(ended if ids is None else ids[ended])
+        return True
 
     def _check_info_came(self, engine: Engine, is_over: Any) -> None:
         """Some keys come only at an episode's end, so none is missed before one has ended."""
@@ -241,8 +277,11 @@ class Driver:
             action, ids = self.spec.action.join(part[real] for part in parts), ids[real]
             if not len(ids):
                 return
-        self._hand_over(engine, action, ids)
-        engine.send(ids)
+        if self._status.all_ready or not self._step_branches(engine, action, ids):
+            self._hand_over(engine, action, ids)
+            engine.send(ids)
+        else:
+            engine.finished += engine.listed(ids)
         self._status.in_flight += self.size if ids is None else len(ids)
         self._status.set(rows_of(ids), BUSY)
 
@@ -287,6 +326,40 @@ class Driver:
             self._status.in_flight -= len(finished)
             self._status.arrived.extend(finished)
 
+    def snapshot(self, ids: Any = None) -> dict[str, Array]:
+        return self._call(self._snapshot, ids)
+
+    def _snapshot(self, engine: Engine, ids: Any) -> dict[str, Array]:
+        branching, ids = engine.branching or refuse_branching(), self._check_ids(ids)
+        codes = self._status.codes[rows_of(ids)]
+        has_ended = codes == ENDED
+        if not self._status.all_ready:
+            for at in np.flatnonzero((codes != READY) & ~has_ended):
+                row = engine.listed(ids)[at]
+                raise ValueError(f"Instance {row} has no snapshot: {WHY_NOT[codes[at]]}.")
+        return branching.snapshot(ids, has_ended)
+
+    def restore(self, snapshot: Any, rows: Any = None, ids: Any = None) -> Nest:
+        return self._call(self._restore, snapshot, rows, ids)
+
+    def _restore(self, engine: Engine, snapshot: Any, rows: Any, ids: Any) -> Nest:
+        branching, ids = engine.branching or refuse_branching(), self._check_ids(ids)
+        snapshot, count = snapshots.check_form(snapshot, branching.form)
+        rows = snapshots.check_rows(rows, count, self.size if ids is None else len(ids))
+        snapshots.check_source(snapshot, rows, branching.source)
+        has_ended = snapshots.ended_at(snapshot, rows)
+        if self.autoreset and np.count_nonzero(has_ended):
+            raise ValueError(
+                f"The episode in row {rows[has_ended.argmax()]} of the snapshot is over. Build "
+                "the environment that restores it with autoreset=False."
+            )
+        self._is_moving = True
+        self._drop_sent(engine, ids)
+        branching.restore(snapshot, rows, ids, has_ended)
+        self._status.is_branch[rows_of(ids)] = not self.autoreset
+        self._status.set(rows_of(ids), has_ended * np.int8(ENDED))
+        return _select(self._results.observation, ids)
+
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         return self._call(lambda engine: engine.call(name, args, kwargs))
 
@@ -326,23 +399,30 @@ class Driver:
         for code in (BUSY, FAILED):
             if code in self._status.codes:
                 raise ValueError(f"An instance has no state to save: {WHY_NOT[code]}.")
-        return engine.get_state(self._status.codes)
+        return engine.get_state(self._status.codes + self._status.is_branch * np.int8(BRANCH))
 
     def set_state(self, state: Any) -> Nest:
         return self._call(self._set_state, state)
 
     def _set_state(self, engine: Engine, state: Any) -> Nest:
         checked = engine.check_state(state, self._status.codes)
-        if not np.isin(checked["status"], (READY, UNSTARTED, ENDED)).all():
-            raise ValueError("The state's status must hold only 0, 1 and 2.")
-        if self.autoreset and ENDED in checked["status"]:
+        is_branch = np.isin(checked["status"], (BRANCH + READY, BRANCH + ENDED))
+        codes = checked["status"] - is_branch * (BRANCH if engine.branching else 0)
+        if not np.isin(codes, (READY, UNSTARTED, ENDED)).all():
+            raise ValueError(
+                "The state's status must hold only 0, 1 and 2, or a branch's 10 and 12."
+            )
+        if self.autoreset and ENDED in codes:
             raise ValueError("The state has episodes that are over. Build with autoreset=False.")
         engine.try_state(checked)
         self._is_moving = True
         self._status.fail()
         engine.abandon()
         engine.set_state(checked, self._status.codes)
-        self._status.set(EVERY_ROW, checked["status"])
+        if engine.branching:
+            engine.branching.resume_ended(np.flatnonzero(codes == ENDED))
+        self._status.is_branch[:] = is_branch & (not self.autoreset)
+        self._status.set(EVERY_ROW, codes)
         return self._results.observation
 
     def _check_ids(self, ids: Any, padded: bool = False) -> Ids:

@@ -1,13 +1,14 @@
 """The interface that every backend implements."""
 
 import abc
-from typing import Any
+from typing import Any, NoReturn
 
 from mindspore_envs.batch.rollouts import RolloutPlan, RolloutRunner
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
 from mindspore_envs.core.nests import Array
 from mindspore_envs.core.seeds import Seeds
+from mindspore_envs.core.snapshots import Form
 from mindspore_envs.core.system import usable_cores
 
 # The instances that a call is about; `None` is all of them.
@@ -27,6 +28,41 @@ def rows_of(ids: Ids) -> Any:
     return EVERY_ROW if ids is None else ids
 
 
+def refuse_branching() -> NoReturn:
+    raise ValueError(
+        'snapshot and restore need a compiled environment: give make `backend="compiled"`. Python '
+        "instances that were built with `resumable=True` can be copied outside a graph, random "
+        "generators included, with `other.set_state(env.get_state())`."
+    )
+
+
+class Branching(abc.ABC):
+    """An engine's snapshots. `has_ended` has a flag for each instance that a call is about."""
+
+    form: Form
+
+    @property
+    @abc.abstractmethod
+    def source(self) -> int:
+        """The number by which a row of a snapshot names its environment and config."""
+
+    @abc.abstractmethod
+    def snapshot(self, ids: Ids, has_ended: Array) -> dict[str, Array]:
+        """Its arrays may be views."""
+
+    @abc.abstractmethod
+    def restore(self, snapshot: dict[str, Array], rows: Array, ids: Ids, has_ended: Array) -> None:
+        """Make each instance a copy of its row, and write its observation."""
+
+    @abc.abstractmethod
+    def resume_ended(self, ids: Array) -> None:
+        """After `set_state`, write the last results of these instances, which have ended."""
+
+    @abc.abstractmethod
+    def stand_still(self, ids: Array) -> None:
+        """Write the results of a step for these instances, which had ended before it."""
+
+
 class Engine(abc.ABC):
     """Moves instances: takes their actions from `table`, and leaves their results in it.
 
@@ -36,6 +72,7 @@ class Engine(abc.ABC):
     spec: Spec
     table: Table
     config: Any = None
+    branching: Branching | None = None
     # Whether the instances have their seeds from construction, and need no call to `seed`.
     starts_seeded = False
     # Whether a forked child gets a working copy of its own. Otherwise the driver refuses it there.

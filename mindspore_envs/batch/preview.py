@@ -4,17 +4,20 @@ from typing import Any
 
 import numpy as np
 
+from mindspore_envs.batch.engine import refuse_branching
 from mindspore_envs.batch.host import Step, Transition
 from mindspore_envs.batch.ids import check_mask, lead_of
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import blank_results
-from mindspore_envs.core.nests import Nest, blank
+from mindspore_envs.core.nests import Array, Nest, blank
+from mindspore_envs.core.snapshots import Form, check_form, check_rows_form
 from mindspore_envs.spaces.field import Shape
 
 
 class Preview:
-    def __init__(self, spec: Spec, batch_shape: Shape, wait_num: int) -> None:
+    def __init__(self, spec: Spec, batch_shape: Shape, wait_num: int, form: Form | None) -> None:
         self._spec, self._batch_shape, self._wait_num = spec, batch_shape, wait_num
+        self._form = form
 
     def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
         return self._spec.observation.blank(lead_of(ids, self._batch_shape))
@@ -39,3 +42,12 @@ class Preview:
         results = blank_results(self._spec, lead)
         results.info.update(env_id=blank(lead, np.int32), valid=blank(lead, bool))
         return results
+
+    def snapshot(self, ids: Any = None) -> dict[str, Array]:
+        form, lead = self._form or refuse_branching(), lead_of(ids, self._batch_shape) or (1,)
+        return {key: blank(lead + row.shape, row.dtype) for key, row in form.items()}
+
+    def restore(self, snapshot: Any, rows: Any = None, ids: Any = None) -> Nest:
+        count = check_form(snapshot, self._form or refuse_branching())[1]
+        check_rows_form(rows, count, *lead_of(ids, self._batch_shape) or (1,))
+        return self.reset(ids)

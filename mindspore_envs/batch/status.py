@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from mindspore_envs.batch.engine import EVERY_ROW, Ids, rows_of
+from mindspore_envs.core.nests import Array
 
 # The first three numbers are part of a saved state.
 READY, UNSTARTED, ENDED, BUSY, FAILED = range(5)
+# A saved state adds this to the code of a branch.
+BRANCH = 10
 WHY_NOT = {
     UNSTARTED: "it has not been reset yet. Call reset first",
     ENDED: "its episode is over. Call reset, or build the environment with autoreset=True",
@@ -20,14 +23,16 @@ WHY_NOT = {
 class Status:
     def __init__(self, size: int) -> None:
         self.codes = np.full(size, UNSTARTED, np.int8)
+        # Restored since its last reset, without autoreset. It may be stepped after its end.
+        self.is_branch = np.zeros(size, bool)
         self.in_flight = 0
         # Sent instances whose results wait for `recv`, oldest first.
         self.arrived: collections.deque[int] = collections.deque()
-        self._all_ready = False
+        self.all_ready = False
 
     def set(self, rows: Any, codes: Any) -> None:
         self.codes[rows] = codes
-        self._all_ready = not np.count_nonzero(self.codes)
+        self.all_ready = not np.count_nonzero(self.codes)
 
     def fail(self) -> None:
         """Some instances may have moved with their results lost, so none goes on as it is."""
@@ -35,8 +40,14 @@ class Status:
         self.in_flight = 0
         self.arrived.clear()
 
+    def ended_branches(self, ids: Ids) -> Array | None:
+        """A flag for each of these instances, or `None` if none is one."""
+        rows = rows_of(ids)
+        flags = (self.codes[rows] == ENDED) & self.is_branch[rows]
+        return flags if np.count_nonzero(flags) else None
+
     def check_ready(self, ids: Ids) -> None:
-        if not self._all_ready and self.codes[rows_of(ids)].any():
+        if not self.all_ready and self.codes[rows_of(ids)].any():
             rows = np.arange(len(self.codes))[rows_of(ids)]
             row = rows[self.codes[rows] != READY][0]
             raise ValueError(f"Instance {row} cannot step: {WHY_NOT[self.codes[row]]}.")

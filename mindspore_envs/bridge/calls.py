@@ -22,3 +22,4 @@ class HostCalls:
         self.step_with_info = function(moves.step_with_info, preview.step_with_info)
         self.send = HostFunction(moves.send, preview.send)
         self.recv = function(moves.recv, preview.recv)
+        self.restore = function(moves.restore, preview.restore)

@@ -9,7 +9,7 @@ from mindspore import Tensor
 
 from mindspore_envs.batch.options import Options
 from mindspore_envs.bridge.calls import HostCalls
-from mindspore_envs.bridge.function import forget_results
+from mindspore_envs.bridge.function import HostFunction, forget_results
 from mindspore_envs.bridge.outline import compiling
 from mindspore_envs.bridge.ranks import seed_for_rank
 from mindspore_envs.bridge.runtime import (
@@ -54,6 +54,7 @@ class EngineEnvironment(Environment):
         self.reward_space = per_agent(self._whole(spec.reward.space), len(self.agents))
         self.config = driver.engine.config
         self._calls = HostCalls(driver, driver.preview)
+        self._snapshot = HostFunction(driver.snapshot, driver.preview.snapshot)
         seed_actions(self, options.seed)
         wiring = wiring_of(self)
         wiring.driver, wiring.losses = driver, driver.losses
@@ -80,6 +81,12 @@ class EngineEnvironment(Environment):
 
     def step_with_info(self, action: Nest, ids: Any = None) -> StepWithInfo:
         return self._calls.step_with_info(action, ids)
+
+    def snapshot(self, ids: Any = None) -> dict[str, Tensor]:
+        return self._snapshot(ids)
+
+    def restore(self, snapshot: dict[str, Tensor], rows: Any = None, ids: Any = None) -> Nest:
+        return as_variable(self._calls.restore(snapshot, rows, ids))
 
     @outside_graphs
     def seed(self, seed: Any = None) -> None:

@@ -139,6 +139,26 @@ class Environment(CopiesDeeply, nn.Cell):
         """
         raise NotImplementedError("recv needs a batch that defines it.")
 
+    def snapshot(self, ids: Any = None) -> dict[str, Tensor]:
+        """A compiled environment's instances, or those in `ids`, as tensors with a row for each.
+
+        The fields of the state are under `"state.<name>"`. Random generators are left out.
+        """
+        raise NotImplementedError(f"{type(self).__name__} does not define snapshot.")
+
+    def restore(self, snapshot: dict[str, Tensor], rows: Any = None, ids: Any = None) -> Nest:
+        """Make instance `i` a copy of row `rows[i]` of a snapshot, and return the observations.
+
+        Each keeps its own random generator. With `autoreset=False`, a restored instance may be
+        stepped after its episode has ended: it stays as it is, and pays nothing.
+
+        Args:
+            snapshot: Any number of rows, from environments of the same class and config.
+            rows: A row for each instance, or one number for all. By default, the rows in order.
+            ids: Only these instances are restored, and `rows` and the result follow them.
+        """
+        raise NotImplementedError(f"{type(self).__name__} does not define restore.")
+
     def seed(self, seed: Any = None) -> None:
         """Give instance `i` the seed `seed + i`, or `seed[i]`, at its next explicit reset."""
         raise NotImplementedError(f"{type(self).__name__} does not define seed.")

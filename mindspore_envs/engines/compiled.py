@@ -1,6 +1,7 @@
 """A `CompiledEnv` as a batch: its state in columns beside the table, and one kernel over both."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Callable
 from typing import Any
@@ -27,6 +28,7 @@ from mindspore_envs.core.describing import described
 from mindspore_envs.core.nests import Array, blank
 from mindspore_envs.core.seeds import Seeds, seeds_for
 from mindspore_envs.core.system import usable_cores
+from mindspore_envs.engines.compiled_branching import CompiledBranching
 from mindspore_envs.engines.compiled_rows import batch_of
 from mindspore_envs.engines.threads import BatchSlice, RolloutThreads
 from mindspore_envs.envs import BUILT_IN, fixed_sources
@@ -78,7 +80,10 @@ class CompiledEngine(Engine):
         spaces = declared.observation_space, declared.action_space, declared.reward_shape
         self.spec = Spec(*spaces, {**team.info, **(options.info or {})}, options.narrow, team)
         self.table = Table(self.spec, self.size)
-        self._step_task = episodes.STEP | episodes.RESET_ENDED * options.resets_itself
+        self._step_task = episodes.STEP | (
+            # Without autoreset, a snapshot may be asked how an episode ended.
+            episodes.RESET_ENDED if options.resets_itself else episodes.WITH_INFO
+        )
         defaults = defaults_of(state_class_of(env))
         for key in options.info or ():
             shape = self.spec.declared_layouts[key].plain_form[0]
@@ -118,6 +123,10 @@ class CompiledEngine(Engine):
         self._watch = ArrayWatch(captures.arrays if is_jitted(env) else [])
         mark_in_use(env, captures.names)
         self._names_read = captures.names
+        observe = functools.partial(self._run, episodes.OBSERVE)
+        self.branching = CompiledBranching(
+            self.table, self._stored(flag), self._header, observe, self.config.max_steps
+        )
         self.seed(seeds_for(None, self.size))
 
     def _groups(

@@ -68,6 +68,9 @@ class Transform:
     def check(self, statistics: Statistics) -> None:
         """Raise `ValueError` if it cannot work with these. Nothing has moved yet."""
 
+    def check_branching(self) -> None:
+        """Raise `ValueError` if it cannot serve instances that are restored from a snapshot."""
+
     def act(self, action: list[Array]) -> list[Array]:
         """The fields that the instances are given for the policy's."""
         return action
@@ -97,6 +100,13 @@ class Normalizer(Transform):
                 "This normaliser has no statistics, and is frozen, as `evaluate` and share= make "
                 "it. First load a checkpoint into a Cell that holds it, or let it learn: reset and "
                 "step the environment that it shares with, or this one after unfreeze()."
+            )
+
+    def check_branching(self) -> None:
+        if not self.frozen:
+            raise ValueError(
+                "restore needs this normaliser to be frozen, or it would learn from imagined "
+                "steps. Build it with share= the real environment's, or call its freeze()."
             )
 
     def merged(self, moments: Moments, samples: Array) -> Moments:

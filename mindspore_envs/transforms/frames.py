@@ -48,6 +48,12 @@ class StackFrames(Transform):
             latest[field.name] = stack
         return rows._replace(observation=observation, final=final), latest
 
+    def check_branching(self) -> None:
+        raise ValueError(
+            "A snapshot holds no earlier frames, so FrameStackEnv cannot restore one. Restore an "
+            "environment without it, or keep the frames in the compiled environment's own state."
+        )
+
     def resume(self, rows: Rows, statistics: Statistics, saved: Memory) -> tuple[Rows, Memory]:
         """An instance whose saved state was edited starts a new stack."""
         rank = rows.starts.ndim

@@ -37,3 +37,7 @@ class TransformedMoves:
 
     def recv(self) -> Transition:
         return self._pipeline.on_step(self._inner.recv())
+
+    def restore(self, snapshot: Any, rows: Any = None, ids: Any = None) -> Nest:
+        self._pipeline.check_branching()
+        return self._pipeline.on_reset(self._inner.restore(snapshot, rows, ids), ids)

@@ -64,6 +64,11 @@ class Pipeline:
             for moments in statistics
         )
 
+    def check_branching(self) -> None:
+        """Raise unless each transform may take an instance that is restored for a new episode."""
+        for transform in self.transforms:
+            transform.check_branching()
+
     def _through(self, rows: Rows, ids: Any, learns_first: bool = True) -> Rows:
         """`ids` are the instances that `rows` has; `None` is all."""
         if self._is_preview and ids is not None:

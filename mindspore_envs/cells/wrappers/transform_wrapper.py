@@ -125,6 +125,9 @@ class _Route:
             self._on_reset = chain.function(pipeline.on_reset, preview.on_reset)
             self._on_reset_where = chain.function(pipeline.on_reset_where, preview.on_reset_where)
             self._on_step = chain.function(pipeline.on_step, preview.on_step)
+            self._check_branching = chain.function(
+                pipeline.check_branching, preview.check_branching, learns=False
+            )
 
     def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
         if self._is_fused:
@@ -155,6 +158,12 @@ class _Route:
             return self._calls.recv()
         results = self._env.recv()
         return self._on_step(results, None)
+
+    def restore(self, snapshot: Any, rows: Any, ids: Any) -> Nest:
+        if self._is_fused:
+            return self._calls.restore(snapshot, rows, ids)
+        self._check_branching()
+        return self._on_reset(self._env.restore(snapshot, rows, ids), ids)
 
 
 class NormalizerWrapper(TransformWrapper):

@@ -33,7 +33,8 @@ class Wrapper(Environment):
 
     You may override `step_with_info`, `step` or `reset` instead. From `step` alone, info is derived
     as for any `Environment`, and every `done` counts as terminated. `send` and `reset_where` then
-    refuse to go round your method, unless you write them too.
+    refuse to go round your method, unless you write them too. So does `restore`, which also refuses
+    to go round `reward`.
 
     Attributes:
         env: The wrapped environment.
@@ -50,6 +51,7 @@ class Wrapper(Environment):
         at = functools.partial(defined_at, self)
         self._skips_own_step = min(at("step"), at("step_with_info")) < min(at("recv"), at("send"))
         self._skips_own_reset = at("reset") < at("reset_where")
+        self._restore_refusal = _restore_refusal(self)
         if at("step_with_info") < at("step"):
             self.step = self._step_without_info  # type: ignore[method-assign]
         wiring = wiring_of(self)
@@ -115,6 +117,13 @@ class Wrapper(Environment):
         observation, reward, following = forget_where(padding, shown)
         return as_variable(observation), reward, done, _with_next(info, following)
 
+    def snapshot(self, ids: Any = None) -> dict[str, Tensor]:
+        return self.env.snapshot(ids)
+
+    def restore(self, snapshot: dict[str, Tensor], rows: Any = None, ids: Any = None) -> Nest:
+        _refuse(self._restore_refusal)
+        return as_variable(self.observation(self._beneath().restore(snapshot, rows, ids)))
+
     def seed(self, seed: Any = None) -> None:
         self.env.seed(seed)
         if self.action_space is not self.env.action_space:
@@ -155,11 +164,35 @@ def check_wrappable(wrapper: Wrapper, env: Any) -> None:
         )
 
 
+def _restore_refusal(wrapper: Wrapper) -> str:
+    """These methods may remember an episode, or pay a branch that has ended."""
+    name, remedy = type(wrapper).__name__, "Restore an environment without this wrapper"
+    if wiring_of(wrapper).derives_info:
+        return (
+            f"restore cannot bring back the episode totals that {name} derives from its own step. "
+            f"{remedy}, or write step_with_info instead of step, and override restore too."
+        )
+    for method in ("step_with_info", "reset", "reward"):
+        if defined_at(wrapper, method) < defined_at(wrapper, "restore"):
+            return (
+                f"restore would go round {name}'s own {method}. {remedy}, or override restore too, "
+                "and see that a branch which has ended is paid nothing."
+            )
+    return ""
+
+
 def _with_next(info: dict[str, Nest], observation: Nest) -> dict[str, Nest]:
     keys = tuple(info.keys())
     return as_variable(
         {key: observation if key == "next_observation" else info[key] for key in keys}
     )
+
+
+@ops.constexpr
+def _refuse(why: str) -> bool:
+    if why:
+        raise NotImplementedError(why)
+    return True
 
 
 @ops.constexpr

@@ -1,0 +1,96 @@
+"""Copying the instances of a compiled batch into the rows of a snapshot, and back."""
+
+import functools
+import zlib
+from collections.abc import Callable
+
+import numpy as np
+
+from mindspore_envs.batch.engine import Branching, Ids, rows_of
+from mindspore_envs.batch.table import Table, copy_rows
+from mindspore_envs.compiled.random import scramble
+from mindspore_envs.core.nests import Array, blank
+from mindspore_envs.spaces.agents import AGENT_INFO
+from mindspore_envs.spaces.info import RESERVED_INFO
+
+# The generator stays with its instance, and a snapshot's endings say whether a game is over.
+_LEFT_OUT = ("stream", "seed", "has_seed", "is_over", "status")
+_ENDINGS = ("terminated", "truncated")
+
+
+class CompiledBranching(Branching):
+    """`columns` and `header` are those of a saved state. `observe` writes observations."""
+
+    def __init__(
+        self,
+        table: Table,
+        columns: dict[str, Array],
+        header: Callable[[], dict[str, Array]],
+        observe: Callable[[Ids], None],
+        max_steps: int,
+    ) -> None:
+        self._table, self._columns, self._header = table, columns, header
+        self._observe, self._max_steps = observe, max_steps
+        self._copied = {key: column for key, column in columns.items() if key not in _LEFT_OUT}
+        self._reported = {key: f"state.{key}" for key in table.info if key not in RESERVED_INFO}
+        self._reported |= {"episode_return": "total", "episode_length": "steps"}
+        self.form = {key: blank(x.shape[1:], x.dtype) for key, x in self._copied.items()}
+        self.form |= dict.fromkeys(_ENDINGS, blank((), bool)) | {"source": blank((), np.int32)}
+
+    @functools.cached_property
+    def source(self) -> int:
+        """Users store it with snapshots, so it must never change. A blank row's 0 is nobody's."""
+        header = self._header()
+        text = "\n".join(str(header[key]) for key in sorted(header) if key != "format_version")
+        return zlib.crc32(text.encode()) % (2**31 - 1) + 1
+
+    def snapshot(self, ids: Ids, has_ended: Array) -> dict[str, Array]:
+        rows = rows_of(ids)
+        return (
+            {key: column[rows] for key, column in self._copied.items()}
+            | {key: self._table.info[key][rows] & has_ended for key in _ENDINGS}
+            | {"source": np.full(len(has_ended), self.source, np.int32)}
+        )
+
+    def restore(self, snapshot: dict[str, Array], rows: Array, ids: Ids, has_ended: Array) -> None:
+        self._take_up_seeds(ids)
+        for key, column in self._copied.items():
+            if ids is None:
+                # The rows are checked. Under its default mode, `take` would copy twice.
+                snapshot[key].take(rows, 0, column, "wrap")
+            else:
+                column[ids] = snapshot[key].take(rows, 0)
+        if "is_over" in self._columns:
+            self._columns["is_over"][rows_of(ids)] = has_ended
+        self._observe(ids)
+        if np.count_nonzero(has_ended):
+            ended = np.flatnonzero(has_ended) if ids is None else ids[has_ended]
+            self._show_ended(ended, *[snapshot[key][rows[has_ended]] for key in _ENDINGS])
+
+    def _take_up_seeds(self, ids: Ids) -> None:
+        """Not as a reset does: a branch would then draw what an instance with its seed draws."""
+        columns, rows = self._columns, rows_of(ids)
+        if np.count_nonzero(has_seed := columns["has_seed"][rows]):
+            streams = scramble(~scramble(columns["seed"][rows]))
+            columns["stream"][rows] = np.where(has_seed, streams, columns["stream"][rows])
+            columns["has_seed"][rows] = False
+
+    def resume_ended(self, ids: Array) -> None:
+        """A saved state does not say how an episode ended, beyond whether its time was up."""
+        is_late = self._columns["steps"][ids] >= self._max_steps
+        self._show_ended(ids, ~is_late, is_late)
+
+    def _show_ended(self, ids: Array, terminated: Array, truncated: Array) -> None:
+        """Write what their last steps did."""
+        table, info = self._table, self._table.info
+        table.done[ids] = True
+        info["terminated"][ids], info["truncated"][ids] = terminated, truncated
+        copy_rows(table.next_observation, table.observation, ids)
+        for key, name in self._reported.items():
+            info[key][ids] = self._columns[name][ids]
+
+    def stand_still(self, ids: Array) -> None:
+        self._table.reward[ids] = 0
+        for key in ("episode_over", *AGENT_INFO):
+            if key in self._table.info:
+                self._table.info[key][ids] = False
