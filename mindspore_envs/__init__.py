@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from mindspore_envs.compiled.config import EnvConfig as EnvConfig
     from mindspore_envs.compiled.env import CompiledEnv as CompiledEnv
     from mindspore_envs.compiled.game import CompiledGame as CompiledGame
+    from mindspore_envs.compiled.mujoco_env import CompiledMujoco as CompiledMujoco
     from mindspore_envs.compiled.random import Random as Random
     from mindspore_envs.compiled.state import EnvState as EnvState
     from mindspore_envs.compiled.state import persistent as persistent
@@ -61,6 +62,7 @@ _MODULES = {
     "merge_statistics": "cells.wrappers.merging",
     "CompiledEnv": "compiled.env",
     "CompiledGame": "compiled.game",
+    "CompiledMujoco": "compiled.mujoco_env",
     "EnvConfig": "compiled.config",
     "EnvState": "compiled.state",
     "persistent": "compiled.state",

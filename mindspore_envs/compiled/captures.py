@@ -17,6 +17,7 @@ from gymnasium import Space
 from mindspore_envs.compiled.config import EnvConfig
 from mindspore_envs.compiled.env import CompiledEnv, state_class_of
 from mindspore_envs.compiled.game import HOOKS
+from mindspore_envs.compiled.mujoco_model import ReadOnlyModel
 from mindspore_envs.compiled.state import defaults_of
 from mindspore_envs.core.nests import Array
 
@@ -40,6 +41,7 @@ class Captures:
     """
 
     def __init__(self, env: CompiledEnv[Any, Any], roots: Iterable[str] = ()) -> None:
+        self.env = env
         self.held: list[Any] = []
         self.names = set(roots or _READ_BY_LOOP)
         self.functions: list[types.FunctionType] = []
@@ -107,7 +109,7 @@ class Captures:
             pass
         elif isinstance(value, types.ModuleType) and is_library(value.__name__):
             self._note(value.__name__)
-        elif isinstance(value, (types.ModuleType, EnvConfig)):
+        elif isinstance(value, (types.ModuleType, EnvConfig, ReadOnlyModel)):
             self._owners.append((name, value, set()))
         elif isinstance(value, types.MethodType):
             self._visit(name, value.__func__)

@@ -86,6 +86,12 @@ def state_class_of(env: CompiledEnv[Any, Any]) -> type[EnvState]:
     return env._state_class
 
 
+def resize_fields(env: CompiledEnv[Any, Any], **lengths: int) -> None:
+    """Give one environment's state arrays whose lengths its class could not know."""
+    defaults = {name: np.zeros(length) for name, length in lengths.items()}
+    vars(env)["_state_class"] = type(env._state_class.__name__, (env._state_class,), defaults)
+
+
 def is_jitted(env: CompiledEnv[Any, Any]) -> bool:
     return env._jit
 

@@ -6,6 +6,7 @@ from typing import Any
 from gymnasium import spaces
 
 from mindspore_envs.compiled.env import CompiledEnv, Config, State
+from mindspore_envs.compiled.mujoco_env import CompiledMujoco
 from mindspore_envs.spaces.agent_axis import AgentStack, masks_of
 from mindspore_envs.spaces.agents import Team
 from mindspore_envs.spaces.field import GymSpace, Shape
@@ -110,6 +111,8 @@ def _check_hooks(env: Any, hooks: set[str], has_agents: bool) -> None:
     for name in ("observe", *sorted(hooks)):
         is_per_agent = has_agents and name in ("observe", "alive", "action_mask")
         arguments = ("state", "agent") if is_per_agent else ("state",)
+        if isinstance(env, CompiledMujoco):
+            arguments = ("state", "physics")
         try:
             inspect.signature(getattr(env, name)).bind(*arguments)
         except TypeError:

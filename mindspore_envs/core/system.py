@@ -23,6 +23,18 @@ ATOMIC_BYTES = getattr(select, "PIPE_BUF", 512)
 BLANK = b"\0" if sys.platform == "win32" else b""
 yield_core: Callable[[], None] = getattr(os, "sched_yield", lambda: time.sleep(0))
 _MOST_PIPES_IN_A_WAIT = 60  # Windows has a limit.
+# The C library's file in the `mujoco` package.
+MUJOCO_LIBRARY = {"win32": "mujoco.dll", "darwin": "libmujoco.{version}.dylib"}.get(
+    sys.platform, "libmujoco.so.{version}"
+)
+
+
+def jump_functions() -> tuple[Any, Any]:
+    """C's `setjmp` and `longjmp`. On Windows, a second argument of 0 makes them unwind nothing."""
+    if sys.platform == "win32":
+        return ctypes.cdll.msvcrt["_setjmp"], ctypes.cdll.msvcrt["longjmp"]
+    libc = ctypes.CDLL(None)
+    return libc["_setjmp"], libc["_longjmp"]
 
 
 def usable_cores() -> int:

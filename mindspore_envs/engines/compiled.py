@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from mindspore_envs.compiled.compiler.building import kernel_of
 from mindspore_envs.compiled.compiler.rows import Group, row_at
 from mindspore_envs.compiled.env import CompiledEnv, is_jitted, mark_in_use, state_class_of
 from mindspore_envs.compiled.game import Declaration
+from mindspore_envs.compiled.mujoco_env import CompiledMujoco
 from mindspore_envs.compiled.random import Random, scramble
 from mindspore_envs.compiled.random_sources import refuse_random_sources
 from mindspore_envs.compiled.state import defaults_of, persistent_names
@@ -32,6 +33,9 @@ from mindspore_envs.engines.compiled_branching import CompiledBranching
 from mindspore_envs.engines.compiled_rows import batch_of
 from mindspore_envs.engines.threads import BatchSlice, RolloutThreads
 from mindspore_envs.envs import BUILT_IN, fixed_sources
+
+if TYPE_CHECKING:
+    from mindspore_envs.compiled.physics.simulation import Simulation
 
 # A rollout is split among threads in multiples of the first, so that chunks stay long, and only
 # where each gets the second, below which they would mostly wait for the GIL.
@@ -106,8 +110,14 @@ class CompiledEngine(Engine):
         self._persistent = persistent_names(state_class_of(env))
         captures = Captures(env)
         own_groups = self._groups(defaults, no_totals, [array for _, array in captures.arrays])
-        self._batch = batch_of(self.spec, self.table, declared, own_groups)
         self._threads = min(options.num_workers or usable_cores(), self.size)
+        self._physics: Simulation | None = None
+        if isinstance(env, CompiledMujoco):
+            from mindspore_envs.compiled.physics import simulation  # Importing it compiles.
+
+            self._physics = simulation.Simulation(env, captures.names, self.size, self._threads)
+            own_groups["env"], self.steps_are_cheap = self._physics.group(), False
+        self._batch = batch_of(self.spec, self.table, declared, own_groups)
         for name in self._persistent:
             self._fields[name][...] = defaults[name]
         self._run: kernel.Kernel | kernel.Interpreter
@@ -174,8 +184,13 @@ class CompiledEngine(Engine):
         self._run(self._step_task, ids)
 
     def _shares(self) -> list[range]:
-        count = min(self._threads, self.size // _LEAST_SHARE) if is_jitted(self._env) else 1
-        length = _SHARE_UNIT * -(-self.size // (max(count, 1) * _SHARE_UNIT))
+        unit, count = _SHARE_UNIT, min(self._threads, self.size // _LEAST_SHARE)
+        if self._physics:
+            # A share's physics must outlast the other threads' turns with the GIL. If it would
+            # not, there is one policy, and the kernel shares out each step.
+            unit, count = 1, self._threads if self.size >= 2 * self._threads**2 else 1
+        count = max(count, 1) if is_jitted(self._env) else 1
+        length = unit * -(-self.size // (count * unit))
         return [range(at, min(at + length, self.size)) for at in range(0, self.size, length)]
 
     @property
@@ -202,14 +217,19 @@ class CompiledEngine(Engine):
     def recover(self) -> None:
         self._rollout_threads.halt()
         self._run.wait()
+        if self._physics:
+            self._physics.recover()
         super().recover()
 
     def _persistent_column(self, name: str) -> Array:
+        if self._physics and name in self._physics.values:
+            return self._physics.values[name]
         if name not in self._persistent:
             raise ValueError(
                 "A compiled environment has no Python instances. get_attr and set_attr reach the "
                 f"fields of its state that are declared persistent, {self._persistent}, and not "
                 f"{name!r}. get_state and set_state reach them all."
+                + (" For a value of the model, name it in per_instance." if self._physics else "")
             )
         return self._fields[name]
 
@@ -229,6 +249,8 @@ class CompiledEngine(Engine):
             for name, value in vars(self._env).items()
             if name in self._names_read and name not in ("config", "max_steps")
         }
+        if self._physics:
+            own["self.model"] = self._physics.fingerprint
         return self._header_with(own, described)
 
     def _header_with(self, own: dict[str, str], to_text: Callable[[Any], str]) -> dict[str, Array]:
@@ -241,6 +263,8 @@ class CompiledEngine(Engine):
 
     def _stored(self, status: Array) -> dict[str, Array]:
         fields = {f"state.{key}": column for key, column in self._fields.items()}
+        if self._physics:
+            fields |= self._physics.stored
         return fields | self._own | {"status": status}
 
     def get_state(self, status: Array) -> dict[str, Array]:
@@ -257,12 +281,17 @@ class CompiledEngine(Engine):
         self._run(episodes.OBSERVE, None)
 
     def render_mode(self) -> str | None:
-        return None if type(self._env).render is CompiledEnv.render else "rgb_array"
+        can_render = self._physics or type(self._env).render is not CompiledEnv.render
+        return "rgb_array" if can_render else None
 
     def render(self, ids: Ids) -> list[Any]:
         states: Any = self._batch.members["state"]
+        if self._physics:
+            return [self._physics.render(row_at(states, at), at) for at in self.listed(ids)]
         return [self._env.render(row_at(states, index)) for index in self.listed(ids)]
 
     def close(self) -> None:
         self._rollout_threads.close()
         self._run.close()
+        if self._physics:
+            self._physics.close()

@@ -44,7 +44,7 @@ def kernel_of(
 
     With `sources`, the files that hold all the environment's code, the kernel is also kept on disk.
     """
-    env = batch.members["env"].owner  # type: ignore[union-attr]
+    env = captures.env
     files = sorted(LIBRARY_FOLDER.rglob("*.py")) + sources if sources else []
     # The code of these says nothing of what is compiled for them.
     overloaded = [] if sources else list(filter(has_overload, captures.functions))
@@ -63,14 +63,14 @@ def kernel_of(
             observing = Captures(env, ["observe", "global_state"]).functions
             RETURNS_PARTS.update(function.__code__ for function in observing)
         try:
-            built = _build(batch, tag, bool(sources) and not captures.held)
+            built = _build(env, batch, tag, bool(sources) and not captures.held)
         except (NumbaError, UnsupportedBytecodeError) as error:
             raise refusal(error, type(env)) from None
         _BUILT[tag] = built, captures.held + overloaded
     return _BUILT[tag][0]
 
 
-def _build(batch: Group, tag: str, is_cached: bool) -> Any:
+def _build(env: Any, batch: Group, tag: str, is_cached: bool) -> Any:
     """Fields are taken to be contiguous, which is quicker, until the code shows otherwise."""
     state: Any = batch.members["state"]
     while True:
@@ -84,7 +84,6 @@ def _build(batch: Group, tag: str, is_cached: bool) -> Any:
             state.strided |= set(need.args)
     # A kernel from the disk has no code to show, but only built-in environments are kept there.
     if not is_cached and (draw := _DRAW.search(kernel.inspect_llvm(kernel.signatures[0]))):
-        env = batch.members["env"].owner  # type: ignore[union-attr]
         raise unseeded(env, "np.random" if draw[1] == "np" else "random")
     return kernel
 

@@ -44,7 +44,7 @@ def run(batch: Any, task: int, start: int, stop: int, cursor: Array, chosen: Arr
 
 def _step(batch: Any, start: int, stop: int, cursor: Array, with_info: bool) -> None:
     """The loop that is vectorised. Resets are rare and irregular, so they stay out of it."""
-    promise_no_overlap()
+    promise_no_overlap(batch)
     for index in range(start, stop):
         cursor[0] = index
         row = row_at(batch, index)

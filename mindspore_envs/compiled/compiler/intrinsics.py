@@ -60,20 +60,21 @@ def _compiled_population(options: Any) -> Any:
     return lambda options: np.asarray(options)
 
 
-def promise_no_overlap() -> None:
+def promise_no_overlap(batch: Any) -> None:
     """Tell the compiler that the calling function's arguments share no memory.
 
-    It will not vectorise a loop over so many columns otherwise.
+    It will not vectorise a loop over so many columns otherwise. No promise is made for a batch
+    that has other writers.
     """
 
 
-type_callable(promise_no_overlap)(lambda context: lambda: types.none)
+type_callable(promise_no_overlap)(lambda context: lambda batch: types.none)
 
 
-@lower_builtin(promise_no_overlap)
+@lower_builtin(promise_no_overlap, types.Any)
 def _mark_arguments(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     for argument in builder.function.args:
-        if isinstance(argument.type, ir.PointerType):
+        if isinstance(argument.type, ir.PointerType) and not signature.args[0].has_other_writers:
             argument.add_attribute("noalias")
     return context.get_dummy_value()
 

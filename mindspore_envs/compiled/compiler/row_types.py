@@ -28,6 +28,7 @@ from mindspore_envs.compiled.compiler.functions import JIT_OPTIONS, compilable, 
 from mindspore_envs.compiled.compiler.named_parts import NamedParts
 from mindspore_envs.compiled.compiler.rows import Group, close_state, open_state, row_at
 from mindspore_envs.compiled.config import EnvConfig
+from mindspore_envs.compiled.mujoco_model import ReadOnlyModel
 from mindspore_envs.compiled.state import EnvState
 from mindspore_envs.core.errors import Misfit
 
@@ -44,10 +45,12 @@ class RowType(types.Type):
         self.members: dict[Any, Any] = {}
         self.leaves: list[FieldType] = []
         self._spans = {}
+        self.has_other_writers = group.has_other_writers
         for key, member in group.members.items():
             kind: Any
             if isinstance(member, Group):
                 kind = row_type(member, tag)
+                self.has_other_writers |= kind.has_other_writers
             else:
                 form = numba.from_dtype(member.dtype), member.shape[1:]
                 is_bound = is_open and member.ndim > 1
@@ -117,7 +120,7 @@ class RowType(types.Type):
             if not hasattr(self.owner, name):
                 raise TypingError(f"{self.title} has no field {name!r}.")
             value = compilable(getattr(self.owner, name))
-            if isinstance(value, EnvConfig):
+            if isinstance(value, (EnvConfig, ReadOnlyModel)):
                 kind = row_type(Group(f"{self.title}.{name}", {}, value), self.tag)
             else:
                 kind = _typeof(f"{self.title}.{name}", value)

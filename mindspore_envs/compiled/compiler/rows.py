@@ -24,6 +24,8 @@ class Group:
     constants: Sequence[Array] = ()
     # The fields that code is known to assign views to, such as reversed or transposed ones.
     strided: frozenset[str] = frozenset()
+    # Whether code that a kernel calls writes to these columns by addresses of its own.
+    has_other_writers: bool = False
 
     def columns(self) -> list[Array]:
         return [
@@ -97,7 +99,7 @@ class Row:
         if name in self._group.members:
             return self[name]
         value = getattr(self._group.owner, name)
-        is_method = inspect.isfunction(inspect.getattr_static(self._group.owner, name))
+        is_method = inspect.isfunction(inspect.getattr_static(self._group.owner, name, None))
         return value.__get__(self) if is_method else value
 
     def __setattr__(self, name: Any, value: Any) -> None:

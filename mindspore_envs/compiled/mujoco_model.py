@@ -1,0 +1,107 @@
+"""Loading a MuJoCo model, and showing it to an author's code as constants."""
+
+import copy
+import dataclasses
+import hashlib
+import operator
+import os
+from types import ModuleType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from mindspore_envs.core.errors import require
+
+# The release that is tested. An older `mj_setConst` leaves some derived values as they were.
+_OLDEST = (4, 2)
+# Enough to tell two models apart, and the same in every release of MuJoCo.
+_TELLING = (
+    "qpos0 body_pos body_mass geom_size geom_friction jnt_range dof_damping dof_armature "
+    "actuator_gear opt.timestep opt.gravity opt.integrator"
+)
+
+
+def unknown_version(version: str, finding: str) -> ImportError:
+    tested = ".".join(map(str, _OLDEST))
+    return ImportError(
+        f"Compiled MuJoCo cannot use MuJoCo {version}: {finding}. Run pip install "
+        f'"mujoco=={tested}.*", which needs Python 3.11, or use another backend.'
+    )
+
+
+def mujoco_package() -> ModuleType:
+    mujoco = require("mujoco", "mujoco")
+    version = mujoco.mj_versionString()
+    if tuple(map(int, version.split(".")[:2])) < _OLDEST:
+        raise unknown_version(version, "it is too old")
+    return mujoco
+
+
+class ReadOnlyModel:
+    """An `MjModel`, or a part of one such as its `opt`, whose arrays are read-only copies."""
+
+    _source: Any
+
+    def __init__(self, source: Any) -> None:
+        vars(self).update(_source=source)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        value = getattr(self._source, name)
+        if isinstance(value, np.ndarray):
+            value = value.copy()
+            value.flags.writeable = False
+        elif callable(value):  # Such as `body("torso")`, which gives a view of one body.
+            return lambda key: ReadOnlyModel(value(key))
+        elif type(value).__module__.startswith("mujoco"):
+            return ReadOnlyModel(value)
+        return value
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise dataclasses.FrozenInstanceError(
+            f"The model's {name} is fixed. Pass an MjModel that has the value, or name it in "
+            "per_instance and change it through physics.model."
+        )
+
+
+def load_model(source: Any, owner: str) -> ReadOnlyModel:
+    mujoco = mujoco_package()
+    if isinstance(source, ReadOnlyModel):
+        return source
+    if isinstance(source, mujoco.MjModel):
+        model = copy.copy(source)
+    elif isinstance(source, (str, os.PathLike)):
+        path = os.path.abspath(os.path.expanduser(source))
+        if not os.path.isfile(path):
+            raise FileNotFoundError(
+                f"{owner}'s model is the path {path!r:.200}, and there is no such file. For XML "
+                "text, give mujoco.MjModel.from_xml_string(text)."
+            )
+        try:
+            model = mujoco.MjModel.from_xml_path(path)
+        except (ValueError, mujoco.FatalError) as error:
+            raise ValueError(f"MuJoCo cannot load {owner}'s model, {path}: {error}") from None
+    else:
+        raise TypeError(f"{owner}.model must be a path or a mujoco.MjModel, got {source!r:.80}.")
+    enabled = mujoco.mjtEnableBit.mjENBL_SLEEP | mujoco.mjtEnableBit.mjENBL_IPC
+    if model.opt.enableflags & enabled or model.flex_ipc.any():
+        raise ValueError(
+            f"{owner}'s model enables sleep or IPC contacts, whose state MuJoCo cannot save. "
+            "Disable them in the model."
+        )
+    return ReadOnlyModel(model)
+
+
+def copy_of(model: ReadOnlyModel) -> Any:
+    """An `MjModel` that may be changed."""
+    return copy.copy(model._source)
+
+
+def fingerprint(model: ReadOnlyModel) -> str:
+    """In half precision, so that it does not depend on how a machine rounds."""
+    with np.errstate(over="ignore"):
+        parts = [
+            np.float16(x) + np.float16(0) for x in operator.attrgetter(*_TELLING.split())(model)
+        ]
+    return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""MuJoCo's C library beneath a kernel."""

@@ -1,0 +1,221 @@
+"""One call into MuJoCo for one instance. It is compiled once, and is the same for every model.
+
+An instance's values live in columns. A call takes a free workspace, which is an `MjModel` and an
+`MjData`, copies the instance's row in, runs MuJoCo, and copies the row out again.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from mindspore_envs.compiled.physics.library import TRAP
+from mindspore_envs.core.disk_cache import cached
+from mindspore_envs.core.nests import Array
+
+STEP, FORWARD, RESET, SEAL, REFRESH = range(5)
+# The first three tasks each have a program: a function that is repeated, and those that follow it.
+_PROGRAMS, _MOST_FUNCTIONS = 3, 5
+# Where some bytes lie in a workspace, and where they lie for row 0.
+TRANSFER = np.dtype([("place", "i8"), ("column", "i8"), ("stride", "i8"), ("size", "i8")])
+# Each of these is the address and the length of an array of transfers.
+_LISTS = ("inputs", "outputs", "watched", "values", "applied", "own_model", "first_model")
+WORKSPACE = np.dtype(
+    [
+        ("trap", TRAP),
+        *[(name, "i8") for name in ("is_taken", "thread", "model", "data", "checksums")],
+        *[(name, "i8") for name in ("guard", "get_thread", "mj_setConst", "mj_resetData")],
+        *[(name, "i8", 2) for name in _LISTS],
+        ("programs", "i8", (_PROGRAMS, _MOST_FUNCTIONS)),
+    ]
+)
+# A multiple of the cache line, which also aligns each `jmp_buf`.
+WORKSPACE_BYTES = 64 * -(-WORKSPACE.itemsize // 64)
+_INTEGER = ir.IntType(64)
+_compiled = numba.njit(nogil=True, error_model="numpy")
+
+
+class MujocoError(RuntimeError):
+    """Its argument is the bytes of MuJoCo's message."""
+
+    def __str__(self) -> str:
+        text = bytes(self.args[0]).partition(b"\0")[0].decode(errors="replace").strip()
+        if "unstable" in text:
+            text += " Shorten the model's timestep, or limit its forces and controls."
+        return text
+
+
+@intrinsic
+def _pointer(typing_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], cgutils.voidptr_t)
+
+    return types.voidptr(types.int64), generate
+
+
+@intrinsic
+def _call(typing_context: Any, function: Any, arguments: Any) -> Any:
+    """A C function whose arguments are a tuple of addresses."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(_INTEGER, [_INTEGER] * len(arguments))
+        callee = builder.inttoptr(values[0], kind.as_pointer())
+        return builder.call(callee, cgutils.unpack_tuple(builder, values[1], len(arguments)))
+
+    return types.int64(types.int64, arguments), generate
+
+
+@intrinsic
+def _copy(typing_context: Any, target: Any, source: Any, size: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointers = [builder.inttoptr(value, cgutils.voidptr_t) for value in values[:2]]
+        cgutils.raw_memcpy(builder, *pointers, values[2], 1)
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def _exchange(typing_context: Any, address: Any, value: Any) -> Any:
+    """Store a word atomically, and return what was there."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer = builder.inttoptr(values[0], _INTEGER.as_pointer())
+        return builder.atomic_rmw("xchg", pointer, values[1], "acq_rel")
+
+    return types.int64(types.int64, types.int64), generate
+
+
+_IS_TAKEN_AT = WORKSPACE.fields["is_taken"][1]  # type: ignore[index]
+
+
+@_compiled
+def _workspace(address: int) -> Any:
+    return numba.carray(_pointer(address), 1, WORKSPACE)[0]
+
+
+@_compiled
+def _transfers(listed: Array) -> Any:
+    return numba.carray(_pointer(listed[0]), listed[1], TRANSFER)
+
+
+@_compiled
+def _load(listed: Array, row: int) -> None:
+    for each in _transfers(listed):
+        _copy(each.place, each.column + row * each.stride, each.size)
+
+
+@_compiled
+def _store(listed: Array, row: int) -> None:
+    for each in _transfers(listed):
+        _copy(each.column + row * each.stride, each.place, each.size)
+
+
+@_compiled
+def _words(transfer: Any, row: int) -> Any:
+    address = transfer.column + row * transfer.stride
+    return numba.carray(_pointer(address), transfer.size // 4, np.uint32)
+
+
+@_compiled
+def _checksum(listed: Array, row: int) -> Any:
+    total = np.uint64(0)
+    for each in _transfers(listed):
+        for word in _words(each, row):
+            total = (total ^ np.uint64(word)) * np.uint64(0x9E3779B97F4A7C15)
+            total ^= total >> np.uint64(32)
+    return np.int32(total)
+
+
+@_compiled
+def _take(first: int, count: int) -> int:
+    """There is one for each thread. The one that this thread had last is still in its cache."""
+    thread, turn = _call(_workspace(first).get_thread, ()), 0
+    while True:
+        address = first + turn % count * WORKSPACE_BYTES
+        space = _workspace(address)
+        if (turn >= count or space.thread == thread) and not _exchange(address + _IS_TAKEN_AT, 1):
+            space.thread = thread
+            return address
+        turn += 1
+
+
+@_compiled
+def _run(address: int, function: int) -> None:
+    """After a message, nothing more is run."""
+    space = _workspace(address)
+    if function and not space.trap.level:
+        _call(space.guard, (address, function, space.model, space.data))
+
+
+@_compiled
+def _load_model(address: int, row: int) -> None:
+    """What MuJoCo derives from the instance's own values is kept until one of those changes."""
+    space = _workspace(address)
+    values, applied, has_changed = _transfers(space.values), _transfers(space.applied), False
+    for index in range(len(values)):
+        now, before = _words(values[index], row), _words(applied[index], row)
+        for at in range(len(now)):
+            has_changed |= now[at] != before[at]
+    if not has_changed:
+        _load(space.own_model, row)
+        return
+    _load(space.first_model, row)
+    _load(space.values, row)
+    _run(address, space.mj_setConst)
+    _load(space.values, row)  # In case one of them is itself derived.
+    if not space.trap.level:
+        _store(space.applied, row)
+        _store(space.own_model, row)
+
+
+@_compiled
+def _advance(address: int, row: int, task: int, count: int) -> None:
+    space = _workspace(address)
+    _load_model(address, row)
+    _load(space.inputs, row)
+    for _ in range(count):
+        _run(address, space.programs[task, 0])
+    for index in range(1, _MOST_FUNCTIONS):
+        _run(address, space.programs[task, index])
+    if not space.trap.level:
+        _store(space.outputs, row)
+
+
+def _simulate(link: Array, task: int, count: int) -> None:
+    """`link` is the address of the workspaces, their number, and the instance's row."""
+    first, row = link[0], link[2]
+    if not first:
+        raise ValueError("This physics belongs to an environment that is closed.")
+    if task == SEAL or task == REFRESH:  # noqa: SIM109
+        # Someone has edited a saved position if its checksum differs, and the rest must follow.
+        space = _workspace(first)
+        checksum = _checksum(space.watched, row)
+        kept = numba.carray(_pointer(space.checksums + 4 * row), 1, np.int32)
+        is_edited, kept[0] = kept[0] != checksum, checksum
+        if task == SEAL or not is_edited:
+            return
+        task = FORWARD
+    address = _take(first, link[1])
+    space = _workspace(address)
+    _advance(address, row, task, count)
+    if not space.trap.level:
+        _exchange(address + _IS_TAKEN_AT, 0)
+        return
+    message = np.empty(len(space.trap.text), np.uint8)
+    _copy(message.ctypes.data, space.trap.text.ctypes.data, len(message))
+    # This frees MuJoCo's stack, and clears the counters by which it gives each warning only once.
+    space.trap.level = 0
+    _run(address, space.mj_resetData)
+    space.trap.level = 0
+    _exchange(address + _IS_TAKEN_AT, 0)
+    raise MujocoError(message)
+
+
+simulate = cached(_compiled(_simulate))
+simulate.compile("void(i8[::1], i8, i8)")
+simulate.disable_compile()

@@ -1,0 +1,135 @@
+"""The functions of MuJoCo's C library, and a way to call one that survives its errors.
+
+MuJoCo ends the process at an error, unless a handler jumps out of it, and it writes warnings to a
+file. numba cannot express that jump, so the two functions that make it are written for LLVM.
+"""
+
+import ctypes
+import functools
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from mindspore_envs.compiled.mujoco_model import mujoco_package, unknown_version
+from mindspore_envs.core.system import MUJOCO_LIBRARY, jump_functions
+
+# The start of MuJoCo's `mjLogMessage`, which is zero until there is one, and room for a `jmp_buf`.
+TRAP = np.dtype([("level", "i4"), ("topic", "i4"), ("text", "u1", 1016), ("jump", "u1", 1024)])
+_JUMP_AT = TRAP.fields["jump"][1]  # type: ignore[index]
+
+_CODE = """
+declare i32 @mindspore_envs_setjmp(i8*, i8*) returns_twice
+declare void @mindspore_envs_longjmp(i8*, i32) noreturn
+declare i8* @mindspore_envs_set_handler(i8*)
+declare i8* @mindspore_envs_memmove(i8*, i8*, i64)
+declare i8* @PyThread_tss_get(i64)
+declare i32 @PyThread_tss_set(i64, i8*)
+
+define void @handle(i32* %message) {{
+  %level = load i32, i32* %message
+  %matters = icmp sge i32 %level, {warning}
+  br i1 %matters, label %find, label %done
+find:
+  %trap = call i8* @PyThread_tss_get(i64 {key})
+  %kept = bitcast i8* %trap to i32*
+  %earlier = load i32, i32* %kept
+  %is_first = icmp eq i32 %earlier, 0
+  br i1 %is_first, label %keep, label %decide
+keep:
+  %source = bitcast i32* %message to i8*
+  call i8* @mindspore_envs_memmove(i8* %trap, i8* %source, i64 {jump_at})
+  br label %decide
+decide:
+  %is_error = icmp sge i32 %level, {error}
+  br i1 %is_error, label %leave, label %done
+leave:
+  %jump = getelementptr i8, i8* %trap, i64 {jump_at}
+  call void @mindspore_envs_longjmp(i8* %jump, i32 1)
+  unreachable
+done:
+  ret void
+}}
+
+define void @guard(i8* %trap, void (i8*, i8*)* %function, i8* %model, i8* %data) {{
+  call i32 @PyThread_tss_set(i64 {key}, i8* %trap)
+  %former = call i8* @mindspore_envs_set_handler(i8* bitcast (void (i32*)* @handle to i8*))
+  %jump = getelementptr i8, i8* %trap, i64 {jump_at}
+  %landed = call i32 @mindspore_envs_setjmp(i8* %jump, i8* null) returns_twice
+  %is_start = icmp eq i32 %landed, 0
+  br i1 %is_start, label %run, label %done
+run:
+  call void %function(i8* %model, i8* %data)
+  br label %done
+done:
+  call i8* @mindspore_envs_set_handler(i8* %former)
+  ret void
+}}
+"""
+
+
+class Library:
+    """`guard(trap, function, model, data)` calls a function, and leaves its message in `trap`."""
+
+    def __init__(self) -> None:
+        mujoco = mujoco_package()
+        self._version: str = mujoco.mj_versionString()
+        path = Path(mujoco.__path__[0], MUJOCO_LIBRARY.format(version=self._version))
+        if not path.exists():
+            raise self.unknown(f"it has no {path}")
+        self._library = ctypes.CDLL(str(path))
+        levels = mujoco.mjtLogLevel
+        warning, error = int(levels.mjLOG_WARNING), int(levels.mjLOG_ERROR)
+        self._machine_code = self._compile(warning, error)
+        self.guard: int = self._machine_code.get_function_address("guard")
+        # A warning is harmless, so it shows first that the handler reads messages rightly.
+        self._check_report("mju_warning", warning)
+        self._check_report("mju_error", error)
+
+    def unknown(self, finding: str) -> ImportError:
+        return unknown_version(self._version, finding)
+
+    def address(self, name: str) -> int:
+        if not hasattr(self._library, name):
+            raise self.unknown(f"its library has no {name}")
+        return address_of(getattr(self._library, name))
+
+    def _compile(self, warning: int, error: int) -> llvm.ExecutionEngine:
+        python = ctypes.pythonapi
+        python.PyThread_tss_alloc.restype = ctypes.c_void_p
+        key = python.PyThread_tss_alloc()
+        if python.PyThread_tss_create(ctypes.c_void_p(key)):
+            raise MemoryError
+        setjmp, longjmp = jump_functions()
+        symbols = {
+            "mindspore_envs_setjmp": address_of(setjmp),
+            "mindspore_envs_longjmp": address_of(longjmp),
+            "mindspore_envs_set_handler": self.address("_mjPRIVATE_setTlsLogHandler"),
+            "mindspore_envs_memmove": address_of(ctypes.memmove),
+            "PyThread_tss_get": address_of(python.PyThread_tss_get),
+            "PyThread_tss_set": address_of(python.PyThread_tss_set),
+        }
+        for name, address in symbols.items():
+            llvm.add_symbol(name, address)
+        code = _CODE.format(key=key, warning=warning, error=error, jump_at=_JUMP_AT)
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(code), machine)
+        engine.finalize_object()
+        return engine
+
+    def _check_report(self, reporter: str, level: int) -> None:
+        trap, text = np.zeros((), TRAP), ctypes.create_string_buffer(b"a trial")
+        guard = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(self.guard)
+        guard(trap.ctypes.data, self.address(reporter), text, None)
+        if trap["level"] != level or not trap["text"].tobytes().startswith(text.raw):
+            raise self.unknown("its log messages have another layout")
+
+
+def address_of(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+library = functools.cache(Library)

@@ -1,0 +1,107 @@
+"""Where MuJoCo keeps each value, as its own package shows. No layout is assumed."""
+
+import ctypes
+import difflib
+import operator
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from mindspore_envs.compiled.mujoco_model import mujoco_package
+from mindspore_envs.compiled.physics.library import library
+from mindspore_envs.core.nests import Array
+
+# All that a step depends on, beside the model.
+STATE = (
+    *("time", "qpos", "qvel", "act", "history", "plastic", "plugin_state", "qacc_warmstart"),
+    *("ctrl", "qfrc_applied", "xfrc_applied", "eq_active", "mocap_pos", "mocap_quat", "userdata"),
+)
+# These arrays move and change their length at every step.
+_IN_ARENA = ("efc_", "iefc_", "efm_", "iacc", "ifrc_")
+_MAY_DIFFER = ("body_", "geom_", "jnt_", "dof_", "site_", "pair_", "tendon_", "actuator_")
+# They are large, and nothing that may differ by instance changes them.
+_ASSETS = ("tex_", "mesh_", "hfield_", "skin_", "oct_")
+
+
+def _arrays_of(owner: Any) -> dict[str, Array]:
+    values = {name: getattr(owner, name) for name in dir(owner) if not name.startswith("_")}
+    return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+
+
+def _memory(start: int, stop: int) -> Array:
+    return np.ctypeslib.as_array((ctypes.c_uint8 * (stop - start)).from_address(start))
+
+
+def _scalar(owner: Any, name: str, dtype: type, struct: Array) -> Array:
+    """The package gives no view of a number, so it is found by writing a mark to it."""
+    mark: Array = np.array(0x5EEDFACE, dtype)
+    former = getattr(owner, name)
+    setattr(owner, name, mark.item())
+    marked = struct.tobytes()
+    setattr(owner, name, former)
+    if marked.count(mark.tobytes()) != 1:
+        raise library().unknown(f"its {name} is not where it is expected")
+    return np.ndarray((), dtype, struct, marked.index(mark.tobytes()))
+
+
+def _header_of(model: Any) -> Array:
+    """The sizes, options and statistics, which come before the pointers."""
+    return _memory(model._address, model.stat.center.ctypes.data + model.stat.center.nbytes)
+
+
+def data_places(model: Any, data: Any, names: Collection[str]) -> dict[str, Array]:
+    """Views of the state, and of the other values that have one of these names."""
+    mujoco, struct = mujoco_package(), _memory(data._address, data.energy.ctypes.data)
+    views = {
+        name: array
+        for name, array in _arrays_of(data).items()
+        # MuJoCo trusts its arrays of indices, so nobody may write to those.
+        if name in STATE or (array.dtype == np.float64 and not name.startswith(_IN_ARENA))
+    }
+    views["time"] = _scalar(data, "time", np.float64, struct)
+    views["ncon"] = _scalar(data, "ncon", np.int32, struct)
+    whole = mujoco.mj_stateSize(model, mujoco.mjtState.mjSTATE_INTEGRATION)
+    if not set(STATE) <= set(views) or sum(views[name].size for name in STATE) != whole:
+        raise library().unknown("its state has other parts")
+    state = {name: views[name] for name in STATE if views[name].size}
+    return state | {name: views[name] for name in sorted(views) if name in names}
+
+
+def model_places(model: Any, names: Collection[str]) -> dict[str, Array]:
+    """Views of the values that are to differ by instance."""
+    floats = {name: x for name, x in _arrays_of(model).items() if x.dtype.kind == "f"}
+    known = [name for name in floats if name.startswith(_MAY_DIFFER)]
+    known += [f"opt.{name}" for name in ("gravity", "wind", "timestep", "density", "viscosity")]
+    views = {}
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(str(name), known, 1)
+            raise ValueError(
+                f"per_instance names {name!r}. It takes the model's arrays of floats that begin "
+                f"with one of {_MAY_DIFFER}, and {known[-5:]}."
+                + "".join(f" Did you mean {each!r}?" for each in close)
+            )
+        view = operator.attrgetter(name)(model)
+        if isinstance(view, float):
+            view = _scalar(model.opt, name.removeprefix("opt."), np.float64, _header_of(model))
+        views[name] = view
+    return views
+
+
+def model_blocks(model: Any) -> list[Array]:
+    """A few runs of bytes that hold all that `mj_setConst` may write, and no pointer."""
+    arrays = [(x.ctypes.data, x.nbytes, name) for name, x in _arrays_of(model).items() if x.size]
+    first, last = min(arrays), max(arrays)
+    if last[0] + last[1] - first[0] > model.nbuffer:
+        raise library().unknown("the arrays of its model do not lie in one buffer")
+    runs: list[list[int]] = [[]]
+    for start, size, name in sorted(arrays):
+        if name.startswith(_ASSETS):
+            runs.append([])
+        else:
+            runs[-1] += [start, start + size]
+    header = _header_of(model)
+    if np.int64(first[0]).tobytes() in header.tobytes():
+        raise library().unknown("its model begins with pointers")
+    return [header, *(_memory(run[0], run[-1]) for run in runs if run)]

@@ -1,0 +1,1 @@
+"""Gymnasium's v5 MuJoCo tasks, on the models that Gymnasium ships."""

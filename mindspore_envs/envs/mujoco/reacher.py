@@ -1,0 +1,63 @@
+"""An arm of two links, whose tip is to touch a target."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from mindspore_envs.compiled.random import Random
+from mindspore_envs.compiled.state import EnvState
+from mindspore_envs.core.nests import Array
+from mindspore_envs.envs.mujoco.base import (
+    Task,
+    TaskConfig,
+    add_uniform,
+    advance,
+    distance,
+    joined,
+    squared,
+    unbounded,
+)
+
+
+class ReacherConfig(TaskConfig):
+    max_steps: int = 50
+    frame_skip: int = 2
+    reward_dist_weight: float = 1.0
+    reward_control_weight: float = 1.0
+
+
+class ReacherState(EnvState):
+    reward_dist: float
+    reward_ctrl: float
+
+
+class Reacher(Task[ReacherConfig, ReacherState]):
+    xml_file = "reacher.xml"
+    default_camera_config = {"trackbodyid": 0}
+    observation_space = unbounded(10)
+
+    def __init__(self, config: ReacherConfig | None = None, **more: Any) -> None:
+        super().__init__(config, **more)
+        self.tip, self.target = self.model.body("fingertip").id, self.model.body("target").id
+
+    def reset(self, state: ReacherState, physics: Any, rng: Random) -> None:
+        add_uniform(physics.qpos[:-2], 0.1, rng)
+        add_uniform(physics.qvel[:-2], 0.005, rng)
+        x = y = 1.0
+        while math.hypot(x, y) >= 0.2:
+            x, y = rng.uniform(-0.2, 0.2), rng.uniform(-0.2, 0.2)
+        physics.qpos[-2], physics.qpos[-1] = x, y
+
+    def step(
+        self, state: ReacherState, physics: Any, action: Array, rng: Random
+    ) -> tuple[float, bool]:
+        config, xpos = self.config, physics.xpos
+        advance(physics, action, config.frame_skip)
+        state.reward_dist = -config.reward_dist_weight * distance(xpos[self.tip], xpos[self.target])
+        state.reward_ctrl = -config.reward_control_weight * squared(physics.ctrl)
+        return state.reward_dist + state.reward_ctrl, False
+
+    def observe(self, state: ReacherState, physics: Any) -> Array:
+        angles, gap = physics.qpos[:2], physics.xpos[self.tip] - physics.xpos[self.target]
+        return joined((np.cos(angles), np.sin(angles), physics.qpos[2:], physics.qvel[:2], gap[:2]))

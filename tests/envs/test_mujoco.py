@@ -1,0 +1,146 @@
+"""The built-in MuJoCo tasks, against Gymnasium's."""
+
+import inspect
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.envs import mujoco as originals
+
+from mindspore_envs.envs import BUILT_IN
+
+pytestmark = pytest.mark.slow
+IDS = [name for name in BUILT_IN if name.endswith("-v5")]
+BY_DEFAULT = ("HalfCheetah-v5", "Ant-v5", "Humanoid-v5")
+ASSETS = Path(originals.__file__).parent / "assets"
+SHOWN = {"exclude_current_positions_from_observation": False, "frame_skip": 3}
+MOVING = SHOWN | {"forward_reward_weight": 2, "ctrl_cost_weight": 0.3}
+BODY = {f"include_{x}_in_observation": False for x in ("cinert", "qfrc_actuator")}
+VARIANTS = [
+    ("HalfCheetah-v5", MOVING | {"max_episode_steps": 70}),
+    ("Swimmer-v5", MOVING),
+    ("Ant-v5", MOVING | {"main_body": "front_left_leg", "contact_force_range": (-3, 0.5)}),
+    ("Ant-v5", {"include_cfrc_ext_in_observation": False, "healthy_z_range": [0.4, 0.8]}),
+    ("Hopper-v5", MOVING | {"healthy_state_range": (-2, 2), "healthy_reward": 3}),
+    ("Walker2d-v5", {"terminate_when_unhealthy": False, "xml_file": "walker2d.xml"}),
+    ("Humanoid-v5", MOVING | BODY | {"contact_cost_range": (0.01, 0.1)}),
+    ("HumanoidStandup-v5", {"include_cvel_in_observation": False, "impact_cost_weight": 1e-4}),
+    ("InvertedDoublePendulum-v5", {"healthy_reward": 2, "frame_skip": 2}),
+    ("Pusher-v5", {"reward_near_weight": 2, "reward_dist_weight": 3, "reward_control_weight": 4}),
+    ("Reacher-v5", {"reward_dist_weight": 3, "reward_control_weight": 4}),
+]
+
+
+def cases(names):
+    extended = pytest.mark.extended
+    return [pytest.param(x, marks=[] if x in BY_DEFAULT else extended) for x in names]
+
+
+def info_of(original):
+    original.reset(seed=0)
+    info = original.step(original.action_space.sample())[4]
+    return {key: spaces.Box(-np.inf, np.inf, np.shape(x), np.float64) for key, x in info.items()}
+
+
+def start_alike(env, original, seed):
+    expected = original.reset(seed=seed)[0]
+    env.reset()
+    state, data = env.get_state(), original.unwrapped.data
+    state["physics.qpos"][0], state["physics.qvel"][0] = data.qpos, data.qvel
+    np.testing.assert_allclose(env.set_state(state).numpy()[0], expected, rtol=0, atol=1e-15)
+
+
+def compare(build, env_id, kwargs):
+    original = gymnasium.make(env_id, **kwargs)
+    declared = info_of(original)
+    options = {"narrow": False, "autoreset": False, "info": declared, "env_kwargs": kwargs}
+    env = build(env_id, 1, backend="compiled", seed=0, **options)
+    assert env.observation_space.gymnasium == original.observation_space
+    assert env.action_space.gymnasium == original.action_space
+    original.action_space.seed(0)
+    start_alike(env, original, 0)
+    contacts = endings = 0
+    for time in range(1000):
+        action = original.action_space.sample()
+        # Gymnasium would square a float32 action in float32.
+        expected, reward, terminated, truncated, info = original.step(action.astype(np.float64))
+        observation, earned, _, ours = env.step_with_info(action[None])
+        assert np.abs(observation.numpy()[0] - expected).max() <= 1e-15 * (
+            "Reacher" in env_id or "Double" in env_id
+        )
+        assert earned.numpy()[0] == pytest.approx(reward, rel=1e-7, abs=1e-10)  # It is float32.
+        assert (ours["terminated"].numpy()[0], ours["truncated"].numpy()[0]) == (
+            terminated,
+            truncated,
+        )
+        for key in declared:
+            assert np.allclose(ours[key].numpy()[0], info[key], rtol=1e-10, atol=1e-10), key
+        contacts += original.unwrapped.data.ncon
+        if terminated or truncated:
+            endings += 1
+            start_alike(env, original, time)
+    assert endings
+    return contacts
+
+
+@pytest.mark.parametrize("env_id", cases(IDS))
+def test_a_thousand_steps_are_gymnasiums(build, env_id):
+    contacts = compare(build, env_id, {})
+    assert contacts > 100 or env_id not in BY_DEFAULT
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(("env_id", "kwargs"), VARIANTS)
+def test_the_arguments_mean_what_gymnasiums_do(build, env_id, kwargs):
+    compare(build, env_id, kwargs)
+
+
+@pytest.mark.parametrize("env_id", IDS)
+def test_each_argument_has_gymnasiums_default(env_id):
+    original, ours = gymnasium.make(env_id).unwrapped, BUILT_IN[env_id]()
+    arguments = inspect.signature(type(original)).parameters
+    defaults = {name: each.default for name, each in arguments.items() if name != "kwargs"}
+    assert defaults.pop("xml_file") == ours.xml_file
+    np.testing.assert_equal(
+        ours.default_camera_config, defaults.pop("default_camera_config") or None
+    )
+    assert vars(ours.config) == defaults | {"max_steps": gymnasium.spec(env_id).max_episode_steps}
+
+
+@pytest.mark.parametrize("env_id", cases(IDS))
+def test_episodes_start_as_gymnasiums_do(build, env_id):
+    original, count = gymnasium.make(env_id).unwrapped, 500
+    starts = np.array([(original.reset(seed=x), original.state_vector())[1] for x in range(count)])
+    env = build(
+        env_id,
+        count,
+        backend="compiled",
+        seed=0,
+        narrow=False,
+        info=info_of(gymnasium.make(env_id)),
+    )
+    env.reset()
+    state = env.get_state()
+    ours = np.hstack([state["physics.qpos"], state["physics.qvel"]])
+    for share in (0.02, 0.25, 0.5, 0.75, 0.98):
+        gap = np.quantile(ours, share, 0) - np.quantile(starts, share, 0)
+        assert (np.abs(gap) <= 0.7 * starts.std(0) + 1e-12).all()
+    np.testing.assert_allclose(ours.std(0), starts.std(0), rtol=0.15, atol=1e-12)
+
+
+def test_there_are_eleven_and_their_default_backend_is_still_gymnasium(build):
+    assert len(IDS) == 11
+    assert build("HalfCheetah-v5", 1).get_attr("frame_skip") == [5]
+
+
+def test_a_file_of_ones_own_is_found_as_gymnasium_finds_it():
+    text = (ASSETS / "hopper.xml").read_text()
+    Path("mine.xml").write_text(text.replace('timestep="0.002"', 'timestep="0.001"'))
+    for path in ("./mine.xml", Path("mine.xml"), str(Path("mine.xml").resolve())):
+        assert BUILT_IN["Hopper-v5"](xml_file=path).model.opt.timestep == 0.001
+    with pytest.raises(OSError, match="does not exist"):
+        BUILT_IN["Hopper-v5"](xml_file="mine.xml")
+    with pytest.raises(ValueError, match="frame_skip must be at least 1"):
+        BUILT_IN["Hopper-v5"](frame_skip=0)
