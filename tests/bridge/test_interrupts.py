@@ -8,6 +8,8 @@ from tests.support import script
 
 PROGRAM = """
     import itertools, os, signal, threading, time
+    # A shell's background job inherits SIGINT as ignored, and Python then installs no handler.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     import mindspore as ms
     from mindspore_envs import make
 
@@ -23,8 +25,8 @@ PROGRAM = """
         return env.step((observation[:, 2] > 0).astype(ms.int32))[0]
 
     def loop():
-        observation = env.reset()
-        while True:
+        observation, deadline = env.reset(), time.monotonic() + 60
+        while time.monotonic() < deadline:
             observation = step(observation)
             double(observation).asnumpy()
 
