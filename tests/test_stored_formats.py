@@ -4,6 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gymnasium import spaces
+from gymnasium.wrappers import TransformObservation
+from mindspore import Tensor
 
 from mindspore_envs import FrameStackEnv, ObsNormEnv, ReplayBuffer, RewardNormEnv, Rollout
 from mindspore_envs.checking import random_policy
@@ -40,6 +43,29 @@ def buffer(build, is_played):
     return kept, lambda: kept.sample(20)
 
 
+def stacked_buffer(build, is_played):
+    def widened(env):
+        space = spaces.Box(-9, 9, (16,))
+        return TransformObservation(env, lambda seen: seen.repeat(4), space)
+
+    options = {"wrappers": [widened], "env_kwargs": {"max_episode_steps": 4}}
+    env = FrameStackEnv(build("CartPole-v1", 2, seed=0, **options), 3)
+    kept = ReplayBuffer(env, 12, n_step=3, seed=0)
+    rollout = Rollout(env, lambda _: Tensor([0, 1]), 1)
+    observation, trajectories = env.reset(), []
+    for _ in range(11):
+        observation, trajectory = rollout(observation)
+        trajectories.append(trajectory)
+    for trajectory in trajectories[:10] * is_played:
+        kept.add(trajectory)
+
+    def go_on():
+        kept.add(trajectories[10])  # It continues the episodes that were saved.
+        return kept.sample(60)
+
+    return kept, go_on
+
+
 def sampler(build, is_played):
     space = build("Pendulum-v1", 2, seed=0).action_space
     if is_played:
@@ -47,12 +73,14 @@ def sampler(build, is_played):
     return space, space.sample
 
 
-KINDS = [python_instances, compiled_team, buffer, sampler]
+KINDS = [python_instances, compiled_team, buffer, stacked_buffer, sampler]
 
 
 @pytest.mark.parametrize(
     ("kind", "version"),
-    [(kind, 1) for kind in KINDS] + [(kind, 2) for kind in KINDS if kind is not compiled_team],
+    [(kind, 1) for kind in KINDS]
+    + [(kind, 2) for kind in KINDS if kind is not compiled_team]
+    + [(buffer, 3), (stacked_buffer, 3)],
 )
 def test_a_state_of_each_format(build, kind, version):
     (restored, go_on), (_, expected) = kind(build, False), kind(build, True)

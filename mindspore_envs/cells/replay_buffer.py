@@ -1,30 +1,36 @@
 """A replay buffer whose methods are graph operators."""
 
 import numbers
+from collections.abc import Mapping
 from typing import Any
 
 from mindspore import Tensor, nn
 
 from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.function import HostFunction
-from mindspore_envs.bridge.runtime import outside_graphs
-from mindspore_envs.bridge.tensors import as_variable
-from mindspore_envs.cells.environment import Environment
+from mindspore_envs.bridge.outline import compiling
+from mindspore_envs.bridge.runtime import outside_graphs, wait_for_graphs
+from mindspore_envs.bridge.tensors import as_variable, to_numpy
+from mindspore_envs.cells.environment import Environment, wiring_of
 from mindspore_envs.cells.spaces.agents import instance_space
-from mindspore_envs.cells.spaces.space import Space, is_narrow, parts_in
+from mindspore_envs.cells.spaces.space import Space, is_narrow, leaves_of, parts_in
 from mindspore_envs.cells.wrappers.chain import Chain, normalizers_of
+from mindspore_envs.cells.wrappers.rescale_action import RescaleAction
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.nests import Array, Nest
 from mindspore_envs.replay.buffer import Buffer
+from mindspore_envs.replay.episodes import EpisodeIntake, parts_of_episode
 from mindspore_envs.replay.intake import Intake
+from mindspore_envs.spaces.field import GymSpace
 from mindspore_envs.spaces.layout import Layout
+from mindspore_envs.transforms.frames import StackFrames
 from mindspore_envs.transforms.raw import RawValues
 
 _CLOSED = "This buffer is closed. Build a new one."
 
 
 class ReplayBuffer(CopiesDeeply, nn.Cell):
-    """Stores trajectories and samples transitions from them, in a graph or eagerly.
+    """Stores trajectories and samples transitions or sequences from them, in a graph or eagerly.
 
     Args:
         env: The environment that the trajectories come from, with all its wrapper cells. Behind
@@ -36,6 +42,8 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
         prioritized: Draw in proportion to `abs(error) ** alpha`. That needs the `compiled` extra.
         alpha: From 0, which draws evenly, to 1.
         seed: For the draws.
+        extras: The keys of `trajectory["extras"]` to keep, each with the space of one instance's
+            value. Samples then have `extras` too.
     """
 
     def __init__(
@@ -47,6 +55,7 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
         prioritized: bool = False,
         alpha: float = 0.6,
         seed: int | None = None,
+        extras: Mapping[str, Space | GymSpace] | None = None,
     ) -> None:
         super().__init__(auto_prefix=False)
         for name, value in [("gamma", gamma), ("alpha", alpha)]:
@@ -54,7 +63,7 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
                 raise ValueError(f"{name} must be a number from 0 to 1, got {value!r}.")
         normalizers = _normalizers_for(env)
         buffer = Buffer(
-            _intake_for(env, normalizers),
+            _episode_intake_for(env, _intake_for(env, normalizers, extras)),
             normalizers.pipeline,
             whole_number("capacity", capacity),
             whole_number("n_step", n_step),
@@ -65,6 +74,10 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
         self._buffer: Buffer | None = buffer
         self._add = HostFunction(buffer.add, buffer.preview_add)
         self._sample = normalizers.function(buffer.sample, buffer.preview_sample, learns=False)
+        self._sequences = normalizers.function(
+            buffer.sample_sequences, buffer.preview_sequences, learns=False
+        )
+        self._add_episode = HostFunction(buffer.add_episode, buffer.preview_add_episode)
         self._update = HostFunction(buffer.update_priorities, buffer.preview_update)
         self._size = HostFunction(buffer.size, buffer.size)
 
@@ -74,7 +87,23 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
         Its info must have `terminated` and `next_observation`, and also `restarted`,
         `agent_terminated` and `agent_truncated` where the environment has them.
         """
-        self._add(trajectory)
+        if compiling():
+            self._add(trajectory)
+        else:  # The operator would read every tensor, and most of the info is not stored.
+            wait_for_graphs()
+            self._opened().add(trajectory, to_numpy)
+
+    def add_episode(self, episode: Any) -> None:
+        """Store one instance's episode, such as Minari's. If it is refused, nothing is stored.
+
+        It has `observations`, which are one more than the steps, `actions`, `rewards`,
+        `terminations`, `truncations` and any declared `extras`, as keys or as attributes. They are
+        the instance's own values, from beneath the library's wrapper cells, and lie in its spaces.
+        """
+        if compiling():
+            self._add_episode(episode)
+        else:
+            self._add_episode(parts_of_episode(episode))
 
     def sample(self, batch_size: int, beta: Any = 0.4) -> dict[str, Nest]:
         """Draw transitions, with replacement. An empty buffer is an error.
@@ -84,6 +113,16 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
         undoes the priorities to the degree `beta`, which may be a tensor; it is at most 1.
         """
         return as_variable(self._sample(batch_size, beta))
+
+    def sample_sequences(self, batch_size: int, length: int, beta: Any = 0.4) -> dict[str, Nest]:
+        """Draw transitions as `sample` does, each with the steps that followed it in its episode.
+
+        The dict is time-major, like a trajectory: `observation`, `action`, `reward`, `discount`,
+        `done`, `valid`, and `info` with `terminated` and `next_observation`. Each reward is one
+        step's. After an episode's last stored step, which is `done`, that step is repeated with
+        `valid`, `reward` and `discount` at zero. `index` and `weight` have one entry a sequence.
+        """
+        return as_variable(self._sequences(batch_size, length, beta))
 
     def update_priorities(self, index: Any, errors: Any) -> None:
         """Give sampled transitions new errors. One that has since been overwritten is skipped."""
@@ -110,7 +149,8 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
         Later calls are errors. Closing twice is harmless; `with` closes on leaving.
         """
         self._buffer = None
-        for function in (self._add, self._sample, self._update, self._size):
+        adding, sampling = (self._add, self._add_episode), (self._sample, self._sequences)
+        for function in (*adding, *sampling, self._update, self._size):
             function.close(_CLOSED)
 
     def __enter__(self) -> "ReplayBuffer":
@@ -128,11 +168,6 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
 def _normalizers_for(env: Environment) -> Chain:
     if not isinstance(env, Environment):
         raise TypeError(f"env must be an Environment, got {type(env).__name__}. Use make(env).")
-    if env.turn_based:
-        raise ValueError(
-            "A ReplayBuffer cannot hold a game in turns, where the next observation is another "
-            "player's. Learn from each Rollout's trajectory instead."
-        )
     normalizers, obstacle = normalizers_of(env)
     if obstacle:
         raise ValueError(
@@ -142,16 +177,37 @@ def _normalizers_for(env: Environment) -> Chain:
     return normalizers
 
 
-def _intake_for(env: Environment, normalizers: Chain) -> Intake:
-    def layout(space: Space, name: str) -> Layout:
-        return Layout(instance_space(space, env.batched), name, is_narrow(space))
+def _layout(env: Environment, space: Space | GymSpace, name: str) -> Layout:
+    if not isinstance(space, Space):
+        return Layout(space, name)
+    return Layout(instance_space(space, env.batched), name, is_narrow(space))
 
+
+def _intake_for(env: Environment, normalizers: Chain, extras: Any) -> Intake:
+    if not isinstance(extras, Mapping | None):
+        raise TypeError(f'extras must be a dict such as {{"state": space}}, got {extras!r:.60}.')
+    seen, batch_shape = normalizers.source.observation_space, env.done_space.batch_shape
     return Intake(
-        layout(normalizers.source.observation_space, "observation"),
-        layout(env.action_space, "action"),
-        layout(env.reward_space, "reward"),
-        env.done_space.batch_shape,
+        _layout(env, seen, "observation"),
+        _layout(env, env.action_space, "action"),
+        _layout(env, env.reward_space, "reward"),
+        {key: _layout(env, space, f"extras[{key!r}]") for key, space in (extras or {}).items()},
+        [len(leaf.batch_shape[len(batch_shape) :]) for leaf in leaves_of(seen).values()],
+        batch_shape,
         (len(env.agents),) if env.agents else (),
         tuple(parts_in(env.info_space)),
         RawValues(normalizers.transforms),
     )
+
+
+def _episode_intake_for(env: Environment, intake: Intake) -> EpisodeIntake:
+    source, stackers, scales_actions = env, [], False
+    while (wiring := wiring_of(source)).fuses and wiring.inner is not None:
+        if isinstance(wiring.transform, StackFrames):
+            stackers.append(wiring.transform)
+        scales_actions |= isinstance(source, RescaleAction)
+        source = wiring.inner
+    # A normaliser of observations lies outside all that stack, and is applied when sampling.
+    seen = _layout(env, source.observation_space, "observation") if stackers else intake.observation
+    action = _layout(env, source.action_space, "action")
+    return EpisodeIntake(intake, seen, action, stackers[::-1], scales_actions)

@@ -158,6 +158,6 @@ def fitted(name: str, array: Array, model: Array, remedy: str) -> Array:
     if array.dtype.kind in "biuf":
         with contextlib.suppress(FloatingPointError), np.errstate(all="raise", under="ignore"):
             cast = array.astype(model.dtype, copy=False)
-            if model.dtype.kind == "f" or np.array_equal(cast, array):
+            if cast is array or model.dtype.kind == "f" or np.array_equal(cast, array):
                 return cast
     raise ValueError(f"{name} holds values that {model.dtype} cannot represent.")

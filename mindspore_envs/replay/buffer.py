@@ -1,6 +1,7 @@
 """What a replay buffer's operators do."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,20 @@ from mindspore_envs.core.describing import described, facts_of_fields
 from mindspore_envs.core.errors import require
 from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
 from mindspore_envs.core.seeds import set_words, words_of
-from mindspore_envs.replay.intake import Intake
-from mindspore_envs.replay.ring import MOST_SLOTS, Ring
+from mindspore_envs.replay import saving
+from mindspore_envs.replay.episodes import EpisodeIntake
+from mindspore_envs.replay.ring import Ring, Steps
+from mindspore_envs.spaces.field import Shape
 from mindspore_envs.transforms.pipeline import Pipeline
 
 # Added to every error, so that a transition whose error is zero can still be drawn.
 _LEAST_ERROR = 1e-6
-_BOOKKEEPING_BYTES = 10
 # For each sampled transition: its index, weight and discount, and the slots on the way to them.
 _DRAWING_BYTES = 64
+
+
+def _as_it_is(value: Any) -> Any:
+    return value
 
 
 class Buffer:
@@ -27,7 +33,7 @@ class Buffer:
 
     def __init__(
         self,
-        intake: Intake,
+        episodes: EpisodeIntake,
         normalizers: Pipeline,
         capacity: int,
         n_step: int,
@@ -35,19 +41,16 @@ class Buffer:
         alpha: float | None,
         seed: Any,
     ) -> None:
-        self._intake, self._n_step, self._gamma, self._alpha = intake, n_step, gamma, alpha
-        self._normalizers = normalizers
+        self._n_step, self._gamma, self._alpha = n_step, gamma, alpha
+        self._episodes, self._normalizers = episodes, normalizers
+        self._intake = intake = episodes.intake
         width, example = math.prod(intake.batch_shape), intake.example()
         if capacity < width:
             raise ValueError(f"capacity must be at least num_envs, {width}, got {capacity}.")
-        cells = leaves([example.observation, example.action, example.reward, example.stops])
-        needed = (capacity + width) * (sum(cell.nbytes for cell in cells) + _BOOKKEEPING_BYTES)
-        check_memory(needed, f"A buffer of {capacity:,} transitions", "Lower capacity.")
-        if capacity + width > MOST_SLOTS:
-            raise ValueError(f"capacity must be below {MOST_SLOTS - width:,}, got {capacity:,}.")
         # Once as arrays, and once as the tensors that are returned.
         self._sample_bytes = 2 * sum(cell.nbytes for cell in leaves(example)) + _DRAWING_BYTES
-        self._ring = Ring(example, capacity // width, width)
+        self._ring = Ring(example, intake.frame_axes, capacity // width * width, width)
+        self._last_size = (1, 1)
         self._rng = np.random.default_rng(seed)
         self._priorities: Any = None
         # What a new transition gets: the greatest priority that there has been.
@@ -61,70 +64,104 @@ class Buffer:
         setup = {"n_step": described(n_step), "gamma": described(gamma)}
         for title in ("observation", "action", "reward"):
             setup |= facts_of_fields(title, getattr(intake, title).fields)
+        self._header_of_format_2 = stored.with_setup(self._header_of_format_1, setup)
+        setup |= facts_of_fields("extras", intake.extra_fields)
         self._header = stored.with_setup(self._header_of_format_1, setup)
+        self._header |= stored.header(format_version=3)
 
     def size(self) -> Array:
         return np.array(self._ring.size, np.int32)
 
-    def add(self, trajectory: Nest) -> None:
-        steps, ring = self._intake.steps_of(trajectory), self._ring
-        changed = ring.add(steps)
+    def add(self, trajectory: Nest, read: Callable[[Any], Any] = _as_it_is) -> None:
+        self._store(self._intake.steps_of(trajectory, read), is_live=True)
+
+    def preview_add(self, trajectory: Nest) -> None:
+        self._intake.steps_of(trajectory, _as_it_is)
+
+    def add_episode(self, episode: Nest) -> None:
+        self._store(self._episodes.steps_of(episode, self._ring.capacity), is_live=False)
+
+    def preview_add_episode(self, episode: Nest) -> None:
+        self._episodes.arrays_of(episode, self._ring.capacity)
+
+    def _store(self, steps: Steps, is_live: bool) -> None:
+        changed = self._ring.add(steps, is_live)
         if self._priorities:
             ranges = [np.arange(x.start, x.stop) if isinstance(x, slice) else x for x in changed]
             slots = np.concatenate(ranges)
-            self._priorities.set(slots, ring.is_real[slots] * self._greatest)
-
-    def preview_add(self, trajectory: Nest) -> None:
-        self._intake.steps_of(trajectory)
+            self._priorities.set(slots, self._ring.is_real[slots] * self._greatest)
 
     def sample(self, batch_size: Any, beta: Any) -> dict[str, Nest]:
-        ring, count = self._ring, self._checked_size(batch_size)
-        if np.shape(beta) or not 0 <= beta <= 1:
+        numbers, slots, weight = self._draw(self._checked_size(batch_size), beta)
+        batch = self._transitions(self._normalizers, slots, self._n_step)
+        batch["index"], batch["weight"] = numbers, weight
+        return batch
+
+    def preview_sample(self, batch_size: Any, beta: Any) -> dict[str, Nest]:
+        count = self._checked_size(batch_size)
+        return self._blank_transitions((count,)) | _blank_draws(count)
+
+    def sample_sequences(self, batch_size: Any, length: Any, beta: Any) -> dict[str, Nest]:
+        numbers, first, weight = self._draw(self._checked_size(batch_size, length), beta)
+        slots, valid = self._ring.sequences(first, length)
+        steps = map_leaves(
+            lambda array: array.reshape(slots.shape + array.shape[1:]),
+            self._transitions(self._normalizers, slots.ravel(), 1),
+        )
+        steps["reward"][~valid] = steps["discount"][~valid] = 0
+        done = self._ring.links.take(slots) < 0
+        stops = self._ring.stops.take(slots, 0).reshape(*slots.shape, -1)
+        sequences = _like_a_trajectory(steps, done, done & stops.all(-1), valid)
+        return sequences | {"index": numbers, "weight": weight}
+
+    def preview_sequences(self, batch_size: Any, length: Any, beta: Any) -> dict[str, Nest]:
+        count = self._checked_size(batch_size, length)
+        steps, flags = self._blank_transitions((length, count)), blank((length, count), bool)
+        return _like_a_trajectory(steps, flags, flags, flags) | _blank_draws(count)
+
+    def _draw(self, count: int, beta: Any) -> tuple[Array, Array, Array]:
+        """The numbers of some transitions, their slots and their weights."""
+        ring = self._ring
+        if (type(beta) is not float and np.shape(beta)) or not 0 <= beta <= 1:
             raise ValueError(f"beta must be a number from 0 to 1, got {beta}.")
         if not ring.size:
             raise ValueError("The buffer is empty. Add a trajectory before you sample.")
         if self._priorities:
             slots, weight = self._priorities.draw(self._rng.random(count), beta)
-            numbers = ring.oldest + (slots - ring.oldest) % ring.slots
-        else:
-            numbers, weight = self._evenly(count), np.ones(count, np.float32)
-        batch = ring.gather(numbers, self._n_step, self._gamma)
-        return self._shaped(self._normalizers, batch, numbers, weight)
-
-    def _evenly(self, count: int) -> Array:
-        ring = self._ring
+            return ring.oldest + (slots - ring.oldest) % ring.slots, slots, weight
         numbers = self._rng.integers(ring.oldest, ring.added, count)
         while ring.size < ring.added - ring.oldest:
             if not len(lost := np.flatnonzero(~ring.is_real[numbers % ring.slots])):
                 break
             numbers[lost] = self._rng.integers(ring.oldest, ring.added, len(lost))
-        return numbers
+        return numbers, numbers % ring.slots, np.ones(count, np.float32)
 
-    def _checked_size(self, batch_size: Any) -> int:
-        if isinstance(batch_size, np.ndarray):
-            raise TypeError("batch_size must be a Python integer, since it fixes the shapes.")
-        count = whole_number("batch_size", batch_size)
-        check_memory(count * self._sample_bytes, "This sample", "Lower batch_size.")
-        return count
+    def _checked_size(self, batch_size: Any, length: Any = 1) -> int:
+        if type(batch_size) is type(length) is int and (batch_size, length) == self._last_size:
+            return batch_size
+        for name, value in [("batch_size", batch_size), ("length", length)]:
+            if isinstance(value, np.ndarray):
+                raise TypeError(f"{name} must be a Python integer, since it fixes the shapes.")
+            whole_number(name, value)
+        remedy = "Lower batch_size or length." if length > 1 else "Lower batch_size."
+        check_memory(int(batch_size) * int(length) * self._sample_bytes, "This sample", remedy)
+        self._last_size = int(batch_size), int(length)
+        return int(batch_size)
 
-    def _shaped(
-        self, normalizers: Pipeline, batch: dict[str, Any], numbers: Array, weight: Array
-    ) -> dict[str, Nest]:
-        intake = self._intake
+    def _transitions(self, normalizers: Pipeline, slots: Array, n_step: int) -> dict[str, Nest]:
+        intake, batch = self._intake, self._ring.gather(slots, n_step, self._gamma)
         if normalizers.transforms:
             batch = normalizers.on_sample(batch)
         for key in ("observation", "next_observation"):
             batch[key] = intake.observation.join(batch[key])
         batch["action"] = intake.action.join(batch["action"])
-        return batch | {"index": numbers, "weight": weight}
+        if extras := batch.pop("extras"):
+            batch["extras"] = intake.join_extras(extras)
+        return batch
 
-    def preview_sample(self, batch_size: Any, beta: Any) -> dict[str, Nest]:
-        count = self._checked_size(batch_size)
-        batch = self._ring.gather(np.zeros(0, np.int64), 1, self._gamma)
-        batch = self._shaped(
-            self._normalizers.preview(), batch, np.zeros(0, np.int64), np.zeros(0, np.float32)
-        )
-        return map_leaves(lambda empty: blank((count, *empty.shape[1:]), empty.dtype), batch)
+    def _blank_transitions(self, lead: Shape) -> dict[str, Nest]:
+        none = self._transitions(self._normalizers.preview(), np.zeros(0, np.int64), 1)
+        return map_leaves(lambda empty: blank(lead + empty.shape[1:], empty.dtype), none)
 
     def update_priorities(self, index: Any, errors: Any) -> None:
         ring, (numbers, errors) = self._ring, self._checked_errors(index, errors)
@@ -158,22 +195,46 @@ class Buffer:
 
     def get_state(self) -> dict[str, Array]:
         own = {key: array.copy() for key, array in self._own(self._ring.added).items()}
-        return self._header | self._ring.get_state() | own
+        return self._header | saving.state_of(self._ring) | own
 
     def set_state(self, source: Any) -> None:
-        ring = self._ring
-        limit = stored.room_for([*ring.largest_state(), *self._own(ring.slots).values()])
-        found = stored.opened(source, self._header, limit, self._header_of_format_1)
-        own = self._own(stored.count_in(found, "added", 2**62))
-        state = ring.checked(found, own)
-        _check_priorities(state)
-        used = min(ring.slots, max(ring.added, state["added"]))
-        ring.set_state(state)
+        ring, example = self._ring, self._intake.example()
+        largest = [*saving.largest_state(ring, example), *self._own(ring.slots).values()]
+        limit, used = stored.room_for(largest), ring.added
+        version = stored.entries(source, "format_version".__eq__, limit).get("format_version", 0)
+        if has_rows := any(np.array_equal(version, earlier) for earlier in (1, 2)):
+            if self._intake.extras:
+                raise ValueError("The state has no extras. Build a buffer without them to match.")
+            found = stored.opened(source, self._header_of_format_2, limit, self._header_of_format_1)
+        else:
+            found = stored.opened(source, self._header, limit, self._header)
+        own = self._own(stored.count_in(found, "added", saving.MOST_ADDED))
+        if has_rows:
+            state = saving.checked_rows(ring, example, found, own)
+            _check_priorities(state)
+            ring = Ring(example, self._intake.frame_axes, ring.capacity, ring.width)
+            saving.add_rows(ring, state)
+        else:
+            state = saving.checked(ring, found, own)
+            _check_priorities(state)
+            saving.restore(ring, state)
+        self._ring, used = ring, min(ring.slots, max(used, ring.added))
         set_words(self._rng, state["stream"])
         self._greatest[...] = state["greatest"]
         if self._priorities:
             saved = state["priorities"][:used]
             self._priorities.set(np.arange(used), np.pad(saved, (0, used - len(saved))))
+
+
+def _blank_draws(count: int) -> dict[str, Array]:
+    return {"index": blank((count,), np.int64), "weight": blank((count,), np.float32)}
+
+
+def _like_a_trajectory(
+    steps: dict[str, Nest], done: Array, terminated: Array, valid: Array
+) -> dict[str, Nest]:
+    info = {"terminated": terminated, "next_observation": steps.pop("next_observation")}
+    return steps | {"done": done, "info": info, "valid": valid}
 
 
 def _check_priorities(state: dict[str, Any]) -> None:

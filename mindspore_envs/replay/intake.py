@@ -1,28 +1,34 @@
 """Checking a trajectory, and bringing it into the form that a ring stores."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from mindspore_envs.core.nests import Array, blank
+from mindspore_envs.core.nests import Array, Nest, blank, map_leaves
 from mindspore_envs.replay.ring import Steps
 from mindspore_envs.spaces.agents import AGENT_INFO, ALIVE
-from mindspore_envs.spaces.field import Shape
+from mindspore_envs.spaces.field import Field, Shape
 from mindspore_envs.spaces.layout import Layout
 from mindspore_envs.transforms.raw import RAW, RawValues
 
+_KEYS = dict.fromkeys(["observation", "action", "reward", "done", "info"])
 _OPTIONAL_INFO = ("restarted", *AGENT_INFO)
 
 
 @dataclasses.dataclass
 class Intake:
-    """The layouts are of one instance, with any agent axis. `info` is the environment's keys."""
+    """The layouts are of one instance, with any agent axis. `info` is the environment's keys.
+
+    `frame_axes` says how many agent axes each field of the observation has before its own.
+    """
 
     observation: Layout
     action: Layout
     reward: Layout
+    extras: dict[str, Layout]
+    frame_axes: list[int]
     batch_shape: Shape
     agents: Shape
     info: tuple[str, ...]
@@ -31,44 +37,60 @@ class Intake:
     def __post_init__(self) -> None:
         own = [key for key in _OPTIONAL_INFO if key in self.info]
         self._needed = ["terminated", "next_observation", *own]
+        self.knows_leavers = bool(self.agents) and AGENT_INFO[0] in own
+        self.extra_fields = [x for layout in self.extras.values() for x in layout.fields]
 
     def example(self) -> Steps:
-        seen, action = (
-            [blank(field.shape, field.dtype) for field in layout.fields]
-            for layout in (self.observation, self.action)
+        seen, action, extras = (
+            [blank(field.shape, field.dtype) for field in fields]
+            for fields in (self.observation.fields, self.action.fields, self.extra_fields)
         )
-        flag = blank((), bool)
-        return Steps(
-            seen, seen, action, self.reward.blank(()), flag, blank(self.agents, bool), flag
-        )
+        flag, stops = blank((), bool), blank(self.agents, bool)
+        return Steps(seen, seen, action, extras, self.reward.blank(()), flag, flag, stops, flag)
 
     def _check_keys(self, trajectory: Any) -> None:
-        keys = ["observation", "action", "reward", "done", "info"]
-        if not isinstance(trajectory, Mapping) or not all(key in trajectory for key in keys):
-            raise TypeError(f"add takes a Rollout's trajectory, or a dict with the keys {keys}.")
+        if not isinstance(trajectory, Mapping) or not trajectory.keys() >= _KEYS.keys():
+            raise TypeError(
+                f"add takes a Rollout's trajectory, or a dict with the keys {list(_KEYS)}."
+            )
         if missing := [key for key in self._needed if key not in trajectory["info"]]:
             raise ValueError(
                 f"The trajectory's info lacks {missing}. Build the Rollout with "
                 f"keep={self._needed}, or with no keep at all."
             )
 
-    def steps_of(self, trajectory: Any) -> Steps:
+    def split_extras(self, extras: Any, owner: str) -> list[Any]:
+        if not self.extras:
+            return []
+        given = extras if isinstance(extras, Mapping) else {}
+        if missing := [key for key in self.extras if key not in given]:
+            raise ValueError(
+                f"This buffer keeps the extras {list(self.extras)}, and the {owner}'s "
+                f'"extras" lack {missing}. Supply them for each step, or do not declare them.'
+            )
+        return [x for key, layout in self.extras.items() for x in layout.split(given[key])]
+
+    def join_extras(self, fields: list[Array]) -> dict[str, Nest]:
+        remaining = iter(fields)
+        return {key: layout.join(remaining) for key, layout in self.extras.items()}
+
+    def steps_of(self, trajectory: Any, read: Callable[[Any], Any]) -> Steps:
+        """`read` turns a tensor into an array. Only what is stored is read, since that is slow."""
         self._check_keys(trajectory)
-        lead, info = (*np.shape(trajectory["done"])[:1], *self.batch_shape), trajectory["info"]
+        done, info = read(trajectory["done"]), trajectory["info"]
+        lead = np.shape(done)[:1] + self.batch_shape
         if len(lead) == len(self.batch_shape) or not lead[0]:
             raise ValueError("A trajectory must begin with an axis of time, of one step or more.")
 
-        def in_rows(array: Array) -> Array:
-            return array if self.batch_shape else array[:, None]
+        def typed(fields: list[Field], parts: list[Any]) -> list[Array]:
+            pairs = zip(fields, parts, strict=True)
+            return [field.cast(field.check_form(read(part), lead)) for field, part in pairs]
 
-        def fields(layout: Layout, parts: list[Any]) -> list[Array]:
-            pairs = zip(layout.fields, parts, strict=True)
-            return [in_rows(field.cast(field.check_form(part, lead))) for field, part in pairs]
-
-        def flags(name: str, values: Any, agents: Shape = ()) -> Array:
-            if np.shape(values) != lead + agents:
-                raise ValueError(f"{name} must have shape {lead + agents}, got {np.shape(values)}.")
-            return in_rows(np.asarray(values, bool))
+        def flags(name: str, given: Any, agents: Shape = ()) -> Array:
+            values = np.asarray(read(given), bool)
+            if values.shape != lead + agents:
+                raise ValueError(f"{name} must have shape {lead + agents}, got {values.shape}.")
+            return values
 
         shown = {
             "observation": self.observation.split(trajectory["observation"]),
@@ -76,25 +98,34 @@ class Intake:
             "reward": trajectory["reward"],
         }
         raw = self.raw.undone(shown, trajectory.get(RAW, {}))
-        observation = fields(self.observation, raw["observation"])
+        observation = typed(self.observation.fields, raw["observation"])
         stops = flags("terminated", info["terminated"])
-        ends = flags("done", trajectory["done"]) | stops
-        is_real = np.ones(ends.shape, bool)
+        ends = flags("done", done) | stops
+        cuts = lost = np.zeros(lead, bool)
         if "restarted" in self._needed:
-            is_real = ~flags("restarted", info["restarted"])
+            lost = flags("restarted", info["restarted"])
+            ends |= lost
         if self.agents:
-            stops = np.broadcast_to(stops[..., None], stops.shape + self.agents)
-        if self.agents and AGENT_INFO[0] in self._needed:
+            stops = np.broadcast_to(stops[..., None], lead + self.agents)
+        if self.knows_leavers:
             left, cut = (flags(key, info[key], self.agents) for key in AGENT_INFO)
             stops = stops | left | ~self.observation.join(observation)[ALIVE]
             # An agent that is cut short needs the observation of that very step.
-            ends |= cut.any(-1)
-        return Steps(
+            cuts = cut.any(-1)
+        steps = Steps(
             observation,
-            fields(self.observation, raw["next_observation"]),
-            fields(self.action, self.action.split(trajectory["action"])),
-            fields(self.reward, [raw["reward"]])[0],
+            typed(self.observation.fields, raw["next_observation"]),
+            typed(self.action.fields, self.action.split(trajectory["action"])),
+            typed(self.extra_fields, self.split_extras(trajectory.get("extras"), "trajectory")),
+            typed(self.reward.fields, [raw["reward"]])[0],
             ends,
+            cuts,
             stops,
-            is_real,
+            ~lost,
         )
+        return steps if self.batch_shape else of_one_instance(steps)
+
+
+def of_one_instance(steps: Steps) -> Steps:
+    """Arrays that begin with time alone, with the axis of instances after it."""
+    return map_leaves(lambda array: array[:, None], steps)

@@ -1,16 +1,19 @@
-"""Transitions in the order of time, each observation stored once."""
+"""Transitions in the order in which they came, each linked to the next of its episode."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mindspore_envs.core import stored
-from mindspore_envs.core.nests import Array, blank, differs, leaves, map_leaves
+from mindspore_envs.core.arguments import check_memory
+from mindspore_envs.core.nests import Array, leaves, map_leaves
+from mindspore_envs.replay.pool import Filling, Pool
+from mindspore_envs.replay.stacks import Stacks, may_be_stack, unequal
 
-# In `Ring.ends`: the next observation is in the next row. Others are numbers of final observations.
-_GOES_ON = -1
-# The numbers wrap round here, to fit 32 bits. A ring never holds so many.
-MOST_SLOTS = 2**30
+# Links have 32 bits.
+_MOST_SLOTS = 2**30
+# A link, two flags and a priority.
+_BOOKKEEPING_BYTES = 10
 
 
 class Steps(NamedTuple):
@@ -19,100 +22,96 @@ class Steps(NamedTuple):
     observation: list[Array]
     next_observation: list[Array]
     action: list[Array]
+    extras: list[Array]
     reward: Array
-    # No sum of rewards may reach past this step.
+    # No later step belongs to its episode.
     ends: Array
-    # No value lies beyond it; for a team, by agent.
+    # An agent's episode was cut short, so no sum of rewards may reach past this step.
+    cuts: Array
+    # No value lies beyond it; with several agents, for each.
     stops: Array
     is_real: Array
 
 
-class _Finals:
-    """A queue of the observations that have no next row to lie in. It doubles when it is full."""
-
-    def __init__(self, blanks: list[Array]) -> None:
-        self.columns = [np.zeros((16, *field.shape), field.dtype) for field in blanks]
-        self.first = self.count = 0
-
-    def held(self) -> list[Array]:
-        return self.at(self.first + np.arange(self.count, dtype=np.int64))
-
-    def at(self, numbers: Array) -> list[Array]:
-        return [column.take(numbers % len(column), 0) for column in self.columns]
-
-    def drop(self, count: int) -> None:
-        self.first, self.count = (self.first + count) % MOST_SLOTS, self.count - count
-
-    def push(self, fields: list[Array]) -> Array:
-        """Returns their numbers."""
-        room, added = len(self.columns[0]), len(fields[0])
-        if self.count + added > room:
-            held, room = self.held(), 1 << (self.count + added).bit_length()
-            self.columns = [np.zeros((room, *part.shape[1:]), part.dtype) for part in held]
-            self.count = 0
-            self.push(held)
-        numbers = (self.first + self.count + np.arange(added, dtype=np.int64)) % MOST_SLOTS
-        for column, values in zip(self.columns, fields, strict=True):
-            column[numbers % room] = values
-        self.count += added
-        return numbers
-
-
 class Ring:
-    """A slot is one instance at one time. One row more than `rows` holds where the newest led.
+    """A transition's number counts all that were ever added; its slot is that modulo `slots`.
 
-    A transition's number counts all that were ever added, and its slot is that modulo `slots`.
+    The oldest make room and links point forward, so a link never leads to an overwritten slot.
+    `frame_axes` has, for each field of the observation, the axis that a stack's frames would be on.
+
+    Attributes:
+        observation: A column for each field. That of a stack has the places of its frames.
+        links: If positive, how far ahead the next step lies, which has the next observation. If
+            negative, `~link` is that observation's place in `finals`. An empty slot has 0.
+        newest: The number of each instance's last step if its episode may go on, and otherwise -1.
     """
 
-    def __init__(self, example: Steps, rows: int, width: int) -> None:
-        self.width, self.capacity, self.slots = width, rows * width, (rows + 1) * width
-        self._example = example
-
-        def column(cell: Array) -> Array:
-            return np.zeros((self.slots, *cell.shape), cell.dtype)
-
-        self._observation, self._action = map_leaves(column, [example.observation, example.action])
-        self._reward, self._stops = column(example.reward), column(example.stops)
-        self.is_real, self._ends = np.zeros(self.slots, bool), np.zeros(self.slots, np.int32)
-        self._finals = _Finals(example.observation)
-        self._newest_ends = np.zeros(width, bool)
+    def __init__(self, example: Steps, frame_axes: list[int], capacity: int, width: int) -> None:
+        # The spare row keeps slots, and so priorities, where the first formats have them.
+        self.width, self.capacity, self.slots = width, capacity, capacity + width
+        self.stacks = {
+            at: Stacks(field, axis, width)
+            for at, (field, axis) in enumerate(zip(example.observation, frame_axes, strict=True))
+            if may_be_stack(field, axis)
+        }
+        seen = [
+            self.stacks[at].places if at in self.stacks else field
+            for at, field in enumerate(example.observation)
+        ]
+        cells = [seen, example.action, example.extras, example.reward, example.stops]
+        frames = [stacks.frame for stacks in self.stacks.values()]
+        each = sum(cell.nbytes for cell in leaves([cells, frames])) + _BOOKKEEPING_BYTES
+        check_memory(self.slots * each, f"A buffer of {capacity:,} transitions", "Lower capacity.")
+        if self.slots > _MOST_SLOTS:
+            raise ValueError(f"capacity must be below {_MOST_SLOTS - width:,}, got {capacity:,}.")
+        self.observation, self.action, self.extras, self.reward, self.stops = map_leaves(
+            lambda cell: np.zeros((self.slots, *cell.shape), cell.dtype), cells
+        )
+        self.cuts, self.is_real = np.zeros(self.slots, bool), np.zeros(self.slots, bool)
+        self.links, self.newest = np.zeros(self.slots, np.int32), np.full(width, -1, np.int64)
+        self.finals = Pool(seen, width)
         self.added = self.size = 0
 
     @property
     def oldest(self) -> int:
         return max(0, self.added - self.capacity)
 
-    def add(self, steps: Steps) -> tuple[Any, Any]:
-        """Gives indices of the slots that were emptied, and of those that were then written."""
-        kept = self.capacity // self.width
-        if skipped := max(0, len(steps.ends) - kept):
-            steps = map_leaves(lambda column: column[skipped:], steps)
-        self._close_newest([field[0] for field in steps.observation], steps.is_real[0])
-        count = steps.ends.size
-        gone = self._slots(self.oldest, max(0, self.added + count - self.capacity))
-        self._finals.drop(np.count_nonzero(self._ends[gone] != _GOES_ON))
-        self.size += np.count_nonzero(steps.is_real) - np.count_nonzero(self.is_real[gone])
-        self.is_real[gone] = False
+    def add(self, steps: Steps, is_live: bool) -> tuple[Any, Any]:
+        """Gives indices of the slots that were emptied, and of those that were then written.
 
-        ends = steps.ends.copy()
-        ends[:-1] |= ~steps.is_real[1:]
-        for seen, following in zip(steps.observation, steps.next_observation, strict=True):
-            ends[:-1] |= differs(following[:-1], seen[1:], 2)
-        numbers = np.full(ends.shape, _GOES_ON, np.int32)
-        # The newest row's final observations wait in the spare row, so that all queue in order.
-        if ends[:-1].any():
-            finals = [field[:-1][ends[:-1]] for field in steps.next_observation]
-            numbers[:-1][ends[:-1]] = self._finals.push(finals)
-        self._newest_ends = ends[-1]
+        Live steps have a column for each instance, and may continue the last live ones.
+        """
+        if steps.ends.size > self.capacity:
+            steps = map_leaves(lambda column: column[-self.capacity // self.width :], steps)
+        count, width = steps.ends.size, steps.ends.shape[1]
+        filling, is_last = Filling(self.size + count, self.capacity), _last_steps(steps)
+        joins, waiting = self._joining(steps) if is_live else (np.zeros(width, bool), None)
+        seen, following = self._packed(steps, is_last, joins, waiting, filling)
+        last = np.divmod(is_last.ravel().nonzero()[0], width)
+        places = self.finals.claim(len(last[0]), self.finals_in_use, filling)
+        # Nothing can be refused from here on.
+        for column, field in zip(self.finals.columns, following, strict=True):
+            column[places] = field[last]
+        links = np.full(is_last.shape, width, np.int32)
+        links[last] = ~places
+        if is_live:
+            self._link_newest(joins, steps.ends[-1], count)
+
+        gone = self._slots(self.oldest, max(0, self.added + count - self.capacity))
+        self.size += np.count_nonzero(steps.is_real) - np.count_nonzero(self.is_real[gone])
+        self.is_real[gone], self.links[gone] = False, 0
         slots = self._slots(self.added, self.added + count)
-        columns = [*self._observation, *self._action, self._reward, self._stops, self.is_real]
-        values = [*steps.observation, *steps.action, steps.reward, steps.stops, steps.is_real]
-        for column, part in zip([*columns, self._ends], [*values, numbers], strict=True):
-            column[slots] = part.reshape(count, *column.shape[1:])
+        for column, part in [
+            *zip(self.observation, seen, strict=True),
+            *zip(self.action + self.extras, steps.action + steps.extras, strict=True),
+            (self.reward, steps.reward),
+            (self.stops, steps.stops),
+            (self.cuts, steps.cuts),
+            (self.is_real, steps.is_real),
+            (self.links, links),
+        ]:
+            column[slots] = part.reshape((count,) + part.shape[2:])
         self.added += count
-        spare = self._slots(self.added, self.added + self.width)
-        for column, following in zip(self._observation, steps.next_observation, strict=True):
-            column[spare] = following[-1]
         return gone, slots
 
     def _slots(self, first: int, last: int) -> Any:
@@ -120,93 +119,104 @@ class Ring:
         fits = start + last - first <= self.slots
         return slice(start, start + last - first) if fits else np.arange(first, last) % self.slots
 
-    def _close_newest(self, following: list[Array], is_real: Array) -> None:
-        """Rows that ended, or that the next ones do not continue, leave the spare row."""
-        if not self.added:
-            return
-        spare = [x[self._slots(self.added, self.added + self.width)] for x in self._observation]
-        ends = self._newest_ends | ~is_real
-        for waiting, seen in zip(spare, following, strict=True):
-            ends |= differs(waiting, seen, 1)
-        if ends.any():
-            slots = (self.added - self.width + np.flatnonzero(ends)) % self.slots
-            self._ends[slots] = self._finals.push([field[ends] for field in spare])
+    def _joining(self, steps: Steps) -> tuple[Array, list[Array] | None]:
+        """Which instances begin where their newest step led, and that observation as stored."""
+        joins = (self.newest >= self.oldest) & steps.is_real[0]
+        if not np.count_nonzero(joins):
+            return joins, None
+        waiting = self.finals.at(~self.links.take(self.newest % self.slots) * joins)
+        for led_to, field in zip(self._unpacked(waiting), steps.observation, strict=True):
+            joins &= ~unequal(led_to, field[0], 1)
+        return joins, waiting
 
-    def gather(self, numbers: Array, n_step: int, gamma: float) -> dict[str, Any]:
-        first = last = numbers % self.slots
-        reward, stops = self._reward.take(first, 0), self._stops.take(first, 0)
-        discount = np.full(len(numbers), gamma, np.float32)
-        for ahead in range(self.width, n_step * self.width, self.width):
-            goes_on = (self._ends.take(last) == _GOES_ON) & (numbers + ahead < self.added)
-            if not goes_on.any():
+    def _link_newest(self, joins: Array, ends: Array, count: int) -> None:
+        numbers = np.arange(self.added, self.added + self.width, dtype=np.int64)
+        slots = self.newest[joins] % self.slots
+        places = ~self.links.take(slots)
+        self.links[slots] = (numbers - self.newest)[joins]
+        self.finals.release(places)
+        self.newest = numbers + (count - self.width)
+        self.newest[ends] = -1
+
+    def _packed(
+        self, steps: Steps, is_last: Array, joins: Array, waiting: Any, filling: Filling
+    ) -> tuple[list[Array], list[Array]]:
+        seen, following = list(steps.observation), list(steps.next_observation)
+        for at, stacks in self.stacks.items():
+            starts = np.concatenate([~joins[None], is_last[:-1]])
+            in_use = functools.partial(self.frames_in_use, at)
+            seen[at], following[at] = stacks.packed(
+                seen[at], following[at], starts, waiting and waiting[at], in_use, filling
+            )
+        return seen, following
+
+    def _unpacked(self, fields: list[Array]) -> list[Array]:
+        fields = list(fields)
+        for at, stacks in self.stacks.items():
+            fields[at] = stacks.unpacked(fields[at])
+        return fields
+
+    def finals_in_use(self) -> Array:
+        links = self.links[: self.added]
+        return ~links[links < 0]
+
+    def frames_in_use(self, at: int) -> Array:
+        held = self.observation[at].compress(self.links[: self.added] != 0, 0)
+        return np.concatenate([held, self.finals.columns[at].take(self.finals_in_use(), 0)])
+
+    def gather(self, first: Array, n_step: int, gamma: float) -> dict[str, Any]:
+        """The transitions that begin in these slots."""
+        last, links = first, self.links.take(first)
+        reward, stops = self.reward.take(first, 0), self.stops.take(first, 0)
+        discount: Any = np.float32(gamma)
+        for _ in range(n_step - 1):
+            goes_on = links > 0
+            if stops.ndim > 1:
+                goes_on &= ~self.cuts.take(last)
+            if not np.count_nonzero(goes_on):
                 break
-            last = np.where(goes_on, (last + self.width) % self.slots, last)
+            last = (last + links * goes_on) % self.slots
+            links = self.links.take(last)
             # Zero times an infinite reward is NaN, and so is the sum of two opposite ones.
-            weight = discount * goes_on
+            weight = discount * goes_on.astype(np.float32)
             counts = np.isfinite(reward.T) & (weight > 0)
-            reward += (np.where(counts, self._reward.take(last, 0).T, 0) * weight).T
-            stops |= self._stops.take(last, 0)
-            discount[goes_on] *= gamma
-        after, ends = (last + self.width) % self.slots, self._ends.take(last)
-        following = [column.take(after, 0) for column in self._observation]
-        if len(ended := np.flatnonzero(ends != _GOES_ON)):
-            for field, finals in zip(following, self._finals.at(ends[ended]), strict=True):
+            reward += (np.where(counts, self.reward.take(last, 0).T, 0) * weight).T
+            stops |= self.stops.take(last, 0)
+            discount = np.where(goes_on, discount * np.float32(gamma), discount)
+        after = last + links
+        following = [column.take(after, 0, mode="wrap") for column in self.observation]
+        if len(ended := (links < 0).nonzero()[0]):
+            for field, finals in zip(following, self.finals.at(~links[ended]), strict=True):
                 field[ended] = finals
         return {
-            "observation": [column.take(first, 0) for column in self._observation],
-            "action": [column.take(first, 0) for column in self._action],
+            "observation": self._unpacked([column.take(first, 0) for column in self.observation]),
+            "action": [column.take(first, 0) for column in self.action],
             "reward": reward,
-            "next_observation": following,
-            "discount": np.ascontiguousarray((~stops.T * discount).T),
+            "next_observation": self._unpacked(following),
+            "discount": np.multiply(~stops.T, discount, dtype=np.float32).T,
+            "extras": [column.take(first, 0) for column in self.extras],
         }
 
-    def _used(self, added: int) -> dict[str, Array]:
-        columns = {"reward": self._reward, "stops": self._stops, "is_real": self.is_real}
-        columns |= {f"observation.{at}": x for at, x in enumerate(self._observation)}
-        columns |= {f"action.{at}": x for at, x in enumerate(self._action)} | {"ends": self._ends}
-        return {key: column[: added + self.width] for key, column in columns.items()}
+    def sequences(self, first: Array, length: int) -> tuple[Array, Array]:
+        """The slots that follow these, by time, and which are valid. The last valid one repeats."""
+        slots, valid = np.empty((length, len(first)), np.int64), np.ones((length, len(first)), bool)
+        slots[0] = first
+        for time in range(1, length):
+            ahead = np.maximum(self.links.take(slots[time - 1]), 0)
+            if not np.count_nonzero(ahead):
+                slots[time:], valid[time:] = slots[time - 1], False
+                break
+            slots[time], valid[time] = (slots[time - 1] + ahead) % self.slots, ahead
+        return slots, valid
 
-    def get_state(self) -> dict[str, Array]:
-        counts = {"added": self.added, "first_final": self._finals.first}
-        state = self._used(self.added) | counts | {"finals": self._finals.count}
-        state |= {f"final.{at}": field for at, field in enumerate(self._finals.held())}
-        return map_leaves(np.array, state | {"newest_ends": self._newest_ends})
 
-    def largest_state(self) -> list[Array]:
-        return [*self._used(self.slots).values(), *self._observation]
-
-    def checked(self, found: dict[str, Any], more: dict[str, Array]) -> dict[str, Any]:
-        """`more` is what the state holds besides the ring."""
-        most = {"added": 2**62, "first_final": MOST_SLOTS - 1, "finals": self.slots}
-        counts = {key: stored.count_in(found, key, most[key]) for key in most}
-        columns = self._used(counts["added"]) | more | {"newest_ends": self._newest_ends}
-        for at, field in enumerate(leaves(self._example.observation)):
-            columns[f"final.{at}"] = blank((counts["finals"], *field.shape), field.dtype)
-        state = stored.columns_from(found, columns, most) | counts
-        if not self._is_consistent(state):
-            raise ValueError(
-                "The state is damaged: added, is_real, ends and finals do not agree. Use an "
-                "earlier save."
-            )
-        return state
-
-    def _is_consistent(self, state: dict[str, Any]) -> bool:
-        """Only held slots are real, and their final observations are those of the queue."""
-        added = state["added"]
-        held = np.arange(max(0, added - self.capacity), added) % self.slots
-        ends = state["ends"][held]
-        queued = (state["first_final"] + np.arange(state["finals"])) % MOST_SLOTS
-        return (
-            added % self.width == 0
-            and np.count_nonzero(state["is_real"][held]) == np.count_nonzero(state["is_real"])
-            and np.array_equal(ends[ends != _GOES_ON], queued)
-        )
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        self.is_real[: self.added] = False
-        self.added, self._newest_ends = state["added"], state["newest_ends"].copy()
-        for key, column in self._used(self.added).items():
-            column[...] = state[key]
-        self.size = np.count_nonzero(state["is_real"])
-        self._finals.first, self._finals.count = state["first_final"], 0
-        self._finals.push([state[f"final.{at}"] for at in range(len(self._observation))])
+def _last_steps(steps: Steps) -> Array:
+    """Those whose next observation is not the observation of a step in the next row."""
+    is_last = steps.ends.copy()
+    is_last[-1] = True
+    if len(is_last) > 1:
+        earlier = is_last[:-1]
+        earlier |= ~steps.is_real[1:]
+        for seen, following in zip(steps.observation, steps.next_observation, strict=True):
+            earlier |= unequal(following[:-1], seen[1:], 2)
+    return is_last

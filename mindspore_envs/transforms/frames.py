@@ -54,6 +54,12 @@ class StackFrames(Transform):
             "environment without it, or keep the frames in the compiled environment's own state."
         )
 
+    def over_episode(self, observation: list[Array], is_batched: bool) -> list[Array]:
+        """The stacks that one instance is shown in an episode, whose fields have no batch axis."""
+        starts = np.arange(len(observation[0])) == 0
+        unread = {key: x[0] if is_batched else x for key, x in self.memory.items()}
+        return self.apply(Rows(observation, starts, starts), (), unread)[0].observation
+
     def resume(self, rows: Rows, statistics: Statistics, saved: Memory) -> tuple[Rows, Memory]:
         """An instance whose saved state was edited starts a new stack."""
         rank = rows.starts.ndim

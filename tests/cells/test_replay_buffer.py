@@ -23,7 +23,6 @@ from mindspore_envs.checking import random_policy
 from mindspore_envs.core.nests import map_leaves
 from tests.scripted import Echo
 from tests.scripted.compiled import Race
-from tests.scripted.games import Knockout
 from tests.scripted.teams import Relay
 from tests.support import assert_same, in_mode, numpy
 
@@ -209,7 +208,6 @@ def test_mistakes_are_refused_and_change_nothing(build):
         (lambda: buffer.set_state(ReplayBuffer(env, 8).get_state()), "8 transitions"),
         (lambda: ReplayBuffer(env, 9).update_priorities([], []), "prioritized=True"),
         (lambda: ReplayBuffer(env, 10**12), r"would need at least [\d,]+ GiB"),
-        (lambda: ReplayBuffer(build(Knockout), 9), "game in turns"),
         (lambda: ReplayBuffer(ObsNormEnv(env), 9).add(trajectory), "same, outermost"),
         (lambda: ReplayBuffer(FrameStackEnv(ObsNormEnv(env)), 9), "FrameStackEnv.*outside it"),
     ]:

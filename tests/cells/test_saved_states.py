@@ -132,7 +132,7 @@ def test_a_buffer_refuses_values_that_it_cannot_have_saved(build):
     buffer.add(Rollout(env, random_policy(env), 8)(env.reset())[1])
     before = buffer.get_state()
     changes = [("priorities", value) for value in (np.nan, -1, np.inf, 0)]
-    changes += [("greatest", np.nan), ("greatest", 0), ("ends", 99), ("is_real", False)]
+    changes += [("greatest", np.nan), ("greatest", 0), ("links", 99), ("is_real", False)]
     for key, value in changes:
         array = before[key].copy()
         array.flat[0] = value

@@ -1,0 +1,116 @@
+"""Storage for values of which a buffer holds a varying number."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from mindspore_envs.core.arguments import check_memory
+from mindspore_envs.core.nests import Array
+
+# Each search for free places costs a pass over the buffer, and frees this share of it.
+_SPARE_SHARE, _LEAST_SPARE = 1 / 64, 64
+# From this share of the capacity on, the transitions so far show what a full buffer will need.
+_TELLING_SHARE = 1 / 64
+_HEADROOM = 1 + 1 / 16
+_MOVED_BYTES = 2**26
+
+
+class Filling(NamedTuple):
+    """How many transitions a buffer will have with those that are being added, and can keep."""
+
+    transitions: int
+    capacity: int
+
+
+class Pool:
+    """Rows that are known by their place. One to which nothing refers is used again.
+
+    `for_newest` is how many the newest transitions may need, however few others there are.
+    """
+
+    def __init__(self, blanks: list[Array], for_newest: int) -> None:
+        self.columns = [np.zeros((0, *cell.shape), cell.dtype) for cell in blanks]
+        self._row_bytes, self._for_newest = sum(cell.nbytes for cell in blanks), for_newest
+        # A stack with the lowest place on top, so that memory is touched only as it is needed.
+        self._free, self._free_count = np.zeros(0, np.int32), 0
+
+    def __len__(self) -> int:
+        return len(self._free)
+
+    def at(self, places: Array) -> list[Array]:
+        return [column.take(places, 0) for column in self.columns]
+
+    def claim(self, count: int, in_use: Callable[[], Array], filling: Filling) -> Array:
+        """Places to write to. `in_use` gives all that are referred to."""
+        if count > self._free_count:
+            self._find_free(count, self._marked(in_use()), filling)
+        self._free_count -= count
+        return self._free[self._free_count : self._free_count + count].copy()
+
+    def release(self, places: Array) -> None:
+        self._free[self._free_count : self._free_count + len(places)] = places
+        self._free_count += len(places)
+
+    def _marked(self, places: Array) -> Array:
+        is_used = np.zeros(len(self), bool)
+        is_used[places] = True
+        return is_used
+
+    def _find_free(self, count: int, is_used: Array, filling: Filling) -> None:
+        used = np.count_nonzero(is_used) + count
+        spare = int(max(used, filling.transitions) * _SPARE_SHARE) + _LEAST_SPARE
+        if used + spare > len(self):
+            self._grow(self._size_for(used, spare, filling))
+        wanted = count + spare
+        unused = np.flatnonzero(~is_used)[:wanted]
+        added = np.arange(len(is_used), len(is_used) + wanted - len(unused))
+        self._free_count = 0
+        self.release(np.concatenate([unused, added])[::-1])
+
+    def _size_for(self, used: int, spare: int, filling: Filling) -> int:
+        share = min(1, filling.transitions / filling.capacity)
+        if share < _TELLING_SHARE:
+            return 2 * (used + spare)
+        when_full = max(used, (used - self._for_newest) / share + self._for_newest)
+        return int(
+            when_full * _HEADROOM + max(spare, filling.capacity * _SPARE_SHARE + _LEAST_SPARE)
+        )
+
+    def _grow(self, size: int) -> None:
+        what = "At the rate at which it has been filling, this buffer"
+        check_memory(size * self._row_bytes, what, "Nothing was added. Lower capacity.")
+        if size >= 2**31:
+            raise ValueError(f"{what} would hold {size:,} frames, too many. Lower capacity.")
+        larger = [np.zeros((size, *column.shape[1:]), column.dtype) for column in self.columns]
+        moves = list(zip(self.columns, larger, strict=True))
+        self.columns, self._free, self._free_count = larger, np.zeros(size, np.int32), 0
+        try:
+            _move(moves)
+        finally:
+            _move(moves)  # Ctrl-C must not leave rows behind.
+
+    def saved(self, in_use: Array) -> tuple[list[Array], Array]:
+        """Copies of the rows that are in use, and for each place its number among them."""
+        is_used = self._marked(in_use)
+        return self.at(np.flatnonzero(is_used)), is_used.cumsum(dtype=np.int32) - 1
+
+    def restore(self, rows: list[Array]) -> None:
+        size = int(len(rows[0]) * _HEADROOM)
+        self.columns.clear()  # First, since there may not be room for both.
+        self.columns = [np.zeros((size, *part.shape[1:]), part.dtype) for part in rows]
+        for column, part in zip(self.columns, rows, strict=True):
+            column[: len(part)] = part
+        self._free, self._free_count = np.zeros(size, np.int32), 0
+
+
+def _move(moves: list[tuple[Array, Array]]) -> None:
+    """Each source shrinks as it is copied, since two copies may not fit in memory."""
+    for source, target in moves:
+        if not source.flags.owndata:  # One that was unpickled cannot shrink.
+            target[: len(source)] = source
+            continue
+        while len(source):
+            kept = max(0, len(source) - 1 - _MOVED_BYTES // source[:1].nbytes)
+            target[kept : len(source)] = source[kept:]
+            source.resize((kept, *source.shape[1:]), refcheck=False)
