@@ -7,7 +7,7 @@ from gymnasium import spaces
 from mindspore import nn, ops
 
 from mindspore_envs import Actor, ObsNormEnv, Rollout, Space, Wrapper
-from mindspore_envs.bridge import export_check
+from mindspore_envs.bridge.export import check as export_check
 from tests.scripted import Counter, Echo
 from tests.scripted.cells import OpsCounter, count_up
 from tests.scripted.networks import Applies, actor_for, dense, recurrent_actor_for

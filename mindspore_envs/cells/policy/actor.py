@@ -22,7 +22,15 @@ from mindspore_envs.bridge.stateful import StatefulFunction
 from mindspore_envs.bridge.tensors import as_tensor, as_variable, to_numpy, to_tensors
 from mindspore_envs.cells.masking import forget_where
 from mindspore_envs.cells.policy.calling import ordered_like
+from mindspore_envs.cells.policy.examples import LastObservation, note_observation
 from mindspore_envs.cells.policy.head_ops import HeadOps, head_for, operators_for
+from mindspore_envs.cells.policy.sequences import (
+    as_sequence,
+    halves,
+    joined,
+    only_step,
+    with_gradients_of_floats,
+)
 from mindspore_envs.cells.spaces.space import (
     Path,
     Space,
@@ -86,6 +94,7 @@ class Actor(CopiesDeeply, nn.Cell):
         self.network, self.action_space = network, space
         self._row_state = _checked_state(state)
         self._is_recurrent = state is not None
+        self._last_observation = LastObservation()
         leaves, chosen = leaves_of(space), _heads_by_path(space, head)
         heads = {path: head_for(leaf, chosen[path]) for path, leaf in leaves.items()}
         self._parts = tuple(
@@ -153,27 +162,35 @@ class Actor(CopiesDeeply, nn.Cell):
         return (action, state, {}) if self._is_recurrent else action
 
     def score(
-        self, observation: Nest, choice: Nest, state: Nest = None, done: Any = None
-    ) -> tuple[Tensor, Tensor]:
+        self,
+        observation: Nest,
+        choice: Nest,
+        state: Nest = None,
+        done: Any = None,
+        extras: bool = False,
+    ) -> tuple[Nest, ...]:
         """The log-probability of each row's choice, and the entropy, both with gradients.
 
-        The log-probability of a discrete choice that is out of range is NaN.
+        The log-probability of a discrete choice that is out of range is NaN. With `extras=True`, a
+        third result is the network's dict of further tensors, such as a value, also with gradients.
 
         A recurrent actor takes a time-major trajectory, the `state` before its first step, and its
-        `done`, after which a row's state starts again from zeros. Compiling it takes longer the
-        more steps there are.
+        `done`, after which a row's state starts again from zeros. The time to compile it hardly
+        grows with the number of steps.
         """
         if self._is_recurrent:
             _check_given("score", "done", done is not None)
-            asked = self._read(observation, self._replay(observation, state, as_tensor(done)))[0]
+            output = self._replay(observation, state, as_tensor(done))
         else:
-            asked = self._infer(observation, state)[0]
+            output = self._network_step(observation, state)[0]
+        asked, further = self._read(observation, output)
         choices = tensors_of(map_fields(_as_tensor, self.action_space, choice))
         scores = [
             self._parts[at].score(asked[at][0], asked[at][1], choices[at])
             for at in range(len(asked))
         ]
-        return _total([part[0] for part in scores]), _total([part[1] for part in scores])
+        log_prob, entropy = _total([x[0] for x in scores]), _total([x[1] for x in scores])
+        return (log_prob, entropy, further) if extras else (log_prob, entropy)
 
     def initial_state(self) -> Nest:
         """A recurrent actor's zeros, for every row of the batch that its `action_space` has."""
@@ -198,22 +215,37 @@ class Actor(CopiesDeeply, nn.Cell):
 
     def _replay(self, observation: Nest, state: Nest, done: Tensor) -> Nest:
         """The network's outputs over a trajectory."""
-        outline, tensors = take_apart(observation)
-        outputs: tuple[Nest, ...] = ()
-        for time in range(done.shape[0]):
-            seen = put_together(outline, [tensor[time] for tensor in tensors])
-            output, state = self._network_step(seen, state)
-            state = forget_where(done[time].astype(ms.bool_), state)
-            outputs = concatenated(outputs, (take_apart(output),))
-        count = len(outputs[0][1])
-        stacked = [ops.stack([step[1][at] for step in outputs]) for at in range(count)]
-        return put_together(outputs[0][0], stacked)
+        outline, sequence = take_apart((observation, done))
+        state_outline, held = take_apart(state)
+        output_outline, outputs, _ = self._span(outline, state_outline, sequence, held)
+        return put_together(output_outline, outputs)
+
+    # Calls with the same shapes share one compiled function, so the graph holds one step, and at
+    # most two spans for each halving. A `while` loop would copy all the outputs at every turn.
+    # Keep it a method: given the step as an argument, MindSpore mistakes a dict's gradient.
+    @ms.no_inline
+    def _span(
+        self, outline: Outline, state_outline: Outline, sequence: Tensors, held: Tensors
+    ) -> tuple[Outline, Tensors, Tensors]:
+        """The outputs over some steps, and the state after them."""
+        if sequence[0].shape[0] == 1:
+            observation, done = put_together(outline, only_step(sequence))
+            state = put_together(state_outline, with_gradients_of_floats(held))
+            output, state = self._network_step(observation, state)
+            kept = tensors_of(forget_where(done.astype(ms.bool_), state))
+            output_outline, outputs = take_apart(output)
+            return output_outline, as_sequence(outputs), with_gradients_of_floats(kept)
+        first, second = halves(sequence)
+        output_outline, early, middle = self._span(outline, state_outline, first, held)
+        _, late, last = self._span(outline, state_outline, second, middle)
+        return output_outline, joined(early, late), last
 
     def _read(self, observation: Nest, output: Nest) -> tuple[Any, Nest]:
         """What each head is asked, and the network's extras."""
         seen_outline, seen = take_apart(observation)
         outline, given = take_apart(output)
         lead, has_extras, inputs, masks = _head_inputs(outline, seen_outline, self._needs)
+        note_observation(self._last_observation, seen_outline, lead)
         asked = [
             (
                 tuple([_vector(given, place, lead).astype(ms.float32) for place in inputs[at]]),
@@ -231,12 +263,12 @@ class ActorInternals(NamedTuple):
     parts: tuple[HeadOps, ...]
     needs: list[HeadNeeds]
     row_state: Nest
+    last_observation: LastObservation
 
 
 def internals_of(actor: Actor) -> ActorInternals:
-    return ActorInternals(
-        actor._parts, [HeadNeeds(*part) for part in actor._needs], actor._row_state
-    )
+    needs = [HeadNeeds(*part) for part in actor._needs]
+    return ActorInternals(actor._parts, needs, actor._row_state, actor._last_observation)
 
 
 def slots_of(outline: Outline) -> Nest:

@@ -4,7 +4,7 @@ from typing import Any
 
 from mindspore import ops
 
-from mindspore_envs.cells.spaces.space import Space, parts_in
+from mindspore_envs.cells.spaces.space import Space, leaves_of, parts_in
 from mindspore_envs.core.nests import Nest
 
 
@@ -35,6 +35,17 @@ def act(policy: Any, action_depth: int, observation: Nest, state: Nest) -> tuple
     if not isinstance(extras, dict):
         raise TypeError("A policy's extras must be a dict of tensors.")
     return action, state, extras
+
+
+def check_acts_in(actors: Space, environments: Space) -> None:
+    def described(whole: Space) -> list[Any]:
+        return [(path, leaf.gymnasium, leaf.np_dtype) for path, leaf in leaves_of(whole).items()]
+
+    if described(actors) != described(environments):
+        raise ValueError(
+            f"The Actor acts in {actors.gymnasium}, and the environment takes "
+            f"{environments.gymnasium}. Build it with this environment's action_space."
+        )
 
 
 @ops.constexpr

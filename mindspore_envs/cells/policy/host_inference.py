@@ -5,25 +5,24 @@ from collections.abc import Callable
 from typing import Any
 
 import mindspore as ms
-import numpy as np
 from mindspore import Tensor, ops
 
-from mindspore_envs.bridge.export import FlatNetwork, uncompiled
-from mindspore_envs.bridge.export_check import CheckedExport, Use, on_trial, refusal
+from mindspore_envs.bridge.export.check import CheckedExport, Use, on_trial, refusal
+from mindspore_envs.bridge.export.flat import FlatNetwork, uncompiled
 from mindspore_envs.bridge.outline import Outline, Tensors, compiling, put_together, take_apart
 from mindspore_envs.bridge.ranks import rank
 from mindspore_envs.bridge.stateful import StatefulFunction
-from mindspore_envs.bridge.tensors import as_variable, to_tensors
+from mindspore_envs.bridge.tensors import as_variable
 from mindspore_envs.cells.environment import Environment, wiring_of
 from mindspore_envs.cells.policy.actor import Actor, check_pair, internals_of, slots_of
-from mindspore_envs.cells.policy.calling import ordered_like
-from mindspore_envs.cells.spaces.space import Space, in_order, layout_of, leaves_of
+from mindspore_envs.cells.policy.calling import check_acts_in, ordered_like
+from mindspore_envs.cells.policy.examples import Examples, examples_of, note_observation
+from mindspore_envs.cells.spaces.space import Space, in_order, layout_of
 from mindspore_envs.cells.wrappers.chain import chain_of, layers_of
-from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
+from mindspore_envs.core.nests import Nest, blank, leaves, map_leaves
 from mindspore_envs.policy.collector import Collector
 from mindspore_envs.policy.head_inputs import find_inputs
 from mindspore_envs.policy.loop import Policy
-from mindspore_envs.spaces.field import Field, Shape
 from mindspore_envs.transforms.raw import RawValues
 
 
@@ -44,7 +43,7 @@ class HostInference:
         self._weights = tuple(
             weight for weight in actor.get_parameters() if weight is not actor.stream
         )
-        examples = _Examples(env, internals_of(actor).row_state)
+        examples = examples_of(env, internals_of(actor).row_state)
         engine = driver.engine
         # MindSpore's tanh triples a small network's time. Without it, only a Gaussian, whose
         # deviation magnifies the difference, would be far from `score`.
@@ -125,58 +124,13 @@ def _check_actor(actor: Any, space: Space) -> None:
     for method in ("construct", "__call__"):
         if getattr(type(actor), method) is not getattr(Actor, method):
             raise refusal(f"only an Actor's network is exported, and not its own {method}.")
-
-    def described(whole: Space) -> list[Any]:
-        return [(path, leaf.gymnasium, leaf.np_dtype) for path, leaf in leaves_of(whole).items()]
-
-    if described(actor.action_space) != described(space):
-        raise ValueError(
-            f"The Actor acts in {actor.action_space.gymnasium}, and the environment takes "
-            f"{space.gymnasium}. Build it with this environment's action_space."
-        )
-
-
-class _Examples:
-    """Random arguments for the network, with a row an instance."""
-
-    def __init__(self, env: Environment, row_state: Nest) -> None:
-        self._layout, leads = layout_of(env.observation_space, "observation")
-        self._leads = [lead[env.batched :] for lead in leads]
-        self._row_state, self._rng = row_state, np.random.default_rng(0)
-        first = next(iter(leaves_of(env.action_space).values()))
-        self.agents: Shape = first.batch_shape[env.batched :]
-
-    def arguments(self, rows: int) -> tuple[Nest, ...]:
-        parts = zip(self._layout.fields, self._leads, strict=True)
-        observation = self._layout.join(self._values(field, (rows, *lead)) for field, lead in parts)
-        if self._row_state is None:
-            return (observation,)
-        return observation, map_leaves(lambda row: self._remembered(row, (rows,)), self._row_state)
-
-    def __call__(self, rows: int) -> list[Array]:
-        return leaves(self.arguments(rows))
-
-    def state(self, lead: Shape) -> Nest:
-        return to_tensors(map_leaves(lambda row: self._remembered(row, lead), self._row_state))
-
-    def _remembered(self, row: Array, lead: Shape) -> Array:
-        values = self._rng.uniform(-(row.dtype.kind == "f"), 1, lead + self.agents + row.shape)
-        return np.asarray(values, row.dtype)
-
-    def _values(self, field: Field, lead: Shape) -> Array:
-        """Near zero, or near the bound that is nearest to it: some bounds are huge."""
-        is_float = field.dtype.kind == "f"
-        low, high = field.low.astype(np.float64), field.high.astype(np.float64)
-        centre, reach = np.clip(0, low, high), 3 if is_float else 255
-        low, high = np.maximum(low, centre - reach), np.minimum(high, centre + reach)
-        values = self._rng.uniform(low, high, lead + field.shape)
-        return np.asarray(values if is_float else np.rint(values), field.dtype)
+    check_acts_in(actor.action_space, space)
 
 
 def _exported(
-    actor: Actor, weights: tuple[Any, ...], examples: _Examples, use: Use
+    actor: Actor, weights: tuple[Any, ...], examples: Examples, use: Use
 ) -> tuple[Policy, CheckedExport]:
-    parts, needs, row_state = internals_of(actor)
+    parts, needs, row_state, last_observation = internals_of(actor)
     rows = use.rows
     arguments = map_leaves(Tensor, examples.arguments(rows))
     with uncompiled(actor.network):
@@ -195,6 +149,7 @@ def _exported(
             f"The network must give a vector for each row of {(rows, *examples.agents)}, and its "
             f"leading axes are {head_inputs.lead}."
         )
+    note_observation(last_observation, take_apart(arguments[0])[0], head_inputs.lead)
     extras = map_leaves(lambda slot: slot.index, returned[1]) if head_inputs.has_extras else {}
     flat = FlatNetwork(actor.network, take_apart(arguments)[0])
     export = CheckedExport(flat, list(weights), examples, use)

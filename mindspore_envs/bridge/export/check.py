@@ -11,9 +11,9 @@ import numpy as np
 from mindspore import Parameter, Tensor, nn, ops
 
 from mindspore_envs.bridge import on_cpu
-from mindspore_envs.bridge.export import FlatNetwork, cells_of, export, keeping_modes
-from mindspore_envs.bridge.network_values import NetworkValues
-from mindspore_envs.bridge.onnx_edits import edited, onnx_package
+from mindspore_envs.bridge.export.flat import FlatNetwork, cells_of, export, keeping_modes
+from mindspore_envs.bridge.export.network_values import NetworkValues
+from mindspore_envs.bridge.export.onnx_edits import edited, onnx_package
 from mindspore_envs.bridge.runtime import wait_for_graphs
 from mindspore_envs.core.nests import Array
 from mindspore_envs.policy.network import Model, Network, onnx_runtime, weight_name

@@ -1,0 +1,1 @@
+"""Networks as ONNX or MindIR files: for workers to run, and for users to deploy."""
