@@ -3,20 +3,23 @@
 import contextlib
 import functools
 import itertools
+import json
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import mindspore as ms
 import numpy as np
-from mindspore import Tensor, nn
+from mindspore import Tensor, nn, ops
 
-from mindspore_envs.bridge.outline import Outline, Tensors, compiling
+from mindspore_envs.bridge.outline import Outline, Tensors, compiling, concatenated
 from mindspore_envs.bridge.runtime import wait_for_graphs
 from mindspore_envs.core.nests import Nest
 
 _Builder = Callable[[Tensors], Nest]
 _PIPELINE = "MS_DEV_JIT_PIPELINE"
+# It begins the first item of a tuple that stands for a dict. The keys follow it.
+_DICT = "mindspore_envs.dict"
 _numbers = itertools.count()
 
 
@@ -24,8 +27,9 @@ def jit(function: Any = None, *, enabled: bool = True) -> Any:
     """Compile a function, method or Cell whose arguments are nests of tensors, as `ms.jit` does.
 
     Unlike `ms.jit`, it does not compile again for each new dict, tuple or list, and it raises an
-    error in the call that caused it, after which the next call works. It also keeps MindSpore from
-    spinning on one core while the graph runs, unless you have set `MS_DEV_JIT_PIPELINE` yourself.
+    error in the call that caused it, after which the next call works. It returns dicts without
+    copying their tensors. It also keeps MindSpore from spinning on one core while the graph runs,
+    unless you have set `MS_DEV_JIT_PIPELINE` yourself.
 
     NumPy arrays and floats arrive as tensors, and lists as tuples. Any other argument, such as an
     int or a Cell, is a constant of the graph, so each new one compiles the function again.
@@ -69,7 +73,7 @@ class _Graphs:
             result = compiled(*tensors)
             wait_for_graphs()
         self._compiled[key] = compiled
-        return result
+        return _with_dicts(result)
 
 
 def _with_flat_arguments(function: Callable[..., Any], outline: Outline) -> Callable[..., Any]:
@@ -87,11 +91,41 @@ def _with_flat_arguments(function: Callable[..., Any], outline: Outline) -> Call
     args, kwargs = builders
 
     def jitted(*tensors: Tensor) -> Any:
-        return function(*args(tensors), **kwargs(tensors))
+        result = function(*args(tensors), **kwargs(tensors))
+        return _without_dicts(result) if compiling() else result
 
     # MindSpore would warn of each function of the same name that it is being compiled again.
     jitted.__name__ = f"jitted_{next(_numbers)}"
     return jitted
+
+
+def _without_dicts(result: Any) -> Any:
+    """MindSpore would build each dict by three calls to Python, and copy its tensors twice."""
+    if _is_known(isinstance(result, dict)) and _label(tuple(result.keys())):
+        parts = _without_dicts(tuple(result.values()))
+        return concatenated((_label(tuple(result.keys())),), parts)
+    if _is_known(isinstance(result, tuple)) and not hasattr(result, "_fields"):
+        return tuple([_without_dicts(part) for part in result])
+    return result
+
+
+def _is_known(answer: bool) -> bool:
+    """What the compiler has left to Python has no type until the graph runs."""
+    return ops.isconstant(answer) and answer
+
+
+@ops.constexpr(check=False)
+def _label(keys: Any) -> str:
+    return _DICT + json.dumps(keys) if keys and all(type(key) is str for key in keys) else ""
+
+
+def _with_dicts(result: Any) -> Any:
+    if type(result) is not tuple:
+        return result
+    parts = tuple(map(_with_dicts, result))
+    if parts and type(parts[0]) is str and parts[0].startswith(_DICT):
+        return dict(zip(json.loads(parts[0].removeprefix(_DICT)), parts[1:], strict=True))
+    return parts
 
 
 def _tensor_at(position: int) -> _Builder:

@@ -9,6 +9,7 @@ import pytest
 from mindspore import Tensor, nn, ops
 
 from mindspore_envs import jit, map_nest
+from mindspore_envs.core.nests import map_leaves
 from tests.scripted import Counter
 from tests.support import assert_same, in_mode, numpy
 
@@ -55,6 +56,45 @@ def test_other_constants_and_shapes_get_graphs_of_their_own(caplog):
             got = compiled({"x": x, "pair": (x, x)}, 1.0, times=times)["total"]
             assert got.tolist() == [2.0 * times] * size
     assert len(compilations) == 3 and "compiled again" not in caplog.text
+
+
+Pair = collections.namedtuple("Pair", "first second")
+
+
+def test_results_keep_their_structure(enabled):
+    def varied(x):
+        deep = {"b": (x + 1, {"c": {'"d"': x + 2}}), "a": None, "name": "text", "empty": ()}
+        return deep, {1: x + 3}, {}, [{"e": x + 4}], Pair(x + 5, 6), {"left": x.asnumpy() + 7}
+
+    def plain(leaf):
+        return float(leaf) if isinstance(leaf, Tensor | np.ndarray | np.generic) else leaf
+
+    compiled = jit(varied, enabled=enabled)
+    for x in (1.0, 2.0):
+        assert repr(map_leaves(plain, compiled(x))) == repr(map_leaves(plain, varied(Tensor(x))))
+
+
+def test_a_returned_dict_is_not_left_to_python(monkeypatch):
+    from mindspore.graph._parse import parser
+
+    scripts, convert = [], parser._convert_python_data
+    monkeypatch.setattr(parser, "_convert_python_data", lambda x: scripts.append(x) or convert(x))
+
+    def nested(x):
+        return x, {"a": {"b": x + 1}}
+
+    for compiled, is_left in [(jit(nested), False), (ms.jit(nested), True)]:
+        compiled(Tensor(0.0))
+        scripts.clear()
+        assert compiled(Tensor(1.0))[1]["a"]["b"] == 2 and bool(scripts) == is_left
+
+
+def test_a_returned_dict_can_be_differentiated_eagerly():
+    @jit
+    def powers(x):
+        return {"square": x * x, "cube": x * x * x}
+
+    assert ms.grad(lambda x: powers(x)["cube"])(Tensor(2.0)) == 12
 
 
 class Learner(nn.Cell):
