@@ -20,6 +20,8 @@ FORBIDDEN = -1e30
 LOG_STD_RANGE = (-20.0, 2.0)
 # Beyond this, a deviation is zero or infinite in float32.
 _MOST_LOG_STD = 85.0
+# `argmax` starts quickly, but spends a function call on every row.
+_ROWS_FOR_COMPARING = 256
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
 NOT_FINITE = (
     "The network's output is NaN or infinite, so no action can be drawn. Training has probably "
@@ -34,6 +36,7 @@ class Distribution(abc.ABC):
         widths: The vectors that it takes from the network.
         mask_width: The flags that it takes from an action mask.
         noise_shape: The shape of one row's noise, which is also that of a draw if it is a vector.
+        terms_shape: That of one row's terms.
     """
 
     choice_dtype: Any = np.int32
@@ -46,6 +49,10 @@ class Distribution(abc.ABC):
         self.mask_width = field.width if field.is_discrete else 0
         self.noise_shape: Shape = (field.width,)
 
+    @property
+    def terms_shape(self) -> Shape:
+        return self.noise_shape
+
     def noise(self, seed: int, part: int, calls: range, first_row: int, lead: Shape) -> Array:
         """For each call, the noise of the rows in `lead`, which are those from `first_row` on."""
         size = self.uniforms_each * math.prod(self.noise_shape)
@@ -53,22 +60,26 @@ class Distribution(abc.ABC):
         drawn = self.shaped_noise(noise.uniforms(seed, part, calls, elements))
         return drawn.reshape(len(calls), *lead, *self.noise_shape)
 
-    def terms(self, inputs: Sequence[Array], mask: Array | None, setting: Any) -> Array:
-        """What `draw` and `log_prob` need, from what the network gave."""
+    def scaled(self, noise: Array, setting: Any) -> Array:
+        """The noise as `draw` takes it. It raises if the setting is not valid."""
+        return noise
+
+    def check(self, inputs: Sequence[Array], mask: Array | None) -> None:
+        """Raise unless an action can be drawn from what the network gave."""
         for values in inputs:
             if not math.isfinite(np.vdot(values, values)) and not self._can_draw(values, mask):
                 raise ValueError(NOT_FINITE)
-        return self._terms(inputs, mask, setting)
 
     def _can_draw(self, values: Array, mask: Array | None) -> bool:
         """Asked only where some values are huge, infinite or NaN."""
         return bool(np.isfinite(values).all())
 
-    def _terms(self, inputs: Sequence[Array], mask: Array | None, setting: Any) -> Array:
+    def terms(self, inputs: Sequence[Array], mask: Array | None, setting: Any) -> Array:
+        """What `draw` and `log_prob` need. It may be a view of an input."""
         return inputs[0]
 
     @abc.abstractmethod
-    def draw(self, terms: Array, noise: Array, setting: Any) -> Array:
+    def draw(self, terms: Array, noise: Array) -> Array:
         """The choice, as a vector."""
 
     @abc.abstractmethod
@@ -122,15 +133,15 @@ class Categorical(Distribution):
             has_choice = np.logical_and(logits > FORBIDDEN / 2, allowed).any(-1) | ~allowed.any(-1)
         return bool((values < np.inf).all() and has_choice.all())
 
-    def _terms(self, inputs: Sequence[Array], mask: Array | None, setting: Any) -> Array:
+    def terms(self, inputs: Sequence[Array], mask: Array | None, setting: Any) -> Array:
         logits = self._padded(inputs[0])
         if mask is None and self.places is None:
             return logits
         return np.where(self._allowed(mask), logits, self.floor)
 
-    def draw(self, terms: Array, noise: Array, setting: Any) -> Array:
+    def draw(self, terms: Array, noise: Array) -> Array:
         scores = terms + noise
-        if scores.shape[-1] == 2:  # `argmax` spends a function call on every row.
+        if scores.size > 2 * _ROWS_FOR_COMPARING and scores.shape[-1] == 2:
             return scores[..., 1] > scores[..., 0]
         return scores.argmax(-1)
 
@@ -147,9 +158,12 @@ class Categorical(Distribution):
 
 
 class EpsilonGreedy(Categorical):
-    def _terms(self, inputs: Sequence[Array], mask: Array | None, setting: Any) -> Array:
+    def scaled(self, noise: Array, setting: Any) -> Array:
         check_epsilon(setting)
-        values = super()._terms(inputs, mask, None)
+        return noise
+
+    def terms(self, inputs: Sequence[Array], mask: Array | None, setting: Any) -> Array:
+        values = super().terms(inputs, mask, None)
         is_best = values.argmax(-1)[..., None] == np.arange(values.shape[-1])
         is_open = is_best | (values > FORBIDDEN / 2)
         chances = setting * is_open / is_open.sum(-1, keepdims=True) + (1 - setting) * is_best
@@ -167,10 +181,10 @@ class Bernoulli(Distribution):
     def _can_draw(self, values: Array, mask: Array | None) -> bool:
         return bool((values < np.inf).all())
 
-    def _terms(self, inputs: Sequence[Array], mask: Array | None, setting: Any) -> Array:
+    def terms(self, inputs: Sequence[Array], mask: Array | None, setting: Any) -> Array:
         return inputs[0] if mask is None else np.where(mask, inputs[0], np.float32(FORBIDDEN))
 
-    def draw(self, terms: Array, noise: Array, setting: Any) -> Array:
+    def draw(self, terms: Array, noise: Array) -> Array:
         return terms + noise > 0
 
     def log_prob(self, terms: Array, choice: Array, setting: Any) -> Array:
@@ -186,15 +200,14 @@ class Gaussian(Distribution):
         super().__init__(field)
         self._bounds = Bounds(field)
 
-    def terms(self, inputs: Sequence[Array], mask: Array | None, setting: Any) -> Array:
-        terms = super().terms(inputs, mask, setting)
-        is_small = setting is None or np.vdot(setting, setting) < _MOST_LOG_STD**2
+    def scaled(self, noise: Array, setting: Any) -> Array:
+        is_small = np.vdot(setting, setting) < _MOST_LOG_STD**2
         if not (is_small or (np.abs(setting) < _MOST_LOG_STD).all()):
             raise ValueError(NOT_FINITE)
-        return terms
+        return np.exp(setting) * noise
 
-    def draw(self, terms: Array, noise: Array, setting: Any) -> Array:
-        return terms + np.exp(setting) * noise
+    def draw(self, terms: Array, noise: Array) -> Array:
+        return terms + noise
 
     def log_prob(self, terms: Array, choice: Array, setting: Any) -> Array:
         deviation = (choice - terms) / np.exp(setting)
@@ -213,12 +226,19 @@ class SquashedGaussian(Gaussian):
         super().__init__(field)
         self.widths = (field.width, field.width)
 
-    def _terms(self, inputs: Sequence[Array], mask: Array | None, setting: Any) -> Array:
+    @property
+    def terms_shape(self) -> Shape:
+        return (2, self.field.width)
+
+    def scaled(self, noise: Array, setting: Any) -> Array:
+        return noise
+
+    def terms(self, inputs: Sequence[Array], mask: Array | None, setting: Any) -> Array:
         least, most = LOG_STD_RANGE
         return np.stack([inputs[0], np.minimum(np.maximum(inputs[1], least), most)], -2)
 
-    def draw(self, terms: Array, noise: Array, setting: Any) -> Array:
-        return super().draw(terms[..., 0, :], noise, terms[..., 1, :])
+    def draw(self, terms: Array, noise: Array) -> Array:
+        return terms[..., 0, :] + np.exp(terms[..., 1, :]) * noise
 
     def log_prob(self, terms: Array, choice: Array, setting: Any) -> Array:
         # log(1 - tanh(x)**2), in a form that keeps its precision for large x.

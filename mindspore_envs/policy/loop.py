@@ -19,7 +19,7 @@ from mindspore_envs.transforms.base import Memory, Rows, Statistics, Transform
 
 # Noise and log-probabilities are worked out for about this many values at once, across steps:
 # enough to hide NumPy's cost for each call, and few enough to stay in the cache.
-_BLOCK = 2**14
+_BLOCK = 2**16
 
 
 @dataclasses.dataclass
@@ -56,10 +56,10 @@ class RolloutRequest(NamedTuple):
 
 
 class _Part:
-    """Draws and records one part of the action."""
+    """Draws and records one part of the action, in blocks of up to `block` steps."""
 
     def __init__(
-        self, policy: Policy, index: int, network: Network, buffer: TrajectoryBuffer
+        self, policy: Policy, index: int, network: Network, buffer: TrajectoryBuffer, block: int
     ) -> None:
         self._index, self._distribution = index, policy.distributions[index]
         self._lead = buffer.record["log_prob"].shape[1:]
@@ -67,37 +67,46 @@ class _Part:
         self._masks = self._views(network.inputs, policy.head_inputs.masks[index])
         setting = policy.settings[index]
         self._setting = None if setting is None else buffer.weights[setting]
-        self._choices, self._actions = (
-            buffer.record["choice"][index],
-            buffer.record["action"][index],
-        )
-        self._shape = self._choices.shape[1:]
+        self._choices, self._actions = (buffer.record[key][index] for key in ("choice", "action"))
+        self._vectors = self._choices.reshape(len(self._choices), *self._lead, -1)
         self._are_single = all(values.dtype == np.float32 for values in self._inputs)
-        self._terms: list[Array] = []
+        self._terms = np.empty((block, *self._lead, *self._distribution.terms_shape), np.float32)
+        # Plain terms are a view of the network's output, and need not be worked out at each step.
+        terms = self._distribution.terms(self._inputs, None, self._setting)
+        is_plain = self._are_single and not self._masks
+        self._view = terms if is_plain and np.may_share_memory(terms, self._inputs[0]) else None
 
     def _views(self, arrays: list[Array], places: Places) -> list[Array]:
         return [arrays[at].reshape(*self._lead, -1)[..., start:stop] for at, start, stop in places]
 
     def begin(self, seed: int, calls: range, first_row: int) -> None:
-        self._noise = self._distribution.noise(seed, self._index, calls, first_row, self._lead)
-        self._terms.clear()
+        noise = self._distribution.noise(seed, self._index, calls, first_row, self._lead)
+        self._noise = self._distribution.scaled(noise, self._setting)
 
-    def choose(self, time: int) -> Array:
-        distribution, inputs, masks = self._distribution, self._inputs, self._masks
+    def choose(self, time: int, place: int) -> Array:
+        """`place` is that of the step in its block."""
+        distribution, terms = self._distribution, self._view
+        if terms is None:
+            terms = self._checked_terms()
+        else:
+            distribution.check(self._inputs, None)
+        self._terms[place] = terms
+        self._vectors[time] = distribution.draw(terms, self._noise[place])
+        self._actions[time] = action = distribution.action(self._choices[time])
+        return action
+
+    def _checked_terms(self) -> Array:
+        inputs, masks = self._inputs, self._masks
         if not self._are_single:
             inputs = [values.astype(np.float32) for values in inputs]
         mask = np.concatenate(masks, -1) if len(masks) > 1 else masks[0] if masks else None
-        terms = distribution.terms(inputs, mask, self._setting)
-        drawn = distribution.draw(terms, self._noise[len(self._terms)], self._setting)
-        self._terms.append(terms.copy())
-        self._choices[time] = choice = drawn.reshape(self._shape)
-        self._actions[time] = action = distribution.action(choice)
-        return action
+        self._distribution.check(inputs, mask)
+        return self._distribution.terms(inputs, mask, self._setting)
 
     def log_prob(self, times: slice) -> Array:
-        choices = self._choices[times].reshape(len(self._terms), *self._lead, -1)
+        choices = self._vectors[times]
         with np.errstate(invalid="ignore"):
-            return self._distribution.log_prob(np.array(self._terms), choices, self._setting)
+            return self._distribution.log_prob(self._terms[: len(choices)], choices, self._setting)
 
 
 class RolloutLoop:
@@ -118,13 +127,17 @@ class RolloutLoop:
         self._env_ids = first_id + np.arange(len(table.done))
         self._first_row = first_id * math.prod(policy.agents)
         self._network = network = Network(policy.model, buffer.weights, len(table.done), cores)
-        self._parts = [
-            _Part(policy, at, network, buffer) for at in range(len(policy.distributions))
-        ]
         values = sum(math.prod(part.noise_shape) for part in policy.distributions)
-        self._block = max(1, _BLOCK // (values * buffer.record["log_prob"][0].size))
+        log_probs = buffer.record["log_prob"]
+        self._block = block = min(len(log_probs), max(1, _BLOCK // (values * log_probs[0].size)))
+        self._parts = [
+            _Part(policy, at, network, buffer, block) for at in range(len(policy.distributions))
+        ]
         self._acting = [each for each in reversed(transforms) if each.changes_actions]
         self._observing = [(at, x) for at, x in enumerate(transforms) if x.changes_observations]
+        self._needs_check = bool(steps.spec.team.agents) or steps.spec.team.obeys_mask
+        done = table.done[None]
+        self._came = Rows([field[None] for field in table.observation], done, done)
         self._seen = network.inputs[: len(table.observation)]
         remembered = network.inputs[len(table.observation) :]
         self._state = list(
@@ -174,37 +187,46 @@ class RolloutLoop:
 
     def _advance(self, times: range, statistics: list[Statistics], memory: list[Memory]) -> bool:
         """The hot loop. Returns whether it was left to finish."""
-        table, heartbeat = self._steps.table, self._heartbeat
-        infer, parts = self._network.run, self._parts
+        table, heartbeat, infer = self._steps.table, self._heartbeat, self._network.run
         step = self._steps.step if self._needs_info else self._steps.step_without_info
-        team = self._steps.spec.team
-        needs_check = bool(team.agents) or team.obeys_mask
-        came = Rows(
-            [field[None] for field in table.observation], table.done[None], table.done[None]
-        )
-        for time in times:
+        parts = list(zip(self._parts, table.action, strict=True))
+        raw = list(zip(self._seen, table.observation, strict=True))
+        for place, time in enumerate(times):
             if not heartbeat():
                 return False
             infer()
-            action = [part.choose(time) for part in parts]
-            for transform in self._acting:
-                action = transform.act(action)
-            if needs_check:
-                self._check_each_agents(action)
-            for index, column in enumerate(table.action):
-                column[...] = action[index]
+            if self._acting or self._needs_check:
+                self._hand_over([part.choose(time, place) for part in self._parts])
+            else:
+                for part, column in parts:
+                    column[...] = part.choose(time, place)
             step(None)
             for column, values in self._copies:
                 column[time] = values
-            shown = came
-            for at, transform in self._observing:
-                shown, memory[at] = transform.apply(shown, statistics[at], memory[at])
-            for index, seen in enumerate(self._seen):
-                seen[...] = shown.observation[index]
+            if self._observing:
+                self._show(statistics, memory)
+            else:
+                for seen, values in raw:
+                    seen[...] = values
             for remembered, values in self._state:
                 remembered[...] = values
                 remembered[table.done] = 0
         return True
+
+    def _hand_over(self, action: list[Array]) -> None:
+        for transform in self._acting:
+            action = transform.act(action)
+        if self._needs_check:
+            self._check_each_agents(action)
+        for index, column in enumerate(self._steps.table.action):
+            column[...] = action[index]
+
+    def _show(self, statistics: list[Statistics], memory: list[Memory]) -> None:
+        shown = self._came
+        for at, transform in self._observing:
+            shown, memory[at] = transform.apply(shown, statistics[at], memory[at])
+        for index, seen in enumerate(self._seen):
+            seen[...] = shown.observation[index]
 
     def _check_each_agents(self, action: list[Array]) -> None:
         """A head knows only the space that holds all agents' actions, and one may have fewer."""

@@ -1,5 +1,7 @@
 """Noise that depends only on a seed and a place, so that any process can draw its own share."""
 
+import functools
+
 import numpy as np
 
 from mindspore_envs.compiled.random import scramble
@@ -12,13 +14,17 @@ _TAU = np.float32(2 * np.pi)
 
 def uniforms(seed: int, part: int, calls: range, elements: range) -> Array:
     """A number for each call and element of one part of the action. None is 0 or 1."""
-    key = scramble(scramble(np.array([seed], np.uint64)) + _spaced(range(part, part + 1)))
     # Each word of 64 bits serves two elements.
     pairs = range(elements.start // 2, (elements.stop + 1) // 2)
-    words = scramble(scramble(key + _spaced(calls))[:, None] + _spaced(pairs))
+    words = scramble(scramble(_key(seed, part) + _spaced(calls))[:, None] + _spaced(pairs))
     halves = words.view(np.int32)[:, elements.start % 2 :][:, : len(elements)]
     odd = (halves & (2**24 - 1)) | 1
     return odd.astype(np.float32) * np.float32(2**-24)
+
+
+@functools.lru_cache(1024)
+def _key(seed: int, part: int) -> Array:
+    return scramble(scramble(np.array([seed], np.uint64)) + _spaced(range(part, part + 1)))
 
 
 def _spaced(places: range) -> Array:

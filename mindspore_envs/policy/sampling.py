@@ -39,7 +39,9 @@ class ActionSampler:
         for part, (inputs, mask, setting) in enumerate(parts):
             distribution, lead = self._distributions[part], inputs[0].shape[:-1]
             noise = distribution.noise(seed, part, range(calls, calls + 1), 0, lead)[0]
-            drawn = distribution.draw(distribution.terms(inputs, mask, setting), noise, setting)
+            distribution.check(inputs, mask)
+            scaled = distribution.scaled(noise, setting)
+            drawn = distribution.draw(distribution.terms(inputs, mask, setting), scaled)
             field = distribution.field
             choice = drawn.astype(distribution.choice_dtype).reshape(lead + field.shape)
             results.append((choice, np.asarray(distribution.action(choice), field.dtype), noise))

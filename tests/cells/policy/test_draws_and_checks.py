@@ -9,6 +9,7 @@ from mindspore import nn
 from mindspore_envs import Actor, CompiledGame, Rollout
 from tests.scripted import Echo
 from tests.scripted.compiled import CompiledCounter, Race
+from tests.scripted.networks import Through
 from tests.scripted.teams import Relay
 from tests.support import assert_same, numpy
 
@@ -43,6 +44,16 @@ def test_equal_parts_of_an_action_draw_unrelated_noise(build, inference):
             draws += [part.ravel() for part in parts]
     # Every part at every step against every other. Chance gives a spread of 0.07.
     assert abs(np.corrcoef(draws) - np.eye(16)).max() < 0.3
+
+
+def test_a_row_of_two_values_draws_the_same_in_a_small_batch_and_a_large_one(build):
+    logits = np.random.default_rng(0).normal(size=(300, 2)).astype(np.float32)
+    actions = []
+    for size in (100, 300):
+        space = build(lambda: Echo(spaces.Discrete(2, start=3)), size).action_space
+        actions.append(numpy(Actor(Through(), space, seed=0)(ms.Tensor(logits[:size]))[0])[:100])
+    assert_same(*actions)
+    assert set(actions[0]) == {3, 4}
 
 
 class NeverTwo(CompiledCounter, CompiledGame):

@@ -12,6 +12,7 @@ from mindspore import Tensor, nn, ops
 
 from mindspore_envs import Actor, ObsNormEnv, RescaleAction, RewardNormEnv, Rollout, heads
 from mindspore_envs.core.nests import map_leaves
+from mindspore_envs.policy import loop
 from tests.backends import RAY
 from tests.scripted import Counter, Echo, nested_echo
 from tests.scripted.networks import Applies, actor_for, recurrent_actor_for
@@ -112,6 +113,11 @@ def test_the_heads_that_are_chosen_by_hand(build, space, head, width):
 
 
 @pytest.mark.slow
+def test_a_rollout_of_several_blocks_whose_last_is_short(build, monkeypatch):
+    monkeypatch.setattr(loop, "_BLOCK", 3 * 2 * 4)  # Steps, instances and values of an action.
+    check_against_graph(lambda: build(Counter, 2, seed=0), actor_for, 7)
+
+
 def test_the_recorded_actions_give_the_recorded_trajectory_in_the_raw_simulator(build):
     env = build("Hopper-v5", 4, backend="process", num_workers=2, seed=3)
     actor = actor_for(env)
