@@ -58,7 +58,7 @@ class Field:
             np.abs(bound, dtype=np.float64).max() < _least_pretended(self.source_dtype)
             for bound in (self.low, self.high)
         )
-        self._is_narrowed_float = self.dtype == np.float32 and self.source_dtype == np.float64
+        self.is_narrowed_float = self.dtype == np.float32 and self.source_dtype == np.float64
         # Values in this range are legal for every element, which spares comparing each.
         self._common_range = (self.low.max().item(), self.high.min().item())
 
@@ -132,8 +132,7 @@ class Field:
         if type(value) is np.ndarray and value.shape == lead + self.shape:
             if value.dtype == self.dtype:
                 return value
-            narrows = self._is_narrowed_float and value.dtype == np.float64
-            if narrows and np.vdot(value, value) < _FLOAT32_SQUARED:
+            if self.is_narrowed_float and value.dtype == np.float64 and fits_float32(value):
                 return value
         return self.cast(self.check_form(value, lead, exact_kind=False))
 
@@ -146,6 +145,11 @@ class Field:
         for length in reversed(self.shape):
             parts = [tuple(parts[at : at + length]) for at in range(0, len(parts), length)]
         return parts[0]
+
+
+def fits_float32(values: Array) -> bool:
+    """A quick test of float64 values. Those that fail it may fit all the same."""
+    return float(np.vdot(values, values)) < _FLOAT32_SQUARED
 
 
 def _least_pretended(dtype: np.dtype[Any]) -> float:

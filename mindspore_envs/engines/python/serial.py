@@ -1,6 +1,7 @@
 """Python instances stepped one after another. A worker is this engine on a slice of a batch."""
 
 import contextlib
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -20,8 +21,11 @@ from mindspore_envs.engines.python.meter import CONTINUE_GAME
 from mindspore_envs.engines.python.replaying import global_generators_kept, play_again
 from mindspore_envs.engines.python.resuming import Resumable
 from mindspore_envs.engines.python.sources import factories_for
+from mindspore_envs.spaces.field import Field, fits_float32
 
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
+# Up to this size, a call costs more than another pass over an observation's values.
+_SMALL_OBSERVATION = 2048
 # A wrapper that has this attribute ends episodes while the source's own game goes on.
 _GAME_GOES_ON = "game_goes_on"
 
@@ -54,6 +58,12 @@ class SerialEngine(EpisodeEngine, Resumable):
         self._journal = None
         if self._options.resumable:
             self._journal = Journal(self.instances.envs, self.spec.action, self.spec.reward_shape)
+        # Small float64 observations wait here, and are checked and narrowed all at once.
+        field = self.spec.observation.nest
+        is_small = isinstance(field, Field) and math.prod(field.shape) <= _SMALL_OBSERVATION
+        self._wide = None
+        if is_small and field.is_narrowed_float:
+            self._wide = np.zeros((self.size, *field.shape), np.float64)
         self._declared = [
             (key, layout, leaves(table.info[key]))
             for key, layout in self.spec.declared_layouts.items()
@@ -99,6 +109,8 @@ class SerialEngine(EpisodeEngine, Resumable):
             self._journal.note_step(rows, self.table.action)
         actions = self.spec.action.for_instances(self.table.action, rows)
         rewards, endings = self._step_each(listed, actions)
+        if self._wide is not None:
+            self._narrow(self._wide, rows, listed)
         if self._journal:
             self._journal.paid[rows] += rewards
         terminated: Any = False
@@ -119,8 +131,9 @@ class SerialEngine(EpisodeEngine, Resumable):
     def _step_each(self, rows: list[int], actions: Any) -> tuple[Array, list[Any]]:
         """The hot loop. Each observation is stored at once: instances may share a buffer."""
         envs, cursor, declared = self.instances.envs, self.instances.cursor, self._declared
-        write, columns = self.spec.observation.write, self.table.observation
-        column, (shape, dtype) = columns[0], self.spec.observation.plain_form
+        columns = self.table.observation if self._wide is None else [self._wide]
+        column, column_dtype = columns[0], columns[0].dtype
+        write, (shape, dtype) = self.spec.observation.write, self.spec.observation.plain_form
         largest = 0.0 if self.spec.reward_shape else _LARGEST_REWARD
         rewards: list[Any] = []
         endings = []
@@ -130,7 +143,7 @@ class SerialEngine(EpisodeEngine, Resumable):
                 observed, reward, terminated, truncated, extra = envs[row].step(action)
                 if (
                     type(observed) is ndarray
-                    and observed.dtype is dtype
+                    and (observed.dtype is column_dtype or observed.dtype is dtype)
                     and observed.shape == shape
                 ):
                     column[row] = observed
@@ -146,6 +159,18 @@ class SerialEngine(EpisodeEngine, Resumable):
         except Exception as error:
             raise self.instances.failure(error, "step") from error
         return np.array(rewards, np.float64), endings
+
+    def _narrow(self, wide: Array, rows: Any, listed: list[int]) -> None:
+        values = wide[rows]
+        if fits_float32(values):
+            self.table.observation[0][rows] = values
+            return
+        for row in listed:
+            self.instances.cursor[0] = row
+            try:
+                self.spec.observation.write(self.table.observation, row, wide[row, ...])
+            except Exception as error:
+                raise self.instances.failure(error, "step") from error
 
     def _checked_reward(self, reward: Any) -> Any:
         if not self.spec.reward_shape and type(reward) is int and abs(reward) < _LARGEST_REWARD:
