@@ -2,6 +2,8 @@
 
 import functools
 import math
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +17,7 @@ from mindspore import Tensor, nn
 from benchmarks.contenders import foreign, lean_factory, python_loop, sync_vector
 from benchmarks.memory import peak_growth
 from benchmarks.timing import Contender, Row, compare
-from mindspore_envs import Actor, Environment, Rollout, make, make_atari
+from mindspore_envs import Actor, Environment, Rollout, jit, make, make_atari
 
 STEPS = 128
 LOG_STD = -0.5
@@ -43,10 +45,14 @@ class AtariNetwork(nn.Cell):
 
 
 def ours(
-    env: Environment, network: nn.Cell, inference: str = "host", num_steps: int = STEPS
+    env: Environment,
+    network: nn.Cell,
+    inference: str = "host",
+    num_steps: int = STEPS,
+    keep: tuple[str, ...] | None = None,
 ) -> Contender:
-    rollout = Rollout(env, Actor(network, env.action_space, seed=0), num_steps, inference=inference)
-    collect, observation = ms.jit(rollout.construct), env.reset()
+    rollout = Rollout(env, Actor(network, env.action_space, seed=0), num_steps, keep, inference)
+    collect, observation = jit(rollout), env.reset()
 
     def run() -> int:
         nonlocal observation
@@ -77,7 +83,7 @@ def by_hand(vector: Any, network: nn.Cell, num_steps: int = STEPS) -> Contender:
     def gaussian(mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         noise = rng.standard_normal(mean.shape, np.float32)
         log_prob = (-0.5 * noise * noise - (LOG_STD + 0.5 * math.log(math.tau))).sum(1)
-        return (mean + math.exp(LOG_STD) * noise).clip(space.low, space.high), log_prob
+        return space.high * (mean + math.exp(LOG_STD) * noise).clip(-1, 1), log_prob
 
     draw = gaussian if space.shape else categorical
 
@@ -94,6 +100,28 @@ def by_hand(vector: Any, network: nn.Cell, num_steps: int = STEPS) -> Contender:
     return run
 
 
+def bare_processes(env_id: str, size: int) -> Contender:
+    """Two processes step half of the instances each, and meet only at the end of a rollout."""
+    command = [sys.executable, "-m", "benchmarks.foreign.bare_peer", env_id, str(LOG_STD)]
+    peers = [
+        subprocess.Popen(
+            [*command, *map(str, (first, size // 2, STEPS))],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            cwd=Path(__file__).parent.parent,
+            bufsize=0,
+        )
+        for first in (0, size // 2)
+    ]
+
+    def run() -> int:
+        for peer in peers:
+            peer.stdin.write(b"\n")
+        return sum(int(peer.stdout.readline().split()[1]) for peer in peers)
+
+    return run
+
+
 def _compare(work: str, build: Any, vectors: dict[str, Any], **others: Contender) -> list[Row]:
     env = build()
     network = mlp(env)
@@ -102,10 +130,17 @@ def _compare(work: str, build: Any, vectors: dict[str, Any], **others: Contender
     return compare(f"Rollout, {work}", ours(env, network), peers)
 
 
-def _python(env_id: str, size: int, **vectors: Any) -> list[Row]:
+def _python(env_id: str, size: int, others: Any = (), **vectors: Any) -> list[Row]:
     vectors["SyncVectorEnv"] = sync_vector(lean_factory(env_id), size)
     build = functools.partial(make, env_id, size, **WORKERS)
-    return _compare(f"{size} {env_id[:-3]}, process", build, vectors)
+    return _compare(f"{size} {env_id[:-3]}, process", build, vectors, **dict(others))
+
+
+def _mujoco(env_id: str) -> list[Row]:
+    import envpool
+
+    bare = {"two bare processes with no policy": bare_processes(env_id, 16)}
+    return _python(env_id, 16, bare, EnvPool=envpool.make_gymnasium(env_id, num_envs=16))
 
 
 def _compiled(size: int) -> list[Row]:
@@ -115,15 +150,22 @@ def _compiled(size: int) -> list[Row]:
         name: foreign("gymnax", "rollout", "CartPole-v1", size, generator)
         for name, generator in [("gymnax", "threefry2x32"), ("gymnax rbg", "unsafe_rbg")]
     }
-    return _compare(f"{size:,} CartPole, compiled", build, vectors, **gymnax)
+    work, env = f"{size:,} CartPole, compiled", build()
+    # gymnax records no info, so these rows compare equal work.
+    lean = compare(f"Rollout, {work}, keeping no info", ours(env, mlp(env), keep=()), gymnax)
+    return _compare(work, build, vectors, **gymnax) + lean
 
 
 def halfcheetah() -> list[Row]:
-    import envpool
+    return _mujoco("HalfCheetah-v5")
 
-    return _python(
-        "HalfCheetah-v5", 16, EnvPool=envpool.make_gymnasium("HalfCheetah-v5", num_envs=16)
-    )
+
+def ant() -> list[Row]:
+    return _mujoco("Ant-v5")
+
+
+def humanoid() -> list[Row]:
+    return _mujoco("Humanoid-v5")
 
 
 def cartpole() -> list[Row]:
@@ -162,7 +204,7 @@ def _pong_memory(form: str, returned: Callable[[dict[str, Any]], Any]) -> list[R
     ours(env, network, num_steps=2)()  # What any length costs: ONNX Runtime, and the compiler.
     rollout = Rollout(env, Actor(network, env.action_space, seed=0), num_steps, inference="host")
 
-    @ms.jit
+    @jit
     def collect(observation: Tensor) -> tuple[Tensor, Any]:
         observation, trajectory = rollout(observation)
         return observation, returned(trajectory)
@@ -201,6 +243,8 @@ def on_ray() -> list[Row]:
 
 CASES = [
     halfcheetah,
+    ant,
+    humanoid,
     cartpole,
     few_cartpoles,
     small_compiled,
