@@ -211,7 +211,7 @@ class Driver:
                 part[ended] = np.minimum(np.maximum(field.low, 0), field.high)
                 field.check_action(part, lead)
             moving = running if ids is None else ids[running]
-            self._hand_over(engine, layout.join([part[running] for part in parts]), moving)
+            self._hand_over(engine, layout.join([part.take(running, 0) for part in parts]), moving)
             engine.step(moving)
         engine.branching.stand_still(ended if ids is None else ids[ended])
         return True
@@ -431,4 +431,4 @@ class Driver:
 
 
 def _select(results: Nest, ids: Ids) -> Nest:
-    return results if ids is None else map_leaves(lambda column: column[ids], results)
+    return results if ids is None else map_leaves(lambda column: column.take(ids, 0), results)

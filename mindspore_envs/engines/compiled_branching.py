@@ -81,15 +81,20 @@ class CompiledBranching(Branching):
         self._show_ended(ids, ~is_late, is_late)
 
     def _show_ended(self, ids: Array, terminated: Array, truncated: Array) -> None:
-        """Write what their last steps did."""
+        """Write the results that their steps will give."""
         table, info = self._table, self._table.info
         table.done[ids] = True
         info["terminated"][ids], info["truncated"][ids] = terminated, truncated
         copy_rows(table.next_observation, table.observation, ids)
         for key, name in self._reported.items():
             info[key][ids] = self._columns[name][ids]
+        self._clear_events(ids)
 
     def stand_still(self, ids: Array) -> None:
+        # Only the first such step changes an instance's results.
+        self._clear_events(ids[self._table.info["episode_over"].take(ids)])
+
+    def _clear_events(self, ids: Array) -> None:
         self._table.reward[ids] = 0
         for key in ("episode_over", *AGENT_INFO):
             if key in self._table.info:

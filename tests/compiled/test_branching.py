@@ -3,9 +3,11 @@
 import functools
 
 import mindspore as ms
+import mujoco
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.envs.mujoco.mujoco_env import expand_model_path
 from hypothesis import given
 from hypothesis import strategies as st
 from mindspore import Tensor, ops
@@ -25,6 +27,7 @@ from mindspore_envs import (
 from mindspore_envs.checking import random_policy
 from mindspore_envs.core.nests import map_leaves
 from mindspore_envs.envs import BUILT_IN
+from mindspore_envs.envs.mujoco.half_cheetah import HalfCheetah
 from tests.scripted import QUIT
 from tests.scripted.compiled import CompiledCounter, Race
 from tests.scripted.games import Nim
@@ -85,7 +88,13 @@ SOURCES = {
     "ConnectFour-v0": lambda: "ConnectFour-v0",
     "Pendulum-v1": lambda: "Pendulum-v1",
 }
-OTHERS = [pytest.param(x, marks=pytest.mark.extended) for x in BUILT_IN if x not in SOURCES]
+# Of MuJoCo's tasks, one that ends early and observes derived arrays stands for all.
+OTHERS = [
+    pytest.param(name, marks=pytest.mark.extended)
+    for name in BUILT_IN
+    if name not in SOURCES and (name == "Ant-v5" or not name.endswith("-v5"))
+]
+PER_INSTANCE = ("body_mass", "geom_friction", "geom_size", "opt.gravity", "opt.timestep")
 
 
 @pytest.mark.slow
@@ -108,6 +117,37 @@ def test_a_branch_goes_on_as_its_source_does(build, name):
             break
     assert_same(branches.restore(env.snapshot(), rows), rows_of(observation, rows))
     assert_same(branches.snapshot(), rows_of(env.snapshot(), rows))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_jitted", [False, pytest.param(True, marks=pytest.mark.extended)])
+def test_a_mujoco_branch_goes_on_bit_for_bit_with_its_sources_model(either_mode, is_jitted, build):
+    def cheetahs(size):
+        source = HalfCheetah(per_instance=PER_INSTANCE, jit=is_jitted)
+        return build(source, size, seed=size, autoreset=False, narrow=False)
+
+    env, branches, rows = cheetahs(2), cheetahs(3), [1, 0, 1]
+    env.set_attr("body_mass", 2 * env.get_attr("body_mass")[0], [1])
+    env.set_attr("opt.gravity", [0, 0, -3], [0])
+    env.reset(), branches.reset()
+    for _ in range(20):
+        env.step(env.action_space.sample())
+
+    def branch():
+        return branches.restore(env.snapshot(), rows)
+
+    in_mode(either_mode, branch)()
+    for _ in range(40):
+        action = env.action_space.sample()
+        expected = rows_of(env.step_with_info(action), rows)
+        assert_same(branches.step_with_info(rows_of(action, rows)), expected)
+    assert_same(branches.snapshot(), rows_of(env.snapshot(), rows))
+    assert [gravity[2] for gravity in branches.get_attr("opt.gravity")] == [-9.81, -3, -9.81]
+    model = mujoco.MjModel.from_xml_path(expand_model_path("half_cheetah.xml"))
+    model.dof_damping[-1] *= 2
+    other = build(HalfCheetah(model=model, per_instance=PER_INSTANCE, jit=False))
+    with pytest.raises(ValueError, match="another environment or config"):
+        other.restore(env.snapshot(), 0)
 
 
 @pytest.mark.slow_to_compile
@@ -341,9 +381,10 @@ def extremes(dtype):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["ConnectFour-v0", "Pendulum-v1", *OTHERS])
+@pytest.mark.parametrize("name", ["ConnectFour-v0", "Pendulum-v1", "cheetah", *OTHERS])
 def test_no_edited_value_crashes_and_a_restore_recovers(name):
-    with make(name, 2, backend="compiled", seed=0, autoreset=False) as env:
+    source = HalfCheetah(per_instance=PER_INSTANCE, jit=False) if name == "cheetah" else name
+    with make(source, 2, backend="compiled", seed=0, autoreset=False) as env:
         observation = env.reset()
         good, action = numpy(env.snapshot()), random_policy(env)(observation)
 
