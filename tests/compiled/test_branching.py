@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.envs.mujoco.mujoco_env import expand_model_path
-from hypothesis import given
-from hypothesis import strategies as st
 from mindspore import Tensor, ops
 
 from mindspore_envs import (
@@ -373,11 +371,8 @@ def test_a_graph_refuses_the_same_mistakes(played):
 
 def extremes(dtype):
     if dtype.kind == "f":
-        return st.floats(width=8 * dtype.itemsize)
-    if dtype.kind == "b":
-        return st.booleans()
-    least, most = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
-    return st.sampled_from([least, most, most // 2]) | st.integers(max(least, -9), 9)
+        return [np.nan, np.inf, np.finfo(dtype).min, np.finfo(dtype).tiny, 1e9, 0, -1]
+    return [0, 1] if dtype.kind == "b" else [np.iinfo(dtype).min, np.iinfo(dtype).max, 0, 9]
 
 
 @pytest.mark.slow
@@ -387,11 +382,8 @@ def test_no_edited_value_crashes_and_a_restore_recovers(name):
     with make(source, 2, backend="compiled", seed=0, autoreset=False) as env:
         observation = env.reset()
         good, action = numpy(env.snapshot()), random_policy(env)(observation)
-
-        @given(st.data())
-        def edit(data):
-            key = data.draw(st.sampled_from([key for key in good if key != "source"]))
-            value = data.draw(extremes(good[key].dtype))
+        edits = [(key, x) for key in good if key != "source" for x in extremes(good[key].dtype)]
+        for key, value in edits:
             try:
                 env.restore(good | {key: np.full_like(good[key], value)})
                 env.step(action), env.step(action)
@@ -400,8 +392,6 @@ def test_no_edited_value_crashes_and_a_restore_recovers(name):
             except ValueError as error:
                 assert "is not available" in str(error)
             assert_same(env.restore(good), observation)
-
-        edit()
 
 
 def test_an_edit_that_leads_out_of_an_array_names_its_instance(build):
