@@ -10,7 +10,17 @@ from concurrent.futures import ProcessPoolExecutor
 from benchmarks.page import HEADER, publish
 from benchmarks.timing import ROUNDS, Row, rows_of
 
-GROUPS = ["compiled", "games", "rollout", "overlap", "replay", "parallel", "wrappers", "serial"]
+GROUPS = [
+    "compiled",
+    "games",
+    "rollout",
+    "overlap",
+    "replay",
+    "planning",
+    "parallel",
+    "wrappers",
+    "serial",
+]
 
 
 def measure(case: Callable[[], Iterable[Row]], rounds: int) -> list[Row]:

@@ -376,6 +376,7 @@ def extremes(dtype):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:invalid value", "ignore:NumPy will stop allowing")
 @pytest.mark.parametrize("name", ["ConnectFour-v0", "Pendulum-v1", "cheetah", *OTHERS])
 def test_no_edited_value_crashes_and_a_restore_recovers(name):
     source = HalfCheetah(per_instance=PER_INSTANCE, jit=False) if name == "cheetah" else name
@@ -394,7 +395,7 @@ def test_no_edited_value_crashes_and_a_restore_recovers(name):
             assert_same(env.restore(good), observation)
 
 
-def test_an_edit_that_leads_out_of_an_array_names_its_instance(build):
+def test_an_edit_that_the_rules_cannot_work_with_names_its_instance(build):
     env = build("ConnectFour-v0", 2, autoreset=False)
     env.reset()
     edited = numpy(env.snapshot())
@@ -402,6 +403,9 @@ def test_an_edit_that_leads_out_of_an_array_names_its_instance(build):
     env.restore(edited)
     with pytest.raises(EnvFailure, match="Instance 1 failed in step: IndexError"):
         env.step([0, 0])
+    edited["state.has_room"][1] = False
+    with pytest.raises(EnvFailure, match=r"Instance 1 failed in observe: .*allows no action"):
+        env.restore(edited)
 
 
 @pytest.mark.slow_to_compile

@@ -149,4 +149,5 @@ class Kernel:
 
 
 def _failure(error: Exception, cursor: Array, task: int) -> Exception:
-    return failure_from(error, int(cursor[0]), "step" if task & episodes.STEP else "reset")
+    activity = "step" if task & episodes.STEP else "reset" if task else "observe"
+    return failure_from(error, int(cursor[0]), activity)
