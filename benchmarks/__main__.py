@@ -12,6 +12,7 @@ from benchmarks.timing import ROUNDS, Row, rows_of
 
 GROUPS = [
     "compiled",
+    "mujoco",
     "games",
     "rollout",
     "overlap",

@@ -1,10 +1,13 @@
 """Loading a MuJoCo model, and showing it to an author's code as constants."""
 
+import contextlib
 import copy
 import dataclasses
 import hashlib
 import operator
 import os
+import warnings
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -35,6 +38,20 @@ def mujoco_package() -> ModuleType:
     if tuple(map(int, version.split(".")[:2])) < _OLDEST:
         raise unknown_version(version, "it is too old")
     return mujoco
+
+
+@contextlib.contextmanager
+def warning_in_python() -> Iterator[None]:
+    """MuJoCo would write its warnings to a file in the working directory."""
+    mujoco, texts = mujoco_package(), list[str]()
+    former = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(former or texts.append)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(former)
+    for text in texts:
+        warnings.warn(f"MuJoCo: {text}", stacklevel=3)
 
 
 class ReadOnlyModel:
@@ -79,7 +96,8 @@ def load_model(source: Any, owner: str) -> ReadOnlyModel:
                 "text, give mujoco.MjModel.from_xml_string(text)."
             )
         try:
-            model = mujoco.MjModel.from_xml_path(path)
+            with warning_in_python():
+                model = mujoco.MjModel.from_xml_path(path)
         except (ValueError, mujoco.FatalError) as error:
             raise ValueError(f"MuJoCo cannot load {owner}'s model, {path}: {error}") from None
     else:

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import mmap
 import os
 import secrets
@@ -35,6 +36,16 @@ def jump_functions() -> tuple[Any, Any]:
         return ctypes.cdll.msvcrt["_setjmp"], ctypes.cdll.msvcrt["longjmp"]
     libc = ctypes.CDLL(None)
     return libc["_setjmp"], libc["_longjmp"]
+
+
+@functools.cache
+def yield_address() -> int:
+    """Of the C function that does what `yield_core` does."""
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32["SwitchToThread"]
+    else:
+        function = ctypes.CDLL(None)["sched_yield"]
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def usable_cores() -> int:

@@ -124,7 +124,14 @@ class CompiledEngine(Engine):
         if is_jitted(env):
             sources, is_fixed = fixed_sources(type(env)), bool(options.num_workers)
             function = kernel_of(self._batch, declared.observes_dicts, captures, sources)
-            self._run = kernel.Kernel(function, self._batch, self.size, self._threads, is_fixed)
+            self._run = kernel.Kernel(
+                function,
+                self._batch,
+                self.size,
+                self._threads,
+                is_fixed,
+                is_costly=bool(self._physics),
+            )
         else:
             refuse_random_sources(env)
             self._run = kernel.Interpreter(self._batch, self.size)

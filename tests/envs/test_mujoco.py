@@ -10,6 +10,7 @@ from gymnasium import spaces
 from gymnasium.envs import mujoco as originals
 
 from mindspore_envs.envs import BUILT_IN
+from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
 IDS = [name for name in BUILT_IN if name.endswith("-v5")]
@@ -144,3 +145,17 @@ def test_a_file_of_ones_own_is_found_as_gymnasium_finds_it():
         BUILT_IN["Hopper-v5"](xml_file="mine.xml")
     with pytest.raises(ValueError, match="frame_skip must be at least 1"):
         BUILT_IN["Hopper-v5"](frame_skip=0)
+
+
+def test_a_stored_state_goes_on_as_gymnasium_does(build):
+    saved, original = np.load(ROOT / "tests/data/ant-state-v1.npz"), gymnasium.make("Ant-v5")
+    kwargs = {"jit": False, "per_instance": ["opt.gravity"]}
+    env = build("Ant-v5", 1, backend="compiled", narrow=False, env_kwargs=kwargs)
+    env.set_state(saved)
+    original.reset()
+    original.unwrapped.model.opt.gravity[2] = -20
+    for name in ("qpos", "qvel", "qacc_warmstart", "xpos"):
+        setattr(original.unwrapped.data, name, saved[f"physics.{name}"][0])
+    expected, reward, *_ = original.step(np.ones(8))
+    observation, earned, _ = env.step(np.ones((1, 8)))
+    assert (observation.numpy()[0] == expected).all() and earned.item() == pytest.approx(reward)

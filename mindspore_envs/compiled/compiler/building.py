@@ -18,7 +18,7 @@ from mindspore_envs.compiled.compiler.functions import (
     has_overload,
     refusal,
 )
-from mindspore_envs.compiled.compiler.intrinsics import add_atomically
+from mindspore_envs.compiled.compiler.intrinsics import add_atomically, call_at, pointer_to
 from mindspore_envs.compiled.compiler.rewriting import RETURNS_PARTS
 from mindspore_envs.compiled.compiler.row_types import BATCH_TYPES, first_row, row_type
 from mindspore_envs.compiled.compiler.rows import Group
@@ -29,7 +29,11 @@ from mindspore_envs.core.nests import Array
 # A kernel's `spins` when no other thread shares its counters.
 ALONE = -1
 _SIGNATURE = "b1(i8[::1], i8, i8, i8, i8[::1], i8[::1], i8[::1], i8, i8)"
-_TAKEN, _FINISHED = range(2)
+# A job's counters. For costly instances, two addresses follow: of the next job's counters, and of
+# the function that lets another thread have the core.
+_TAKEN, _FINISHED, FOLLOWING, YIELD = range(4)
+# The patience of such a job's threads, which comes to about half a millisecond.
+_YIELDS, _SPINS_TO_A_YIELD = 40, 2000
 # How machine code reaches numba's own generators, which stand in for NumPy's and Python's.
 _DRAW = re.compile(r"\bcall\b.*@numba_get_(np|py)_random_state\(")
 _run = compilable(episodes.run)
@@ -88,6 +92,16 @@ def _build(env: Any, batch: Group, tag: str, is_cached: bool) -> Any:
     return kernel
 
 
+@numba.njit(nogil=True)
+def _reaches(counters: Array, index: int, least: int, yield_core: int) -> bool:
+    for _ in range(_YIELDS):
+        for _ in range(_SPINS_TO_A_YIELD):
+            if add_atomically(counters, index, 0) >= least:
+                return True
+        call_at(yield_core, ())
+    return False
+
+
 def _compile(tag: str, is_cached: bool) -> Any:
     def kernel(
         addresses: Array,
@@ -114,10 +128,17 @@ def _compile(tag: str, is_cached: bool) -> Any:
             _run(batch, task, start, stop, scratch[:1], scratch[1:])
             add_atomically(counters, _FINISHED, 1)
         # The last chunk is a few microseconds from done: far less than sleeping and waking.
-        for _ in range(spins):  # noqa: SIM110
+        for _ in range(spins):
             if add_atomically(counters, _FINISHED, 0) == chunks:
                 return True
-        return False
+        if len(counters) <= FOLLOWING:
+            return False
+        is_done = _reaches(counters, _FINISHED, chunks, counters[YIELD])
+        if not spins:
+            # A helper that left now would fight the caller for the GIL, and then have to be woken.
+            following = numba.carray(pointer_to(counters[FOLLOWING]), 1, np.int64)
+            _reaches(following, _TAKEN, 1, counters[YIELD])
+        return is_done
 
     # numba names cache files and symbols after this, and two kernels must not share either.
     kernel.__qualname__ = f"kernel_{tag}"

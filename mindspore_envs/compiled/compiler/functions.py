@@ -24,7 +24,10 @@ JIT_OPTIONS: dict[str, Any] = {
 # The library's own code that goes into every kernel.
 LIBRARY_FOLDER = Path(__file__).parent.parent
 _REMEDY = "Keep to numbers, arrays and math there. Other Python needs jit=False."
-_CONSTANT_REMEDY = "Attributes and globals are constants. Change a copy, or a field of the state."
+_CONSTANT_REMEDY = (
+    "Attributes and globals are constants. Change a copy, or a field of the state. To change a "
+    "value of a MuJoCo model, name it in per_instance."
+)
 _PLACE = re.compile(r'(?:File "|\bat )([^"\n]+\.py)"?(?:, line | \()(\d+)')
 
 

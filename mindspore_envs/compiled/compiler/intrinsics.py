@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.errors import TypingError
 from numba.extending import intrinsic, lower_builtin, overload, type_callable
 
@@ -88,3 +89,23 @@ def add_atomically(typing_context: Any, counters: Any, index: Any, amount: Any) 
         return builder.atomic_rmw("add", builder.gep(data, [values[1]]), values[2], "acq_rel")
 
     return types.int64(counters, types.intp, types.int64), generate
+
+
+@intrinsic
+def pointer_to(typing_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], cgutils.voidptr_t)
+
+    return types.voidptr(types.int64), generate
+
+
+@intrinsic
+def call_at(typing_context: Any, function: Any, arguments: Any) -> Any:
+    """Call the C function at an address, with a tuple of addresses."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(ir.IntType(64), [ir.IntType(64)] * len(arguments))
+        callee = builder.inttoptr(values[0], kind.as_pointer())
+        return builder.call(callee, cgutils.unpack_tuple(builder, values[1], len(arguments)))
+
+    return types.int64(types.int64, arguments), generate

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mindspore_envs.compiled.compiler import episodes
-from mindspore_envs.compiled.compiler.building import ALONE
+from mindspore_envs.compiled.compiler.building import ALONE, FOLLOWING, YIELD
 from mindspore_envs.compiled.compiler.rows import Group
 from mindspore_envs.compiled.compiler.thread_pool import ThreadPool
 from mindspore_envs.core.errors import failure_from
 from mindspore_envs.core.nests import Array
+from mindspore_envs.core.system import yield_address
 
 # Few enough rows to be still in the cache when those that ended are reset.
 _CHUNK = 1024
@@ -24,12 +25,16 @@ _TRIAL_STEPS = 3
 _NO_IDS = np.zeros(0, np.int64)
 _SCRATCH = 1 + _CHUNK
 _SPINS = 20_000
+# Costly instances are shared this many times sooner, and more finely.
+_KEENNESS = 4
 
 
 class _Job(NamedTuple):
     task: int
     chunk_size: int
+    ids: Array
     counters: Array
+    following: Array
     failures: list[Exception]
 
 
@@ -56,18 +61,28 @@ class Interpreter:
 class Kernel:
     """Threads take chunks as they come free, so one that wakes late or runs slow holds nobody up.
 
-    Unless `always_threaded`, up to `threads` are used for as long as steps are slow enough.
+    Unless `always_threaded`, up to `threads` are used for as long as steps are slow enough. If
+    one instance `is_costly`, as a physics simulation is, a subset of the batch is shared too, and
+    threads stay awake for a moment after a step, since waking takes as long as an instance does.
     """
 
     def __init__(
-        self, function: Any, batch: Group, size: int, threads: int, always_threaded: bool
+        self,
+        function: Any,
+        batch: Group,
+        size: int,
+        threads: int,
+        always_threaded: bool,
+        is_costly: bool = False,
     ) -> None:
         # The batch owns the memory at these addresses.
         self.function, self._batch, self._size = function, batch, size
         self._addresses = np.array([column.ctypes.data for column in batch.columns()], np.int64)
         self._scratch, self._counters = np.zeros(_SCRATCH, np.int64), np.zeros(2, np.int64)
         self._thread_pool = ThreadPool()
-        self._most_threads = threads
+        self._most_threads, self._is_costly = threads, is_costly
+        self._keenness = _KEENNESS if is_costly else 1
+        self._following = np.zeros(4 if is_costly else 2, np.int64)
         self._threads = threads if always_threaded else 1
         self._adapts = self._threads < threads
         # The times of the latest steps in a row that called for another number of threads.
@@ -75,19 +90,21 @@ class Kernel:
 
     def __call__(self, task: int, ids: Array | None) -> None:
         started = perf_counter()
-        if self._threads > 1 and ids is None:
-            self._share(task)
+        rows = _NO_IDS if ids is None else ids
+        can_share = task != episodes.OBSERVE if self._is_costly else ids is None
+        if self._threads > 1 and can_share:
+            self._share(task, rows)
         else:
-            rows, counters, scratch = _NO_IDS if ids is None else ids, self._counters, self._scratch
+            counters, scratch = self._counters, self._scratch
             try:
                 self.function(
                     self._addresses, task, self._size, _CHUNK, rows, counters, scratch, 0, ALONE
                 )
             except Exception as error:
                 raise _failure(error, scratch, task) from None
-        seconds = perf_counter() - started
+        seconds = (perf_counter() - started) * self._keenness
         may_change = seconds > _SLOW_SECONDS or self._threads > 1 or self._trials
-        if may_change and self._adapts and ids is None and task & episodes.STEP:
+        if may_change and self._adapts and can_share and task & episodes.STEP:
             self._adapt(seconds)
 
     def over(self, task: int, rows: range) -> None:
@@ -115,10 +132,14 @@ class Kernel:
             return min(self._most_threads, int(self._threads * seconds / _SHARE_SECONDS))
         return 1 if seconds < _QUICK_SECONDS else self._threads
 
-    def _share(self, task: int) -> None:
-        chunk_size = min(_CHUNK, -(-self._size // (self._threads * _CHUNKS_PER_THREAD)))
+    def _share(self, task: int, ids: Array) -> None:
+        chunks = self._threads * _CHUNKS_PER_THREAD * self._keenness
         # Each call has its own counters, which a helper that comes too late finds used up.
-        job = _Job(task, chunk_size, np.zeros(2, np.int64), [])
+        following = np.zeros(len(self._following), np.int64)
+        counters, self._following = self._following, following
+        if self._is_costly:
+            counters[FOLLOWING], counters[YIELD] = following.ctypes.data, yield_address()
+        job = _Job(task, min(_CHUNK, -(-self._size // chunks)), ids, counters, following, [])
         self._thread_pool.offer(functools.partial(self._work, job, 0), self._threads - 1)
         while not self._work(job, _SPINS):
             sleep(1e-4)
@@ -127,13 +148,13 @@ class Kernel:
 
     def _work(self, job: _Job, spins: int) -> bool:
         """Do chunks until none is left. Returns whether all threads have finished theirs."""
-        task, chunk_size, counters, failures = job
+        task, chunk_size, ids, counters, _, failures = job
         addresses, size, failed = self._addresses, self._size, 0
         scratch = np.empty(_SCRATCH, np.int64)
         while True:
             try:
                 return self.function(
-                    addresses, task, size, chunk_size, _NO_IDS, counters, scratch, failed, spins
+                    addresses, task, size, chunk_size, ids, counters, scratch, failed, spins
                 )
             except Exception as error:
                 failed = 1

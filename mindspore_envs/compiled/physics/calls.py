@@ -11,8 +11,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, lower_builtin, type_callable
 
+from mindspore_envs.compiled.compiler.intrinsics import call_at, pointer_to
 from mindspore_envs.compiled.physics.library import TRAP
 from mindspore_envs.core.disk_cache import cached
 from mindspore_envs.core.nests import Array
@@ -24,17 +25,19 @@ _PROGRAMS, _MOST_FUNCTIONS = 3, 5
 TRANSFER = np.dtype([("place", "i8"), ("column", "i8"), ("stride", "i8"), ("size", "i8")])
 # Each of these is the address and the length of an array of transfers.
 _LISTS = ("inputs", "outputs", "watched", "values", "applied", "own_model", "first_model")
+SYMBOLS = ("guard", "stop_clock", "start_clock", "mjcb_time", "mj_setConst", "mj_resetData")
 WORKSPACE = np.dtype(
     [
         ("trap", TRAP),
         *[(name, "i8") for name in ("is_taken", "thread", "model", "data", "checksums")],
-        *[(name, "i8") for name in ("guard", "get_thread", "mj_setConst", "mj_resetData")],
+        *[(name, "i8") for name in ("get_thread", *SYMBOLS)],
         *[(name, "i8", 2) for name in _LISTS],
         ("programs", "i8", (_PROGRAMS, _MOST_FUNCTIONS)),
     ]
 )
 # A multiple of the cache line, which also aligns each `jmp_buf`.
 WORKSPACE_BYTES = 64 * -(-WORKSPACE.itemsize // 64)
+_FIRST, _COUNT, _ROW, _ENTRY = range(4)
 _INTEGER = ir.IntType(64)
 _compiled = numba.njit(nogil=True, error_model="numpy")
 
@@ -47,26 +50,6 @@ class MujocoError(RuntimeError):
         if "unstable" in text:
             text += " Shorten the model's timestep, or limit its forces and controls."
         return text
-
-
-@intrinsic
-def _pointer(typing_context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.inttoptr(values[0], cgutils.voidptr_t)
-
-    return types.voidptr(types.int64), generate
-
-
-@intrinsic
-def _call(typing_context: Any, function: Any, arguments: Any) -> Any:
-    """A C function whose arguments are a tuple of addresses."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = ir.FunctionType(_INTEGER, [_INTEGER] * len(arguments))
-        callee = builder.inttoptr(values[0], kind.as_pointer())
-        return builder.call(callee, cgutils.unpack_tuple(builder, values[1], len(arguments)))
-
-    return types.int64(types.int64, arguments), generate
 
 
 @intrinsic
@@ -95,12 +78,12 @@ _IS_TAKEN_AT = WORKSPACE.fields["is_taken"][1]  # type: ignore[index]
 
 @_compiled
 def _workspace(address: int) -> Any:
-    return numba.carray(_pointer(address), 1, WORKSPACE)[0]
+    return numba.carray(pointer_to(address), 1, WORKSPACE)[0]
 
 
 @_compiled
 def _transfers(listed: Array) -> Any:
-    return numba.carray(_pointer(listed[0]), listed[1], TRANSFER)
+    return numba.carray(pointer_to(listed[0]), listed[1], TRANSFER)
 
 
 @_compiled
@@ -118,7 +101,7 @@ def _store(listed: Array, row: int) -> None:
 @_compiled
 def _words(transfer: Any, row: int) -> Any:
     address = transfer.column + row * transfer.stride
-    return numba.carray(_pointer(address), transfer.size // 4, np.uint32)
+    return numba.carray(pointer_to(address), transfer.size // 4, np.uint32)
 
 
 @_compiled
@@ -134,7 +117,7 @@ def _checksum(listed: Array, row: int) -> Any:
 @_compiled
 def _take(first: int, count: int) -> int:
     """There is one for each thread. The one that this thread had last is still in its cache."""
-    thread, turn = _call(_workspace(first).get_thread, ()), 0
+    thread, turn = call_at(_workspace(first).get_thread, ()), 0
     while True:
         address = first + turn % count * WORKSPACE_BYTES
         space = _workspace(address)
@@ -149,7 +132,7 @@ def _run(address: int, function: int) -> None:
     """After a message, nothing more is run."""
     space = _workspace(address)
     if function and not space.trap.level:
-        _call(space.guard, (address, function, space.model, space.data))
+        call_at(space.guard, (address, function, space.model, space.data))
 
 
 @_compiled
@@ -187,22 +170,23 @@ def _advance(address: int, row: int, task: int, count: int) -> None:
 
 
 def _simulate(link: Array, task: int, count: int) -> None:
-    """`link` is the address of the workspaces, their number, and the instance's row."""
-    first, row = link[0], link[2]
+    first, row = link[_FIRST], link[_ROW]
     if not first:
         raise ValueError("This physics belongs to an environment that is closed.")
     if task == SEAL or task == REFRESH:  # noqa: SIM109
         # Someone has edited a saved position if its checksum differs, and the rest must follow.
         space = _workspace(first)
         checksum = _checksum(space.watched, row)
-        kept = numba.carray(_pointer(space.checksums + 4 * row), 1, np.int32)
+        kept = numba.carray(pointer_to(space.checksums + 4 * row), 1, np.int32)
         is_edited, kept[0] = kept[0] != checksum, checksum
         if task == SEAL or not is_edited:
             return
         task = FORWARD
-    address = _take(first, link[1])
+    address = _take(first, link[_COUNT])
     space = _workspace(address)
+    call_at(space.stop_clock, (space.mjcb_time,))
     _advance(address, row, task, count)
+    call_at(space.start_clock, (space.mjcb_time,))
     if not space.trap.level:
         _exchange(address + _IS_TAKEN_AT, 0)
         return
@@ -216,6 +200,40 @@ def _simulate(link: Array, task: int, count: int) -> None:
     raise MujocoError(message)
 
 
-simulate = cached(_compiled(_simulate))
-simulate.compile("void(i8[::1], i8, i8)")
-simulate.disable_compile()
+_ARGUMENTS = (types.int64[::1], types.int64, types.int64)
+_dispatcher = cached(_compiled(_simulate))
+_dispatcher.compile(_ARGUMENTS)
+
+
+def links_to(workspaces: Array, size: int) -> Array:
+    """For each instance, the row of addresses and numbers that `simulate` takes."""
+    compiled = _dispatcher.overloads[_ARGUMENTS]
+    links = np.zeros((size, 4), np.int64)
+    links[:, _FIRST], links[:, _COUNT] = workspaces.ctypes.data, len(workspaces)
+    links[:, _ROW] = range(size)
+    links[:, _ENTRY] = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+    return links
+
+
+def unlink(links: Array) -> None:
+    links[:, _FIRST] = 0
+
+
+def simulate(link: Array, task: int, count: int) -> None:
+    _dispatcher(link, task, count)
+
+
+type_callable(simulate)(lambda context: lambda link, task, count: types.none(*_ARGUMENTS))
+
+
+@lower_builtin(simulate, *_ARGUMENTS)
+def _call_by_address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """Called by its name, all of it would be optimised again for each function of a kernel."""
+    link = context.make_array(_ARGUMENTS[0])(context, builder, values[0]).data
+    kind = context.call_conv.get_function_type(types.none, _ARGUMENTS)
+    entry = builder.load(builder.gep(link, [_INTEGER(_ENTRY)]))
+    callee = builder.inttoptr(entry, kind.as_pointer())
+    status, _ = context.call_conv.call_function(builder, callee, types.none, _ARGUMENTS, values)
+    with cgutils.if_unlikely(builder, status.is_error):
+        context.call_conv.return_status_propagate(builder, status)
+    return context.get_dummy_value()

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mindspore_envs.compiled.mujoco_env import CompiledMujoco, rendering_of
-from mindspore_envs.compiled.mujoco_model import copy_of, mujoco_package
+from mindspore_envs.compiled.mujoco_model import copy_of, mujoco_package, warning_in_python
 from mindspore_envs.core.nests import Array
 
 
@@ -18,6 +18,7 @@ class Drawing:
         screen.offwidth = max(screen.offwidth, self._settings["width"])
         screen.offheight = max(screen.offheight, self._settings["height"])
 
+    @warning_in_python()
     def pose(self, state: Mapping[str, Array], values: Mapping[str, Array]) -> None:
         """Make `data` show one instance, which has these `values` of the model."""
         mujoco, model = mujoco_package(), self._model
@@ -40,6 +41,7 @@ class Drawing:
             self._model.camera(name)  # Gymnasium takes an unknown name for the free camera.
         return MujocoRenderer(self._model, self.data, **self._settings)
 
+    @warning_in_python()
     def image(self) -> Array:
         if self._renderer.viewer:
             self._renderer.viewer.make_context_current()  # Another may have drawn since.

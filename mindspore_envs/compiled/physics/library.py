@@ -1,7 +1,9 @@
 """The functions of MuJoCo's C library, and a way to call one that survives its errors.
 
 MuJoCo ends the process at an error, unless a handler jumps out of it, and it writes warnings to a
-file. numba cannot express that jump, so the two functions that make it are written for LLVM.
+file. numba cannot express that jump, so the functions that make it are written for LLVM. So are
+two that stop the clock of MuJoCo's profiler during our calls, since reading it takes a fifth of
+a small model's step.
 """
 
 import ctypes
@@ -66,6 +68,49 @@ done:
   call i8* @mindspore_envs_set_handler(i8* %former)
   ret void
 }}
+
+; It is never null meanwhile, because another thread may be between a test of it and a call.
+define double @no_time() {{
+  ret double 0.0
+}}
+
+@parked = global double ()* @no_time
+@callers = global i64 0
+
+define void @move_clock(double ()** %from, double ()** %to) {{
+  %source = bitcast double ()** %from to i64*
+  %target = bitcast double ()** %to to i64*
+  %stopped = ptrtoint double ()* @no_time to i64
+  %seen = load atomic i64, i64* %source monotonic, align 8
+  %is_there = icmp ne i64 %seen, %stopped
+  br i1 %is_there, label %take, label %done
+take:
+  %clock = atomicrmw xchg i64* %source, i64 %stopped acq_rel
+  %is_taken = icmp ne i64 %clock, %stopped
+  br i1 %is_taken, label %put, label %done
+put:
+  store atomic i64 %clock, i64* %target release, align 8
+  br label %done
+done:
+  ret void
+}}
+
+define void @stop_clock(double ()** %clock) {{
+  atomicrmw add i64* @callers, i64 1 acq_rel
+  call void @move_clock(double ()** %clock, double ()** @parked)
+  ret void
+}}
+
+define void @start_clock(double ()** %clock) {{
+  %callers = atomicrmw sub i64* @callers, i64 1 acq_rel
+  %is_last = icmp eq i64 %callers, 1
+  br i1 %is_last, label %start, label %done
+start:
+  call void @move_clock(double ()** @parked, double ()** %clock)
+  br label %done
+done:
+  ret void
+}}
 """
 
 
@@ -82,7 +127,6 @@ class Library:
         levels = mujoco.mjtLogLevel
         warning, error = int(levels.mjLOG_WARNING), int(levels.mjLOG_ERROR)
         self._machine_code = self._compile(warning, error)
-        self.guard: int = self._machine_code.get_function_address("guard")
         # A warning is harmless, so it shows first that the handler reads messages rightly.
         self._check_report("mju_warning", warning)
         self._check_report("mju_error", error)
@@ -91,6 +135,9 @@ class Library:
         return unknown_version(self._version, finding)
 
     def address(self, name: str) -> int:
+        """Of one of MuJoCo's symbols, or of a function above."""
+        if name in ("guard", "stop_clock", "start_clock"):
+            return self._machine_code.get_function_address(name)
         if not hasattr(self._library, name):
             raise self.unknown(f"its library has no {name}")
         return address_of(getattr(self._library, name))
@@ -122,7 +169,7 @@ class Library:
 
     def _check_report(self, reporter: str, level: int) -> None:
         trap, text = np.zeros((), TRAP), ctypes.create_string_buffer(b"a trial")
-        guard = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(self.guard)
+        guard = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(self.address("guard"))
         guard(trap.ctypes.data, self.address(reporter), text, None)
         if trap["level"] != level or not trap["text"].tobytes().startswith(text.raw):
             raise self.unknown("its log messages have another layout")

@@ -21,7 +21,7 @@ STATE = (
 _IN_ARENA = ("efc_", "iefc_", "efm_", "iacc", "ifrc_")
 _MAY_DIFFER = ("body_", "geom_", "jnt_", "dof_", "site_", "pair_", "tendon_", "actuator_")
 # They are large, and nothing that may differ by instance changes them.
-_ASSETS = ("tex_", "mesh_", "hfield_", "skin_", "oct_")
+_ASSETS = ("tex_", "mesh_", "hfield_", "skin_", "oct_", "bvh_")
 
 
 def _arrays_of(owner: Any) -> dict[str, Array]:
@@ -104,4 +104,11 @@ def model_blocks(model: Any) -> list[Array]:
     header = _header_of(model)
     if np.int64(first[0]).tobytes() in header.tobytes():
         raise library().unknown("its model begins with pointers")
-    return [header, *(_memory(run[0], run[-1]) for run in runs if run)]
+    blocks = [header, *(_memory(run[0], run[-1]) for run in runs if run)]
+    # Of the bounding volumes, only the bodies' can change, and the meshes have far more.
+    starts, counts = model.body_bvhadr[model.body_bvhnum > 0], model.body_bvhnum
+    if len(starts):
+        own = slice(starts.min(), (starts + counts[counts > 0]).max())
+        volumes = [x[own] for name, x in _arrays_of(model).items() if name.startswith("bvh_")]
+        blocks += [x.reshape(-1).view(np.uint8) for x in volumes]
+    return blocks

@@ -56,10 +56,9 @@ class Simulation:
         self._kept: list[Any] = [pairs]
         for space, pair in zip(self._workspaces, pairs, strict=True):
             self._fill(space, *pair)
-        self._links = np.full((size, 3), (self._workspaces.ctypes.data, threads, 0), np.int64)
-        self._links[:, 2] = range(size)
+        self._links = calls.links_to(self._workspaces, size)
         # With `jit=False`, an author can keep a `physics` for longer than its environment.
-        self._unlink = weakref.finalize(self, self._links[:, 0].fill, 0)
+        self._unlink = weakref.finalize(self, calls.unlink, self._links)
         self._unlink.atexit = False
 
     def _columns(self, views: dict[Any, Array]) -> dict[Any, Array]:
@@ -98,9 +97,9 @@ class Simulation:
             self._kept.append(transfers := np.array([x for x in rows if x[-1]], calls.TRANSFER))
             space[name] = transfers.ctypes.data, len(transfers)
         space["model"], space["data"] = model._address, data._address
-        space["checksums"], space["guard"] = self._checksums.ctypes.data, library().guard
+        space["checksums"] = self._checksums.ctypes.data
         space["get_thread"] = address_of(ctypes.pythonapi.PyThread_get_thread_ident)
-        for name in ("mj_setConst", "mj_resetData"):
+        for name in calls.SYMBOLS:
             space[name] = library().address(name)
         for task, program in self._programs().items():
             space["programs"][task, : len(program)] = list(map(library().address, program))

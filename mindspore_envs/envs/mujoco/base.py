@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,10 @@ class Task(CompiledMujoco[Config, State]):
         path = xml_file or self.model or self.xml_file
         if isinstance(path, str) and not os.path.isabs(path):
             path = expand_model_path(path)
-        super().__init__(config, model=more.pop("model", path), **more)
+        with warnings.catch_warnings():
+            if path == expand_model_path(self.xml_file):  # A user cannot mend Gymnasium's files.
+                warnings.filterwarnings("ignore", "MuJoCo: .* is deprecated")
+            super().__init__(config, model=more.pop("model", path), **more)
 
 
 def unbounded(size: int) -> spaces.Box:
