@@ -13,6 +13,10 @@ from mindspore_envs.core.nests import Array
 from mindspore_envs.spaces.layout import Layout, repeated
 from mindspore_envs.wrappers.atari import Env, Start
 
+_ATARI_SCREEN, _ATARI_SIZE = (210, 160), 84
+# Five rows of that screen make two of the result, whatever the other rows hold.
+_BANDS, _BAND_ROWS = 42, 5
+
 
 class _BoxWrapper(gymnasium.ObservationWrapper[Any, Any, Any]):
     def __init__(self, env: Env, needs: str = "a Box", ranks: Any = range(33)) -> None:
@@ -29,6 +33,8 @@ class _BoxWrapper(gymnasium.ObservationWrapper[Any, Any, Any]):
 class WarpFrame(_BoxWrapper):
     """A grey `(size, size)` image, resized by area, from an RGB or grey one. Needs OpenCV."""
 
+    unsaved_attributes = ("_screen",)
+
     def __init__(self, env: Env, size: int = 84) -> None:
         super().__init__(env, "an image of shape (height, width) or (height, width, 3)", (2, 3))
         box = self._box
@@ -42,6 +48,8 @@ class WarpFrame(_BoxWrapper):
         self._dtype: Any = np.uint8 if box.dtype == np.uint8 else np.float32
         self._bounds = box.low.min(), box.high.max()
         self.observation_space = spaces.Box(*self._bounds, self._shape, self._dtype)
+        is_atari = (box.shape[:2], size, box.dtype) == (_ATARI_SCREEN, _ATARI_SIZE, np.uint8)
+        self._screen = _ShrunkScreen() if is_atari else None
 
     def observation(self, observation: Any) -> Array:
         import cv2
@@ -49,9 +57,32 @@ class WarpFrame(_BoxWrapper):
         image: Any = np.asarray(observation, self._dtype)
         if image.shape[2:] == (3,):
             image = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+        if self._screen and image.shape == _ATARI_SCREEN:
+            return self._screen.redrawn(image)
         image = cv2.resize(image, self._shape, interpolation=cv2.INTER_AREA)
         # Rounding can take an average of floats just past the bounds.
         return image if self._dtype is np.uint8 else image.clip(*self._bounds)
+
+
+class _ShrunkScreen:
+    """Resizing costs as much as emulating a frame, and most bands of a screen stay as they were."""
+
+    def __init__(self) -> None:
+        self._bands = np.zeros((_BANDS, _BAND_ROWS * _ATARI_SCREEN[1]), np.uint8)
+        self._shrunk = np.zeros((_BANDS, 2 * _ATARI_SIZE), np.uint8)
+
+    def redrawn(self, screen: Array) -> Array:
+        import cv2
+
+        bands, shrunk = screen.reshape(_BANDS, -1).copy(), self._shrunk.copy()
+        (changed,) = (bands != self._bands).any(1).nonzero()
+        if count := len(changed):
+            rows = bands.take(changed, 0).reshape(count * _BAND_ROWS, -1)
+            small = cv2.resize(rows, (_ATARI_SIZE, 2 * count), interpolation=cv2.INTER_AREA)
+            shrunk[changed] = small.reshape(count, -1)
+        # Together and last, so that an interrupt leaves the two in agreement.
+        self._bands, self._shrunk = bands, shrunk
+        return shrunk.reshape(_ATARI_SIZE, _ATARI_SIZE).copy()
 
 
 class ScaledFloatFrame(_BoxWrapper):
