@@ -1,11 +1,14 @@
 """Wrappers"""
 
+from typing import Any
+
 import gymnasium
+import numpy as np
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
 from benchmarks.contenders import compiled_loop, gymnasium_vectors, python_loop
 from benchmarks.timing import Row, compare
-from mindspore_envs import ObsNormEnv, RewardNormEnv, make, make_atari
+from mindspore_envs import Environment, ObsNormEnv, RewardNormEnv, make, make_atari
 
 
 def _preprocessed_pong() -> gymnasium.Env:
@@ -15,14 +18,33 @@ def _preprocessed_pong() -> gymnasium.Env:
     return FrameStackObservation(AtariPreprocessing(game), 4)
 
 
-def pong() -> list[Row]:
+def native_pong(size: int) -> Any:
+    """Its defaults are `make_atari`'s no-ops, fire, skip, maximum, size, stack and clipping."""
     from ale_py import AtariVectorEnv
 
-    peers = gymnasium_vectors(_preprocessed_pong, 16)
-    native = AtariVectorEnv("pong", 16, repeat_action_probability=0.25, autoreset_mode="SameStep")
-    peers["ALE's native vector"] = python_loop(native, 8)
-    env = make_atari("ALE/Pong-v5", 16, backend="process", num_workers=2, seed=0)
-    return compare("16 Pong, make_atari, process", compiled_loop(env, turns=2), peers)
+    settings = {"repeat_action_probability": 0.25, "autoreset_mode": "SameStep"}
+    return AtariVectorEnv("pong", size, num_threads=2, **settings)
+
+
+def _check_same_work(env: Environment, native: Any) -> None:
+    action, key = np.zeros(env.num_envs, np.int32), "episode_frame_number"
+    env.reset()
+    native.reset()
+    ours = [env.step_with_info(action) for _ in range(2)]
+    theirs = [native.step(action) for _ in range(2)]
+    assert ours[0][0].shape == theirs[0][0].shape
+    assert env.action_space.gymnasium == native.single_action_space
+    frames = ours[1][3]["episode_length"] - ours[0][3]["episode_length"]
+    assert (frames.asnumpy() == theirs[1][4][key] - theirs[0][4][key]).all()
+
+
+def pong() -> list[Row]:
+    env = make_atari("ALE/Pong-v5", 8, backend="process", num_workers=2, seed=0)
+    native = native_pong(8)
+    _check_same_work(env, native)
+    peers = gymnasium_vectors(_preprocessed_pong, 8)
+    peers["ALE's native vector"] = python_loop(native, 16)
+    return compare("8 Pong, make_atari, process", compiled_loop(env, turns=2), peers)
 
 
 def normalizers() -> list[Row]:

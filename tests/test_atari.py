@@ -1,6 +1,7 @@
 """`make_atari`, on real games."""
 
 import ale_py
+import cv2
 import gymnasium
 import mindspore as ms
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
 from mindspore_envs import Rollout, evaluate, make_atari
+from mindspore_envs.wrappers import WarpFrame
+from tests.scripted import Echo
 from tests.scripted.cells import always
 from tests.support import assert_same, in_mode
 
@@ -32,6 +35,42 @@ def test_pong_gives_gymnasiums_frames():
             ours, theirs = step(ms.Tensor([action] * 2)), peer.step(action)
             assert_same((ours[0][0, -1], ours[1][0]), (theirs[0][-1], theirs[1]))
         assert_same(ours[0][0], theirs[0])
+
+
+@pytest.mark.slow
+@pytest.mark.extended_with("Riverraid", "SpaceInvaders")
+@pytest.mark.parametrize("game", ["Breakout", "Riverraid", "SpaceInvaders"])
+def test_two_whole_games_with_sticky_actions_are_gymnasiums(game):
+    peer = AtariPreprocessing(gymnasium.make(f"ALE/{game}-v5", frameskip=1))
+    rng = np.random.default_rng(0)
+    with make_atari(f"ALE/{game}-v5", seed=3, episodic_life=False, clip_rewards=False) as env:
+        for seed in (3, None):
+            peer.reset(seed=seed)
+            frames, done = [peer.step(1)[0]] * 4, False
+            observation = env.reset()
+            # At the end of a game, Gymnasium's frame is left over from the step before.
+            while not done:
+                assert_same(observation, np.array(frames[-4:]))
+                action = rng.integers(peer.action_space.n)
+                observation, reward, done = env.step(action)
+                frame, paid, terminated, truncated, _ = peer.step(action)
+                assert (float(reward), bool(done)) == (paid, terminated or truncated)
+                frames.append(frame)
+            assert len(frames) > 100
+
+
+@pytest.mark.parametrize("channels", [(), (3,)])
+def test_a_screen_is_resized_as_a_whole_whichever_rows_change(channels):
+    rng = np.random.default_rng(0)
+    warp = WarpFrame(Echo(gymnasium.spaces.Box(0, 255, (210, 160, *channels), np.uint8)))
+    screen = np.zeros((210, 160, *channels), np.uint8)
+    for count in [0, 210, 0, *range(1, 210, 2)]:
+        rows = rng.permutation(210)[:count]
+        screen[rows] = rng.integers(256, size=screen[rows].shape)
+        grey = cv2.cvtColor(screen, cv2.COLOR_RGB2GRAY) if channels else screen
+        frame = warp.observation(np.asfortranarray(screen) if count % 3 else screen)
+        assert_same(frame, cv2.resize(grey, (84, 84), interpolation=cv2.INTER_AREA))
+        frame[...] = 7  # An outer wrapper may draw on it.
 
 
 @pytest.mark.slow

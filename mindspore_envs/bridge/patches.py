@@ -1,4 +1,4 @@
-"""The three changes that the library makes to MindSpore itself, for the whole process."""
+"""The changes that the library makes to MindSpore itself, for the whole process."""
 
 import ctypes
 import functools
@@ -17,6 +17,8 @@ import mindspore as ms
 import numpy as np
 from mindspore import ops
 
+from mindspore_envs.core.notebooks import tidy_after_cell
+
 # This library installs all of MindSpore's handlers, and calls `sigaction` for nothing else.
 _LIBRARY = "/libmindspore_common.so"
 _ORDERED_AS_IO = (ops.Print, ops.PyFunc)
@@ -26,13 +28,22 @@ _ONEDNN = Path(ms.__file__).parent / "lib" / "libdnnl.so.3"
 _AVX2, _AVX512 = 0x7, 0x27
 
 
-@functools.cache
 def patch_mindspore() -> None:
+    """For the building of any operator."""
     _keep_keyboard_interrupt()
     _order_io_as_memory()
     _keep_convolutions_fast()
+    tidy_after_cell(_forget_compiled_functions)
 
 
+def _forget_compiled_functions() -> None:
+    """MindSpore caches the signature of each compiled function, with the function as the key."""
+    for value in vars(sys.modules[ms.jit.__module__]).values():
+        if hasattr(value, "cache_clear"):
+            value.cache_clear()
+
+
+@functools.cache
 def _keep_keyboard_interrupt() -> None:
     """From now on, SIGINT runs Python's handler, as it does in a process without MindSpore.
 
@@ -67,6 +78,7 @@ def _redirect_calls(function: Any, replacement: Any, libc: ctypes.CDLL) -> None:
             libc.mprotect(*region, mmap.PROT_READ)
 
 
+@functools.cache
 def _order_io_as_memory() -> None:
     """From now on, order `print` and `ops.PyFunc` like the reads and writes of Parameters.
 
@@ -83,6 +95,7 @@ def _reorder(operator: Any) -> None:
         operator.add_prim_attr("side_effect_mem", True)
 
 
+@functools.cache
 def _keep_convolutions_fast() -> None:
     """From now on, a process that builds a convolution keeps MindSpore's oneDNN to AVX2.
 
