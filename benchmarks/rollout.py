@@ -5,6 +5,7 @@ import math
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,13 @@ from typing import Any
 import gymnasium
 import mindspore as ms
 import numpy as np
-from mindspore import Tensor, nn
+from mindspore import Tensor, nn, ops
 
+from benchmarks import timing
 from benchmarks.contenders import foreign, lean_factory, python_loop, sync_vector
 from benchmarks.memory import peak_growth
 from benchmarks.timing import Contender, Row, compare
+from benchmarks.wrappers import native_pong
 from mindspore_envs import Actor, Environment, Rollout, jit, make, make_atari
 
 STEPS = 128
@@ -63,7 +66,7 @@ def ours(
     return run
 
 
-def by_hand(vector: Any, network: nn.Cell, num_steps: int = STEPS) -> Contender:
+def by_hand(vector: Any, network: nn.Cell) -> Contender:
     """The network is compiled. NumPy draws the actions, which is faster than graph operators."""
     infer, observation = ms.jit(network.construct), vector.reset()[0]
     space, rng, size = vector.single_action_space, np.random.default_rng(0), len(observation)
@@ -89,13 +92,13 @@ def by_hand(vector: Any, network: nn.Cell, num_steps: int = STEPS) -> Contender:
 
     def run() -> int:
         nonlocal observation
-        for time in range(num_steps):
-            observations[time] = observation
-            output = infer(Tensor.from_numpy(observations[time])).asnumpy()
-            actions[time], log_probs[time] = draw(output)
-            observation, rewards[time], terminated, truncated, _ = vector.step(actions[time])
-            np.logical_or(terminated, truncated, dones[time])
-        return num_steps * size
+        for at in range(STEPS):
+            observations[at] = observation
+            output = infer(Tensor.from_numpy(observations[at])).asnumpy()
+            actions[at], log_probs[at] = draw(output)
+            observation, rewards[at], terminated, truncated, _ = vector.step(actions[at])
+            np.logical_or(terminated, truncated, dones[at])
+        return STEPS * size
 
     return run
 
@@ -185,17 +188,43 @@ def large_compiled() -> list[Row]:
 
 
 def pong() -> list[Row]:
-    from ale_py import AtariVectorEnv
-
-    native = AtariVectorEnv("pong", 8, repeat_action_probability=0.25, autoreset_mode="SameStep")
-    env = make_atari("ALE/Pong-v5", 8, **WORKERS)
+    native, env = native_pong(8), make_atari("ALE/Pong-v5", 8, **WORKERS)
     network = AtariNetwork(env)
     peers = {
-        # MindSpore's convolutions are so slow on a CPU that a whole rollout would take minutes.
-        "ALE's native vector by hand": by_hand(native, network, num_steps=2),
+        "ALE's native vector by hand": by_hand(native, network),
         "ALE's native vector with no policy": python_loop(native),
     }
     return compare("Rollout, 8 Pong, process", ours(env, network), peers)
+
+
+def gradient_beside_pong() -> list[Row]:
+    env, size = make_atari("ALE/Pong-v5", 8, **WORKERS), 32
+    network = AtariNetwork(env)
+    # Long enough for the workers to outlast the gradients.
+    rollout = Rollout(env, Actor(network, env.action_space, seed=0), 2 * STEPS, (), "host")
+    observation = env.reset()
+    frames = ops.tile(observation, (size // 8, 1, 1, 1))
+
+    def loss(frames: Tensor) -> Tensor:
+        return network(frames).square().mean()
+
+    gradients = jit(ms.grad(loss, None, network.trainable_params()))
+
+    def rate() -> float:
+        started = time.perf_counter()
+        for _ in range(4):
+            gradients(frames)[0].asnumpy()
+        return 4 * size / (time.perf_counter() - started)
+
+    rate()
+    busy, quiet = [], []
+    for _ in range(timing.ROUNDS):
+        quiet.append(rate())
+        rollout.send(observation)
+        busy.append(rate())
+        observation, _ = rollout.recv()
+    work, ratios = "Gradient of Pong's network, beside two workers", np.divide(busy, quiet).tolist()
+    return [Row(work, "the same alone", np.median(busy), np.median(quiet), ratios, "samples/s")]
 
 
 def _pong_memory(form: str, returned: Callable[[dict[str, Any]], Any]) -> list[Row]:
@@ -250,6 +279,7 @@ CASES = [
     small_compiled,
     large_compiled,
     pong,
+    gradient_beside_pong,
     on_ray,
     memory_as_tensors,
     memory_as_a_dict,

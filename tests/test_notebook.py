@@ -103,7 +103,9 @@ def test_the_example_learns_plots_and_plays(kernel):
     assert "Round 60" in progress.text
     assert float(score.text.split()[-1]) > 300
     assert np.asarray(picture(plot, "image/png")).std() > 0
-    frames = [np.asarray(x.convert("L")) for x in ImageSequence.Iterator(picture(film, "image/gif"))]
+    frames = [
+        np.asarray(x.convert("L")) for x in ImageSequence.Iterator(picture(film, "image/gif"))
+    ]
     assert len(frames) > 20 and (frames[0] != frames[-1]).any()
 
 
@@ -240,7 +242,10 @@ def test_running_a_cell_again_leaks_no_workers(kernel, use):
     source, error = USES[use]
     before = kernel.workers()
     for action in (7, 7, 0, 0):
-        kernel.run(f"action, size = {action}, {4 + action}\n{BUILD}{source}", raises=error if action else None)
+        kernel.run(
+            f"action, size = {action}, {4 + action}\n{BUILD}{source}",
+            raises=error if action else None,
+        )
         assert len(kernel.workers() - before) == 1
         assert kernel.run("import sys; print(hasattr(sys, 'last_traceback'))") == str(action == 7)
 
