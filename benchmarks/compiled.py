@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import gymnasium
 
-from benchmarks.contenders import compiled_loop, foreign, python_loop
+from benchmarks.contenders import GENERATORS, compiled_loop, foreign, python_loop
 from benchmarks.timing import Contender, Row, compare
 from mindspore_envs import make
 
@@ -24,26 +24,23 @@ def _without_info(env_id: str) -> Iterator[Row]:
     """JAX drops the info that nothing reads, and the NumPy CartPole's is empty."""
     for size in SIZES:
         peers = {
-            "gymnax": foreign("gymnax", "stepping", env_id, size, "threefry2x32"),
-            "gymnax rbg": foreign("gymnax", "stepping", env_id, size, "unsafe_rbg"),
+            f"gymnax ({name})": foreign("gymnax", "stepping", env_id, size, generator)
+            for name, generator in GENERATORS.items()
         }
+        if size == SIZES[-1]:
+            peers["gymnax without resets"] = foreign("gymnax", "bare", env_id, size, "unsafe_rbg")
         if env_id == "CartPole-v1":
             peers |= _numpy_cartpole(size)
-        yield from compare(f"{size:,} {env_id[:-3]}, compiled", _ours(env_id, size), peers)
+        yield from compare(f"{size:,} {env_id[:-3]}", _ours(env_id, size), peers)
 
 
 def cartpole() -> Iterator[Row]:
     return _without_info("CartPole-v1")
 
 
-def with_info() -> Iterator[Row]:
-    import envpool
-
-    for size in SIZES:
-        pool = envpool.make_gymnasium("CartPole-v1", num_envs=size)
-        peers = _numpy_cartpole(size) | {"EnvPool": python_loop(pool, steps=1)}
-        ours = _ours("CartPole-v1", size, with_info=True)
-        yield from compare(f"{size:,} CartPole, compiled, with info", ours, peers)
+def with_info() -> list[Row]:
+    ours = _ours("CartPole-v1", SIZES[0], with_info=True)
+    return compare(f"{SIZES[0]:,} CartPole, with info", ours, _numpy_cartpole(SIZES[0]))
 
 
 def pendulum() -> Iterator[Row]:
@@ -56,7 +53,7 @@ def acrobot() -> Iterator[Row]:
 
 def scaling() -> list[Row]:
     peers = {"ours at 100,000": _ours("CartPole-v1", 100_000)}
-    return compare("1,000,000 CartPole, compiled", _ours("CartPole-v1", 1_000_000), peers)
+    return compare("1,000,000 CartPole", _ours("CartPole-v1", 1_000_000), peers)
 
 
 CASES = [cartpole, with_info, pendulum, acrobot, scaling]

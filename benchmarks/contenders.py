@@ -14,12 +14,14 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.vector.utils import batch_space
 from mindspore import Tensor
 
-from benchmarks.timing import Contender
+from benchmarks.timing import SLOW_BATCH, Contender
 from mindspore_envs import Environment
 
 ACTIONS_A_TURN = 8
-# A peer with a process for each instance is set up badly beyond this, on a few cores.
-MOST_PROCESSES = 16
+# Which of JAX's random generators is faster depends on the work.
+GENERATORS = {"default": "threefry2x32", "rbg": "unsafe_rbg"}
+# A peer with a process for each instance is set up badly beyond this.
+MOST_PROCESSES = SLOW_BATCH
 
 
 def random_actions(space: gymnasium.Space) -> list[np.ndarray]:
@@ -78,9 +80,9 @@ def async_vector(factory: Callable[[], gymnasium.Env], size: int) -> AsyncVector
 
 
 def gymnasium_vectors(factory: Callable[[], gymnasium.Env], size: int) -> dict[str, Contender]:
-    peers = {"SyncVectorEnv": python_loop(sync_vector(factory, size), 8)}
+    peers = {"Gymnasium (SyncVectorEnv)": python_loop(sync_vector(factory, size), 8)}
     if size <= MOST_PROCESSES:
-        peers["AsyncVectorEnv"] = python_loop(async_vector(factory, size), 8)
+        peers["Gymnasium (AsyncVectorEnv)"] = python_loop(async_vector(factory, size), 8)
     return peers
 
 

@@ -2,16 +2,13 @@
 
 import functools
 import tempfile
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
-import gymnasium
 import mindspore as ms
 import numpy as np
-import pettingzoo
 from mindspore import Tensor
 
-from benchmarks.contenders import foreign
+from benchmarks.contenders import GENERATORS, foreign
 from benchmarks.timing import Contender, Row, compare
 from mindspore_envs import Environment, make
 from mindspore_envs.checking import random_policy
@@ -43,62 +40,29 @@ def _ours(env: Environment, actions: list[Tensor]) -> Contender:
     return run
 
 
-def _beside(
-    env_id: str, title: str, peer: str, package: str, original: Callable[[np.ndarray], Contender]
-) -> Iterator[Row]:
+def _beside(env_id: str, title: str, peer: str, package: str) -> Iterator[Row]:
     for size in (8192, 1024):
         env = make(env_id, size, backend="compiled", seed=0)
         actions = _legal_actions(env)
-        stacked = np.array([action.asnumpy() for action in actions])
         with tempfile.NamedTemporaryFile(suffix=".npy") as file:
-            np.save(file.name, stacked)
-            peers = {peer: foreign(package, env_id, file.name, module="games")}
+            np.save(file.name, np.array([action.asnumpy() for action in actions]))
+            start = functools.partial(foreign, package, env_id, file.name, module="games")
+            peers = {f"{peer} ({name})": start(key, "resets") for name, key in GENERATORS.items()}
             if size == 8192:
-                peers["the Python original"] = original(stacked[:, 0])
-            yield from compare(f"{size:,} {title}, compiled", _ours(env, actions), peers)
-
-
-def _replaying(game: Any, step: Callable[[Any], bool], actions: np.ndarray) -> Contender:
-    def run() -> int:
-        game.reset()
-        for action in actions.tolist():
-            if step(action):
-                game.reset()
-        return STEPS
-
-    return run
+                peers[f"{peer} without resets"] = start(GENERATORS["default"], "never")
+            yield from compare(f"{size:,} {title}", _ours(env, actions), peers)
 
 
 def connect_four() -> Iterator[Row]:
-    game = pettingzoo.make("aec", "classic/connect_four_v3").unwrapped
-
-    def step(action: int) -> bool:
-        game.step(action)
-        return game.last()[2]
-
-    original = functools.partial(_replaying, game, step)
-    return _beside("ConnectFour-v0", "Connect Four", "Pgx", "pgx", original)
+    return _beside("ConnectFour-v0", "Connect Four", "Pgx", "pgx")
 
 
 def spread() -> Iterator[Row]:
-    from mpe2 import simple_spread_v4
-
-    game = simple_spread_v4.parallel_env()
-
-    def step(action: list[int]) -> bool:
-        game.step(dict(zip(game.agents, action, strict=True)))
-        return not game.agents
-
-    original = functools.partial(_replaying, game, step)
-    return _beside("SimpleSpread-v0", "simple spread", "JaxMARL", "jaxmarl", original)
+    return _beside("SimpleSpread-v0", "simple spread", "JaxMARL", "jaxmarl")
 
 
 def door_key() -> Iterator[Row]:
-    for size in ("5x5", "8x8"):
-        env_id = f"MiniGrid-DoorKey-{size}-v0"
-        game = gymnasium.make(f"minigrid:{env_id}").unwrapped
-        original = functools.partial(_replaying, game, lambda x, game=game: any(game.step(x)[2:4]))
-        yield from _beside(env_id, f"DoorKey {size}", "XLand-MiniGrid", "xminigrid", original)
+    return _beside("MiniGrid-DoorKey-8x8-v0", "DoorKey 8x8", "XLand-MiniGrid", "xminigrid")
 
 
 CASES = [connect_four, spread, door_key]

@@ -17,29 +17,30 @@ from benchmarks.contenders import (
     lean_factory,
     python_loop,
 )
-from benchmarks.timing import Contender, Row, compare
+from benchmarks.timing import CORES, SLOW_BATCH, Contender, Row, compare
 from mindspore_envs import make
 
 
 def _against_peers(work: str, env_id: str, size: int, others: dict[str, Contender]) -> list[Row]:
     peers = gymnasium_vectors(lean_factory(env_id), size) | others
     for kind in ("Dummy", "Subproc", "Shmem") if size <= MOST_PROCESSES else ("Dummy",):
-        peers[f"Tianshou {kind}"] = foreign("tianshou", env_id, size, kind)
-    for name, workers in [("serial", 0), ("on two workers", 2)]:
-        peers[f"PufferLib {name}"] = foreign("pufferlib", env_id, size, workers)
-    ours = compiled_loop(make(env_id, size, backend="process", num_workers=2, seed=0))
+        peers[f"Tianshou ({kind})"] = foreign("tianshou", env_id, size, kind)
+    for name, workers in [("serial", 0), ("workers", CORES)]:
+        peers[f"PufferLib ({name})"] = foreign("pufferlib", env_id, size, workers)
+    ours = compiled_loop(make(env_id, size, backend="process", seed=0))
     return compare(work, ours, peers)
 
 
 def halfcheetah() -> list[Row]:
     import envpool
 
-    pool = python_loop(envpool.make_gymnasium("HalfCheetah-v5", num_envs=16))
-    return _against_peers("16 HalfCheetah, process", "HalfCheetah-v5", 16, {"EnvPool": pool})
+    pool = python_loop(envpool.make_gymnasium("HalfCheetah-v5", num_envs=SLOW_BATCH))
+    work = f"{SLOW_BATCH} HalfCheetah, process"
+    return _against_peers(work, "HalfCheetah-v5", SLOW_BATCH, {"EnvPool": pool})
 
 
 def cartpole() -> list[Row]:
-    return _against_peers("64 CartPole, process", "CartPole-v1", 64, {})
+    return _against_peers(f"{32 * CORES} CartPole, process", "CartPole-v1", 32 * CORES, {})
 
 
 def uneven() -> list[Row]:
@@ -81,9 +82,9 @@ def uneven() -> list[Row]:
 def envpool_pong() -> list[Row]:
     import envpool
 
-    peers = {"EnvPool directly": python_loop(envpool.make_gymnasium("Pong-v5", num_envs=16))}
-    ours = compiled_loop(make("Pong-v5", 16, backend="envpool", seed=0), turns=4)
-    return compare("16 Pong, envpool", ours, peers)
+    pool = python_loop(envpool.make_gymnasium("Pong-v5", num_envs=SLOW_BATCH))
+    ours = compiled_loop(make("Pong-v5", SLOW_BATCH, backend="envpool", seed=0), turns=4)
+    return compare(f"{SLOW_BATCH} Pong, envpool", ours, {"EnvPool directly": pool})
 
 
 CASES = [halfcheetah, cartpole, uneven, envpool_pong]

@@ -17,7 +17,7 @@ import psutil
 from mindspore import Tensor, nn
 
 from benchmarks.ledger import DYING_STEPS, Audit, Ledger
-from mindspore_envs import Actor, EnvFailure, Environment, Rollout, make
+from mindspore_envs import Actor, EnvFailure, Environment, Rollout, jit, make
 from mindspore_envs.core.nests import Nest, map_leaves
 
 HANG_SECONDS = 120
@@ -26,6 +26,8 @@ SAMPLES = 100
 # Memory rises once, by 2 MB, within a process's first 2,000 rollouts on workers.
 WARM_UP_CALLS = 2500
 LEDGERS, WORKERS, LEDGER_STEPS = 8, 2, 16
+# Under either inference, and through `send` and `recv`.
+WAYS = ("graph", "host", "sent")
 
 
 def repeat(action: Callable[[], None], times: int) -> str:
@@ -53,36 +55,39 @@ def repeat(action: Callable[[], None], times: int) -> str:
     return report
 
 
-def rollout_for(env: Environment, num_steps: int, inference: str, keep: Any = None) -> Rollout:
+def rollout_for(env: Environment, num_steps: int, way: str, keep: Any = None) -> Rollout:
     space = env.action_space
     # Small weights leave every action likely, though a ledger's numbers grow.
     weight = np.random.default_rng(0).normal(
         0, 1e-4, (space.num_values, env.observation_space.size)
     )
     network = nn.Dense(*weight.T.shape, Tensor(weight, ms.float32), has_bias=False)
+    inference = "graph" if way == "graph" else "host"
     return Rollout(env, Actor(network, space, seed=0), num_steps, keep, inference)
 
 
-def compiled(rollout: Rollout) -> Callable[[Tensor], Nest]:
-    def collect(observation: Tensor) -> Nest:
-        return rollout(observation)
+def compiled(rollout: Rollout, way: str) -> Callable[[Tensor], Nest]:
+    def send_and_receive(observation: Tensor) -> Nest:
+        rollout.send(observation)
+        return rollout.recv()
 
-    return ms.jit(collect)
+    return jit(send_and_receive if way == "sent" else rollout)
 
 
 class Ledgers:
     """Ledgers on workers, and an audit of all that their rollouts give."""
 
-    def __init__(self, inference: str, max_restarts: int) -> None:
+    def __init__(self, way: str, max_restarts: int) -> None:
         factories = [functools.partial(Ledger, index) for index in range(LEDGERS)]
         self.env = make(
             factories, backend="process", num_workers=WORKERS, max_restarts=max_restarts
         )
-        self.rollout = rollout_for(self.env, LEDGER_STEPS, inference)
+        self.rollout = rollout_for(self.env, LEDGER_STEPS, way)
+        self._collect = compiled(self.rollout, way)
         self._rng = np.random.default_rng(0)
 
     def start(self, episodes: list[int]) -> None:
-        self._collect, self._observation = compiled(self.rollout), self.env.reset()
+        self._observation = self.env.reset()
         self.audit = Audit(episodes)
 
     def doom(self) -> range:
@@ -105,9 +110,9 @@ class Ledgers:
             raise SystemExit("A log_prob is not that of its row's observation and action.")
 
 
-def kills(inference: str, count: int) -> str:
+def kills(way: str, count: int) -> str:
     logging.getLogger("mindspore_envs").setLevel(logging.ERROR)
-    ledgers = Ledgers(inference, max_restarts=count)
+    ledgers = Ledgers(way, max_restarts=count)
 
     def kill() -> None:
         ledgers.collect(lost=ledgers.doom())
@@ -119,9 +124,9 @@ def kills(inference: str, count: int) -> str:
     return f"{count:,} kills, and {ledgers.audit.rows:,} rows, all right. {report}"
 
 
-def failures(inference: str, count: int) -> str:
-    """With no restarts, a kill is an error, after which the caller resets and compiles again."""
-    ledgers = Ledgers(inference, max_restarts=0)
+def failures(way: str, count: int) -> str:
+    """With no restarts, a kill is an error, after which the caller resets."""
+    ledgers = Ledgers(way, max_restarts=0)
     with ledgers.env:
         ledgers.start([0] * LEDGERS)
         for _ in range(count):
@@ -141,20 +146,21 @@ def failures(inference: str, count: int) -> str:
     return f"{count:,} kills, each an error, and each followed by a right rollout."
 
 
-def steps(backend: str, num_envs: int, inference: str, count: int) -> str:
+def steps(env_id: str, backend: str, num_envs: int, way: str, count: int) -> str:
     num_steps = 32
-    with make("CartPole-v1", num_envs, backend=backend, num_workers=WORKERS, seed=0) as env:
-        collect, observation = compiled(rollout_for(env, num_steps, inference, ())), env.reset()
-        paid = 0
+    with make(env_id, num_envs, backend=backend, num_workers=WORKERS, seed=0) as env:
+        collect, observation = compiled(rollout_for(env, num_steps, way, ()), way), env.reset()
+        # CartPole pays 1 a step, and MuJoCo's pendulum does unless it has just fallen.
+        paid, unpaid_endings = 0, env_id != "CartPole-v1"
 
         def advance() -> None:
             nonlocal observation, paid
             observation, trajectory = collect(observation)
             paid += int(trajectory["reward"].asnumpy().sum())
+            paid += unpaid_endings * int(trajectory["done"].asnumpy().sum())
 
         calls = math.ceil(count / (num_envs * num_steps))
         report = repeat(advance, calls)
-    # CartPole pays 1 a step.
     if paid != calls * num_envs * num_steps:
         raise SystemExit(f"{calls * num_envs * num_steps:,} steps paid {paid:,}.")
     return f"{paid:,} steps in {calls:,} rollouts. {report}"
@@ -163,25 +169,26 @@ def steps(backend: str, num_envs: int, inference: str, count: int) -> str:
 PARTS: dict[str, tuple[Callable[[str, int], str], int]] = {
     "kills": (kills, 1000),
     "failures": (failures, 10),
-    "compiled": (functools.partial(steps, "compiled", 4096), 10**9),
-    "workers": (functools.partial(steps, "process", 128), 10**7),
+    "compiled": (functools.partial(steps, "CartPole-v1", "compiled", 4096), 10**9),
+    "mujoco": (functools.partial(steps, "InvertedPendulum-v5", "compiled", 64), 2 * 10**6),
+    "workers": (functools.partial(steps, "CartPole-v1", "process", 128), 10**7),
 }
 
 
 def warm_up() -> None:
     with make("CartPole-v1", WORKERS, backend="process", num_workers=WORKERS) as env:
-        collect, observation = compiled(rollout_for(env, 2, "host", ())), env.reset()
+        collect, observation = compiled(rollout_for(env, 2, "host", ()), "host"), env.reset()
         for _ in range(WARM_UP_CALLS):
             observation = collect(observation)[0]
 
 
 def run(name: str, scale: float) -> None:
     faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
-    kind, inference = name.split(".")
-    if inference == "host":
+    kind, way = name.split(".")
+    if way != "graph":
         warm_up()
     part, count = PARTS[kind]
-    print(f"{name}: {part(inference, max(1, round(count * scale)))}", flush=True)
+    print(f"{name}: {part(way, max(1, round(count * scale)))}", flush=True)
 
 
 def main() -> int:
@@ -189,7 +196,7 @@ def main() -> int:
     parser.add_argument("words", nargs="*", help="such as kills, or kills.host")
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on every count")
     args = parser.parse_args()
-    names = [f"{kind}.{inference}" for kind in PARTS for inference in ("graph", "host")]
+    names = [f"{kind}.{way}" for kind in PARTS for way in WAYS]
     chosen = [name for name in names if name.startswith(tuple(args.words or [""]))]
     if not chosen:
         parser.error(f"Choose from {names}.")

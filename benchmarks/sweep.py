@@ -1,8 +1,13 @@
-"""Step every id of Gymnasium, ALE and EnvPool through an episode's end, beside the raw one."""
+"""Step every id of Gymnasium, ALE and EnvPool through an episode's end, beside the raw one.
+
+Gymnasium's ids are also played on a worker by a Rollout's `send` and `recv` ("Sent"), and its
+MuJoCo tasks in the same way on the compiled backend ("MuJoCo").
+"""
 
 import argparse
 import collections
 import contextlib
+import itertools
 import multiprocessing
 import os
 import signal
@@ -20,7 +25,8 @@ from mindspore_envs.core.nests import Nest, map_leaves
 
 SEED = 7
 # Episodes that would be longer are cut at this many steps, on both sides.
-LIMITS = {"Gymnasium": 1000, "ALE": 30, "EnvPool": 30}
+LIMITS = {"Gymnasium": 1000, "Sent": 1000, "MuJoCo": 1000, "ALE": 30, "EnvPool": 30}
+BACKENDS = {"EnvPool": "envpool", "MuJoCo": "compiled", "Sent": "process"}
 STEPS_AFTER_THE_END = 3
 HANG_SECONDS = 180
 SAME, UNBUILT, REFUSED, FAILED = "same", "does not build", "refused", "FAILED"
@@ -53,6 +59,10 @@ def cases() -> Iterator[Case]:
     for env_id, spec in gymnasium.registry.items():
         library = "ALE" if str(spec.entry_point).startswith("ale_py") else "Gymnasium"
         yield case(library, env_id, spec.max_episode_steps)
+        if library == "Gymnasium":
+            yield case("Sent", env_id, spec.max_episode_steps)
+        if "mujoco" in str(spec.entry_point) and spec.version == 5:
+            yield case("MuJoCo", env_id, spec.max_episode_steps)
     first_ids: dict[str, str] = {}
     for env_id, entry in registry.specs.items():
         found = case("EnvPool", env_id, entry[2].get("max_episode_steps"))
@@ -114,19 +124,71 @@ class RawPool(Raw):
         return row_of(self.env.step(self._action)[0]) if self._has_ended else self.first()
 
 
+class RawMujoco(Raw):
+    """It draws other random numbers than a compiled task, so it is put into that one's starts."""
+
+    def __init__(self, case: Case) -> None:
+        super().__init__(case)
+        self._case, self._starts = case, None
+
+    def first(self) -> Nest:
+        from mindspore_envs import make
+
+        self._starts = make(self._case.id, 1, backend="compiled", seed=SEED)
+        return self.start_next()
+
+    def step(self, action: Nest) -> tuple[Any, ...]:
+        return super().step(action.astype(np.float64))  # Or it squares the action in float32.
+
+    def start_next(self) -> Nest:
+        self._starts.reset()
+        state, task = self._starts.get_state(), self.env.unwrapped
+        self.env.reset()
+        task.data.qacc_warmstart[:] = 0
+        task.set_state(state["physics.qpos"][0], state["physics.qvel"][0])
+        return task._get_obs()
+
+
 def row_of(batch: Nest) -> Nest:
     return map_leaves(lambda column: column[0], batch)
 
 
-def play_ours(env: Any, most_steps: int) -> tuple[list[Nest], list[Step]]:
-    def seen(tensors: Nest) -> Nest:
-        return row_of(map_leaves(lambda tensor: tensor.asnumpy().copy(), tensors))
+def seen(tensors: Nest) -> Nest:
+    return row_of(map_leaves(lambda tensor: tensor.asnumpy().copy(), tensors))
 
-    actions, steps = [], [{"observation": seen(env.reset())}]
-    for _ in range(most_steps):
+
+def stepped(env: Any, observation: Nest) -> Iterator[Nest]:
+    while True:
         action = env.action_space.sample()
-        observation, reward, done, info = seen(env.step_with_info(action))
-        actions.append(seen(action))
+        yield seen((action, *env.step_with_info(action)))
+
+
+def sent(env: Any, observation: Nest) -> Iterator[Nest]:
+    from mindspore import nn
+
+    from mindspore_envs import Actor, Rollout
+
+    class Flatten(nn.Cell):
+        def construct(self, observation: Nest) -> Any:
+            return env.observation_space.flatten(observation)
+
+    layer = nn.Dense(env.observation_space.size, env.action_space.num_values, "zeros", "zeros")
+    actor = Actor(nn.SequentialCell(Flatten(), layer), env.action_space, seed=SEED)
+    rollout = Rollout(env, actor, 1, inference="host")
+    while True:
+        rollout.send(observation)
+        observation, steps = rollout.recv()
+        action, *results = row_of(
+            seen([steps[key] for key in ("action", "reward", "done", "info")])
+        )
+        yield action, seen(observation), *results
+
+
+def play_ours(env: Any, play: Any, most_steps: int) -> tuple[list[Nest], list[Step]]:
+    first = env.reset()
+    actions, steps = [], [{"observation": seen(first)}]
+    for action, observation, reward, done, info in itertools.islice(play(env, first), most_steps):
+        actions.append(action)
         steps.append({"observation": observation, "reward": reward, "done": done} | info)
         if len(steps) > STEPS_AFTER_THE_END + 1 and steps[-1 - STEPS_AFTER_THE_END]["done"]:
             return actions, steps
@@ -179,7 +241,9 @@ def compare(case: Case, if_it_stops: Callable[[str, str], None]) -> Outcome:
     """`if_it_stops` is told beforehand what an exception, a crash or a hang would mean."""
     from mindspore_envs import make
 
-    kind, backend = (RawPool, "envpool") if case.library == "EnvPool" else (Raw, "serial")
+    kind = {"EnvPool": RawPool, "MuJoCo": RawMujoco}.get(case.library, Raw)
+    backend = BACKENDS.get(case.library, "serial")
+    play = sent if case.library in ("Sent", "MuJoCo") else stepped
     if_it_stops(UNBUILT, "")
     with contextlib.closing(kind(case)) as raw:
         if_it_stops(FAILED, "In make: ")
@@ -191,7 +255,7 @@ def compare(case: Case, if_it_stops: Callable[[str, str], None]) -> Outcome:
             raise
         if_it_stops(FAILED, "In our steps: ")
         with env:
-            actions, steps = play_ours(env, LIMITS[case.library] + STEPS_AFTER_THE_END)
+            actions, steps = play_ours(env, play, LIMITS[case.library] + STEPS_AFTER_THE_END)
         if_it_stops(FAILED, "In the raw steps: ")
         raw_steps = play_raw(raw, actions)
     if difference := first_difference(steps, raw_steps):

@@ -7,7 +7,12 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-ROUNDS = 31
+from mindspore_envs.core.system import usable_cores
+
+CORES = usable_cores()
+# Slow simulators get eight instances a core, so that every core of a large machine has work.
+SLOW_BATCH = 8 * CORES
+ROUNDS = 15
 TURN_SECONDS = 0.08
 # Lets the last contender's threads stop spinning.
 PAUSE_SECONDS = 0.01
@@ -49,12 +54,15 @@ def _rate(contender: Contender) -> float:
 
 
 def compare(work: str, ours: Contender, peers: dict[str, Contender]) -> list[Row]:
-    """One row a peer. Each ratio compares two turns of the same round."""
+    """One row a peer. Each ratio compares two turns of the same round.
+
+    Of several set-ups of one peer, such as "gymnax (rbg)", only the fastest gets a row.
+    """
     contenders = [ours, *peers.values()]
     for contender in contenders * 2:
         contender()
     own, *others = zip(*[[_rate(each) for each in contenders] for _ in range(ROUNDS)], strict=True)
-    return [
+    rows = [
         Row(
             work,
             name,
@@ -64,6 +72,11 @@ def compare(work: str, ours: Contender, peers: dict[str, Contender]) -> list[Row
         )
         for name, rates in zip(peers, others, strict=True)
     ]
+    fastest: dict[str, Row] = {}
+    for row in rows:
+        peer = row.peer.partition(" (")[0]
+        fastest[peer] = min(row, fastest.get(peer, row), key=lambda row: row.ratio)
+    return list(fastest.values())
 
 
 def rows_of(case: Callable[[], Iterable[Row]], rounds: int) -> list[Row]:

@@ -9,6 +9,8 @@ from jax import numpy as jnp
 from benchmarks.foreign import serve
 
 env_id, actions = sys.argv[1], jnp.load(sys.argv[2])
+# Playing without resets is less work than ours, and shows what share of the time they take.
+generator, resets = sys.argv[3], sys.argv[4] == "resets"
 # `reset(key)`, and `step(key, state, action)`, for one instance. A state holds all its results.
 Game = tuple[Callable, Callable]
 
@@ -18,7 +20,7 @@ def connect_four() -> Game:
     from pgx.experimental import auto_reset
 
     env = pgx.make("connect_four")
-    step = auto_reset(env.step, env.init)
+    step = auto_reset(env.step, env.init) if resets else env.step
     return env.init, lambda key, state, action: step(state, action, key)
 
 
@@ -26,9 +28,10 @@ def spread() -> Game:
     import jaxmarl
 
     env = jaxmarl.make("MPE_simple_spread_v3")
+    advance = env.step if resets else env.step_env
 
     def step(key: jax.Array, state: tuple, action: jax.Array) -> tuple:
-        return env.step(key, state[1], dict(zip(env.agents, action, strict=True)))[:4]
+        return advance(key, state[1], dict(zip(env.agents, action, strict=True)))[:4]
 
     return lambda key: step(key, env.reset(key), actions[0, 0]), step
 
@@ -38,7 +41,7 @@ def door_key() -> Game:
     from xminigrid.wrappers import GymAutoResetWrapper
 
     bare, params = xminigrid.make(env_id.removesuffix("-v0"))
-    env = GymAutoResetWrapper(bare)
+    env = GymAutoResetWrapper(bare) if resets else bare
     # Its actions in MiniGrid's order. It has none that does nothing, so that one toggles.
     own = jnp.array([2, 1, 0, 3, 4, 5, 5])
     return lambda key: env.reset(params, key), lambda _, at, move: env.step(params, at, own[move])
@@ -58,7 +61,7 @@ def play(key: jax.Array, actions: jax.Array) -> object:
 
 
 def run() -> int:
-    jax.block_until_ready(play(jax.random.key(0), actions))
+    jax.block_until_ready(play(jax.random.key(0, impl=generator), actions))
     return actions.shape[0] * actions.shape[1]
 
 
