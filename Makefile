@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 TORCH = pip install --quiet --no-compile torch==2.13.0
 
 .PHONY: demo test test-all test-quick test-pysc2 test-mjlab test-windows test-arm lint bench bench-training
-.PHONY: test-oldest test-versions
+.PHONY: test-oldest test-versions docs
 
 demo: $(VENV)/with-examples
 	$(BIN)/python examples/ppo.py --backend process
@@ -45,6 +45,9 @@ lint: $(VENV)/with-test $(VENV)/with-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/with-docs
+	$(BIN)/mkdocs build
 
 bench: $(VENV)/with-bench $(patsubst %,.venv-%/ready,gymnax pgx jaxmarl xminigrid tianshou pufferlib)
 	$(BIN)/python -m benchmarks

@@ -52,7 +52,7 @@ def main() -> None:
                 tables.setdefault(module.__doc__, []).extend(rows)
                 print(*rows, sep="\n", flush=True)
     if args.publish or not args.words:
-        publish(tables, args.rounds)
+        publish(tables)
 
 
 if __name__ == "__main__":

@@ -1,94 +1,117 @@
-"""Writing the figures into the manual, and drawing the README's chart."""
+"""Writing the figures into the manual, and the headline ones into the README's table and chart."""
 
-import os
 import platform
 import re
 import textwrap
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from benchmarks.timing import Row
+from benchmarks.timing import CORES, Row
 
-DOCS = Path(__file__).parent.parent / "docs"
-HEADER = "| Work | Ours | Peer | Peer's | Ratio (quartiles) |\n|---|---:|---|---:|---|"
-MARK = "<!-- make bench rewrites all that follows. -->\n"
+ROOT = Path(__file__).parent.parent
+HEADER = "| Work | Ours | Peer | Peer's | Ratio |\n|---|---:|---|---:|---|"
+MARK = "<!-- make bench rewrites what follows. -->\n"
+END = "<!-- It stops here. -->\n"
 PACKAGES = [
     "mindspore",
     "gymnasium",
-    "numpy",
     "numba",
     "envpool",
     "ale-py",
     "mujoco",
     "onnxruntime",
-    "ray",
+    "cpprb",
+]
+# Each has a virtual environment of its own.
+FOREIGN = ["gymnax", "pgx", "jaxmarl", "xminigrid", "tianshou", "pufferlib", "stable-baselines3"]
+# The work and the peer of each row of the README, whether it is a win or a loss on this machine.
+HEADLINES = [
+    (r"Whole PPO run, HalfCheetah", "Stable-Baselines3"),
+    (r"Whole SAC run, Pendulum", "Stable-Baselines3"),
+    (r"Rollout, \d+ HalfCheetah, compiled", "EnvPool"),
+    (r"Rollout, \d+ HalfCheetah, process", "EnvPool"),
+    (r"Rollout, 64 CartPole, compiled", "gymnax"),
+    (r"Rollout, 4,096 CartPole, compiled", "gymnax"),
+    (r"\d+ HalfCheetah, compiled", "EnvPool"),
+    (r"\d+ HalfCheetah, process", "EnvPool"),
+    (r"\d+ Pong, make_atari, process", "ALE"),
+    (r"One CartPole, eager", "a bare Gymnasium step"),
 ]
 
 
-_ROW = re.compile(
-    r"^\| (.+) \| [\d,]+ (\S+) \| (.+) \| [\d,]+ \| \*\*(\S+)\*\* \((\S+) to (\S+)\) \|$",
-    re.MULTILINE,
-)
+class Headline(NamedTuple):
+    work: str
+    peer: str
+    ratio: float
+    low: float
+    high: float
 
 
-def publish(tables: dict[str, list[Row]], rounds: int) -> None:
-    """Tables that were not measured stay as they are."""
-    page = DOCS / "benchmarks.md"
-    written, _, figures = page.read_text().partition(MARK)
-    sections = dict(part.split("\n", 1) for part in figures.split("\n## ")[1:])
+def publish(tables: dict[str, list[Row]]) -> None:
+    """Tables that were not measured stay as they are, if they are of this machine."""
+    page = ROOT / "docs" / "benchmarks.md"
+    machine, *parts = page.read_text().partition(MARK)[2].partition(END)[0].split("\n### ")
+    sections = dict(part.split("\n", 1) for part in parts) if machine == _machine() else {}
     for title, rows in tables.items():
-        sections[title] = f"\n{_machine(rounds)}\n{HEADER}\n" + "".join(f"{row}\n" for row in rows)
-    figures = "".join(f"\n## {title}\n{text}" for title, text in sections.items())
-    page.write_text(written + MARK + figures)
-    draw(list(map(_row_from, _ROW.findall(figures))), DOCS / "images" / "benchmarks.png")
+        sections[title] = f"\n{HEADER}\n" + "".join(f"{row}\n" for row in rows)
+    figures = "".join(f"\n### {title}\n{text}" for title, text in sections.items())
+    _rewrite(page, _machine() + figures)
+    if headlines := _headlines(figures):
+        lines = [f"| {each.work} | {each.peer} | {each.ratio:.2f} |\n" for each in headlines]
+        header = f"\n| Work, on {_processor()} | Peer | Our speed over its |\n|---|---|---:|\n"
+        _rewrite(ROOT / "README.md", header + "".join(lines))
+        _draw(headlines, ROOT / "docs" / "images" / "benchmarks.png")
 
 
-def _row_from(cells: tuple[str, ...]) -> Row:
-    """Five ratios that have the published median and quartiles."""
-    work, unit, peer, median, low, high = cells
-    return Row(work, peer, 0, 0, list(map(float, [low, low, median, high, high])), unit)
+def _rewrite(page: Path, text: str) -> None:
+    before, _, rest = page.read_text().partition(MARK)
+    page.write_text(f"{before}{MARK}{text}\n{END}{rest.partition(END)[2]}")
 
 
-def _machine(rounds: int) -> str:
-    cpu = Path("/proc/cpuinfo").read_text()
-    model = re.search(r"model name\s*: (.*)", cpu)
-    vectors = [name for name in ("avx2", "avx512f") if f" {name} " in cpu]
+def _headlines(figures: str) -> list[Headline]:
+    found = []
+    for work, peer in HEADLINES:
+        ratio = r"\*\*(\S+)\*\* \((\S+) to (\S+)\)"
+        pattern = rf"^\| ({work}) \| [^|]+ \| ({peer}[^|]*) \| [^|]+ \| {ratio}"
+        if row := re.search(pattern, figures, re.MULTILINE):
+            title = f"Step, {row[1]}" if row[1][0].isdigit() else row[1]
+            name = re.sub(r" \(.*\)", "", row[2])
+            found.append(Headline(title, name, *map(float, row.groups()[2:])))
+    return sorted(found, key=lambda each: -each.ratio)
+
+
+def _processor() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{CORES} cores of {model[1] if model else platform.machine()}"
+
+
+def _machine() -> str:
     versions = [f"{name} {version(name)}" for name in PACKAGES]
-    for name in ("gymnax", "pgx", "jaxmarl", "xminigrid", "tianshou", "pufferlib"):
-        found = DOCS.parent.glob(f".venv-{name}/lib/*/site-packages/{name}-*.dist-info")
+    for name in FOREIGN:
+        found = ROOT.glob(f".venv-{name}/lib/*/site-packages/{name.replace('-', '_')}-*.dist-info")
         versions += [folder.stem.replace("-", " ") for folder in found]
-    text = (
-        f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else 'a CPU'} "
-        f"({', '.join(vectors) or platform.machine()}), Python {platform.python_version()}, "
-        f"{rounds} rounds. {', '.join(versions)}."
-    )
-    return textwrap.fill(text, 100) + "\n"
+    text = f"Measured on {_processor()}, with Python {platform.python_version()}"
+    return "\n" + textwrap.fill(f"{text}, {', '.join(versions)}.", 120) + "\n"
 
 
-def draw(rows: list[Row], path: Path) -> None:
-    """Each work against its fastest peer in Python, and apart from that its fastest in C++."""
-    hardest: dict[tuple[str, bool], Row] = {}
-    for row in sorted(rows, key=lambda row: row.ratio):
-        if row.unit == "steps/s" and not row.peer.startswith("ours"):
-            is_native = "compiled" not in row.work and row.peer.startswith(("EnvPool", "ALE"))
-            hardest.setdefault((row.work, is_native), row)
-    shown = list(hardest.values())
-    figure = Figure(figsize=(9, 1.1 + 0.33 * len(shown)), layout="constrained")
+def _draw(headlines: list[Headline], path: Path) -> None:
+    figure = Figure(figsize=(9, 0.9 + 0.32 * len(headlines)), layout="constrained")
     axes = figure.subplots()
-    for place, row in enumerate(shown):
-        low, high = row.quartiles
-        axes.barh(place, row.ratio - 1, 0.7, 1, color="#2d6ebe" if row.ratio >= 1 else "#eb8c32")
+    for place, (_, peer, ratio, low, high) in enumerate(headlines):
+        axes.barh(place, ratio - 1, 0.7, 1, color="#2d6ebe" if ratio >= 1 else "#eb8c32")
         axes.plot([low, high], [place, place], color="#323741", linewidth=1)
-        axes.text(max(high, 1) * 1.04, place, f"{row.ratio:.2f}  {row.peer}", va="center", size=9)
-    axes.set_yticks(range(len(shown)), [row.work for row in shown], size=9)
+        axes.text(max(high, 1) * 1.04, place, f"{ratio:.2f}  {peer}", va="center", size=9)
+    axes.set_yticks(range(len(headlines)), [each.work for each in headlines], size=9)
+    axes.invert_yaxis()
     axes.set_xscale("log")
     ticks = [2.0**power for power in range(-4, 8)]
     axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     axes.minorticks_off()
-    axes.set_xlim(min(0.5, 0.9 * shown[0].quartiles[0]), 4 * shown[-1].ratio)
+    axes.set_xlim(min(0.5, 0.9 * headlines[-1].low), 3 * max(1, headlines[0].high))
     axes.axvline(1, color="#323741", linewidth=0.8)
-    axes.set_xlabel("our speed over the fastest peer's (median and quartiles)")
+    axes.set_xlabel(f"our speed over the peer's, on {_processor()} (median and quartiles)")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110)

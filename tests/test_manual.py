@@ -1,43 +1,87 @@
-"""The manual's code blocks run as they stand, and its links and reference are current."""
+"""The manual's code blocks run as they stand, and its reference has every public name.
+
+`make docs` checks the links.
+"""
 
 import re
 import runpy
 
 import pytest
 
-from tests.support import ROOT, script
+import mindspore_envs
+from mindspore_envs import heads, wrappers
+from tests.backends import RAY
+from tests.support import ROOT, python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+FENCE = re.compile(r"^ *```(.*)\n((?s:.*?))^ *```", re.MULTILINE)
+ON_RAY = 'python title="On a Ray cluster"'
+# It shows how the two modes differ.
+COMPILED_ONLY = "pytorch.md"
+# One process runs a page compiled and then eagerly, so that it imports MindSpore only once.
+TWICE = """
+import os, runpy, sys
+for mode, jit in [("compiled", "1"), ("eager", "0")][: int(sys.argv[2])]:
+    os.environ["MS_JIT"] = jit
+    os.mkdir(mode)
+    os.chdir(mode)
+    runpy.run_path(sys.argv[1], run_name="__main__")
+    os.chdir("..")
+"""
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
-)
+def code_of(page, kind="python"):
+    return "\n".join(code for label, code in FENCE.findall(page.read_text()) if label == kind)
+
+
+@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
 @pytest.mark.slow
-def test_the_code_on_a_page_runs_from_top_to_bottom(page, tmp_path):
-    assert "[WARNING]" not in script("\n".join(BLOCK.findall(page.read_text())), tmp_path).stderr
+def test_the_code_on_a_page_runs_from_top_to_bottom_in_both_modes(page, tmp_path):
+    (tmp_path / "page.py").write_text(code_of(page))
+    modes = 1 if page.name == COMPILED_ONLY else 2
+    done = python("-c", TWICE, tmp_path / "page.py", modes, cwd=tmp_path)
+    assert "[WARNING]" not in done.stderr
 
 
-@pytest.mark.slow
-def test_the_first_loops_on_replay_run_without_compiling_too(tmp_path):
-    pages = [(ROOT / "docs" / name).read_text() for name in ("replay.md", "migrating.md")]
-    loops = [BLOCK.search(page)[1] for page in pages]
-    assert all("@ms.jit\n" in loop for loop in loops)
-    script("\n".join(loops).replace("@ms.jit\n", ""), tmp_path)
+def test_the_second_run_of_a_page_is_eager(monkeypatch):
+    import mindspore as ms
+
+    from mindspore_envs import jit
+
+    calls = []
+
+    def double(x):
+        calls.append(x)
+        return 2 * x
+
+    monkeypatch.setenv("MS_JIT", "0")
+    for compile_ in (ms.jit, jit):
+        x = ms.Tensor(1.0)
+        compile_(double)(x)
+        assert calls.pop() is x
 
 
-def test_the_api_reference_is_the_docstrings():
-    page = runpy.run_path(str(ROOT / "docs" / "make_api.py"))["page"]()
-    assert (ROOT / "docs" / "api.md").read_text() == page, "Run python docs/make_api.py"
+@pytest.mark.parametrize("backend", [RAY])
+def test_the_code_for_a_cluster_runs_on_one(backend, ray_cluster, tmp_path):
+    code = "\n".join(code_of(page, ON_RAY) for page in PAGES)
+    assert f'backend="{backend}"' in code
+    (tmp_path / "page.py").write_text(code)
+    runpy.run_path(str(tmp_path / "page.py"), run_name="__main__")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", page.read_text()):
-        assert (page.parent / target).exists()
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
-            assert anchor in [
-                re.sub(r"[^\w -]", "", line.lower()).replace(" ", "-") for line in headings
-            ]
+def test_no_python_escapes_these_tests_under_another_label(page):
+    assert {label for label, _ in FENCE.findall(page.read_text())} <= {
+        "python",
+        ON_RAY,
+        "sh",
+        "text",
+    }
+
+
+def test_the_reference_has_every_public_name_once():
+    listed = re.findall(r"^::: (.*)", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE)
+    modules = (mindspore_envs, heads, wrappers)
+    public = [f"{module.__name__}.{name}" for module in modules for name in module.__all__]
+    results = ["mindspore_envs.evaluation.Evaluation", "mindspore_envs.checking.Finding"]
+    assert sorted(listed) == sorted(public + results)
