@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from benchmarks.contenders import compiled_loop, python_loop
-from benchmarks.rollout import by_hand, mlp, ours
-from benchmarks.timing import Row, compare
+from benchmarks.rollout import envpool_by_hand, mlp, ours
+from benchmarks.timing import SLOW_BATCH, Row, compare
 from mindspore_envs import Environment, make
 
-TASKS, SIZE = ("HalfCheetah", "Ant", "Humanoid"), 16
+TASKS, SIZE = ("HalfCheetah", "Ant", "Humanoid"), SLOW_BATCH
 
 
 def _env(task: str) -> Environment:
@@ -21,13 +21,13 @@ def _pools(task: str) -> dict[str, Any]:
 
     return {
         name: envpool.make_gymnasium(f"{task}-v5", num_envs=SIZE, thread_affinity_offset=offset)
-        for name, offset in [("EnvPool", -1), ("EnvPool pinned", 0)]
+        for name, offset in [("default", -1), ("pinned", 0)]
     }
 
 
 def stepping() -> Iterator[Row]:
     for task in TASKS:
-        peers = {name: python_loop(pool) for name, pool in _pools(task).items()}
+        peers = {f"EnvPool ({name})": python_loop(pool) for name, pool in _pools(task).items()}
         yield from compare(f"{SIZE} {task}, compiled", compiled_loop(_env(task), turns=16), peers)
 
 
@@ -35,7 +35,7 @@ def rollouts() -> Iterator[Row]:
     for task in TASKS:
         env = _env(task)
         network = mlp(env)
-        peers = {f"{name} by hand": by_hand(pool, network) for name, pool in _pools(task).items()}
+        peers = envpool_by_hand(_pools(task), network)
         yield from compare(f"Rollout, {SIZE} {task}, compiled", ours(env, network), peers)
 
 

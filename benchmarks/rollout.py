@@ -16,15 +16,16 @@ import numpy as np
 from mindspore import Tensor, nn, ops
 
 from benchmarks import timing
-from benchmarks.contenders import foreign, lean_factory, python_loop, sync_vector
+from benchmarks.contenders import GENERATORS, foreign, lean_factory, python_loop, sync_vector
 from benchmarks.memory import peak_growth
-from benchmarks.timing import Contender, Row, compare
-from benchmarks.wrappers import native_pong
+from benchmarks.timing import CORES, SLOW_BATCH, Contender, Row, compare
+from benchmarks.wrappers import PONGS, native_pong
 from mindspore_envs import Actor, Environment, Rollout, jit, make, make_atari
 
 STEPS = 128
 LOG_STD = -0.5
-WORKERS = {"backend": "process", "num_workers": 2, "seed": 0}
+WORKERS = {"backend": "process", "num_workers": CORES, "seed": 0}
+Infer = Callable[[np.ndarray], np.ndarray]
 
 
 def mlp(env: Environment) -> nn.Cell:
@@ -66,9 +67,14 @@ def ours(
     return run
 
 
-def by_hand(vector: Any, network: nn.Cell) -> Contender:
-    """The network is compiled. NumPy draws the actions, which is faster than graph operators."""
-    infer, observation = ms.jit(network.construct), vector.reset()[0]
+def compiled(network: nn.Cell) -> Infer:
+    graph = ms.jit(network.construct)
+    return lambda observation: graph(Tensor.from_numpy(observation)).asnumpy()
+
+
+def by_hand(vector: Any, infer: Infer) -> Contender:
+    """NumPy draws the actions, which is faster than graph operators."""
+    observation = vector.reset()[0]
     space, rng, size = vector.single_action_space, np.random.default_rng(0), len(observation)
     seen_dtype = np.uint8 if observation.dtype == np.uint8 else np.float32
     observations = np.empty((STEPS, *observation.shape), seen_dtype)
@@ -94,8 +100,7 @@ def by_hand(vector: Any, network: nn.Cell) -> Contender:
         nonlocal observation
         for at in range(STEPS):
             observations[at] = observation
-            output = infer(Tensor.from_numpy(observations[at])).asnumpy()
-            actions[at], log_probs[at] = draw(output)
+            actions[at], log_probs[at] = draw(infer(observations[at]))
             observation, rewards[at], terminated, truncated, _ = vector.step(actions[at])
             np.logical_or(terminated, truncated, dones[at])
         return STEPS * size
@@ -103,18 +108,42 @@ def by_hand(vector: Any, network: nn.Cell) -> Contender:
     return run
 
 
+def in_numpy(network: nn.Cell) -> Infer:
+    """`mlp` written out again, which spares a loop by hand its call of a graph at each step."""
+    weights = [weight.asnumpy().T.copy() for weight in network.trainable_params()]
+
+    def infer(values: np.ndarray) -> np.ndarray:
+        for weight, bias in zip(weights[:-2:2], weights[1::2], strict=False):
+            values = values @ weight
+            values += bias
+            np.tanh(values, values)
+        return values @ weights[-2] + weights[-1]
+
+    return infer
+
+
+def envpool_by_hand(pools: dict[str, Any], network: nn.Cell) -> dict[str, Contender]:
+    """A row for each kind of policy, since most of a compiled one's time is the call."""
+    policies = {"compiled": compiled(network), "NumPy": in_numpy(network)}
+    return {
+        f"EnvPool and a {kind} policy ({name})": by_hand(pool, infer)
+        for kind, infer in policies.items()
+        for name, pool in pools.items()
+    }
+
+
 def bare_processes(env_id: str, size: int) -> Contender:
-    """Two processes step half of the instances each, and meet only at the end of a rollout."""
+    """A process for each core steps its share of the instances. They meet only at the end."""
     command = [sys.executable, "-m", "benchmarks.foreign.bare_peer", env_id, str(LOG_STD)]
     peers = [
         subprocess.Popen(
-            [*command, *map(str, (first, size // 2, STEPS))],
+            [*command, *map(str, (first, size // CORES, STEPS))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=Path(__file__).parent.parent,
             bufsize=0,
         )
-        for first in (0, size // 2)
+        for first in range(0, size, size // CORES)
     ]
 
     def run() -> int:
@@ -125,42 +154,50 @@ def bare_processes(env_id: str, size: int) -> Contender:
     return run
 
 
-def _compare(work: str, build: Any, vectors: dict[str, Any], **others: Contender) -> list[Row]:
+def _usual_peers(build: Callable[[], Environment], vector: Any) -> dict[str, Contender]:
     env = build()
     network = mlp(env)
-    peers = {f"{name} by hand": by_hand(vector, network) for name, vector in vectors.items()}
-    peers |= others | {"ours, in the graph": ours(build(), network, "graph")}
-    return compare(f"Rollout, {work}", ours(env, network), peers)
+    return {
+        "Gymnasium by hand (compiled policy)": by_hand(vector, compiled(network)),
+        "Gymnasium by hand (NumPy policy)": by_hand(vector, in_numpy(network)),
+        "ours, in the graph": ours(env, network, "graph"),
+    }
 
 
-def _python(env_id: str, size: int, others: Any = (), **vectors: Any) -> list[Row]:
-    vectors["SyncVectorEnv"] = sync_vector(lean_factory(env_id), size)
+def _python(env_id: str, size: int) -> list[Row]:
     build = functools.partial(make, env_id, size, **WORKERS)
-    return _compare(f"{size} {env_id[:-3]}, process", build, vectors, **dict(others))
+    env, peers = build(), _usual_peers(build, sync_vector(lean_factory(env_id), size))
+    return compare(f"Rollout, {size} {env_id[:-3]}, process", ours(env, mlp(env)), peers)
 
 
-def _mujoco(env_id: str) -> list[Row]:
+def _mujoco(env_id: str, with_usual_peers: bool = False) -> list[Row]:
     import envpool
 
-    bare = {"two bare processes with no policy": bare_processes(env_id, 16)}
-    return _python(env_id, 16, bare, EnvPool=envpool.make_gymnasium(env_id, num_envs=16))
+    build = functools.partial(make, env_id, SLOW_BATCH, **WORKERS)
+    env, pool = build(), envpool.make_gymnasium(env_id, num_envs=SLOW_BATCH)
+    network = mlp(env)
+    peers = envpool_by_hand({"default": pool}, network)
+    peers["bare processes with no policy"] = bare_processes(env_id, SLOW_BATCH)
+    if with_usual_peers:
+        peers |= _usual_peers(build, sync_vector(lean_factory(env_id), SLOW_BATCH))
+    return compare(f"Rollout, {SLOW_BATCH} {env_id[:-3]}, process", ours(env, network), peers)
 
 
 def _compiled(size: int) -> list[Row]:
     build = functools.partial(make, "CartPole-v1", size, backend="compiled", seed=0)
-    vectors = {"Gymnasium's NumPy vector": gymnasium.make_vec("CartPole-v1", size)}
     gymnax = {
-        name: foreign("gymnax", "rollout", "CartPole-v1", size, generator)
-        for name, generator in [("gymnax", "threefry2x32"), ("gymnax rbg", "unsafe_rbg")]
+        f"gymnax ({name})": foreign("gymnax", "rollout", "CartPole-v1", size, generator)
+        for name, generator in GENERATORS.items()
     }
-    work, env = f"{size:,} CartPole, compiled", build()
-    # gymnax records no info, so these rows compare equal work.
-    lean = compare(f"Rollout, {work}, keeping no info", ours(env, mlp(env), keep=()), gymnax)
-    return _compare(work, build, vectors, **gymnax) + lean
+    work, env, lean = f"Rollout, {size:,} CartPole, compiled", build(), build()
+    peers = gymnax | _usual_peers(build, gymnasium.make_vec("CartPole-v1", size))
+    rows = compare(work, ours(env, mlp(env)), peers)
+    # gymnax records no info, so this row compares equal work.
+    return rows + compare(f"{work}, keeping no info", ours(lean, mlp(lean), keep=()), gymnax)
 
 
 def halfcheetah() -> list[Row]:
-    return _mujoco("HalfCheetah-v5")
+    return _mujoco("HalfCheetah-v5", with_usual_peers=True)
 
 
 def ant() -> list[Row]:
@@ -188,22 +225,22 @@ def large_compiled() -> list[Row]:
 
 
 def pong() -> list[Row]:
-    native, env = native_pong(8), make_atari("ALE/Pong-v5", 8, **WORKERS)
+    native, env = native_pong(PONGS), make_atari("ALE/Pong-v5", PONGS, **WORKERS)
     network = AtariNetwork(env)
     peers = {
-        "ALE's native vector by hand": by_hand(native, network),
+        "ALE's native vector by hand": by_hand(native, compiled(network)),
         "ALE's native vector with no policy": python_loop(native),
     }
-    return compare("Rollout, 8 Pong, process", ours(env, network), peers)
+    return compare(f"Rollout, {PONGS} Pong, process", ours(env, network), peers)
 
 
 def gradient_beside_pong() -> list[Row]:
-    env, size = make_atari("ALE/Pong-v5", 8, **WORKERS), 32
+    env, size = make_atari("ALE/Pong-v5", PONGS, **WORKERS), 32
     network = AtariNetwork(env)
     # Long enough for the workers to outlast the gradients.
     rollout = Rollout(env, Actor(network, env.action_space, seed=0), 2 * STEPS, (), "host")
     observation = env.reset()
-    frames = ops.tile(observation, (size // 8, 1, 1, 1))
+    frames = ops.tile(observation[:4], (size // 4, 1, 1, 1))
 
     def loss(frames: Tensor) -> Tensor:
         return network(frames).square().mean()
@@ -223,7 +260,7 @@ def gradient_beside_pong() -> list[Row]:
         rollout.send(observation)
         busy.append(rate())
         observation, _ = rollout.recv()
-    work, ratios = "Gradient of Pong's network, beside two workers", np.divide(busy, quiet).tolist()
+    work, ratios = "Gradient of Pong's network, beside its workers", np.divide(busy, quiet).tolist()
     return [Row(work, "the same alone", np.median(busy), np.median(quiet), ratios, "samples/s")]
 
 
@@ -264,8 +301,9 @@ def on_ray() -> list[Row]:
     from tests.backends import local_ray
 
     with tempfile.TemporaryDirectory() as home, local_ray(Path(home)):
-        here = make("HalfCheetah-v5", 16, **WORKERS)
-        with make("HalfCheetah-v5", 16, **WORKERS | {"backend": "ray"}) as env:
+        two = WORKERS | {"num_workers": 2}
+        here = make("HalfCheetah-v5", 16, **two)
+        with make("HalfCheetah-v5", 16, **two | {"backend": "ray"}) as env:
             peers = {"ours, process": ours(here, mlp(here))}
             return compare("Rollout, 16 HalfCheetah, two Ray nodes", ours(env, mlp(env)), peers)
 

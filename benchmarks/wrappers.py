@@ -7,8 +7,10 @@ import numpy as np
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
 from benchmarks.contenders import compiled_loop, gymnasium_vectors, python_loop
-from benchmarks.timing import Row, compare
+from benchmarks.timing import CORES, SLOW_BATCH, Row, compare
 from mindspore_envs import Environment, ObsNormEnv, RewardNormEnv, make, make_atari
+
+PONGS = 4 * CORES
 
 
 def _preprocessed_pong() -> gymnasium.Env:
@@ -23,7 +25,7 @@ def native_pong(size: int) -> Any:
     from ale_py import AtariVectorEnv
 
     settings = {"repeat_action_probability": 0.25, "autoreset_mode": "SameStep"}
-    return AtariVectorEnv("pong", size, num_threads=2, **settings)
+    return AtariVectorEnv("pong", size, num_threads=CORES, **settings)
 
 
 def _check_same_work(env: Environment, native: Any) -> None:
@@ -39,19 +41,21 @@ def _check_same_work(env: Environment, native: Any) -> None:
 
 
 def pong() -> list[Row]:
-    env = make_atari("ALE/Pong-v5", 8, backend="process", num_workers=2, seed=0)
-    native = native_pong(8)
+    env = make_atari("ALE/Pong-v5", PONGS, backend="process", num_workers=CORES, seed=0)
+    native = native_pong(PONGS)
     _check_same_work(env, native)
-    peers = gymnasium_vectors(_preprocessed_pong, 8)
+    peers = gymnasium_vectors(_preprocessed_pong, PONGS)
     peers["ALE's native vector"] = python_loop(native, 16)
-    return compare("8 Pong, make_atari, process", compiled_loop(env, turns=2), peers)
+    return compare(f"{PONGS} Pong, make_atari, process", compiled_loop(env, turns=2), peers)
 
 
 def normalizers() -> list[Row]:
-    plain, inner = (make("HalfCheetah-v5", 16, backend="process", num_workers=2) for _ in range(2))
+    plain, inner = (
+        make("HalfCheetah-v5", SLOW_BATCH, backend="process", num_workers=CORES) for _ in range(2)
+    )
     ours = compiled_loop(RewardNormEnv(ObsNormEnv(inner)), turns=12)
     peers = {"ours without them": compiled_loop(plain, turns=12)}
-    return compare("16 HalfCheetah, both normalisers", ours, peers)
+    return compare(f"{SLOW_BATCH} HalfCheetah, both normalisers", ours, peers)
 
 
 CASES = [pong, normalizers]

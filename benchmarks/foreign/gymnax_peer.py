@@ -1,4 +1,7 @@
-"""gymnax under `jit`, `vmap` and `scan`: with actions drawn beforehand, or with a policy."""
+"""gymnax under `jit`, `vmap` and `scan`: with actions drawn beforehand, or with a policy.
+
+The task "bare" never resets, which shows how much of a step is spent on that.
+"""
 
 import itertools
 import sys
@@ -19,7 +22,9 @@ first_observation, first_state = jax.vmap(env.reset, (0, None))(
 
 
 def step_all(key: jax.Array, state: object, action: jax.Array) -> tuple:
-    return jax.vmap(env.step, (0, 0, 0, None))(jax.random.split(key, size), state, action, params)
+    # `step` draws a new start for every instance at every step, in case it has ended.
+    step = env.step_env if task == "bare" else env.step
+    return jax.vmap(step, (0, 0, 0, None))(jax.random.split(key, size), state, action, params)
 
 
 def stepping() -> tuple[Callable, tuple, int]:
@@ -59,7 +64,7 @@ def rollout() -> tuple[Callable, tuple, int]:
     return step, (first_key, first_state, first_observation, layers), 128
 
 
-step, carry, turns = {"stepping": stepping, "rollout": rollout}[task]()
+step, carry, turns = {"stepping": stepping, "bare": stepping, "rollout": rollout}[task]()
 loop = jax.jit(lambda carry: jax.lax.scan(step, carry, jnp.arange(turns)))
 
 
