@@ -33,7 +33,7 @@ def ends_the_same(run: str, folder: Path) -> bool:
             victim.kill()
         was_cut_short = not any(folder.glob("killed/**/agent.ckpt"))
         resumed = subprocess.run(command("killed", "--resume"), capture_output=True, text=True)
-    if not was_cut_short or resumed.returncode or "Resumed after round" not in resumed.stdout:
+    if not was_cut_short or resumed.returncode or "Resumed after" not in resumed.stdout:
         raise RuntimeError(f"{run} was not killed and resumed.\n{resumed.stdout}{resumed.stderr}")
     first, second = (path.read_bytes() for path in folder.glob("**/agent.ckpt"))
     return first == second

@@ -46,7 +46,7 @@ def main() -> None:
         agent = Agent(env, args.seed, inputs, inputs)
         curve = train(PPO(env, agent, args), args, promote)
         save(agent, curve, "PPO on DoorKey with a curriculum", args.out / "curriculum")
-    report(build(), in_mode(agent.actor.construct, args), args, "Mean return on 8 by 8", digits=2)
+    report(build(), in_mode(agent.actor.construct, args), args, "Mean return on 8 by 8")
 
 
 if __name__ == "__main__":

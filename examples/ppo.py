@@ -1,266 +1,240 @@
-"""PPO for any environment, with collection and updates in compiled MindSpore functions."""
+"""Proximal policy optimisation (Schulman et al., 2017) for any environment, in one file."""
 
 import argparse
 import gc
+import logging
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import mindspore as ms
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
-from mindspore import Tensor, communication, nn, ops
+from mindspore import Tensor, nn, ops
 from mindspore.common.initializer import Orthogonal
-from runs import Run, add_arguments, folder_for, num_ranks
-from tqdm import tqdm
+from tqdm import trange
 
-from mindspore_envs import (
-    Actor,
-    Environment,
-    ObsNormEnv,
-    RewardNormEnv,
-    Rollout,
-    evaluate,
-    make,
-    merge_statistics,
-)
+import mindspore_envs as envs
+from mindspore_envs import Environment, advantages, jit, map_nest
 
-# Otherwise this thread spins while an update runs, and on few cores starves those that run it.
-os.environ.setdefault("MS_DEV_JIT_PIPELINE", "0")
-# Compiling makes many objects, and each collection would walk all that was imported.
-gc.freeze()
+gc.freeze()  # Compiling makes many objects, and each collection would walk all that was imported.
+# nn.Adam warns that an operator for sparse gradients is deprecated, though it never runs that one.
+logging.getLogger(f"ME.mindspore.log.{os.getpid()}").addFilter(lambda x: "SparseAdam" not in x.msg)
 
-DEVICES = ["CPU", "Ascend", "GPU"]
+
+def argument_parser(description: str | None) -> argparse.ArgumentParser:
+    shows_defaults = argparse.ArgumentDefaultsHelpFormatter
+    parser = argparse.ArgumentParser(description=description, formatter_class=shows_defaults)
+    add = parser.add_argument
+    add("--backend", help="where the instances run; serial for a Python environment")
+    add("--mode", choices=["graph", "pynative"], default="graph", help="compiled, or eager")
+    add("--inference", choices=["host", "graph"], default="host", help="where the policy runs")
+    add("--device", choices=["CPU", "Ascend", "GPU"], help="by default MindSpore's choice")
+    add("--seed", type=int, default=0, help="for the environments, the weights and the sampling")
+    add("--steps", type=int, default=250_000, help="environment steps to train for")
+    add("--num-envs", type=int, default=32, help="instances in the batch")
+    add("--rollout-steps", type=int, default=64, help="steps of each instance in a round")
+    add("--epochs", type=int, default=10, help="passes over each rollout")
+    add("--minibatches", type=int, default=4, help="updates in a pass")
+    add("--learning-rate", type=float, default=2e-3, help="at the start; it falls to zero")
+    add("--gamma", type=float, default=0.98, help="the discount")
+    add("--trace", type=float, default=0.9, help="the lambda of the advantage estimate")
+    add("--clip", type=float, default=0.2, help="how far the ratio of probabilities may leave 1")
+    add("--entropy-weight", type=float, default=0.0, help="the bonus for staying random")
+    add("--max-grad-norm", type=float, default=0.5, help="a longer gradient is scaled down to it")
+    add("--reward-scale", type=float, default=0.1, help="keeps the critic's targets small")
+    add("--episodes", type=int, default=100, help="episodes in the final evaluation")
+    add("--out", type=Path, default=Path("runs"), help="the folder for checkpoints and curves")
+    return parser
 
 
 class Mlp(nn.Cell):
-    """Two hidden layers on the vector that `features` makes of an observation."""
+    """Two hidden layers. `view` is a function from an observation to a vector, and its length."""
 
-    def __init__(
-        self,
-        name: str,
-        features: Callable[[Any], Tensor],
-        inputs: int,
-        outputs: int,
-        gain: float,
-        width: int = 64,
-    ) -> None:
+    def __init__(self, name: str, view: tuple, width: int, outputs: int, gain: float) -> None:
         super().__init__(auto_prefix=False)
-
-        def dense(width_in: int, width_out: int, gain: float) -> nn.Dense:
-            return nn.Dense(width_in, width_out, weight_init=Orthogonal(gain), bias_init="zeros")
-
-        hidden = [dense(inputs, width, 1.4), nn.Tanh(), dense(width, width, 1.4), nn.Tanh()]
-        self.layers = nn.SequentialCell([*hidden, dense(width, outputs, gain)])
+        self.features, inputs = view
+        shapes = [(inputs, width, 2**0.5), (width, width, 2**0.5), (width, outputs, gain)]
+        first, second, last = (nn.Dense(i, o, Orthogonal(g), "zeros") for i, o, g in shapes)
+        self.layers = nn.SequentialCell(first, nn.Tanh(), second, nn.Tanh(), last)
         self.layers.update_parameters_name(f"{name}.")
-        self.features = features
 
     def construct(self, observation: Any) -> Tensor:
         return self.layers(self.features(observation))
 
 
 class Agent(nn.Cell):
-    """An actor and a critic. Each input is a function of the observation, and its width."""
+    """An actor and a critic. Each sees the whole observation, unless you give it a view."""
 
     def __init__(
-        self, env: Environment, seed: int, actor_input: Any, critic_input: Any, width: int = 64
+        self, env: Environment, seed: int, actor: tuple = (), critic: tuple = (), width: int = 64
     ) -> None:
         super().__init__(auto_prefix=False)
-        network = Mlp("actor", *actor_input, env.action_space.num_values, 0.01, width)
-        self.actor = Actor(network, env.action_space, seed=seed)
-        self.critic = Mlp("critic", *critic_input, 1, 1.0, width)
+        whole = env.observation_space.flatten, env.observation_space.size
+        network = Mlp("actor", actor or whole, width, env.action_space.num_values, gain=0.01)
+        self.actor = envs.Actor(network, env.action_space, seed=seed)
+        self.critic = Mlp("critic", critic or whole, width, 1, gain=1.0)
 
     def value(self, observation: Any) -> Tensor:
         return self.critic(observation).squeeze(-1)
 
 
-class Model(nn.Cell):
-    """What a checkpoint holds: the weights, and the statistics of any normalisers."""
-
-    def __init__(self, agent: Agent, env: Environment) -> None:
-        super().__init__(auto_prefix=False)
-        self.agent, self.env = agent, env
-
-
-def each(function: Callable[[Tensor], Tensor], nest: Any) -> Any:
-    """An observation or a choice may be a dict or a tuple of tensors."""
-    if isinstance(nest, dict):
-        return {key: each(function, nest[key]) for key in nest}
-    if isinstance(nest, tuple):
-        return tuple([each(function, part) for part in nest])
-    return function(nest)
-
-
-def rows_of(samples: Any, rows: Tensor) -> Any:
-    return each(lambda sample: ops.gather(sample, rows, 0), samples)
-
-
-def discounted_sums(terms: Tensor, decay: Tensor) -> Tensor:
-    """`sums[t] = terms[t] + decay[t] * sums[t + 1]`, doubling the span covered at each pass."""
-    span = 1
-    while span < terms.shape[0]:
-        terms = terms + decay * ops.cat([terms[span:], ops.zeros_like(terms[:span])])
-        decay = decay * ops.cat([decay[span:], ops.zeros_like(decay[:span])])
-        span = span * 2
-    return terms
-
-
 class PPO(nn.Cell):
-    """The two steps of the algorithm, `collect` and `update`, as functions of tensors."""
+    """The two halves of a round, `collect` and `update`. Each is compiled as a whole."""
 
     def __init__(self, env: Environment, agent: Agent, args: argparse.Namespace) -> None:
         super().__init__(auto_prefix=False)
-        keep = ["next_observation", "terminated", "episode_return", "episode_over"]
-        keep += ["restarted"] if "restarted" in env.info_space.gymnasium.spaces else []
-        self.rollout = Rollout(env, agent.actor, args.rollout_steps, keep, args.inference)
-        self.agent = agent
+        self.round_size = args.rollout_steps * env.num_envs
+        if args.epochs < 1 or not 1 <= args.minibatches <= self.round_size:
+            raise SystemExit(f"--epochs must be at least 1, --minibatches 1 to {self.round_size}.")
+        self.rounds = math.ceil(args.steps / self.round_size)
         self.gamma, self.trace, self.reward_scale = args.gamma, args.trace, args.reward_scale
+        self.clip, self.max_norm = args.clip, args.max_grad_norm
         self.entropy_weight = args.entropy_weight
-        self.rounds = math.ceil(args.steps / (args.rollout_steps * env.num_envs))
-        updates = self.rounds * args.epochs * args.minibatches
-        rates = Tensor(np.linspace(args.learning_rate, 0, updates + 1), ms.float32)
-        self.optimizer = nn.AdamWeightDecay(agent.trainable_params(), rates, beta2=0.99)
+        self.env, self.agent = env, agent
+        self.rollout = envs.Rollout(env, agent.actor, args.rollout_steps, None, args.inference)
+        self.optimizer = nn.Adam(agent.trainable_params(), args.learning_rate, eps=1e-5)
         self.gradients = ms.grad(self.loss, None, self.optimizer.parameters)
-        self.is_parallel = num_ranks() > 1
-        if self.is_parallel:
-            self.averaged = nn.DistributedGradReducer(self.optimizer.parameters, True, num_ranks())
 
-    def point_of_view(self, trajectory: dict[str, Any]) -> tuple[Tensor, Any]:
-        """The reward of whoever acted, and the sign that the next step's value has for them."""
-        return trajectory["reward"], 1
+    def collect(self, observation: Any) -> tuple[Any, tuple, Tensor, Tensor]:
+        observation, steps = self.rollout(observation)
+        info = steps["info"]
+        return observation, self.samples(steps), info["episode_return"], info["episode_over"]
 
-    def collect(self, observation: Any) -> tuple[Any, tuple[Any, ...], Tensor, Tensor]:
-        observation, trajectory = self.rollout(observation)
-        return self.prepared(observation, trajectory)
-
-    def send(self, observation: Any) -> Any:
-        self.rollout.send(observation)
-        return observation
-
-    def receive(self) -> tuple[Any, tuple[Any, ...], Tensor, Tensor]:
-        observation, trajectory = self.rollout.recv()
-        return self.prepared(observation, trajectory)
-
-    def prepared(
-        self, observation: Any, trajectory: Any
-    ) -> tuple[Any, tuple[Any, ...], Tensor, Tensor]:
-        agent = self.agent
-        info, (reward, side) = trajectory["info"], self.point_of_view(trajectory)
-        seen, extras = trajectory["observation"], trajectory["extras"]
-        value = agent.value(seen)
-
-        # A time limit ends the trace but not the value: `next_observation` is where the step led.
-        flag_shape = reward.shape[:2] + (1,) * (value.ndim - 2)
-        goes_on = 1 - info["terminated"].astype(ms.float32).reshape(flag_shape)
-        same_episode = 1 - trajectory["done"].astype(ms.float32).reshape(flag_shape)
-        future = self.gamma * side * goes_on * agent.value(info["next_observation"])
-        # The step that reports a crashed worker ignored its action, and so teaches nothing.
-        played = ops.ones_like(value)
-        if "restarted" in info:
-            played = played - info["restarted"].astype(ms.float32).reshape(flag_shape)
-        error = played * (self.reward_scale * reward + future - value)
-        advantage = discounted_sums(error, self.gamma * self.trace * side * same_episode)
-
-        target = advantage + value
-        count = played.sum().clip(1, None)
-        advantage = played * (advantage - advantage.sum() / count)
+    def samples(self, steps: dict[str, Any]) -> tuple:
+        """The arguments of `loss`, with a row for each step of each instance."""
+        value = self.agent.value(steps["observation"]) / self.reward_scale
+        next_value = self.agent.value(steps["info"]["next_observation"]) / self.reward_scale
+        advantage, target = advantages(steps, value, next_value, self.gamma, self.trace)
+        # An advantage of 0 marks a step that teaches nothing, such as one lost to a crash.
+        counts = (advantage != 0).astype(ms.float32)
+        count = counts.sum().clip(1, None)
+        advantage = counts * (advantage - advantage.sum() / count)
         advantage = advantage / ((advantage.square().sum() / count).sqrt() + 1e-8)
-        samples = (seen, extras["choice"], extras["log_prob"], advantage, target)
-        samples = each(lambda sample: sample.reshape((-1,) + sample.shape[2:]), samples)
-        return observation, samples, info["episode_return"], info["episode_over"]
+        choice, log_prob = steps["extras"]["choice"], steps["extras"]["log_prob"]
+        samples = steps["observation"], choice, log_prob, advantage, self.reward_scale * target
+        return map_nest(lambda x: x.reshape((-1,) + x.shape[2:]), samples)
 
-    def loss(self, minibatch: tuple[Any, ...]) -> Tensor:
-        seen, choice, old_log_p, advantage, target = minibatch
-        log_p, entropy = self.agent.actor.score(seen, choice)
-        ratio = (log_p - old_log_p).exp()
-        gain = ratio * advantage
-        # This has the gradient of min(gain, clipped gain), and takes fewer operators.
-        weight = ops.stop_gradient(gain * (gain <= ratio.clip(0.8, 1.2) * advantage))
-        error = self.agent.value(seen) - target
-        loss = 0.5 * error * error - weight * log_p
+    def loss(self, minibatch: tuple) -> Tensor:
+        observation, choice, old_log_prob, advantage, target = minibatch
+        log_prob, entropy = self.agent.actor.score(observation, choice)
+        ratio = (log_prob - old_log_prob).exp()
+        gain = ops.minimum(ratio * advantage, ratio.clip(1 - self.clip, 1 + self.clip) * advantage)
+        error = self.agent.value(observation) - target
+        loss = 0.5 * error * error - gain
         return (loss - self.entropy_weight * entropy if self.entropy_weight else loss).mean()
 
-    def update(self, samples: tuple[Any, ...], minibatches: Tensor) -> Tensor:
-        """One call for all of a round's updates, since a call costs half as much as an update."""
-        at = Tensor(0)
-        # A `for` would be unrolled, and take long to compile.
-        while at < minibatches.shape[0]:
-            gradients = self.gradients(rows_of(samples, ops.gather(minibatches, at, 0)))
-            self.optimizer(self.averaged(gradients) if self.is_parallel else gradients)
-            at = at + 1
-        return at
+    def descend(self, gradients: tuple) -> None:
+        # This is ops.clip_by_global_norm in fewer operators. L2Loss is half the sum of squares.
+        norm = (2 * ops.addn([ops.L2Loss()(gradient) for gradient in gradients])).sqrt()
+        scale = (self.max_norm / norm).clip(None, 1)
+        self.optimizer(tuple([gradient * scale for gradient in gradients]))
+
+    def update(self, samples: tuple, minibatches: Tensor, learning_rate: Tensor) -> Tensor:
+        ops.assign(self.optimizer.learning_rate, learning_rate)
+        index = Tensor(0)
+        while index < minibatches.shape[0]:  # A `for` would be unrolled, and take long to compile.
+            self.descend(self.gradients(rows_of(samples, ops.gather(minibatches, index, 0))))
+            index = index + 1
+        return index
 
 
-class Waiting:
-    """With --overlap, the samples that the next round learns from. They are saved with the run."""
+def rows_of(samples: tuple, rows: Tensor) -> tuple:
+    return map_nest(lambda x: ops.gather(x, rows, 0), samples)
 
-    def __init__(self, env: Environment) -> None:
-        self.samples: Any = None
-        self.form = env.observation_space.boundary[0], env.action_space.boundary[0], 0, 0, 0
 
-    def get_state(self) -> dict[str, np.ndarray]:
-        tensors: list[Tensor] = []
-        each(tensors.append, self.samples)
-        return {str(at): tensor.asnumpy() for at, tensor in enumerate(tensors)}
-
-    def set_state(self, state: dict[str, np.ndarray]) -> None:
-        arrays = (state[str(at)] for at in range(len(state)))
-        self.samples = each(lambda _: Tensor(next(arrays)), self.form)
+def schedule(ppo: PPO, args: argparse.Namespace, number: int) -> tuple[np.ndarray, float]:
+    """The rows of each minibatch of a round, and its learning rate."""
+    rng, spare = np.random.default_rng([args.seed, number]), ppo.round_size % args.minibatches
+    orders = np.int32([rng.permutation(ppo.round_size)[spare:] for _ in range(args.epochs)])
+    rate = args.learning_rate * (1 - number / ppo.rounds)
+    return orders.reshape(args.epochs * args.minibatches, -1), rate
 
 
 def train(
-    ppo: PPO,
-    args: argparse.Namespace,
-    measure: Callable[[np.ndarray], Any] = np.mean,
-    saved_as: Path | None = None,
-) -> list[tuple[int, float]]:
-    """Returns the learning curve: steps taken, and `measure` of the returns of ended episodes."""
-    env, waiting = ppo.rollout.env, Waiting(ppo.rollout.env)
-    run = Run(
-        saved_as, args, ppo.rounds, ppo, env, **({"waiting": waiting} if args.overlap else {})
-    )
+    ppo: PPO, args: argparse.Namespace, measure: Callable = np.mean, path: Path | None = None
+) -> list:
+    """Gives the learning curve: steps taken, and `measure` of the returns of ended episodes."""
     collect, update = in_mode(ppo.collect, args), in_mode(ppo.update, args)
-    send, receive = in_mode(ppo.send, args), in_mode(ppo.receive, args)
-    steps_a_round = args.rollout_steps * env.num_envs
-
-    def learn(samples: Any, number: int) -> None:
-        shuffler = np.random.default_rng([args.seed, number])
-        spare = steps_a_round % args.minibatches
-        orders = [shuffler.permutation(steps_a_round)[spare:] for _ in range(args.epochs)]
-        minibatches = np.int32(orders).reshape(args.epochs * args.minibatches, -1)
-        # Without `mutable`, a dict or tuple argument is a constant, and compiles anew.
-        update(ms.mutable(samples), Tensor(minibatches))
-
-    for number in with_progress(run, steps_a_round):
-        if args.overlap:
-            send(ms.mutable(run.observation))
-            if number:
-                learn(waiting.samples, number - 1)
-            run.observation, waiting.samples, returns, over = receive()
-        else:
-            run.observation, samples, returns, over = collect(ms.mutable(run.observation))
-            learn(samples, number)
-        if ppo.is_parallel:
-            merge_statistics(env)
+    resumes = path and args.resume and path.exists()
+    first, curve, observation = load_run(path, ppo) if resumes else (0, [], ppo.env.reset())
+    saved_at = time.monotonic()
+    for number in (bar := trange(first, ppo.rounds, initial=first, total=ppo.rounds, unit="round")):
+        observation, samples, returns, over = collect(observation)
+        update(samples, *schedule(ppo, args, number))
         if (ended := returns.asnumpy()[over.asnumpy()]).size:
-            run.curve.append(((number + 1) * steps_a_round, float(measure(ended))))
-    if args.overlap:
-        learn(waiting.samples, ppo.rounds - 1)
-    return run.curve
+            curve.append(((number + 1) * ppo.round_size, float(measure(ended))))
+            bar.set_postfix(steps=str(curve[-1][0]), score=curve[-1][1], refresh=False)
+        if path and time.monotonic() - saved_at >= args.save_every:
+            save_run(path, ppo, number + 1, curve)
+            saved_at = time.monotonic()
+    return curve
 
 
-def with_progress(run: Run, steps_a_round: int) -> Iterator[int]:
-    total, done = run.rounds * steps_a_round, run.finished * steps_a_round
-    with tqdm(total=total, initial=done, unit="step", unit_scale=True) as progress:
-        for number in run:
-            yield number
-            if run.curve:
-                progress.set_postfix({"score": f"{run.curve[-1][1]:.2f}"}, refresh=False)
-            progress.update(steps_a_round)
+def save_run(path: Path, ppo: PPO, finished: int, curve: list, **more: np.ndarray) -> None:
+    try:
+        arrays = {f"env/{key}": array for key, array in ppo.env.get_state().items()}
+    except ValueError as error:
+        print(f"\nThe run goes on, but cannot be saved now. {error}")
+        return
+    arrays |= {f"weights/{each.name}": each.asnumpy() for each in ppo.get_parameters()}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path.with_suffix(".part"), "wb") as file:
+        np.savez(file, progress=[finished, ppo.rounds], curve=curve, **arrays, **more)
+        file.flush()
+        os.fsync(file.fileno())
+    path.with_suffix(".part").replace(path)  # So a kill during a save leaves the last one whole.
+
+
+def load_run(path: Path, ppo: PPO) -> tuple[int, list, Any]:
+    """Gives the number of finished rounds, the curve so far, and the observation."""
+    try:
+        with np.load(path) as file:
+            (finished, rounds), curve = file["progress"].tolist(), file["curve"].tolist()
+            weights, state = (
+                {key.removeprefix(part): file[key] for key in file if key.startswith(part)}
+                for part in ("weights/", "env/")
+            )
+    except Exception as error:  # Damage shows as any of a dozen errors.
+        raise SystemExit(f"{path} is damaged ({error}). Start without --resume.") from None
+    shapes = {each.name: each.shape for each in ppo.get_parameters()}
+    if rounds != ppo.rounds or shapes != {name: each.shape for name, each in weights.items()}:
+        raise SystemExit(f"{path} is of another run. Pass its flags, or see upgrade_run.py.")
+    for parameter in ppo.get_parameters():
+        parameter.set_data(Tensor(weights[parameter.name]))
+    print(f"Resumed after round {finished} of {rounds}")
+    return finished, curve, ppo.env.set_state(state)
+
+
+def save(model: nn.Cell, curve: list, title: str, folder: Path, label: str = "mean return") -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    ms.save_checkpoint(model, str(folder / "agent.ckpt"))
+    axes = Figure(figsize=(6.4, 3.6), layout="constrained").subplots()
+    axes.plot(*np.reshape(curve, (-1, 2)).T)
+    axes.set(title=title, xlabel="environment steps", ylabel=label)
+    axes.figure.savefig(folder / "curve.png", dpi=120)
+    print(f"Saved {folder / 'agent.ckpt'} and {folder / 'curve.png'}")
+
+
+def load(model: Agent, path: str) -> None:
+    """MindSpore only warns of a name that it misses, and would leave those weights untrained."""
+    saved = {"stream": model.actor.stream} | ms.load_checkpoint(path)  # Greedy play draws no noise.
+    if odd := sorted(saved.keys() ^ {each.name for each in model.get_parameters()}):
+        raise SystemExit(f"{path} does not fit, in {odd}. Pass its --env and --normalize.")
+    ms.load_param_into_net(model, saved)
+
+
+def report(env: Environment, policy: Callable, args: argparse.Namespace, who: str) -> None:
+    with env:
+        scores = envs.evaluate(env, policy, args.episodes, args.seed + 10_000, None, 30_000).returns
+    print(f"{who} over {len(scores)} episodes: {scores.mean():.2f} +/- {scores.std():.2f}")
+
+
+def in_mode(function: Callable, args: argparse.Namespace) -> Callable:
+    return jit(function, enabled=args.mode == "graph")
 
 
 def prepare(args: argparse.Namespace) -> None:
@@ -269,119 +243,40 @@ def prepare(args: argparse.Namespace) -> None:
     ms.set_seed(args.seed)
 
 
-def in_mode(function: Callable[..., Any], args: argparse.Namespace) -> Callable[..., Any]:
-    return ms.jit(function) if args.mode == "graph" else function
-
-
-def save(
-    model: nn.Cell,
-    curve: list[tuple[int, float]],
-    title: str,
-    folder: Path,
-    label: str = "mean episode return",
-) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    ms.save_checkpoint(model, str(folder / "agent.ckpt"))
-    figure = Figure(figsize=(6.4, 3.6), layout="constrained")
-    axes = figure.subplots()
-    axes.plot(*np.reshape(curve, (-1, 2)).T)
-    axes.set(title=title, xlabel="environment steps", ylabel=label)
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.grid(alpha=0.3)
-    figure.savefig(folder / "curve.png", dpi=120)
-    print(f"Saved {folder / 'agent.ckpt'} and {folder / 'curve.png'}")
-
-
-def load(model: Model, path: str) -> None:
-    """MindSpore only warns of a name that it misses, and would leave those weights untrained."""
-    stream = model.agent.actor.stream
-    # Greedy play draws no noise, so a checkpoint need not hold the stream.
-    saved = {stream.name: stream} | ms.load_checkpoint(path)
-    names = {parameter.name for parameter in model.get_parameters()}
-    if names != saved.keys():
-        raise SystemExit(
-            f"{path} does not fit. Missing: {sorted(names - saved.keys())}. Left over: "
-            f"{sorted(saved.keys() - names)}. Pass the --env and --normalize it was trained with."
-        )
-    ms.load_param_into_net(model, saved)
-
-
-def report(
-    env: Environment,
-    policy: Callable[..., Any],
-    args: argparse.Namespace,
-    who: str,
-    digits: int = 1,
-) -> None:
-    with env:
-        scores = evaluate(env, policy, args.episodes, args.seed + 10_000, max_steps=30_000).returns
-    mean, spread = (f"{value:.{digits}f}" for value in (scores.mean(), scores.std()))
-    print(f"{who} over {len(scores)} episodes: {mean} +/- {spread}")
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be at least 1")
-    return int(text)
-
-
-def argument_parser(description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
+def parse(parser: argparse.ArgumentParser, **defaults: Any) -> argparse.Namespace:
+    """The flags of `run`. As a default, `env` may also be a class."""
     add = parser.add_argument
-    add("--mode", choices=["graph", "pynative"], default="graph", help="compiled, or eager")
-    add("--inference", choices=["host", "graph"], default="host", help="where the policy runs")
-    add("--overlap", action="store_true", help="collect the next rollout during each update")
-    add("--device", choices=DEVICES, help="for the networks; by default MindSpore's choice")
-    add("--backend", help="where the instances run; serial for a Python environment")
-    add("--seed", type=int, default=0, help="for the environments, the weights and the sampling")
-    add("--steps", type=int, default=250_000, help="environment steps to train for")
-    add("--num-envs", type=int, default=32, help="instances in the batch")
-    add("--rollout-steps", type=int, default=64, help="steps an instance between updates")
-    add("--epochs", type=positive, default=10, help="passes over each rollout")
-    add("--minibatches", type=positive, default=4, help="updates a pass")
-    add("--learning-rate", type=float, default=2e-3, help="at the start; it falls to zero")
-    add("--gamma", type=float, default=0.98, help="the discount")
-    add("--trace", type=float, default=0.9, help="the lambda of the advantage estimate")
-    add("--reward-scale", type=float, default=0.1, help="keeps the critic's targets small")
-    add("--entropy-weight", type=float, default=0.0, help="the bonus for staying random")
-    add("--episodes", type=int, default=100, help="episodes in the final evaluation")
-    add("--out", type=Path, default=Path("runs"), help="the folder for checkpoints and curves")
-    return parser
-
-
-def main() -> None:
-    started = time.monotonic()
-    parser = argument_parser(__doc__)
-    parser.add_argument("--env", default="CartPole-v1", help="a Gymnasium id, or module:Id")
-    parser.add_argument("--normalize", action="store_true", help="observations and rewards")
-    parser.add_argument("--load", help="evaluate this checkpoint instead of training")
-    add_arguments(parser)
+    add("--env", default="CartPole-v1", help="a Gymnasium id, or module:Id")
+    add("--normalize", action="store_true", help="observations and rewards")
+    add("--save-every", type=float, default=30, help="seconds between saves of the whole run")
+    add("--resume", action="store_true", help="go on from the last save, if any")
+    add("--load", help="evaluate this checkpoint instead of training")
+    parser.set_defaults(**defaults)
     args = parser.parse_args()
     prepare(args)
-    if "MS_ROLE" in os.environ:  # msrun started this process.
-        communication.init()
+    return args
 
-    can_resume = args.backend != "envpool" and not args.load
-    env = make(args.env, args.num_envs, backend=args.backend, seed=args.seed, resumable=can_resume)
-    test_env = make(args.env, args.num_envs, backend=args.backend)
+
+def run(args: argparse.Namespace, algorithm: type = PPO, train: Callable = train) -> None:
+    started, name = time.monotonic(), getattr(args.env, "__name__", args.env)
+    folder = args.out / name.replace("/", "-").replace(":", "-")
+    saves = args.backend != "envpool" and not args.load
+    env = envs.make(args.env, args.num_envs, backend=args.backend, seed=args.seed, resumable=saves)
+    test_env = envs.make(args.env, args.num_envs, backend=args.backend)
     if args.normalize:
-        observed = ObsNormEnv(env)
-        env, test_env = RewardNormEnv(observed, args.gamma), ObsNormEnv(test_env, share=observed)
-    whole = env.observation_space.flatten, env.observation_space.size
-    agent = Agent(env, args.seed, whole, whole)
-    model = Model(agent, env)
+        env = envs.ObsNormEnv(env)
+        env, test_env = envs.RewardNormEnv(env, args.gamma), envs.ObsNormEnv(test_env, share=env)
+    agent = Agent(env, args.seed)
+    agent.env = env  # So that the agent's checkpoint holds the normalisers' statistics.
     with env:
         if args.load:
-            load(model, args.load)
+            load(agent, args.load)
         else:
-            path = folder_for(args) / "run.npz" if can_resume or args.resume else None
-            curve = train(PPO(env, agent, args), args, saved_as=path)
-            save(model, curve, f"PPO on {args.env}", folder_for(args))
+            path = folder / "run.npz" if saves or args.resume else None
+            save(agent, train(algorithm(env, agent, args), args, path=path), name, folder)
     report(test_env, in_mode(agent.actor.greedy, args), args, "Mean return")
     print(f"Finished in {time.monotonic() - started:.0f} s")
 
 
 if __name__ == "__main__":
-    main()
+    run(parse(argument_parser(__doc__)))

@@ -1,27 +1,19 @@
-"""PPO that plays both sides of a two-player, zero-sum game in turns."""
+"""PPO that plays both sides of a two-player, zero-sum game in turns.
+
+The critic gives the value for the player to move. `advantages` changes its sign when the turn
+passes, so the algorithm is that of ppo.py, unchanged.
+"""
 
 import argparse
 from collections.abc import Callable
 from typing import Any
 
-import mindspore as ms
 import numpy as np
 import pettingzoo
-from mindspore import Tensor, ops
+from mindspore import Tensor
 from ppo import PPO, Agent, argument_parser, in_mode, prepare, save, train
-from runs import folder_for
 
 from mindspore_envs import Environment, evaluate, make
-
-
-class SelfPlay(PPO):
-    """A value is the mover's, so it changes sign when the turn passes to the other player."""
-
-    def point_of_view(self, trajectory: dict[str, Any]) -> tuple[Tensor, Any]:
-        mover = trajectory["observation"]["player"]
-        rewards, following = trajectory["reward"], trajectory["info"]["next_observation"]["player"]
-        side = 2 * (following == mover).astype(ms.float32) - 1
-        return ops.select(mover == 0, rewards[..., 0], rewards[..., 1]), side
 
 
 def build(args: argparse.Namespace, num_envs: int, backend: str | None) -> Environment:
@@ -66,14 +58,9 @@ def main() -> None:
         def win_rate(_: np.ndarray) -> float:
             return (against_random(arena, greedy, args.num_envs) > 0).mean()
 
-        curve = train(SelfPlay(env, agent, args), args, win_rate)
-        save(
-            agent,
-            curve,
-            f"Self-play on {args.env}",
-            folder_for(args),
-            "share of wins against a random player",
-        )
+        curve = train(PPO(env, agent, args), args, win_rate)
+        folder = args.out / args.env.replace("/", "-").replace(":", "-")
+        save(agent, curve, f"Self-play on {args.env}", folder, "wins against a random player")
         results = against_random(arena, greedy, args.episodes)
     won, lost = (results > 0).mean(), (results < 0).mean()
     print(f"Against a random player, of {len(results)} games: won {won:.1%}, lost {lost:.1%}")

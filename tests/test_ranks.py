@@ -91,10 +91,10 @@ def test_ranks_see_their_own_rows_and_end_with_the_statistics_of_all(build, tmp_
 def test_ppo_ends_alike_on_both_ranks_and_again_when_resumed_from_uneven_saves(tmp_path):
     flags = "--env Pendulum-v1 --normalize --overlap --steps 192 --num-envs 4 --rollout-steps 16"
     flags += " --epochs 1 --minibatches 2 --episodes 1 --save-every 0 --device CPU --resume"
-    folders = [tmp_path / "runs" / "Pendulum-v1" / f"rank{rank}" for rank in range(2)]
+    folders = [tmp_path / "runs" / f"rank{rank}" / "Pendulum-v1" for rank in range(2)]
 
     def trained():
-        logs = msrun(ROOT / "examples" / "ppo.py", *flags.split(), cwd=tmp_path)
+        logs = msrun(ROOT / "examples" / "parallel_ppo.py", *flags.split(), cwd=tmp_path)
         return logs, [numpy(ms.load_checkpoint(str(each / "agent.ckpt"))) for each in folders]
 
     _, (first, second) = trained()
