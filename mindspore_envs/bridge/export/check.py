@@ -77,13 +77,11 @@ class CheckedExport:
         onnx_package()
         self._use, rows, size = use, use.rows, use.size
         self._flat, self._weights, self._rng = flat, weights, np.random.default_rng(0)
-        is_on_cpu = ms.get_context("device_target") == "CPU"
-        # For results that different kernels gave. One kernel must agree with itself on any device.
-        self._across_kernels = _TOLERANCE if is_on_cpu else _ACCELERATOR_TOLERANCE
+        self._across_kernels = tolerance_across_kernels()
         inputs = examples(rows)
         self._shuffle_weights()
         outputs = flat.on_arrays(inputs)
-        if not _agree(outputs, flat.on_arrays(inputs)):
+        if not agree(outputs, flat.on_arrays(inputs)):
             raise refusal(f"the network is random, or changes as it runs. {_IN_EVALUATION}")
         # A network that is only ever given the whole batch need take no other number of rows.
         self._check_rows(inputs, outputs, examples(rows + (rows < size or rows == 1)))
@@ -112,7 +110,7 @@ class CheckedExport:
             raise _changed(name)
         with on_trial(self._weights):
             _assign(self._weights, self._trial_weights)
-            if not _agree(self._outputs, self._flat.on_arrays(self._inputs)):
+            if not agree(self._outputs, self._flat.on_arrays(self._inputs)):
                 raise _changed(name)
         self._values = NetworkValues(self._flat.network)
 
@@ -151,7 +149,7 @@ class CheckedExport:
         if not has_rows:
             raise refusal("each tensor that the network returns must have a row for each instance.")
         before, after = [each[:shared] for each in outputs], [each[-shared:] for each in again]
-        if not _agree(before, after, self._across_kernels):
+        if not agree(before, after, self._across_kernels):
             raise refusal(
                 "the network mixes rows, so its output for one instance depends on the others. "
                 + _IN_EVALUATION
@@ -162,7 +160,7 @@ class CheckedExport:
         count = (
             len(self._weights) if is_large and self._use.num_steps >= _STEPS_FOR_CONSTANTS else 0
         )
-        with _blaming_the_export():
+        with blaming_the_export("ONNX", refusal):
             file = export(self._flat, inputs, self._weights)
             names = [weight_name(index) for index in range(count)]
             file, constants = edited(file, self._use.mindspores_tanh, names)
@@ -170,12 +168,12 @@ class CheckedExport:
         return Model(file, len(inputs[0]), rows[0], rows[1], constants)
 
     def _compare(self, inputs: list[Array]) -> None:
-        with _blaming_the_export():
+        with blaming_the_export("ONNX", refusal):
             network = Network(self.model, _values_of(self._weights), self.model.rows)
             for array, value in zip(network.inputs, inputs, strict=True):
                 array[...] = value
             network.run()
-        if not _agree(self._flat.on_arrays(inputs), network.outputs, self._across_kernels):
+        if not agree(self._flat.on_arrays(inputs), network.outputs, self._across_kernels):
             raise refusal(
                 f"the network's ONNX export gives other numbers than the network. {_IN_EVALUATION}"
             )
@@ -193,7 +191,7 @@ class CheckedExport:
 
         def matter(training: list[nn.Cell]) -> bool:
             expected, got = outputs_training([]), outputs_training(training)
-            return expected is None or got is None or not _agree(expected, got)
+            return expected is None or got is None or not agree(expected, got)
 
         with keeping_modes(self._flat):
             if not matter(cells):
@@ -214,15 +212,20 @@ def _add_flags_after_graphs(cell: nn.Cell, **flags: Any) -> nn.Cell:
 
 
 @contextlib.contextmanager
-def _blaming_the_export() -> Iterator[None]:
+def blaming_the_export(file_format: str, refuse: Callable[[str], Exception]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
         reason = str(error).strip().partition("\n")[0].rstrip(".")
-        raise refusal(f"the network cannot be exported to ONNX ({reason}).") from error
+        raise refuse(f"the network cannot be exported to {file_format} ({reason}).") from error
 
 
-def _agree(expected: list[Array], got: list[Array], tolerance: float = _TOLERANCE) -> bool:
+def tolerance_across_kernels() -> float:
+    """For results that different kernels gave. One kernel must agree with itself on any device."""
+    return _TOLERANCE if ms.get_context("device_target") == "CPU" else _ACCELERATOR_TOLERANCE
+
+
+def agree(expected: list[Array], got: list[Array], tolerance: float = _TOLERANCE) -> bool:
     return all(map(functools.partial(_are_close, tolerance), expected, got))
 
 

@@ -1,4 +1,4 @@
-"""Exporting a network to ONNX, with its Parameters as inputs."""
+"""Exporting a network of tensors, and leaving it as it was."""
 
 import contextlib
 import tempfile
@@ -34,7 +34,7 @@ class FlatNetwork(nn.Cell):
 
 
 def export(flat: FlatNetwork, inputs: Sequence[Array], weights: Sequence[Parameter]) -> bytes:
-    """The network as it is outside training mode. `weights` are named by their places."""
+    """An ONNX file of the network outside training mode. `weights` are inputs, named by place."""
     with tempfile.TemporaryDirectory() as folder, keeping_modes(flat), _renamed(weights):
         file = Path(folder, "network.onnx")
         ms.onnx.export(
@@ -44,6 +44,16 @@ def export(flat: FlatNetwork, inputs: Sequence[Array], weights: Sequence[Paramet
             input_names=[input_name(index) for index in range(len(inputs))],
             export_params=False,
         )
+        return file.read_bytes()
+
+
+def export_mindir(
+    flat: FlatNetwork, inputs: Sequence[Array], weights: Sequence[Parameter]
+) -> bytes:
+    """A MindIR file, which holds the `weights`."""
+    with tempfile.TemporaryDirectory() as folder, _renamed(weights):
+        file = Path(folder, "network.mindir")
+        ms.export(flat, *map(Tensor, inputs), file_name=str(file), file_format="MINDIR")
         return file.read_bytes()
 
 

@@ -26,6 +26,9 @@ def edited(file: bytes, mindspores_tanh: bool, constants: list[str]) -> tuple[by
     """The new file, and those of `constants` that it has. Their values are given at loading."""
     model = onnx_package().load_from_string(file)
     model.ir_version = max(model.ir_version, _IR_VERSION)
+    for node in model.graph.node:
+        if node.op_type == "Round":
+            del node.input[1:]  # MindSpore passes on its `decimals`, which ONNX does not have.
     if mindspores_tanh:
         _replace_tanh(model.graph, onnx_package().shape_inference.infer_shapes(model).graph)
     found = _make_constant(model.graph, constants)

@@ -1,5 +1,6 @@
 """A stochastic policy: the user's network, and a head for each part of the action."""
 
+import os
 import secrets
 from typing import Any, NamedTuple
 
@@ -18,10 +19,13 @@ from mindspore_envs.bridge.outline import (
 )
 from mindspore_envs.bridge.parameters import load_in_place, untrained
 from mindspore_envs.bridge.ranks import rank
+from mindspore_envs.bridge.runtime import outside_graphs
 from mindspore_envs.bridge.stateful import StatefulFunction
 from mindspore_envs.bridge.tensors import as_tensor, as_variable, to_numpy, to_tensors
+from mindspore_envs.cells.environment import Environment
 from mindspore_envs.cells.masking import forget_where
 from mindspore_envs.cells.policy.calling import ordered_like
+from mindspore_envs.cells.policy.deployment import export_greedy
 from mindspore_envs.cells.policy.examples import LastObservation, note_observation
 from mindspore_envs.cells.policy.head_ops import HeadOps, head_for, operators_for
 from mindspore_envs.cells.policy.sequences import (
@@ -152,7 +156,7 @@ class Actor(CopiesDeeply, nn.Cell):
         return (action, state, extras) if self._is_recurrent else (action, extras)
 
     def greedy(self, observation: Nest, state: Nest = None) -> Nest:
-        """The likeliest action. It draws nothing, and so exports to MindIR.
+        """The likeliest action. It draws nothing.
 
         A recurrent actor gives `(action, state, {})`, which is a policy's form for `evaluate`.
         """
@@ -191,6 +195,32 @@ class Actor(CopiesDeeply, nn.Cell):
         ]
         log_prob, entropy = _total([x[0] for x in scores]), _total([x[1] for x in scores])
         return (log_prob, entropy, further) if extras else (log_prob, entropy)
+
+    @outside_graphs
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        env: Environment | None = None,
+        *,
+        batch_size: int | None = None,
+    ) -> None:
+        """Write the greedy policy, with its present weights, as a file that needs none of our code.
+
+        The file's inputs are `observation`, a recurrent Actor's `state`, and behind a
+        `FrameStackEnv`, `frames` and `started`. Its outputs are `action`, `next_state`,
+        `next_frames` and `next_started`. Each has a batch axis, and the part of a nest is named
+        like `observation.goal` or `state.0`. Layers such as Dropout are outside training mode.
+
+        Args:
+            path: It ends in `.onnx`, which needs the `host` extra, or in `.mindir`, whose inputs
+                and outputs go by the order above. An existing file is replaced whole.
+            env: The environment that the Actor acts in. The file then holds its wrapper cells: it
+                takes the observations, and gives the actions, of what `make` returned. Without it,
+                the file takes observations of the form that the Actor was last given.
+            batch_size: The rows that a MindIR file takes; by default, the number of instances. An
+                ONNX file takes any number.
+        """
+        export_greedy(self, self._row_state, self._last_observation, path, env, batch_size)
 
     def initial_state(self) -> Nest:
         """A recurrent actor's zeros, for every row of the batch that its `action_space` has."""
@@ -295,7 +325,7 @@ def _vector(tensors: Tensors, place: tuple[int, int, int], lead: tuple[int, ...]
 def _flags(tensors: Tensors, places: Places, lead: tuple[int, ...]) -> Any:
     if len(places) < 2:
         return _vector(tensors, places[0], lead) if places else None
-    return ops.cat([_vector(tensors, place, lead) != 0 for place in places], -1)
+    return ops.cat([_vector(tensors, place, lead).astype(ms.bool_) for place in places], -1)
 
 
 def _total(terms: list[Tensor]) -> Tensor:

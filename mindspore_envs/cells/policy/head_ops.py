@@ -77,7 +77,7 @@ class _CategoricalOps(HeadOps):
     def _allowed(self, mask: Any) -> Any:
         if mask is None:
             return self._is_real if self._is_padded else None
-        allowed = self._padded(mask if mask.dtype == ms.bool_ else mask != 0)
+        allowed = self._padded(mask.astype(ms.bool_))
         return ops.logical_and(allowed, self._is_real) if self._is_padded else allowed
 
     def _masked(self, inputs: Tensors, mask: Any) -> Tensor:
@@ -105,7 +105,7 @@ class _CategoricalOps(HeadOps):
         return chosen.sum(-1) if self._shape else chosen, -(log_p * log_p.exp()).sum(self._axes)
 
     def best(self, inputs: Tensors, mask: Any) -> Tensor:
-        index = self._masked(inputs, mask).argmax(-1).astype(self._dtype)
+        index = _argmax(self._masked(inputs, mask)).astype(self._dtype)
         index = self._in_shape(index) if self._shape else index
         return index if self._first is None else index + self._first
 
@@ -138,7 +138,11 @@ class _BernoulliOps(HeadOps):
         return chosen.sum(-1), entropy
 
     def best(self, inputs: Tensors, mask: Any) -> Tensor:
-        return self._in_shape(self._masked(inputs, mask) > 0).astype(self._dtype)
+        # Not `_masked`, whose operator has no ONNX export.
+        is_on = (
+            inputs[0] > 0 if mask is None else ops.logical_and(inputs[0] > 0, mask.astype(ms.bool_))
+        )
+        return self._in_shape(is_on).astype(self._dtype)
 
 
 @ms.jit_class
@@ -198,6 +202,8 @@ def _log_slope_of_tanh(x: Tensor) -> Tensor:
 
 
 _softplus = ops.Softplus()
+# The ONNX export gives int32 whichever type is asked for.
+_argmax = ops.Argmax(-1, ms.int32)
 
 
 @ops.constexpr(check=False)
