@@ -55,6 +55,7 @@ def onnx_file(
         model.opset_import[0].version, model.ir_version = _OPSET, _IR_VERSION
         free_the_rows(model.graph, other.graph, input_names[0])
         _add_weights(model.graph, weights)
+        _drop_unused_constants(model.graph)
         inputs, outputs = trials[0]
         _name_ends(model.graph, _described(input_names, inputs), _described(output_names, outputs))
         file = model.SerializeToString()
@@ -84,12 +85,18 @@ def _onnx_refusal(cause: str) -> ValueError:
 
 
 def _add_weights(graph: Any, weights: Sequence[Parameter]) -> None:
-    used = {value.name for value in graph.input}
     graph.initializer.extend(
         onnx_package().numpy_helper.from_array(weight.asnumpy(), weight_name(at))
         for at, weight in enumerate(weights)
-        if weight_name(at) in used
     )
+
+
+def _drop_unused_constants(graph: Any) -> None:
+    """ONNX Runtime would warn of each whenever the file is loaded."""
+    used = {name for node in graph.node for name in node.input} | {x.name for x in graph.output}
+    for at in reversed(range(len(graph.initializer))):
+        if graph.initializer[at].name not in used:
+            del graph.initializer[at]
 
 
 def _described(names: list[str], arrays: list[Array]) -> list[Any]:

@@ -141,7 +141,8 @@ class Actor(CopiesDeeply, nn.Cell):
         return super().__call__(as_variable(observation), as_variable(state))
 
     def construct(self, observation: Nest, state: Nest = None) -> tuple[Nest, ...]:
-        asked, extras, state = self._infer(observation, state)
+        output, state = self._network_step(observation, state)
+        asked, extras = self._read(observation, output)
         drawn = self._draw(asked)
         sampled = [
             self._parts[at].sampled(asked[at][0], asked[at][1], drawn[at])
@@ -160,7 +161,8 @@ class Actor(CopiesDeeply, nn.Cell):
 
         A recurrent actor gives `(action, state, {})`, which is a policy's form for `evaluate`.
         """
-        asked, _, state = self._infer(observation, state)
+        output, state = self._network_step(observation, state)
+        asked = self._read(observation, output)[0]  # MindSpore warns of an unused variable.
         best = [self._parts[at].best(asked[at][0], asked[at][1]) for at in range(len(asked))]
         action = put_together(self._outline, best)
         return (action, state, {}) if self._is_recurrent else action
@@ -229,11 +231,6 @@ class Actor(CopiesDeeply, nn.Cell):
         lead = next(iter(leaves_of(self.action_space).values())).batch_shape
         zeros = map_leaves(lambda row: np.zeros(lead + row.shape, row.dtype), self._row_state)
         return as_variable(to_tensors(zeros))
-
-    def _infer(self, observation: Nest, state: Nest) -> tuple[Any, Nest, Nest]:
-        output, state = self._network_step(observation, state)
-        asked, extras = self._read(observation, output)
-        return asked, extras, state
 
     def _network_step(self, observation: Nest, state: Nest) -> tuple[Nest, Nest]:
         _check_recurrence(self._is_recurrent, state is not None)

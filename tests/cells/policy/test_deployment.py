@@ -1,6 +1,7 @@
 """An exported file, run with none of our code, acts as the live policy does."""
 
 import gc
+import itertools
 import os
 import pickle
 
@@ -152,6 +153,7 @@ CASES = {
     ),
     "stacked_team": (Relay, lambda env: normalized(FrameStackEnv(env, 2)), actor_for, {}),
 }
+IN_CI = [("nested", "onnx"), ("epsilon", "mindir")]
 
 
 def live_steps(env, raw, actor, state):
@@ -179,10 +181,14 @@ def run(path, observation):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("suffix", ["onnx", "mindir"])
-@pytest.mark.parametrize("name", CASES)
-@pytest.mark.extended_with("squashed", "gated", "stacked_team")
-def test_the_file_alone_plays_as_the_live_policy(build, tmp_path, name, suffix):
+@pytest.mark.parametrize(
+    ("name", "suffix"),
+    [
+        pytest.param(*case, marks=[] if case in IN_CI else [pytest.mark.extended])
+        for case in itertools.product(CASES, ["onnx", "mindir"])
+    ],
+)
+def test_the_file_alone_plays_as_the_live_policy(build, tmp_path, capfd, name, suffix):
     source, wrapped, actor_in, options = CASES[name]
     env, raw = wrapped(build(source, ROWS, **options)), build(source, ROWS, **options)
     actor = actor_in(env)
@@ -201,6 +207,7 @@ def test_the_file_alone_plays_as_the_live_policy(build, tmp_path, name, suffix):
     ]
     if suffix == "mindir":
         actor.export("policy.mindir", env)
+    assert not capfd.readouterr().err
     is_recurrent = any(each.name.startswith("state") for each in inputs)
     steps = list(live_steps(env, raw, actor, actor.initial_state() if is_recurrent else None))
     given = [(observation, done, zeros) for observation, done, _ in steps]
@@ -212,8 +219,8 @@ def test_the_file_alone_plays_as_the_live_policy(build, tmp_path, name, suffix):
     expected = tuple(tuple(map(np.asarray, actions, dtypes)) for *_, actions in steps)
     assert_same(played, expected, 2e-5)
     if name == "nested":
-        memory = ["state.hidden", "state.seen", "frames.kind", "frames.pixels", "frames.x"]
-        seen = ["action_mask.bits", "action_mask.choices", "kind", "pixels", "x"]
+        memory = ["state.hidden", "state.seen", "frames.x", "frames.kind", "frames.pixels"]
+        seen = ["x", "action_mask.bits", "action_mask.choices", "kind", "pixels"]
         actions = ["bits", "choices", "parts.0", "parts.1"]
         assert [each.name for each in inputs] == [
             *[f"observation.{key}" for key in seen],
@@ -257,6 +264,7 @@ def test_each_save_has_the_present_weights_and_disturbs_nothing(build):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seen_by", ["eager", "jit", "host"])
+@pytest.mark.extended_with("eager", "host")
 def test_without_an_environment_it_takes_what_the_actor_was_given(build, seen_by):
     env = build(Counter, 3, seed=0)
     actor, observation = actor_for(env), env.reset()
@@ -275,7 +283,7 @@ def with_zeros_and_pixels(layer, x):
     return layer(pixels.reshape(-1, 2).reshape(x.shape[0], 6)[:, :3] + pixels[:, 2, :1])
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_lone_environment_and_a_network_with_constants_for_each_row(build):
     env = FrameStackEnv(build(shows(spaces.Box(-1, 1, (2,)), spaces.Box(-9, 9, (4,)))), 2)
     actor = Actor(Applies(with_zeros_and_pixels), env.action_space)
@@ -363,5 +371,4 @@ def test_repeated_saves_do_not_leak(build, suffix):
         actor.export(f"policy.{suffix}", env)
         gc.collect()
         sizes.append(psutil.Process().memory_info().rss / 2**20)
-    print(np.diff(sizes).round(1))
     assert np.median(np.diff(sizes[3:])) < 1  # The weights take 4 MiB.
