@@ -22,6 +22,7 @@ from mindspore_envs.transforms.pipeline import Pipeline
 _LEAST_ERROR = 1e-6
 # For each sampled transition: its index, weight and discount, and the slots on the way to them.
 _DRAWING_BYTES = 64
+_ONE = np.ones(1, np.float32)
 
 
 def _as_it_is(value: Any) -> Any:
@@ -134,7 +135,7 @@ class Buffer:
             if not len(lost := np.flatnonzero(~ring.is_real[numbers % ring.slots])):
                 break
             numbers[lost] = self._rng.integers(ring.oldest, ring.added, len(lost))
-        return numbers, numbers % ring.slots, np.ones(count, np.float32)
+        return numbers, numbers % ring.slots, _ONE.repeat(count)
 
     def _checked_size(self, batch_size: Any, length: Any = 1) -> int:
         if type(batch_size) is type(length) is int and (batch_size, length) == self._last_size:

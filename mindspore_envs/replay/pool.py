@@ -14,6 +14,7 @@ _SPARE_SHARE, _LEAST_SPARE = 1 / 64, 64
 _TELLING_SHARE = 1 / 64
 _HEADROOM = 1 + 1 / 16
 _MOVED_BYTES = 2**26
+_NO_PLACES = np.zeros(0, np.int32)
 
 
 class Filling(NamedTuple):
@@ -26,31 +27,27 @@ class Filling(NamedTuple):
 class Pool:
     """Rows that are known by their place. One to which nothing refers is used again.
 
-    `for_newest` is how many the newest transitions may need, however few others there are.
+    It begins with `size` rows of zeros. `for_newest` is how many the newest transitions may need, however few
+    others there are.
     """
 
-    def __init__(self, blanks: list[Array], for_newest: int) -> None:
-        self.columns = [np.zeros((0, *cell.shape), cell.dtype) for cell in blanks]
+    def __init__(self, blanks: list[Array], size: int, for_newest: int) -> None:
+        self.columns = [np.zeros((size, *cell.shape), cell.dtype) for cell in blanks]
         self._row_bytes, self._for_newest = sum(cell.nbytes for cell in blanks), for_newest
-        # A stack with the lowest place on top, so that memory is touched only as it is needed.
-        self._free, self._free_count = np.zeros(0, np.int32), 0
+        self._free = _NO_PLACES
 
     def __len__(self) -> int:
-        return len(self._free)
+        return len(self.columns[0])
 
     def at(self, places: Array) -> list[Array]:
         return [column.take(places, 0) for column in self.columns]
 
     def claim(self, count: int, in_use: Callable[[], Array], filling: Filling) -> Array:
         """Places to write to. `in_use` gives all that are referred to."""
-        if count > self._free_count:
+        if count > len(self._free):
             self._find_free(count, self._marked(in_use()), filling)
-        self._free_count -= count
-        return self._free[self._free_count : self._free_count + count].copy()
-
-    def release(self, places: Array) -> None:
-        self._free[self._free_count : self._free_count + len(places)] = places
-        self._free_count += len(places)
+        places, self._free = self._free[:count], self._free[count:]
+        return places
 
     def _marked(self, places: Array) -> Array:
         is_used = np.zeros(len(self), bool)
@@ -62,11 +59,11 @@ class Pool:
         spare = int(max(used, filling.transitions) * _SPARE_SHARE) + _LEAST_SPARE
         if used + spare > len(self):
             self._grow(self._size_for(used, spare, filling))
+        # Only the lowest places are given out, so that memory is touched as it is needed.
         wanted = count + spare
         unused = np.flatnonzero(~is_used)[:wanted]
         added = np.arange(len(is_used), len(is_used) + wanted - len(unused))
-        self._free_count = 0
-        self.release(np.concatenate([unused, added])[::-1])
+        self._free = np.concatenate([unused, added]).astype(np.int32)
 
     def _size_for(self, used: int, spare: int, filling: Filling) -> int:
         share = min(1, filling.transitions / filling.capacity)
@@ -84,7 +81,7 @@ class Pool:
             raise ValueError(f"{what} would hold {size:,} frames, too many. Lower capacity.")
         larger = [np.zeros((size, *column.shape[1:]), column.dtype) for column in self.columns]
         moves = list(zip(self.columns, larger, strict=True))
-        self.columns, self._free, self._free_count = larger, np.zeros(size, np.int32), 0
+        self.columns = larger
         try:
             _move(moves)
         finally:
@@ -101,7 +98,7 @@ class Pool:
         self.columns = [np.zeros((size, *part.shape[1:]), part.dtype) for part in rows]
         for column, part in zip(self.columns, rows, strict=True):
             column[: len(part)] = part
-        self._free, self._free_count = np.zeros(size, np.int32), 0
+        self._free = _NO_PLACES
 
 
 def _move(moves: list[tuple[Array, Array]]) -> None:

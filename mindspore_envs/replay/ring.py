@@ -43,7 +43,9 @@ class Ring:
         observation: A column for each field. That of a stack has the places of its frames.
         links: If positive, how far ahead the next step lies, which has the next observation. If
             negative, `~link` is that observation's place in `finals`. An empty slot has 0.
-        newest: The number of each instance's last step if its episode may go on, and otherwise -1.
+        newest: The number of the first instance's latest live step. The others' follow it.
+        may_go_on: Whether each of those steps left its episode unfinished.
+        finals: Its first places, one an instance, always hold where those steps led.
     """
 
     def __init__(self, example: Steps, frame_axes: list[int], capacity: int, width: int) -> None:
@@ -68,8 +70,9 @@ class Ring:
             lambda cell: np.zeros((self.slots, *cell.shape), cell.dtype), cells
         )
         self.cuts, self.is_real = np.zeros(self.slots, bool), np.zeros(self.slots, bool)
-        self.links, self.newest = np.zeros(self.slots, np.int32), np.full(width, -1, np.int64)
-        self.finals = Pool(seen, width)
+        self.links, self.finals = np.zeros(self.slots, np.int32), Pool(seen, width, width)
+        self.newest, self.may_go_on = -width, np.zeros(width, bool)
+        self._first_places = np.arange(width, dtype=np.int32)
         self.added = self.size = 0
 
     @property
@@ -85,17 +88,18 @@ class Ring:
             steps = map_leaves(lambda column: column[-self.capacity // self.width :], steps)
         count, width = steps.ends.size, steps.ends.shape[1]
         filling, is_last = Filling(self.size + count, self.capacity), _last_steps(steps)
-        joins, waiting = self._joining(steps) if is_live else (np.zeros(width, bool), None)
-        seen, following = self._packed(steps, is_last, joins, waiting, filling)
-        last = np.divmod(is_last.ravel().nonzero()[0], width)
-        places = self.finals.claim(len(last[0]), self.finals_in_use, filling)
-        # Nothing can be refused from here on.
-        for column, field in zip(self.finals.columns, following, strict=True):
-            column[places] = field[last]
-        links = np.full(is_last.shape, width, np.int32)
-        links[last] = ~places
+        joins = self._joining(steps) if is_live else np.zeros(width, bool)
+        seen, following = self._packed(steps, is_last, joins, filling)
+        links = np.empty(is_last.shape, np.int32)
+        links.fill(width)
         if is_live:
-            self._link_newest(joins, steps.ends[-1], count)
+            self._link(links, is_last[:-1], following, ~joins, filling)
+            for column, field in zip(self.finals.columns, following, strict=True):
+                column[:width] = field[-1]
+            links[-1] = ~self._first_places
+            self.newest, self.may_go_on = self.added + count - width, ~steps.ends[-1]
+        else:
+            self._link(links, is_last, following, None, filling)
 
         gone = self._slots(self.oldest, max(0, self.added + count - self.capacity))
         self.size += np.count_nonzero(steps.is_real) - np.count_nonzero(self.is_real[gone])
@@ -119,46 +123,62 @@ class Ring:
         fits = start + last - first <= self.slots
         return slice(start, start + last - first) if fits else np.arange(first, last) % self.slots
 
-    def _joining(self, steps: Steps) -> tuple[Array, list[Array] | None]:
-        """Which instances begin where their newest step led, and that observation as stored."""
-        joins = (self.newest >= self.oldest) & steps.is_real[0]
-        if not np.count_nonzero(joins):
-            return joins, None
-        waiting = self.finals.at(~self.links.take(self.newest % self.slots) * joins)
-        for led_to, field in zip(self._unpacked(waiting), steps.observation, strict=True):
-            joins &= ~unequal(led_to, field[0], 1)
-        return joins, waiting
-
-    def _link_newest(self, joins: Array, ends: Array, count: int) -> None:
-        numbers = np.arange(self.added, self.added + self.width, dtype=np.int64)
-        slots = self.newest[joins] % self.slots
-        places = ~self.links.take(slots)
-        self.links[slots] = (numbers - self.newest)[joins]
-        self.finals.release(places)
-        self.newest = numbers + (count - self.width)
-        self.newest[ends] = -1
+    def _joining(self, steps: Steps) -> Array:
+        """Which instances begin where their newest step led."""
+        joins = self.may_go_on & steps.is_real[0]
+        if self.newest < self.oldest:
+            joins[: self.oldest - self.newest] = False
+        waiting = self._unpacked([column[: self.width] for column in self.finals.columns])
+        for led_to, field in zip(waiting, steps.observation, strict=True):
+            joins[unequal(led_to, field[0], 1)] = False
+        return joins
 
     def _packed(
-        self, steps: Steps, is_last: Array, joins: Array, waiting: Any, filling: Filling
+        self, steps: Steps, is_last: Array, joins: Array, filling: Filling
     ) -> tuple[list[Array], list[Array]]:
         seen, following = list(steps.observation), list(steps.next_observation)
         for at, stacks in self.stacks.items():
             starts = np.concatenate([~joins[None], is_last[:-1]])
+            waiting = self.finals.columns[at][: len(joins)]
             in_use = functools.partial(self.frames_in_use, at)
             seen[at], following[at] = stacks.packed(
-                seen[at], following[at], starts, waiting and waiting[at], in_use, filling
+                seen[at], following[at], starts, waiting, in_use, filling
             )
         return seen, following
 
+    def _link(
+        self, links: Array, is_last: Array, following: list[Array], breaks: Any, filling: Filling
+    ) -> None:
+        """Give final observations their places, and link live steps to the newest before them.
+
+        `breaks` says which instances do not continue those, and is `None` if no step is live.
+        """
+        held = range(0) if breaks is None else range(max(0, self.oldest - self.newest), self.width)
+        closed = breaks[held.start :].nonzero()[0] + held.start if held else self._first_places[:0]
+        count = len(closed) + np.count_nonzero(is_last)
+        # This is the last thing that may be refused.
+        places = self.finals.claim(count, self.finals_in_use, filling)
+        if held:
+            newest = self._slots(self.newest + held.start, self.newest + self.width)
+            self.links[newest] = self.added - self.newest
+        if count:
+            last = np.divmod(is_last.ravel().nonzero()[0], links.shape[1])
+            for column, field in zip(self.finals.columns, following, strict=True):
+                column[places] = np.concatenate([column[closed], field[last]])
+            links[last] = ~places[len(closed) :]
+            self.links[(self.newest + closed.astype(np.int64)) % self.slots] = ~places[
+                : len(closed)
+            ]
+
     def _unpacked(self, fields: list[Array]) -> list[Array]:
-        fields = list(fields)
+        """The list is changed in place."""
         for at, stacks in self.stacks.items():
             fields[at] = stacks.unpacked(fields[at])
         return fields
 
     def finals_in_use(self) -> Array:
         links = self.links[: self.added]
-        return ~links[links < 0]
+        return np.concatenate([self._first_places, ~links[links < -self.width]])
 
     def frames_in_use(self, at: int) -> Array:
         held = self.observation[at].compress(self.links[: self.added] != 0, 0)

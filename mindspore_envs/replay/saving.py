@@ -33,7 +33,7 @@ def _columns(ring: Ring, added: int) -> dict[str, Array]:
     columns |= {"is_real": ring.is_real, "links": ring.links}
     columns |= _numbered("observation", ring.observation) | _numbered("action", ring.action)
     columns |= _numbered("extras", ring.extras)
-    return {key: column[:added] for key, column in columns.items()} | {"newest": ring.newest}
+    return {key: column[:added] for key, column in columns.items()} | {"may_go_on": ring.may_go_on}
 
 
 def largest_state(ring: Ring, example: Steps) -> list[Array]:
@@ -43,12 +43,15 @@ def largest_state(ring: Ring, example: Steps) -> list[Array]:
 
 
 def state_of(ring: Ring) -> dict[str, Array]:
-    """The pools' rows that are in use are numbered anew, with no gaps."""
+    """The pools' rows that are in use are numbered anew, with no gaps.
+
+    `live` is what `added` was after the latest live steps.
+    """
     state = {key: column.copy() for key, column in _columns(ring, ring.added).items()}
     links = state["links"]
     finals, numbers = ring.finals.saved(ring.finals_in_use())
     links[links < 0] = ~numbers[~links[links < 0]]
-    counts = {"added": ring.added, "finals": len(finals[0])}
+    counts = {"added": ring.added, "live": ring.newest + ring.width, "finals": len(finals[0])}
     for at, stacks in ring.stacks.items():
         (frames,), numbers = stacks.pool.saved(ring.frames_in_use(at))
         state[f"frame.{at}"], counts[f"frames.{at}"] = frames, len(frames)
@@ -59,7 +62,7 @@ def state_of(ring: Ring) -> dict[str, Array]:
 
 def checked(ring: Ring, found: dict[str, Any], more: dict[str, Array]) -> dict[str, Any]:
     """`more` is what the state holds besides the ring."""
-    most = {"added": MOST_ADDED, "finals": ring.slots}
+    most = {"added": MOST_ADDED, "live": MOST_ADDED, "finals": ring.slots}
     most |= {f"frames.{at}": 2 * ring.observation[at].size for at in ring.stacks}
     counts = {key: stored.count_in(found, key, most[key]) for key in most}
     pools = _numbered("final", _blanks(counts["finals"], [x[0, ...] for x in ring.observation]))
@@ -75,16 +78,20 @@ def checked(ring: Ring, found: dict[str, Any], more: dict[str, Array]) -> dict[s
 def _is_consistent(ring: Ring, state: dict[str, Any]) -> bool:
     """Only held slots are filled, and whatever they refer to is there."""
     added, is_real = state["added"], state["is_real"]
-    oldest = max(0, added - ring.capacity)
-    numbers, newest = np.arange(oldest, added, dtype=np.int64), state["newest"]
-    links, newest = state["links"][numbers % ring.slots], newest[newest >= oldest]
+    numbers = np.arange(max(0, added - ring.capacity), added, dtype=np.int64)
+    links, instances = state["links"][numbers % ring.slots], numbers - state["live"] + ring.width
+    is_newest = (instances >= 0) & (instances < ring.width)
     return (
-        np.count_nonzero(links) == np.count_nonzero(state["links"]) == len(links)
+        state["live"] <= added
+        and state["finals"] >= ring.width
+        and np.count_nonzero(links) == np.count_nonzero(state["links"]) == len(links)
         and np.count_nonzero(is_real[numbers % ring.slots]) == np.count_nonzero(is_real)
         and bool((numbers + links < added).all())
         and bool(is_real[(numbers + links)[links > 0] % ring.slots].all())
-        and np.array_equal(np.sort(~links[links < 0]), np.arange(state["finals"]))
-        and len(np.intersect1d(newest, numbers[links < 0])) == len(newest)
+        and np.array_equal(~links[is_newest], instances[is_newest])
+        and np.array_equal(
+            np.sort(~links[(links < 0) & ~is_newest]), np.arange(ring.width, state["finals"])
+        )
         and all(
             ((places >= 0) & (places < state[f"frames.{at}"])).all()
             for at in ring.stacks
@@ -96,6 +103,7 @@ def _is_consistent(ring: Ring, state: dict[str, Any]) -> bool:
 def restore(ring: Ring, state: dict[str, Any]) -> None:
     ring.is_real[: ring.added], ring.links[: ring.added] = False, 0
     ring.added, ring.size = state["added"], np.count_nonzero(state["is_real"])
+    ring.newest = state["live"] - ring.width
     for key, column in _columns(ring, ring.added).items():
         column[...] = state[key]
     ring.finals.restore(_listed(state, "final", ring.observation))

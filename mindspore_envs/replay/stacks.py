@@ -39,7 +39,8 @@ class Stacks:
     def __init__(self, field: Array, axis: int, width: int) -> None:
         self._axis, self.places = axis, blank(field.shape[axis : axis + 1], np.int32)
         self.frame = np.moveaxis(field, axis, 0)[0, ...]
-        self.pool = Pool([self.frame], len(self.places) * width)
+        # Until there are steps, the places that wait for them are all 0.
+        self.pool = Pool([self.frame], 1, len(self.places) * width)
 
     def unpacked(self, places: Array) -> Array:
         stacks = self.pool.columns[0].take(places, 0)
@@ -50,7 +51,7 @@ class Stacks:
         seen: Array,
         following: Array,
         starts: Array,
-        waiting: Array | None,
+        waiting: Array,
         in_use: Callable[[], Array],
         filling: Filling,
     ) -> tuple[Array, Array]:
@@ -77,10 +78,9 @@ class Stacks:
 
         is_shown = is_new.copy()
         is_shown[:, :, 0] = starts[..., None]
-        if waiting is not None:
-            goes_on = ~starts[0]
-            places[0, goes_on, 0] = waiting[goes_on]
-            is_new[0, goes_on, 0] = is_shown[0, goes_on, 0] = True
+        goes_on = ~starts[0]
+        places[0, goes_on, 0] = waiting[goes_on]
+        is_new[0, goes_on, 0] = is_shown[0, goes_on, 0] = True
         windows = _windows(*(x.swapaxes(0, 1) for x in (places, is_new, is_shown))).swapaxes(0, 1)
         return windows[:, :, 0], windows[:, :, 1]
 

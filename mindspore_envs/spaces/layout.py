@@ -63,7 +63,7 @@ class Layout:
 
     def join(self, values: Iterable[Any]) -> Nest:
         remaining = iter(values)
-        return self.map(lambda _: next(remaining))
+        return next(remaining) if type(self.nest) is Field else self.map(lambda _: next(remaining))
 
     def check_form(self, value: Nest, lead: Shape) -> list[Array]:
         parts = zip(self.fields, self.split(value), strict=True)

@@ -173,7 +173,7 @@ def test_every_sample_is_what_a_list_of_steps_gives(env, seed, rows, monkeypatch
 
 
 def test_a_pool_that_was_unpickled_still_grows():
-    rows, filling = pool.Pool([np.zeros(99)], 0), pool.Filling(1, 10**6)
+    rows, filling = pool.Pool([np.zeros(99)], 0, 0), pool.Filling(1, 10**6)
     (place,) = rows.claim(1, list, filling)
     rows.columns[0][place] = 5
     rows = pickle.loads(pickle.dumps(rows, 5))
@@ -269,9 +269,9 @@ def test_a_state_that_refers_to_what_it_lacks_is_refused(env):
     buffer.add(History(0, 30).trajectory(4))
     before = buffer.get_state()
     changes = [("observation.0", -1), ("observation.0", before["frames.0"]), ("final.0", 999)]
-    changes += [("links", 0), ("links", -99), ("links", 12), ("newest", 12)]
+    changes += [("links", 0), ("links", -99), ("links", 12), ("live", 15), ("live", 9)]
     for key, value in changes:
-        array = before[key].copy()
+        array = np.array(before[key])
         array.flat[0] = value
         with pytest.raises(ValueError, match="damaged"):
             buffer.set_state(before | {key: array})
