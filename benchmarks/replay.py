@@ -6,11 +6,13 @@ from typing import Any
 
 import mindspore as ms
 import numpy as np
+from gymnasium.wrappers import FlattenObservation
 
 from benchmarks.contenders import compiled_loop
 from benchmarks.memory import peak_growth
 from benchmarks.timing import Contender, Row, compare
-from mindspore_envs import Environment, ReplayBuffer, make
+from mindspore_envs import Environment, ReplayBuffer, Rollout, make, make_atari
+from mindspore_envs.checking import random_policy
 from mindspore_envs.core.nests import map_leaves
 
 CAPACITY, BATCH, WIDTH, STEPS = 10**6, 256, 16, 128
@@ -32,9 +34,12 @@ def _trajectory(env: Environment, steps: int) -> dict[str, Any]:
     }
 
 
-def _filled(env: Environment, capacity: int, prioritized: bool) -> ReplayBuffer:
-    buffer, part = ReplayBuffer(env, capacity, prioritized=prioritized), _trajectory(env, 1000)
-    for _ in range(capacity // part["done"].size + 1):
+def _filled(
+    env: Environment, capacity: int, prioritized: bool, part: Any = None, laps: float = 1
+) -> ReplayBuffer:
+    buffer = ReplayBuffer(env, capacity, prioritized=prioritized)
+    part = part or _trajectory(env, 1000)
+    for _ in range(int(laps * capacity) // part["done"].size + 1):
         buffer.add(part)
     return buffer
 
@@ -106,9 +111,27 @@ def memory() -> Iterator[Row]:
     yield Row("Memory of a prioritised buffer", "the data", growth, data, [growth / data], "MiB")
 
 
+def atari() -> Iterator[Row]:
+    """Breakout played at random, whose lives are short: each new one costs a frame more."""
+    with make_atari("ALE/Breakout-v5", 4, seed=0) as env:
+        played = map_leaves(
+            ms.Tensor.asnumpy, Rollout(env, random_policy(env), 250)(env.reset())[1]
+        )
+    with make_atari("ALE/Breakout-v5", 4, wrappers=[FlattenObservation]) as flat_env:
+        flat = map_leaves(lambda x: x.reshape(*x.shape[:2], -1) if x.ndim > 2 else x, played)
+
+    shared, whole = _filled(env, 50_000, False, played), _filled(flat_env, 50_000, False, flat)
+    ours, theirs = (_repeating(functools.partial(x.sample, 32), 32) for x in (shared, whole))
+    yield from compare("Sampling 32 of Atari, eager", ours, {"ours with whole stacks": theirs})
+    stacks = CAPACITY * played["observation"][0, 0].nbytes / 2**20
+    growth = peak_growth(lambda: _filled(env, CAPACITY, False, played, 1.2), repeats=1)
+    title = "Memory of a million Atari transitions"
+    yield Row(title, "whole stacks", growth, stacks, [growth / stacks], "MiB")
+
+
 def resumable() -> list[Row]:
     kept, plain = (compiled_loop(make("CartPole-v1", 64, resumable=x), 8) for x in (True, False))
     return compare("64 CartPole, serial, resumable", kept, {"ours without it": plain})
 
 
-CASES = [uniform, prioritised, scaling, memory, resumable]
+CASES = [uniform, prioritised, scaling, memory, atari, resumable]
