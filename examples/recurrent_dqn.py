@@ -65,9 +65,8 @@ def main(args: argparse.Namespace) -> None:
 
     def loss(batch: dict[str, Any], goal: Tensor) -> tuple[Tensor, Tensor]:
         each = values.over_time(batch["observation"], batch["extras"]["state"][0])
-        errors = ((each * env.action_space.flatten(batch["action"])).sum(-1) - goal) * batch[
-            "valid"
-        ]
+        chosen = (each * env.action_space.flatten(batch["action"])).sum(-1)
+        errors = (chosen - goal) * batch["valid"]
         return (batch["weight"] * errors.square()).mean(), errors.abs().max(axis=0)
 
     gradients = ms.grad(loss, None, weights, has_aux=True)

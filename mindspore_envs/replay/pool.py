@@ -27,8 +27,8 @@ class Filling(NamedTuple):
 class Pool:
     """Rows that are known by their place. One to which nothing refers is used again.
 
-    It begins with `size` rows of zeros. `for_newest` is how many the newest transitions may need, however few
-    others there are.
+    It begins with `size` rows of zeros. `for_newest` is how many the newest transitions may need,
+    however few others there are.
     """
 
     def __init__(self, blanks: list[Array], size: int, for_newest: int) -> None:
