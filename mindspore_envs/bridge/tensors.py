@@ -7,7 +7,7 @@ import numpy as np
 from mindspore import Tensor
 
 from mindspore_envs.bridge.outline import compiling
-from mindspore_envs.core.nests import Nest
+from mindspore_envs.core.nests import Fresh, Nest
 
 _NUMBERS = [f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (16, 32, 64)]
 MS_DTYPES = {np.dtype(name): getattr(ms, name) for name in [*_NUMBERS, "int8", "uint8", "bool_"]}
@@ -41,7 +41,17 @@ def to_tensors(nest: Nest) -> Nest:
         return tuple(map(_to_variable, nest))
     if nest is None:
         return _NO_TENSOR
+    if type(nest) is Fresh:
+        return _adopted(nest)
     return ms.mutable({key: _to_variable(part) for key, part in nest.items()})
+
+
+def _adopted(nest: Nest) -> Nest:
+    if type(nest) is np.ndarray:
+        return Tensor.from_numpy(nest)
+    if isinstance(nest, tuple):
+        return ms.mutable(tuple(map(_adopted, nest)))
+    return ms.mutable({key: _adopted(part) for key, part in nest.items()})
 
 
 def _to_variable(nest: Nest) -> Nest:

@@ -9,7 +9,7 @@ from mindspore import Tensor, nn
 from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.function import HostFunction
 from mindspore_envs.bridge.outline import compiling
-from mindspore_envs.bridge.runtime import outside_graphs, wait_for_graphs
+from mindspore_envs.bridge.runtime import outside_graphs, refuse_reentry, wait_for_graphs
 from mindspore_envs.bridge.tensors import as_variable, to_numpy
 from mindspore_envs.cells.environment import Environment, wiring_of
 from mindspore_envs.cells.spaces.agents import instance_space
@@ -90,7 +90,7 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
         if compiling():
             self._add(trajectory)
         else:  # The operator would read every tensor, and most of the info is not stored.
-            wait_for_graphs()
+            _wait_before_adding(trajectory)
             self._opened().add(trajectory, to_numpy)
 
     def add_episode(self, episode: Any) -> None:
@@ -163,6 +163,14 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
         if self._buffer is None:
             raise ValueError(_CLOSED)
         return self._buffer
+
+
+def _wait_before_adding(trajectory: Any) -> None:
+    """Reading a tensor is a wait too, and `done` is read before anything is stored."""
+    if isinstance(trajectory, dict) and isinstance(trajectory.get("done"), Tensor):
+        refuse_reentry()
+    else:
+        wait_for_graphs()
 
 
 def _normalizers_for(env: Environment) -> Chain:

@@ -11,6 +11,10 @@ Array = NDArray[Any]
 Nest = Any
 
 
+class Fresh(dict[str, Nest]):
+    """A result to whose arrays nothing else refers, so that they need not be copied."""
+
+
 def map_leaves(function: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:
     """Apply `function` to the matching leaves of nests that have one structure."""
     if isinstance(nest, dict):

@@ -10,7 +10,7 @@ from mindspore_envs.core import stored
 from mindspore_envs.core.arguments import check_memory, whole_number
 from mindspore_envs.core.describing import described, facts_of_fields
 from mindspore_envs.core.errors import require
-from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
+from mindspore_envs.core.nests import Array, Fresh, Nest, blank, leaves, map_leaves
 from mindspore_envs.core.seeds import set_words, words_of
 from mindspore_envs.replay import saving
 from mindspore_envs.replay.episodes import EpisodeIntake
@@ -95,8 +95,7 @@ class Buffer:
     def sample(self, batch_size: Any, beta: Any) -> dict[str, Nest]:
         numbers, slots, weight = self._draw(self._checked_size(batch_size), beta)
         batch = self._transitions(self._normalizers, slots, self._n_step)
-        batch["index"], batch["weight"] = numbers, weight
-        return batch
+        return Fresh(batch, index=numbers, weight=weight)
 
     def preview_sample(self, batch_size: Any, beta: Any) -> dict[str, Nest]:
         count = self._checked_size(batch_size)
@@ -113,7 +112,7 @@ class Buffer:
         done = self._ring.links.take(slots) < 0
         stops = self._ring.stops.take(slots, 0).reshape(*slots.shape, -1)
         sequences = _like_a_trajectory(steps, done, done & stops.all(-1), valid)
-        return sequences | {"index": numbers, "weight": weight}
+        return Fresh(sequences, index=numbers, weight=weight)
 
     def preview_sequences(self, batch_size: Any, length: Any, beta: Any) -> dict[str, Nest]:
         count = self._checked_size(batch_size, length)

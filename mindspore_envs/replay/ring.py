@@ -187,11 +187,14 @@ class Ring:
     def gather(self, first: Array, n_step: int, gamma: float) -> dict[str, Any]:
         """The transitions that begin in these slots."""
         last, links = first, self.links.take(first)
-        reward, stops = self.reward.take(first, 0), self.stops.take(first, 0)
-        discount: Any = np.float32(gamma)
+        reward, discount = self.reward.take(first, 0), np.empty(len(first), np.float32)
+        discount.fill(gamma)
+        # Only an agent can stop while its episode goes on. Other flags are not worth a cache miss.
+        has_agents = self.stops.ndim > 1
+        stops: Any = self.stops.take(first, 0) if has_agents else None
         for _ in range(n_step - 1):
             goes_on = links > 0
-            if stops.ndim > 1:
+            if has_agents:
                 goes_on &= ~self.cuts.take(last)
             if not np.count_nonzero(goes_on):
                 break
@@ -201,20 +204,24 @@ class Ring:
             weight = discount * goes_on.astype(np.float32)
             counts = np.isfinite(reward.T) & (weight > 0)
             reward += (np.where(counts, self.reward.take(last, 0).T, 0) * weight).T
-            stops |= self.stops.take(last, 0)
+            if has_agents:
+                stops |= self.stops.take(last, 0)
             discount = np.where(goes_on, discount * np.float32(gamma), discount)
-        after = last + links
-        following = [column.take(after, 0, mode="wrap") for column in self.observation]
+        if has_agents:
+            discount = discount[:, None] * ~stops
+        following = _rows(self.observation, last + links)
         if len(ended := (links < 0).nonzero()[0]):
             for field, finals in zip(following, self.finals.at(~links[ended]), strict=True):
                 field[ended] = finals
+            if not has_agents:
+                discount[ended[self.stops[last[ended]]]] = 0
         return {
-            "observation": self._unpacked([column.take(first, 0) for column in self.observation]),
-            "action": [column.take(first, 0) for column in self.action],
+            "observation": self._unpacked(_rows(self.observation, first)),
+            "action": _rows(self.action, first),
             "reward": reward,
             "next_observation": self._unpacked(following),
-            "discount": np.multiply(~stops.T, discount, dtype=np.float32).T,
-            "extras": [column.take(first, 0) for column in self.extras],
+            "discount": discount,
+            "extras": _rows(self.extras, first),
         }
 
     def sequences(self, first: Array, length: int) -> tuple[Array, Array]:
@@ -228,6 +235,10 @@ class Ring:
                 break
             slots[time], valid[time] = (slots[time - 1] + ahead) % self.slots, ahead
         return slots, valid
+
+
+def _rows(columns: list[Array], slots: Array) -> list[Array]:
+    return [column.take(slots, 0, mode="wrap") for column in columns]
 
 
 def _last_steps(steps: Steps) -> Array:

@@ -18,9 +18,12 @@ def unequal(first: Array, second: Array, rank: int) -> Array:
         bits = _UNSIGNED[first.itemsize]
         first, second = first.view(bits), second.view(bits)
     differences = first != second
-    if not np.count_nonzero(differences):
-        return np.zeros(first.shape[:rank], bool)
-    return differences.reshape(*first.shape[:rank], -1).any(-1)
+    flags, count = np.zeros(first.shape[:rank], bool), np.count_nonzero(differences)
+    if count > flags.size:
+        return differences.reshape(*flags.shape, -1).any(-1)
+    if count:  # `any` is slow over many short rows.
+        flags.put(np.flatnonzero(differences) // (first.size // flags.size), True)
+    return flags
 
 
 def may_be_stack(field: Array, axis: int) -> bool:

@@ -1,6 +1,7 @@
 """Transitions and sequences against a list of steps, over long random histories."""
 
 import copy
+import itertools
 import pickle
 
 import numpy as np
@@ -9,8 +10,8 @@ from gymnasium import spaces
 from mindspore import Tensor
 from scipy import stats
 
-from mindspore_envs import ReplayBuffer, Rollout, Space, make
-from mindspore_envs.core.nests import map_leaves
+from mindspore_envs import ObsNormEnv, ReplayBuffer, Rollout, Space, make
+from mindspore_envs.core.nests import leaves, map_leaves
 from mindspore_envs.replay import pool
 from tests.scripted import Echo
 from tests.support import assert_same, in_mode, numpy
@@ -170,6 +171,20 @@ def test_every_sample_is_what_a_list_of_steps_gives(env, seed, rows, monkeypatch
             np.testing.assert_equal(buffer.get_state(), saved)
             assert_same(buffer.sample(24), expected)
     assert set(numpy(buffer.sample(4000)["index"])) == history.held()
+
+
+def test_a_sample_shares_no_memory_with_the_buffer_or_another_sample(build):
+    env = ObsNormEnv(build("CartPole-v1", 2, seed=0))
+    buffer = ReplayBuffer(env, 9, seed=0)
+    buffer.add(Rollout(env, lambda _: Tensor([0, 1]), 3)(env.reset())[1])
+    before = buffer.get_state()
+    draws = [buffer.sample(4), buffer.sample_sequences(4, 1)]
+    draws += [buffer.sample(4), buffer.sample_sequences(4, 1)]
+    arrays = leaves(numpy(draws))
+    assert not any(np.shares_memory(*pair) for pair in itertools.combinations(arrays, 2))
+    for array in arrays:
+        array[...] = 1
+    np.testing.assert_equal(buffer.get_state() | {"stream": before["stream"]}, before)
 
 
 def test_a_pool_that_was_unpickled_still_grows():
