@@ -4,19 +4,27 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
+import gymnasium
 import mindspore as ms
 import numpy as np
-from gymnasium.wrappers import FlattenObservation
+from gymnasium.spaces import Box
+from gymnasium.wrappers import FlattenObservation, TransformObservation
 
 from benchmarks.contenders import compiled_loop
 from benchmarks.memory import peak_growth
 from benchmarks.timing import Contender, Row, compare
-from mindspore_envs import Environment, ReplayBuffer, Rollout, make, make_atari
+from mindspore_envs import Environment, FrameStackEnv, ReplayBuffer, Rollout, jit, make, make_atari
 from mindspore_envs.checking import random_policy
 from mindspore_envs.core.nests import map_leaves
+from mindspore_envs.wrappers import FrameStack
 
 CAPACITY, BATCH, WIDTH, STEPS = 10**6, 256, 16, 128
 CALLS = 8
+
+
+def _cheetahs() -> Environment:
+    """Only its spaces are used."""
+    return make("HalfCheetah-v5", WIDTH, backend="compiled", env_kwargs={"jit": False})
 
 
 def _trajectory(env: Environment, steps: int) -> dict[str, Any]:
@@ -53,6 +61,16 @@ def _repeating(call: Any, count: int) -> Contender:
     return run
 
 
+def _adding_in_a_graph(buffer: ReplayBuffer, trajectory: dict[str, Any]) -> Contender:
+    @jit
+    def add(trajectory: dict[str, Any]) -> ms.Tensor:
+        for _ in range(CALLS):
+            buffer.add(trajectory)
+        return trajectory["done"]
+
+    return lambda: CALLS * add(trajectory).asnumpy().size
+
+
 def _in_a_graph(buffer: ReplayBuffer) -> Contender:
     @ms.jit
     def sample() -> ms.Tensor:
@@ -66,7 +84,7 @@ def _in_a_graph(buffer: ReplayBuffer) -> Contender:
 def _beside_cpprb(prioritized: bool) -> Iterator[Row]:
     import cpprb
 
-    env, kind = make("HalfCheetah-v5", WIDTH), "prioritised" if prioritized else "uniform"
+    env, kind = _cheetahs(), "prioritised" if prioritized else "uniform"
     ours, part = _filled(env, CAPACITY, prioritized), _trajectory(env, STEPS)
     shapes = {"obs": 17, "act": 6, "rew": 1, "next_obs": 17, "done": 1}
     # It stores both observations, which is its fastest form.
@@ -78,11 +96,14 @@ def _beside_cpprb(prioritized: bool) -> Iterator[Row]:
     rows = {key: x.reshape(STEPS * WIDTH, -1) for key, x in zip(shapes, values, strict=True)}
     while peer.get_stored_size() < CAPACITY:
         peer.add(**rows)
+    # cpprb is always given arrays. Only "Adding arrays" spares us the reading of tensors.
     tensors = map_leaves(ms.Tensor, part)
     adding = {"cpprb": _repeating(lambda: peer.add(**rows), STEPS * WIDTH)}
     sampling = {"cpprb": _repeating(lambda: peer.sample(BATCH), BATCH)}
     for work, contender, peers in [
         (f"Adding, {kind}, eager", _repeating(lambda: ours.add(tensors), STEPS * WIDTH), adding),
+        (f"Adding arrays, {kind}", _repeating(lambda: ours.add(part), STEPS * WIDTH), adding),
+        (f"Adding, {kind}, in a graph", _adding_in_a_graph(ours, tensors), adding),
         (f"Sampling, {kind}, eager", _repeating(lambda: ours.sample(BATCH), BATCH), sampling),
         (f"Sampling, {kind}, in a graph", _in_a_graph(ours), sampling),
     ]:
@@ -98,35 +119,59 @@ def prioritised() -> Iterator[Row]:
 
 
 def scaling() -> list[Row]:
-    env = make("HalfCheetah-v5", WIDTH)
+    env = _cheetahs()
     large, small = (_in_a_graph(_filled(env, size, True)) for size in (10 * CAPACITY, CAPACITY))
     return compare("Sampling, prioritised, from ten million", large, {"ours at a million": small})
 
 
 def memory() -> Iterator[Row]:
-    env = make("HalfCheetah-v5", WIDTH)
+    env = _cheetahs()
     _filled(env, 1000 * WIDTH, True)  # What any size costs: numba, and a trajectory.
     data = CAPACITY * 4 * (17 + 6 + 1) / 2**20
     growth = peak_growth(functools.partial(_filled, env, CAPACITY, True))
     yield Row("Memory of a prioritised buffer", "the data", growth, data, [growth / data], "MiB")
 
 
-def atari() -> Iterator[Row]:
-    """Breakout played at random, whose lives are short: each new one costs a frame more."""
-    with make_atari("ALE/Breakout-v5", 4, seed=0) as env:
-        played = map_leaves(
-            ms.Tensor.asnumpy, Rollout(env, random_policy(env), 250)(env.reset())[1]
-        )
-    with make_atari("ALE/Breakout-v5", 4, wrappers=[FlattenObservation]) as flat_env:
-        flat = map_leaves(lambda x: x.reshape(*x.shape[:2], -1) if x.ndim > 2 else x, played)
+def _newest_frame(env: gymnasium.Env) -> gymnasium.Env:
+    return TransformObservation(env, lambda stack: stack[-1], Box(0, 255, (84, 84), np.uint8))
 
-    shared, whole = _filled(env, 50_000, False, played), _filled(flat_env, 50_000, False, flat)
+
+def _breakout(*wrappers: Any) -> Environment:
+    """Played at random, its lives are short, and each new one costs a frame more."""
+    return make_atari("ALE/Breakout-v5", 4, seed=0, wrappers=wrappers)
+
+
+def _played(env: Environment) -> dict[str, Any]:
+    with env:
+        trajectory = Rollout(env, random_policy(env), 250)(env.reset())[1]
+    return map_leaves(ms.Tensor.asnumpy, trajectory)
+
+
+def atari_sampling() -> list[Row]:
+    env, flat_env = _breakout(), _breakout(FlattenObservation)
+    shared, whole = (_filled(x, 50_000, False, _played(x)) for x in (env, flat_env))
     ours, theirs = (_repeating(functools.partial(x.sample, 32), 32) for x in (shared, whole))
-    yield from compare("Sampling 32 of Atari, eager", ours, {"ours with whole stacks": theirs})
+    return compare("Sampling 32 of Atari, eager", ours, {"ours with whole stacks": theirs})
+
+
+def _memory_of_atari(stacker: str, env: Environment) -> Iterator[Row]:
+    played = _played(env)
     stacks = CAPACITY * played["observation"][0, 0].nbytes / 2**20
-    growth = peak_growth(lambda: _filled(env, CAPACITY, False, played, 1.2), repeats=1)
-    title = "Memory of a million Atari transitions"
+    growth = peak_growth(lambda: _filled(env, CAPACITY, False, played, 1.1), repeats=1)
+    title = f"Memory of a million Atari transitions, {stacker}"
     yield Row(title, "whole stacks", growth, stacks, [growth / stacks], "MiB")
+
+
+def frames_of_make_atari() -> Iterator[Row]:
+    return _memory_of_atari("`make_atari`", _breakout())
+
+
+def frames_of_wrapper() -> Iterator[Row]:
+    return _memory_of_atari("`FrameStack`", _breakout(_newest_frame, FrameStack))
+
+
+def frames_of_cell() -> Iterator[Row]:
+    return _memory_of_atari("`FrameStackEnv`", FrameStackEnv(_breakout(_newest_frame), 4))
 
 
 def resumable() -> list[Row]:
@@ -134,4 +179,5 @@ def resumable() -> list[Row]:
     return compare("64 CartPole, serial, resumable", kept, {"ours without it": plain})
 
 
-CASES = [uniform, prioritised, scaling, memory, atari, resumable]
+ATARI = [atari_sampling, frames_of_make_atari, frames_of_wrapper, frames_of_cell]
+CASES = [uniform, prioritised, scaling, memory, *ATARI, resumable]
