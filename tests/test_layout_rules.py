@@ -10,7 +10,9 @@ from tests.support import ROOT
 MODULES = sorted((ROOT / "mindspore_envs").rglob("*.py"))
 # Other packages' private names, each in its one place. docs/architecture.md gives the reasons.
 BORROWED = {
-    "export.py": {"_complex_call"},
+    "flat.py": {"_complex_call"},
+    "places.py": {"_address"},
+    "simulation.py": {"_address"},
     "dm_env.py": {"_random"},
     "envpool_control.py": {
         *("_send", "_recv", "_reset", "_from", "_to", "_check_action"),

@@ -8,6 +8,8 @@ from mindspore_envs.compiled.physics.calls import FORWARD, REFRESH, RESET, SEAL,
 class Physics:
     """The `physics` that an author's methods are handed."""
 
+    _link: Any  # A field of the row, by which `simulate` finds its instance.
+
     def step(physics: Any, count: int = 1) -> None:
         if count < 1 or count != int(count):
             raise ValueError("physics.step takes a whole number of steps, at least 1.")
