@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,21 +79,26 @@ class _Part:
     def _views(self, arrays: list[Array], places: Places) -> list[Array]:
         return [arrays[at].reshape(*self._lead, -1)[..., start:stop] for at, start, stop in places]
 
-    def begin(self, seed: int, calls: range, first_row: int) -> None:
-        noise = self._distribution.noise(seed, self._index, calls, first_row, self._lead)
-        self._noise = self._distribution.scaled(noise, self._setting)
-
-    def choose(self, time: int, place: int) -> Array:
-        """`place` is that of the step in its block."""
-        distribution, terms = self._distribution, self._view
-        if terms is None:
-            terms = self._checked_terms()
-        else:
-            distribution.check(self._inputs, None)
-        self._terms[place] = terms
-        self._vectors[time] = distribution.draw(terms, self._noise[place])
-        self._actions[time] = action = distribution.action(self._choices[time])
-        return action
+    def draws(self, seed: int, calls: int, times: range, first_row: int) -> Iterator[Array]:
+        """The action for each step of a block, from what the network has given by then."""
+        distribution, inputs, view = self._distribution, self._inputs, self._view
+        check, draw, action = distribution.check, distribution.draw, distribution.action
+        calls_made = range(calls + times.start, calls + times.stop)
+        noises = distribution.noise(seed, self._index, calls_made, first_row, self._lead)
+        for noise, terms, vector, choice in zip(
+            distribution.scaled(noises, self._setting),
+            self._terms,
+            self._vectors[times.start :],
+            self._choices[times.start :],
+            strict=False,
+        ):
+            if view is None:
+                terms[...] = self._checked_terms()
+            else:
+                check(inputs, None)
+                terms[...] = view
+            vector[...] = draw(terms, noise)
+            yield action(choice)
 
     def _checked_terms(self) -> Array:
         inputs, masks = self._inputs, self._masks
@@ -103,7 +108,9 @@ class _Part:
         self._distribution.check(inputs, mask)
         return self._distribution.terms(inputs, mask, self._setting)
 
-    def log_prob(self, times: slice) -> Array:
+    def finish(self, times: slice) -> Array:
+        """Record a block's actions, and give their log-probabilities."""
+        self._actions[times] = self._distribution.action(self._choices[times])
         choices = self._vectors[times]
         with np.errstate(invalid="ignore"):
             return self._distribution.log_prob(self._terms[: len(choices)], choices, self._setting)
@@ -171,40 +178,37 @@ class RolloutLoop:
         memory = map_leaves(lambda column: column[rows], request.memory)
         for first in range(0, len(log_probs), self._block):
             last = min(first + self._block, len(log_probs))
-            for part in self._parts:
-                part.begin(
-                    request.seed,
-                    range(request.calls + first, request.calls + last),
-                    self._first_row,
-                )
-            if not self._advance(range(first, last), request.statistics, memory):
+            if not self._advance(range(first, last), request, memory):
                 return
-            log_probs[first:last] = sum(part.log_prob(slice(first, last)) for part in self._parts)
+            log_probs[first:last] = sum(part.finish(slice(first, last)) for part in self._parts)
             if np.isnan(log_probs[first:last]).any():
                 raise ValueError(NOT_FINITE)
         for array, (remembered, _) in zip(self.buffer.end, self._state, strict=True):
             array[...] = remembered
 
-    def _advance(self, times: range, statistics: list[Statistics], memory: list[Memory]) -> bool:
+    def _advance(self, times: range, request: RolloutRequest, memory: list[Memory]) -> bool:
         """The hot loop. Returns whether it was left to finish."""
         table, heartbeat, infer = self._steps.table, self._heartbeat, self._network.run
         step = self._steps.step if self._needs_info else self._steps.step_without_info
-        parts = list(zip(self._parts, table.action, strict=True))
+        draws = [
+            part.draws(request.seed, request.calls, times, self._first_row) for part in self._parts
+        ]
+        parts = list(zip(draws, table.action, strict=True))
         raw = list(zip(self._seen, table.observation, strict=True))
-        for place, time in enumerate(times):
+        for time in times:
             if not heartbeat():
                 return False
             infer()
             if self._acting or self._needs_check:
-                self._hand_over([part.choose(time, place) for part in self._parts])
+                self._hand_over(list(map(next, draws)))
             else:
-                for part, column in parts:
-                    column[...] = part.choose(time, place)
+                for actions, column in parts:
+                    column[...] = next(actions)
             step(None)
             for column, values in self._copies:
                 column[time] = values
             if self._observing:
-                self._show(statistics, memory)
+                self._show(request.statistics, memory)
             else:
                 for seen, values in raw:
                     seen[...] = values
