@@ -15,6 +15,9 @@ from mindspore_envs.core.nests import Array
 from mindspore_envs.core.seeds import Seeds
 from mindspore_envs.spaces.field import Shape
 
+# NumPy takes ten times as long to add a Python int to one of its own.
+_ONE = np.int32(1)
+
 
 class Totals:
     """The return and length of each instance's episode so far. `rows` is any NumPy index."""
@@ -25,7 +28,7 @@ class Totals:
 
     def add(self, rows: Any, reward: Any) -> None:
         self.returns[rows] += reward
-        self.lengths[rows] += 1
+        self.lengths[rows] += _ONE
 
     def clear(self, rows: Any) -> None:
         self.returns[rows] = self.lengths[rows] = 0

@@ -34,7 +34,7 @@ def _action_meaning(wrapper: Wrapper, meaning: str, default: int) -> Any:
 
 
 def _each_field(function: Any, space: GymSpace, *values: Any) -> Any:
-    parts = parts_of(space)
+    parts = None if type(space) is gymnasium.spaces.Box else parts_of(space)
     if parts is None:
         return function(*values)
     keys: Any = parts if isinstance(parts, dict) else range(len(parts))
