@@ -12,12 +12,18 @@ from mindspore_envs.core.nests import Array
 
 
 class _LoadsInPlace:
-    """A checkpoint would give it new memory, while compiled graphs went on using the old."""
+    """Loading would give it new memory, while compiled graphs went on using the old.
 
-    def set_data(self: Any, data: Any, slice_shape: bool = False) -> Any:
-        if self.has_init or not isinstance(data, Tensor) or data.shape != self.shape:
-            return super().set_data(data, slice_shape)  # type: ignore[misc]
-        ops.assign(self, data.astype(self.dtype))
+    A checkpoint, `set_data` and `load_state_dict` all end in `assign_value`.
+    """
+
+    def assign_value(self: Any, value: Any) -> Any:
+        if self.has_init:
+            return self.set_data(value)  # It cancels the pending initialiser, and comes back here.
+        has_memory, self.init_mode = self.init_mode is None, None
+        if not has_memory or not isinstance(value, Tensor) or value.shape != self.shape:
+            return super().assign_value(value)  # type: ignore[misc]
+        ops.assign(self, value.astype(self.dtype))
         return self
 
 

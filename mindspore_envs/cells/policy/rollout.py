@@ -19,6 +19,7 @@ from mindspore_envs.bridge.outline import (
     put_together,
     take_apart,
 )
+from mindspore_envs.bridge.parameters import load_in_place
 from mindspore_envs.bridge.tensors import as_variable, to_numpy, to_tensors
 from mindspore_envs.cells.environment import Environment, wiring_of
 from mindspore_envs.cells.masking import forget_where
@@ -87,6 +88,9 @@ class Rollout(CopiesDeeply, nn.Cell):
             raise ValueError(f'inference must be "graph" or "host", got {inference!r}.')
         self.env = env
         self.policy = policy
+        owner = getattr(policy, "__self__", policy)
+        for parameter in owner.get_parameters() if isinstance(owner, nn.Cell) else ():
+            load_in_place(parameter)
         self.num_steps = whole_number("num_steps", num_steps)
         self._keep = _checked_keys(keep, tuple(parts_in(env.info_space)))
         self._fields = max(len(leaves_of(x)) for x in (env.observation_space, env.action_space))
