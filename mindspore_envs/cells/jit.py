@@ -1,10 +1,12 @@
 """Compiling a function of nests of tensors."""
 
+import collections
 import contextlib
 import functools
 import itertools
 import json
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,6 +23,8 @@ _PIPELINE = "MS_DEV_JIT_PIPELINE"
 # It begins the first item of a tuple that stands for a dict. The keys follow it.
 _DICT = "mindspore_envs.dict"
 _numbers = itertools.count()
+# More values than this of one int are a counter, and hardly a choice of shapes.
+_FEW_INTS = 4
 
 
 def jit(function: Any = None, *, enabled: bool = True) -> Any:
@@ -28,8 +32,9 @@ def jit(function: Any = None, *, enabled: bool = True) -> Any:
 
     Unlike `ms.jit`, it does not compile again for each new dict, tuple or list, and it raises an
     error in the call that caused it, after which the next call works. It returns dicts without
-    copying their tensors. It also keeps MindSpore from spinning on one core while the graph runs,
-    unless you have set `MS_DEV_JIT_PIPELINE` yourself.
+    copying their tensors, and sees weights that you load later. It also keeps MindSpore from
+    spinning on one core while the graph runs. If you set `MS_DEV_JIT_PIPELINE=1` yourself, it
+    spins and misses loaded weights, as `ms.jit` does.
 
     NumPy arrays and floats arrive as tensors, and lists as tuples. Any other argument, such as an
     int or a Cell, is a constant of the graph, so each new one compiles the function again.
@@ -61,10 +66,13 @@ class _Graphs:
         self._function = function
         self._owner = getattr(function, "__self__", function)
         self._compiled: dict[Any, Callable[..., Any]] = {}
+        self._ints: dict[Any, set[Any]] = collections.defaultdict(set)
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         outline, tensors = _flattened(args, kwargs)
         key = (_key(self._owner), *[_key(n[1]) if n[0] == "constant" else n for n in outline])
+        if key not in self._compiled:
+            self._warn_of_counter(key)
         # MindSpore disables a function that an error has passed through, so only success keeps it.
         compiled = self._compiled.pop(key, None) or ms.jit(
             _with_flat_arguments(self._function, outline)
@@ -74,6 +82,17 @@ class _Graphs:
             wait_for_graphs()
         self._compiled[key] = compiled
         return _with_dicts(result)
+
+    def _warn_of_counter(self, key: tuple[Any, ...]) -> None:
+        alike = self._ints[tuple(int if part[0] is int else part for part in key)]
+        alike.add(key)
+        if len(alike) == _FEW_INTS + 1:
+            warnings.warn(
+                "This function is being compiled again for each new value of an int argument. Pass "
+                "a number that changes, such as a step count, as np.int32(number) or as a float.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
 
 
 def _with_flat_arguments(function: Callable[..., Any], outline: Outline) -> Callable[..., Any]:

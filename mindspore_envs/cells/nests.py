@@ -5,6 +5,7 @@ from typing import Any
 
 from mindspore import ops
 
+from mindspore_envs.bridge.outline import compiling
 from mindspore_envs.core.nests import Nest
 
 
@@ -25,6 +26,8 @@ def map_nest(function: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:
             map_nest(function, nest[at], *[other[at] for other in others])
             for at in range(len(nest))
         ]
+        if not compiling() and hasattr(nest, "_fields"):  # A graph cannot hold a named tuple.
+            return type(nest)(*parts)
         return parts if isinstance(nest, list) else tuple(parts)
     return None if nest is None else function(nest, *others)
 

@@ -48,6 +48,7 @@ def test_new_values_in_any_container_do_not_compile_again(enabled):
     assert len(compilations) == (1 if enabled else 3)
 
 
+@pytest.mark.slow
 def test_other_constants_and_shapes_get_graphs_of_their_own(caplog):
     compiled = jit(mix)
     for _ in range(2):
@@ -56,6 +57,20 @@ def test_other_constants_and_shapes_get_graphs_of_their_own(caplog):
             got = compiled({"x": x, "pair": (x, x)}, 1.0, times=times)["total"]
             assert got.tolist() == [2.0 * times] * size
     assert len(compilations) == 3 and "compiled again" not in caplog.text
+
+
+@pytest.mark.slow
+def test_an_int_that_counts_is_warned_of_and_the_remedy_works():
+    def scaled(x, step):
+        count_compilation()
+        return x * step
+
+    compiled = jit(scaled)
+    with pytest.warns(RuntimeWarning, match=r"each new value of an int.*np\.int32") as seen:
+        assert [float(compiled(2.0, step)) for step in range(6)] == [0, 2, 4, 6, 8, 10]
+    assert [each.filename for each in seen if each.category is RuntimeWarning] == [__file__]
+    assert [float(compiled(2.0, np.int32(step))) for step in range(6)] == [0, 2, 4, 6, 8, 10]
+    assert len(compilations) == 7
 
 
 Pair = collections.namedtuple("Pair", "first second")
@@ -113,6 +128,7 @@ class Learner(nn.Cell):
         return self.scale + 0
 
 
+@pytest.mark.slow
 def test_cells_and_their_methods_compile_once_for_each_cell_and_mode():
     first, second = Learner(3.0), Learner(5.0)
     assert [float(each.grow({"x": 1.0})) for each in (first, second, first)] == [4, 6, 5]
@@ -146,6 +162,7 @@ class Stepper(nn.Cell):
 
 
 @pytest.mark.parametrize("as_method", [False, True])
+@pytest.mark.slow
 def test_an_error_comes_from_its_own_call_and_the_next_call_works(build, as_method):
     env = build(Counter, 2, seed=0)
     reference = build(Counter, 2, seed=0)
@@ -208,6 +225,7 @@ def test_the_pipeline_is_off_only_within_a_call_and_only_if_the_user_has_not_set
     assert os.environ.get("MS_DEV_JIT_PIPELINE") == own
 
 
+@pytest.mark.slow_to_compile
 def test_map_nest_keeps_the_structure(either_mode):
     def mapped(x):
         nest = {"a": x, "b": (x + 1, {"c": x + 2})}
@@ -220,10 +238,14 @@ def test_map_nest_keeps_the_structure(either_mode):
     assert_same(got, ({"a": 3, "b": (6, {"c": 9})}, -1, True))
 
 
+def test_map_nest_keeps_a_named_tuple_eagerly():
+    assert map_nest(ops.neg, Pair(Tensor(1.0), Tensor(2.0))).second == -2
+
+
 @pytest.mark.parametrize("keys", [("a", "b"), ("b",)])
 def test_map_nest_refuses_nests_that_differ(either_mode, keys):
     def mapped(x):
-        return map_nest(ops.add, {"a": x}, dict.fromkeys(keys, x))
+        return map_nest(ops.add, {"a": x}, {key: x + 1 for key in keys})
 
     with pytest.raises(ValueError, match=r"one structure, and got a dict of \['a'\] and"):
         numpy(in_mode(either_mode, mapped)(Tensor(1.0)))

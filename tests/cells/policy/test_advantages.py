@@ -73,6 +73,7 @@ def estimated(mode, trajectory, value, next_value):
     return numpy(jit(estimate, enabled=mode == "jit")(trajectory, value, next_value))
 
 
+@pytest.mark.slow_to_compile
 def test_agents_that_leave(build, either_mode):
     steps = collected(build(Relay, 2, seed=0), 7)
     value, next_value = values_for((7, 2, 3))
@@ -91,6 +92,7 @@ def test_agents_that_leave(build, either_mode):
     assert_same(estimated(either_mode, steps | {"reward": total[0]}, *total[1:])[0], expected, 1e-5)
 
 
+@pytest.mark.slow_to_compile
 def test_the_movers_value_gives_the_movers_share_of_each_players(build, either_mode):
     steps = numpy(collected(build("ConnectFour-v0", 3, seed=0), 40))
     mover, following = steps["observation"]["player"], steps["info"]["next_observation"]["player"]
