@@ -245,7 +245,8 @@ def test_map_nest_keeps_a_named_tuple_eagerly():
 @pytest.mark.parametrize("keys", [("a", "b"), ("b",)])
 def test_map_nest_refuses_nests_that_differ(either_mode, keys):
     def mapped(x):
-        return map_nest(ops.add, {"a": x}, {key: x + 1 for key in keys})
+        # The compiler would leave `dict.fromkeys` to Python.
+        return map_nest(ops.add, {"a": x}, {key: x for key in keys})  # noqa: C420
 
     with pytest.raises(ValueError, match=r"one structure, and got a dict of \['a'\] and"):
         numpy(in_mode(either_mode, mapped)(Tensor(1.0)))
