@@ -58,11 +58,11 @@ class EpisodeIntake:
                 f"An episode must have from 1 step to the buffer's capacity of {capacity:,}, and "
                 f"this one has {count:,}. Raise capacity, or add a part of a long one."
             )
-        extras = intake.split_extras(episode.get("extras"), "episode")
-        seen = self.observation.split(episode["observations"])
+        extras = intake.split_extras(episode.get("extras"), "episode", _columns)
+        seen = _columns(self.observation, episode["observations"])
         given = {
             "observations": (self.observation.fields, seen),
-            "actions": (self.action.fields, self.action.split(episode["actions"])),
+            "actions": (self.action.fields, _columns(self.action, episode["actions"])),
             "extras": (intake.extra_fields, extras),
             "rewards": (intake.reward.fields, [episode["rewards"]]),
         } | {key: ([field], [episode[key]]) for key, field in self._flags.items()}
@@ -98,6 +98,39 @@ class EpisodeIntake:
         seen, following = [x[:-1] for x in observation], [x[1:] for x in observation]
         steps = Steps(seen, following, action, extras, reward, ends, cuts, stops, ends | True)
         return of_one_instance(steps)
+
+
+def _columns(layout: Layout, values: Nest) -> list[Any]:
+    return layout.split(_by_part(layout.nest, values, layout.name))
+
+
+def _by_part(nest: Nest, values: Nest, name: str) -> Nest:
+    """`values` with the steps innermost. A list is by step, and a tuple or a dict by part.
+
+    Lengths cannot tell the two apart, since an episode may have as many rows as a Tuple has parts.
+    """
+    if isinstance(nest, Field):
+        return values
+    is_tuple = isinstance(nest, tuple)
+    keys: Any = range(len(nest)) if is_tuple else nest.keys()
+
+    def has_parts(value: Any) -> bool:
+        if is_tuple:
+            return isinstance(value, tuple) and len(value) == len(nest)
+        return isinstance(value, Mapping) and value.keys() == keys
+
+    if isinstance(values, list) and all(map(has_parts, values)):
+        values = {key: [step[key] for step in values] for key in keys}
+    elif not has_parts(values) or any(
+        isinstance(nest[key], Field) and is_tuple and has_parts(values[key]) for key in keys
+    ):
+        whole = f"tuple of {len(nest)} parts" if is_tuple else f"dict with the keys {list(nest)}"
+        raise TypeError(
+            f"An episode's {name} must be a {whole}, with an array in each, or a list with such "
+            f"a value for each step. Got {values!r:.60}."
+        )
+    parts = [_by_part(nest[key], values[key], f"{name}[{key!r}]") for key in keys]
+    return tuple(parts) if is_tuple else dict(zip(keys, parts, strict=True))
 
 
 def _length(name: str, values: Any) -> int:

@@ -59,7 +59,9 @@ class Intake:
                 f"keep={self._needed}, or with no keep at all."
             )
 
-    def split_extras(self, extras: Any, owner: str) -> list[Any]:
+    def split_extras(
+        self, extras: Any, owner: str, split: Callable[[Layout, Any], list[Any]] = Layout.split
+    ) -> list[Any]:
         if not self.extras:
             return []
         given = extras if isinstance(extras, Mapping) else {}
@@ -68,7 +70,7 @@ class Intake:
                 f"This buffer keeps the extras {list(self.extras)}, and the {owner}'s "
                 f'"extras" lack {missing}. Supply them for each step, or do not declare them.'
             )
-        return [x for key, layout in self.extras.items() for x in layout.split(given[key])]
+        return [x for key, layout in self.extras.items() for x in split(layout, given[key])]
 
     def join_extras(self, fields: list[Array]) -> dict[str, Nest]:
         remaining = iter(fields)

@@ -110,6 +110,26 @@ def test_ordinary_variety_gives_the_same_buffer(build, changed):
     np.testing.assert_equal(varied.get_state(), clean.get_state())
 
 
+@pytest.mark.parametrize("steps", [1, 2, 3])
+def test_a_list_is_by_step_even_if_it_has_as_many_rows_as_a_tuple_has_parts(build, steps):
+    env = build(lambda: Echo(spaces.Dict(pair=spaces.Tuple([spaces.Discrete(9)] * 2))), 2)
+    pairs = [(2 * time, 2 * time + 1) for time in range(steps + 1)]
+
+    def stored(arranged):
+        buffer = ReplayBuffer(env, 8, seed=0)
+        rows = {"observations": arranged(pairs), "actions": arranged(pairs[1:])}
+        buffer.add_episode(swing(steps) | rows)
+        return buffer.get_state()
+
+    clean = stored(lambda rows: {"pair": tuple(np.transpose(rows))})
+    assert clean["action.0"].tolist() == [2, 4, 6][:steps]
+    np.testing.assert_equal(stored(lambda rows: {"pair": rows}), clean)
+    np.testing.assert_equal(stored(lambda rows: [{"pair": row} for row in rows]), clean)
+    for unclear in (tuple, lambda rows: list(map(list, rows)), lambda rows: [*rows[1:], (0,)]):
+        with pytest.raises(TypeError, match=r"observation\['pair'\] must be a tuple of 2 parts"):
+            stored(lambda rows, unclear=unclear: {"pair": unclear(rows)})
+
+
 def test_a_bad_episode_is_refused_and_nothing_is_stored(build):
     buffer, good = ReplayBuffer(build("Pendulum-v1", 2), 8), swing()
     buffer.add_episode(swing(8))
@@ -201,12 +221,12 @@ def test_a_game_in_turns_sums_each_players_rewards_over_everyones_moves(build, g
     env = build(game, 2, seed=0)
     rollout, buffer = Rollout(env, random_policy(env), 13), ReplayBuffer(env, 99, 3, GAMMA, seed=0)
 
-    def step(observation):
-        trajectory = rollout(observation)[1]
+    def step(trajectory):
         buffer.add(trajectory)
-        return trajectory, buffer.sample(200)
+        return buffer.sample(200)
 
-    steps, batch = in_mode(mode, step)(env.reset())
+    trajectory = rollout(env.reset())[1]
+    steps, batch = numpy(trajectory), in_mode(mode, step)(trajectory)
     assert (batch["reward"] > 0).any() and (batch["reward"] < 0).any()
     for row, number in enumerate(batch["index"]):
         first, instance = divmod(number, 2)
