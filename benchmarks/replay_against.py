@@ -1,9 +1,10 @@
-"""Sampling Atari transitions, against another checkout of this project, such as a release.
+"""Atari-sized replay as DQN uses it, against another checkout of this project, such as a release.
 
 python -m benchmarks.replay_against ../release
 """
 
 import argparse
+import itertools
 import os
 import subprocess
 import sys
@@ -11,28 +12,35 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-BATCH, CALLS, CAPACITY = 32, 32, 50_000
+CALLS, CAPACITY = 32, 50_000
+WORK = ["Sampling 32, eager", "Sampling 32, in a graph", "Adding a step of 4, eager"]
 
 
 def serve() -> None:
-    """Sample in the mode that each line names. The checkout is the one on `PYTHONPATH`."""
+    """Do the work that each line names. The checkout is the one on `PYTHONPATH`."""
     import mindspore as ms
 
     from mindspore_envs import ReplayBuffer, Rollout, make_atari
 
     with make_atari("ALE/Breakout-v5", 4, seed=0) as env:
-        played = Rollout(env, lambda _: env.action_space.sample(), 250)(env.reset())[1]
+        rollout, seen, steps = Rollout(env, lambda _: env.action_space.sample(), 1), env.reset(), []
+        for _ in range(250):
+            seen, step = rollout(seen)
+            steps.append(step)
         buffer = ReplayBuffer(env, CAPACITY, n_step=3, seed=0)
-    while buffer.size() < CAPACITY:
-        buffer.add(played)
+    played = itertools.cycle(steps)
+    for _ in range(CAPACITY // 4):
+        buffer.add(next(played))
 
     def sample() -> ms.Tensor:
-        return buffer.sample(BATCH)["reward"]
+        return buffer.sample(32)["reward"]
 
-    modes = {"eager": sample, "in a graph": ms.jit(sample)}
+    calls = dict(zip(WORK, [sample, ms.jit(sample), lambda: buffer.add(next(played))], strict=True))
     for line in sys.stdin:
         for _ in range(CALLS):
-            modes[line.strip()]().asnumpy()
+            result = calls[line.strip()]()
+        if result is not None:
+            result.asnumpy()
         print(flush=True)
 
 
@@ -46,12 +54,12 @@ def _server(checkout: Path) -> subprocess.Popen:
     return subprocess.Popen(command, cwd=checkout, env=variables, text=True, bufsize=1, **pipes)
 
 
-def _contender(server: subprocess.Popen, mode: str) -> Callable[[], int]:
+def _contender(server: subprocess.Popen, work: str) -> Callable[[], int]:
     def run() -> int:
-        print(mode, file=server.stdin)
+        print(work, file=server.stdin)
         if not server.stdout.readline():
-            raise SystemExit("A checkout could not sample. Its error is above.")
-        return CALLS * BATCH
+            raise SystemExit("A checkout failed. Its error is above.")
+        return CALLS
 
     return run
 
@@ -67,9 +75,11 @@ def main() -> None:
         parser.error(f"{other} has no folder mindspore_envs. Make one with git worktree add.")
     with ExitStack() as stack:
         servers = [stack.enter_context(_server(x)) for x in (Path(__file__).parents[1], other)]
-        for mode in ("eager", "in a graph"):
-            ours, theirs = (_contender(server, mode) for server in servers)
-            print(*compare(f"Sampling {BATCH} of Atari, {mode}", ours, {str(other): theirs}))
+        for work in WORK:
+            ours, theirs = (_contender(server, work) for server in servers)
+            (row,) = compare(work, ours, {str(other): theirs})
+            row.unit = "calls/s"
+            print(row)
 
 
 if __name__ == "__main__":

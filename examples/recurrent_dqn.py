@@ -1,6 +1,8 @@
 """A recurrent DQN learns from sequences to recall a cue. With --forget it can only guess."""
 
 import argparse
+import logging
+import os
 from typing import Any
 
 import gymnasium
@@ -11,6 +13,8 @@ from mindspore import Tensor, nn, ops
 
 from mindspore_envs import Actor, ReplayBuffer, Rollout, evaluate, heads, jit, make
 
+# nn.Adam warns that an operator for sparse gradients is deprecated, though it never runs that one.
+logging.getLogger(f"ME.mindspore.log.{os.getpid()}").addFilter(lambda x: "SparseAdam" not in x.msg)
 STEPS, WIDTH = 6, 32
 
 
@@ -88,7 +92,7 @@ def main(args: argparse.Namespace) -> None:
     observation, state = env.reset(), actor.initial_state()
     for _ in range(args.updates):
         observation, state = step(observation, state)
-    result = evaluate(make(Recall, 16), actor.greedy, 400, args.seed, actor.initial_state())
+    result = evaluate(make(Recall, 400), actor.greedy, 400, args.seed, ops.zeros((400, WIDTH)))
     print(f"Mean return over 400 episodes: {result.returns.mean():.2f}")
 
 

@@ -4,36 +4,44 @@ import re
 
 import pytest
 
-from tests.support import ROOT, python
+from tests.support import ROOT, script
 
 pytestmark = pytest.mark.slow
 
 
-def numbers_from(name, flags, pattern, folder):
-    done = python(ROOT / "examples" / f"{name}.py", *flags.split(), cwd=folder)
+def output_of(folder, *commands):
+    """They share one fresh interpreter, where a warning that comes only once still shows."""
+    text = f"""
+        import os, runpy, sys
+        for command in {commands}:
+            sys.argv = command.split()
+            runpy.run_path(os.path.join({str(ROOT / "examples")!r}, sys.argv[0]), None, "__main__")
+    """
+    done = script(text, folder)
     assert "[WARNING]" not in done.stderr
-    return map(float, re.search(pattern, done.stdout).groups())
+    return done.stdout
 
 
-def in_full(*values):
-    return pytest.param(*values, marks=pytest.mark.extended)
-
-
-@pytest.mark.parametrize(("flags", "share"), [("--games 32 --rounds 10", 0.9), in_full("", 0.95)])
-def test_tree_search_beats_a_random_player(flags, share, tmp_path):
-    wins, games = numbers_from("tree_search", flags, r"won (\d+) of (\d+) games", tmp_path)
-    assert wins >= share * games
+def mean_return(output):
+    return float(re.search(r"episodes: (\S+)", output)[1])
 
 
 @pytest.mark.parametrize(
-    ("flags", "least"),
+    ("search", "control", "share"),
     [
-        # Random actions score about -1,200 on Pendulum, and below 0 on HalfCheetah.
-        ("--samples 64", -250),
-        in_full("", -250),
-        in_full("--env HalfCheetah-v5 --episodes 1 --samples 64 --horizon 10 --max-steps 200", 200),
+        ("--games 32 --rounds 10", "--samples 64", 0.9),
+        pytest.param("", "", 0.95, marks=pytest.mark.extended),
     ],
 )
-def test_sampling_control_needs_no_learning(flags, least, tmp_path):
-    (mean,) = numbers_from("sampling_control", flags, r"episodes: (\S+)", tmp_path)
-    assert mean > least
+def test_they_win_connect_four_and_swing_pendulum_up(search, control, share, tmp_path):
+    output = output_of(tmp_path, f"tree_search.py {search}", f"sampling_control.py {control}")
+    wins, games = map(int, re.search(r"won (\d+) of (\d+) games", output).groups())
+    assert wins >= share * games
+    assert mean_return(output) > -250  # Random actions score about -1,200.
+
+
+@pytest.mark.extended
+def test_sampling_control_runs_half_cheetah(tmp_path):
+    flags = "--env HalfCheetah-v5 --episodes 1 --samples 64 --horizon 10 --max-steps 200"
+    # Random actions score below 0.
+    assert mean_return(output_of(tmp_path, f"sampling_control.py {flags}")) > 200

@@ -149,6 +149,7 @@ def test_a_mujoco_branch_goes_on_bit_for_bit_with_its_sources_model(either_mode,
 
 
 @pytest.mark.slow_to_compile
+@pytest.mark.extended_with("graph")
 def test_snapshots_are_joined_gathered_and_edited_within_one_function(mode, build):
     env, branches = build(Nim(), 2), build(Nim(), 3, autoreset=False)
     env.reset()
@@ -427,7 +428,15 @@ class Doubled(Wrapper):
 
 
 @pytest.mark.slow_to_compile
-@pytest.mark.parametrize("inner", [RescaleAction, Doubled])
+@pytest.mark.parametrize(
+    ("either_mode", "inner"),
+    [
+        ("eager", RescaleAction),
+        ("eager", Doubled),
+        ("jit", RescaleAction),
+        pytest.param("jit", Doubled, marks=pytest.mark.extended),
+    ],
+)
 def test_frozen_normalisers_show_a_branch_as_its_source(either_mode, inner, pendulums):
     seen = ObsNormEnv(inner(pendulums(4)))
     env = RewardNormEnv(seen)

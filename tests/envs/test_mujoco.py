@@ -14,7 +14,7 @@ from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
 IDS = [name for name in BUILT_IN if name.endswith("-v5")]
-BY_DEFAULT = ("HalfCheetah-v5", "Ant-v5", "Humanoid-v5")
+WITH_CONTACTS = ("HalfCheetah-v5", "Ant-v5", "Humanoid-v5")
 ASSETS = Path(originals.__file__).parent / "assets"
 SHOWN = {"exclude_current_positions_from_observation": False, "frame_skip": 3}
 MOVING = SHOWN | {"forward_reward_weight": 2, "ctrl_cost_weight": 0.3}
@@ -32,11 +32,12 @@ VARIANTS = [
     ("Pusher-v5", {"reward_near_weight": 2, "reward_dist_weight": 3, "reward_control_weight": 4}),
     ("Reacher-v5", {"reward_dist_weight": 3, "reward_control_weight": 4}),
 ]
-
-
-def cases(names):
-    extended = pytest.mark.extended
-    return [pytest.param(x, marks=[] if x in BY_DEFAULT else extended) for x in names]
+# A kernel takes seconds to compile, so by default only one task has one.
+CASES = [
+    *[pytest.param(x, True, marks=[] if "Cheetah" in x else pytest.mark.extended) for x in IDS],
+    ("Ant-v5", False),
+    ("Humanoid-v5", False),
+]
 
 
 def info_of(original):
@@ -53,11 +54,11 @@ def start_alike(env, original, seed):
     np.testing.assert_allclose(env.set_state(state).numpy()[0], expected, rtol=0, atol=1e-15)
 
 
-def compare(build, env_id, kwargs):
+def compare(build, env_id, kwargs, jit=True):
     original = gymnasium.make(env_id, **kwargs)
     declared = info_of(original)
-    options = {"narrow": False, "autoreset": False, "info": declared, "env_kwargs": kwargs}
-    env = build(env_id, 1, backend="compiled", seed=0, **options)
+    options = {"narrow": False, "autoreset": False, "info": declared}
+    env = build(env_id, 1, backend="compiled", seed=0, env_kwargs=kwargs | {"jit": jit}, **options)
     assert env.observation_space.gymnasium == original.observation_space
     assert env.action_space.gymnasium == original.action_space
     original.action_space.seed(0)
@@ -86,10 +87,10 @@ def compare(build, env_id, kwargs):
     return contacts
 
 
-@pytest.mark.parametrize("env_id", cases(IDS))
-def test_a_thousand_steps_are_gymnasiums(build, env_id):
-    contacts = compare(build, env_id, {})
-    assert contacts > 100 or env_id not in BY_DEFAULT
+@pytest.mark.parametrize(("env_id", "jit"), CASES)
+def test_a_thousand_steps_are_gymnasiums(build, env_id, jit):
+    contacts = compare(build, env_id, {}, jit)
+    assert contacts > 100 or env_id not in WITH_CONTACTS
 
 
 @pytest.mark.extended
@@ -110,8 +111,8 @@ def test_each_argument_has_gymnasiums_default(env_id):
     assert vars(ours.config) == defaults | {"max_steps": gymnasium.spec(env_id).max_episode_steps}
 
 
-@pytest.mark.parametrize("env_id", cases(IDS))
-def test_episodes_start_as_gymnasiums_do(build, env_id):
+@pytest.mark.parametrize(("env_id", "jit"), CASES)
+def test_episodes_start_as_gymnasiums_do(build, env_id, jit):
     original, count = gymnasium.make(env_id).unwrapped, 500
     starts = np.array([(original.reset(seed=x), original.state_vector())[1] for x in range(count)])
     env = build(
@@ -121,6 +122,7 @@ def test_episodes_start_as_gymnasiums_do(build, env_id):
         seed=0,
         narrow=False,
         info=info_of(gymnasium.make(env_id)),
+        env_kwargs={"jit": jit},
     )
     env.reset()
     state = env.get_state()
