@@ -36,8 +36,9 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
         env: The environment that the trajectories come from, with all its wrapper cells. Behind
             normalisers, raw values are stored, and `sample` applies the statistics of the moment.
         capacity: The number of transitions over all instances, rounded down to whole steps of the
-            batch. The oldest make room.
-        n_step: The most steps of one episode that a sampled `reward` sums.
+            batch. The oldest make room. One that cannot fit in memory is refused.
+        n_step: The most steps of one episode that a sampled `reward` sums, over any number of
+            calls of `add`. The rewards after an infinite one are left out.
         gamma: The discount of that sum.
         prioritized: Draw in proportion to `abs(error) ** alpha`. That needs the `compiled` extra.
         alpha: From 0, which draws evenly, to 1.
@@ -86,6 +87,7 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
 
         Its info must have `terminated` and `next_observation`, and also `restarted`,
         `agent_terminated` and `agent_truncated` where the environment has them.
+        A Rollout keeps them all by default.
         """
         if compiling():
             self._add(trajectory)
@@ -99,6 +101,7 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
         It has `observations`, which are one more than the steps, `actions`, `rewards`,
         `terminations`, `truncations` and any declared `extras`, as keys or as attributes. They are
         the instance's own values, from beneath the library's wrapper cells, and lie in its spaces.
+        Each is an array by step, a dict or tuple of such arrays, or a list of the steps' values.
         """
         if compiling():
             self._add_episode(episode)
@@ -110,7 +113,8 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
 
         The dict has `observation`, `action`, `reward`, `next_observation`, `discount`, `index` and
         `weight`. The target of a value is `reward + discount * value(next_observation)`. `weight`
-        undoes the priorities to the degree `beta`, which may be a tensor; it is at most 1.
+        undoes the priorities to the degree `beta`, and is 1 for the least likely transition, or
+        without priorities. Pass a `beta` that changes as a tensor, or a graph compiles anew.
         """
         return as_variable(self._sample(batch_size, beta))
 
