@@ -100,7 +100,7 @@ class DQN(nn.Cell):
         observation, steps = self.rollout(observation)
         self.buffer.add(steps)
         ops.assign(self.optimizer.learning_rate, learning_rate)
-        batches, index = self.sample(), Tensor(0)
+        batches, index = self.sample(), Tensor(0, ms.int32)
         while index < self.updates:  # A `for` would be unrolled, and take long to compile.
             self.update(one_of(batches, index))
             index = index + 1

@@ -102,7 +102,7 @@ def waiting_samples(path: Path, env: Environment, overlap: bool) -> tuple:
         return map_nest(lambda _: next(tensors), form if overlap else ())
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--overlap", action="store_true", help="collect during each update")
     flags = parse(parser)
@@ -110,3 +110,7 @@ if __name__ == "__main__":
         communication.init()
         flags.out /= f"rank{communication.get_rank()}"
     run(flags, ParallelPPO, train)
+
+
+if __name__ == "__main__":
+    main()

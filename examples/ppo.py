@@ -135,7 +135,7 @@ class PPO(nn.Cell):
 
     def update(self, samples: tuple, minibatches: Tensor, learning_rate: Tensor) -> Tensor:
         ops.assign(self.optimizer.learning_rate, learning_rate)
-        index = Tensor(0)
+        index = Tensor(0, ms.int32)
         while index < minibatches.shape[0]:  # A `for` would be unrolled, and take long to compile.
             self.descend(self.gradients(rows_of(samples, ops.gather(minibatches, index, 0))))
             index = index + 1

@@ -79,8 +79,9 @@ class Critics(nn.Cell):
     def construct(self, observation: Tensor, action: Tensor) -> Tensor:
         w1, b1, w2, b2, w3, b3 = self.weights
         x = ops.cat([observation, action], -1)
-        x = ops.relu(ops.bmm(ops.stack([x, x]), w1) + b1)
-        x = ops.relu(ops.bmm(x, w2) + b2)
+        ones = ops.ones((2, len(x), 1))  # They spread a bias faster than broadcasting does.
+        x = ops.relu(ops.bmm(ops.stack([x, x]), w1) + ops.bmm(ones, b1))
+        x = ops.relu(ops.bmm(x, w2) + ops.bmm(ones, b2))
         return ops.bmm(x, w3) + b3
 
 
@@ -110,11 +111,11 @@ class SAC(nn.Cell):
         """An action as a function of standard normal noise, and its log-probability."""
         mean, log_std = ops.split(self.policy.layers(observation), noise.shape[-1], -1)
         log_std = log_std.clip(-20, 2)
-        squashed = ops.tanh(mean + log_std.exp() * noise)
-        log_normal = -0.5 * (noise * noise + math.log(math.tau)) - log_std
-        # Unlike `log1p`, MindSpore's `log` may round otherwise from run to run.
-        log_prob = log_normal - (1e-6 - squashed * squashed).log1p()
-        return self.middle + self.radius * squashed, log_prob.sum(-1, keepdims=True)
+        choice = mean + log_std.exp() * noise
+        # This is log(1 - tanh^2), which as written is NaN where MindSpore's tanh passes 1.
+        log_slope = 2 * (math.log(2) - choice - ops.Softplus()(-2 * choice))
+        log_prob = -0.5 * (noise * noise + math.log(math.tau)) - log_std - log_slope
+        return self.middle + self.radius * ops.tanh(choice), log_prob.sum(-1, keepdims=True)
 
     def critic_loss(self, observation: Tensor, action: Tensor, goal: Tensor) -> Tensor:
         error = self.critics(observation, action) - goal
@@ -137,7 +138,7 @@ class SAC(nn.Cell):
 
     def follow(self, tau: float) -> None:
         for target, source in zip(self.target.weights, self.critics.weights):  # noqa: B905
-            ops.assign_add(target, tau * (source - target))
+            ops.assign(target, target + tau * (source - target))
 
     def one_round(self, observation: Any, noise: Tensor, next_noise: Tensor) -> tuple:
         """The noise has an axis of updates, one of transitions, and one of the action."""
@@ -148,7 +149,7 @@ class SAC(nn.Cell):
         parts = flat(drawn["observation"]), self.env.action_space.flatten(drawn["action"])
         parts += (drawn["reward"], drawn["discount"], flat(drawn["next_observation"]))
         batches = [x.reshape(updates, batch_size, -1) for x in parts] + [noise, next_noise]
-        index = Tensor(0)
+        index = Tensor(0, ms.int32)
         while index < updates:  # A `for` would be unrolled, and take long to compile.
             self.update([ops.gather(x, index, 0) for x in batches])
             index = index + 1

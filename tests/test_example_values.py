@@ -146,16 +146,7 @@ def test_ppo_needs_an_epoch_and_a_row_for_each_minibatch(example, build, flags):
         ppo_for(example, build(Counter, 2), more=flags)
 
 
-OFF_POLICY = [
-    "--gamma",
-    "0.9",
-    "--batch-size",
-    "16",
-    "--rollout-steps",
-    "1",
-    "--inference",
-    "graph",
-]
+OFF_POLICY = ["--gamma=0.9", "--batch-size=16", "--rollout-steps=1", "--inference=graph"]
 
 
 def critics_values(critics, seen, action):
@@ -188,6 +179,12 @@ class TestSAC:
         arguments = ms.Tensor(seen), ms.Tensor(self.noise[0, 0]), ms.Tensor([0.3])
         assert_close(sac.actor_loss(*arguments), np.log(0.3) * (1 - log_prob.mean()) - value.mean())
         assert_close(sac.actor_gradients(*arguments)[-1], [1 - log_prob.mean()])
+
+    def test_an_action_at_its_bound_has_the_right_density(self):
+        seen = np.zeros((2000, 3), np.float32)
+        noise = np.linspace(-12, 12, 2000, dtype=np.float32)[:, None]
+        log_prob = self.sac.draw(ms.Tensor(seen), ms.Tensor(noise))[1]
+        assert_close(log_prob[:, 0], self.soft_value(self.sac.critics, seen, noise)[1])
 
     def test_the_critics_aim_at_the_targets_soft_value_beyond_a_time_limit(self):
         sac, gradients, goals = self.sac, self.sac.critic_gradients, []
