@@ -12,60 +12,104 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).parent.parent
 PEER = [ROOT / ".venv-stable-baselines3/bin/python", ROOT / "benchmarks/foreign/sb3_peer.py"]
+HEADER = """| Work | Our times | Its times | Ratio (range) | Our returns | Its returns |
+|---|---|---|---|---|---|"""
 
 
 class Task(NamedTuple):
+    title: str
     algorithm: str
+    backend: str
+    steps: int
     # For both sides.
     flags: str
-    backend: str
 
 
+CLIPPING = "--clip 0.2 --max-grad-norm 0.5"
+OFF_POLICY = (
+    "--rollout-steps 16 --capacity 200000 --batch-size 128 --width 128 --gamma 0.99 --episodes 100"
+)
 TASKS = {
-    "cartpole": Task(
-        "ppo",
-        "--env CartPole-v1 --steps 1000000 --num-envs 32 --rollout-steps 64 --minibatches 4 "
-        "--epochs 10 --learning-rate 2e-3 --gamma 0.98 --trace 0.9 --reward-scale 0.1 "
-        "--episodes 100",
-        "process",
-    ),
     "halfcheetah": Task(
+        "PPO, HalfCheetah with normalisers",
         "ppo",
-        "--env HalfCheetah-v5 --normalize --steps 1000000 --num-envs 16 --rollout-steps 256 "
-        "--minibatches 16 --epochs 6 --learning-rate 1e-3 --gamma 0.99 --trace 0.95 "
-        "--reward-scale 1 --episodes 16",
-        "process",
+        "compiled",
+        1_000_000,
+        "--env HalfCheetah-v5 --normalize --num-envs 16 --rollout-steps 256 --minibatches 16 "
+        "--epochs 6 --learning-rate 1e-3 --gamma 0.99 --trace 0.95 --reward-scale 1 "
+        f"--episodes 16 {CLIPPING}",
     ),
     "pendulum": Task(
+        "SAC, Pendulum",
         "sac",
-        "--env Pendulum-v1 --steps 40000 --num-envs 8 --learning-rate 2e-3 --gamma 0.99 "
-        "--episodes 100",
         "serial",
+        40_000,
+        f"--env Pendulum-v1 --num-envs 8 --learning-rate 2e-3 --tau 0.02 {OFF_POLICY}",
+    ),
+    "cartpole-dqn": Task(
+        "DQN, CartPole",
+        "dqn",
+        "serial",
+        160_000,
+        "--env CartPole-v1 --num-envs 32 --learning-rate 4e-3 --n-step 8 --exploration 0.2 "
+        f"--last-epsilon 0.05 --target-every 1 {OFF_POLICY}",
+    ),
+    "cartpole": Task(
+        "PPO, CartPole",
+        "ppo",
+        "process",
+        1_000_000,
+        "--env CartPole-v1 --num-envs 32 --rollout-steps 64 --minibatches 4 --epochs 10 "
+        "--learning-rate 2e-3 --gamma 0.98 --trace 0.9 --reward-scale 0.1 --episodes 100 "
+        f"{CLIPPING}",
     ),
 }
 
 
-def timed(command: list[object], folder: Path) -> tuple[float, float]:
-    """Seconds, and the final score."""
-    started = time.monotonic()
+class Run(NamedTuple):
+    seconds: float
+    score: float
+
+
+def output_of(command: list[object], folder: Path) -> str:
     done = subprocess.run(list(map(str, command)), cwd=folder, capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(done.stderr)
-    score = re.search(r"Mean return over \d+ episodes: (\S+)", done.stdout)[1]
-    return time.monotonic() - started, float(score)
+    return done.stdout
 
 
-def compare(name: str, seeds: list[int], folder: Path) -> None:
-    task, ratios = TASKS[name], []
+def timed(command: list[object], folder: Path) -> Run:
+    started = time.monotonic()
+    score = re.search(r"Mean return over \d+ episodes: (\S+)", output_of(command, folder))[1]
+    return Run(time.monotonic() - started, float(score))
+
+
+def compare(task: Task, seeds: list[int], folder: Path) -> str:
+    """The task's row of the table."""
+    flags = task.flags.split()
     example = [sys.executable, ROOT / f"examples/{task.algorithm}.py", "--backend", task.backend]
+    peer = [*PEER, task.algorithm]
+    best = output_of([*peer, *flags, "--find-best"], folder).splitlines()[-1]
+    print(f"{task.title}: Stable-Baselines3 is fastest with {best}", flush=True)
+    if task.backend == "compiled":  # Only the first run on a machine compiles the kernel.
+        output_of([*example, *flags, "--steps", 0], folder)
+    ours, theirs = [], []
     for seed in seeds:
-        flags = [*task.flags.split(), "--seed", seed]
-        ours = timed([*example, *flags], folder)
-        theirs = timed([*PEER, task.algorithm, *flags], folder)
-        ratios.append(theirs[0] / ours[0])
-        sides = (f"{seconds:.0f} s, return {score:.0f}" for seconds, score in (ours, theirs))
-        print("{}, seed {}: ours {}; theirs {}".format(name, seed, *sides), flush=True)
-    print(f"{name}: {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
+        run = [*flags, "--steps", task.steps, "--seed", seed]
+        ours.append(timed([*example, *run], folder))
+        theirs.append(timed([*peer, *best.split(), *run], folder))
+        sides = (
+            f"{side[-1].seconds:.1f} s, return {side[-1].score:.0f}" for side in (ours, theirs)
+        )
+        print("{}, seed {}: ours {}; its {}".format(task.title, seed, *sides), flush=True)
+    ratios = [its.seconds / our.seconds for our, its in zip(ours, theirs, strict=True)]
+    cells = [
+        f"{task.title}, {task.steps:,} steps",
+        *(", ".join(f"{run.seconds:.0f}" for run in side) + " s" for side in (ours, theirs)),
+        f"**{statistics.median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})",
+        *(", ".join(f"{run.score:.0f}" for run in side) for side in (ours, theirs)),
+    ]
+    return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
@@ -74,9 +118,14 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--keep", type=Path, help="a folder in which to leave our curves")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
+    rows = []
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = args.keep or Path(temporary)
+        folder.mkdir(parents=True, exist_ok=True)
         for name in args.tasks:
-            compare(name, args.seeds, args.keep or Path(folder))
+            rows.append(compare(TASKS[name], args.seeds, folder))
+            print(rows[-1], flush=True)
+    print("", HEADER, *rows, sep="\n")
 
 
 if __name__ == "__main__":
