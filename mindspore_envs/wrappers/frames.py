@@ -48,7 +48,7 @@ class WarpFrame(_BoxWrapper):
         self._dtype: Any = np.uint8 if box.dtype == np.uint8 else np.float32
         self._bounds = box.low.min(), box.high.max()
         self.observation_space = spaces.Box(*self._bounds, self._shape, self._dtype)
-        is_atari = (box.shape[:2], size, box.dtype) == (_ATARI_SCREEN, _ATARI_SIZE, np.uint8)
+        is_atari = (box.shape[:2], size) == (_ATARI_SCREEN, _ATARI_SIZE) and box.dtype == np.uint8
         self._screen = _ShrunkScreen() if is_atari else None
 
     def observation(self, observation: Any) -> Array:
