@@ -52,7 +52,7 @@ TASKS = {
         "serial",
         160_000,
         "--env CartPole-v1 --num-envs 32 --learning-rate 4e-3 --n-step 8 --exploration 0.2 "
-        f"--last-epsilon 0.05 --target-every 1 {OFF_POLICY}",
+        f"--last-epsilon 0.05 --target-every 4 {OFF_POLICY}",
     ),
     "cartpole": Task(
         "PPO, CartPole",

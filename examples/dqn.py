@@ -35,9 +35,7 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
     add("--seed", type=int, default=0, help="for the environments, the weights and the sampling")
     add("--steps", type=int, default=160_000, help="environment steps to train for")
     add("--num-envs", type=int, default=32, help="instances in the batch")
-    add(
-        "--rollout-steps", type=int, default=16, help="steps of each instance, and updates, a round"
-    )
+    add("--rollout-steps", type=int, default=16, help="steps, and then updates, in a round")
     add("--capacity", type=int, default=200_000, help="transitions in the replay buffer")
     add("--batch-size", type=int, default=128, help="transitions in an update")
     add("--width", type=int, default=128, help="of each hidden layer")
@@ -46,7 +44,7 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
     add("--learning-rate", type=float, default=4e-3, help="at the start; it falls to zero")
     add("--exploration", type=float, default=0.2, help="of the run, for epsilon to fall by 1")
     add("--last-epsilon", type=float, default=0.05, help="where epsilon stops falling")
-    add("--target-every", type=int, default=1, help="rounds between copies to the target network")
+    add("--target-every", type=int, default=4, help="rounds between copies to the target network")
     add("--episodes", type=int, default=100, help="episodes in the final evaluation")
     add("--out", type=Path, default=Path("runs"), help="the folder for checkpoints and curves")
     add("--save-every", type=float, default=30, help="seconds between saves of the whole run")

@@ -37,9 +37,7 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
     add("--seed", type=int, default=0, help="for the environments, the weights and the sampling")
     add("--steps", type=int, default=40_000, help="environment steps to train for")
     add("--num-envs", type=int, default=8, help="instances in the batch")
-    add(
-        "--rollout-steps", type=int, default=16, help="steps of each instance, and updates, a round"
-    )
+    add("--rollout-steps", type=int, default=16, help="steps, and then updates, in a round")
     add("--capacity", type=int, default=200_000, help="transitions in the replay buffer")
     add("--batch-size", type=int, default=128, help="transitions in an update")
     add("--width", type=int, default=128, help="of each hidden layer")
@@ -112,8 +110,8 @@ class SAC(nn.Cell):
         mean, log_std = ops.split(self.policy.layers(observation), noise.shape[-1], -1)
         log_std = log_std.clip(-20, 2)
         choice = mean + log_std.exp() * noise
-        # This is log(1 - tanh^2), which as written is NaN where MindSpore's tanh passes 1.
-        log_slope = 2 * (math.log(2) - choice - ops.Softplus()(-2 * choice))
+        # This is log(1 - tanh^2). MindSpore's tanh can pass 1, and its softplus varies by run.
+        log_slope = 2 * (math.log(2) - choice.abs() - (-2 * choice.abs()).exp().log1p())
         log_prob = -0.5 * (noise * noise + math.log(math.tau)) - log_std - log_slope
         return self.middle + self.radius * ops.tanh(choice), log_prob.sum(-1, keepdims=True)
 
