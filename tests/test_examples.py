@@ -72,6 +72,14 @@ def copied_out(name, *flags, cwd):
     return done.stdout
 
 
+def test_ppo_begins_to_learn_cartpole_and_its_checkpoint_scores_the_same(run_here):
+    trained = score(run_here("ppo.py --steps 6144 --epochs 4 --episodes 8"))
+    assert trained > 60  # Chance scores 22.
+    assert Path("runs/CartPole-v1/curve.png").read_bytes().startswith(b"\x89PNG")
+    assert score(run_here("ppo.py --load runs/CartPole-v1/agent.ckpt --episodes 8")) == trained
+
+
+@pytest.mark.extended
 def test_ppo_learns_cartpole_and_its_checkpoint_scores_the_same_on_either_backend(
     run_here, tmp_path
 ):
@@ -107,6 +115,7 @@ def test_eager_ppo_learns_continuous_actions(run_here):
 
 def test_ppo_keeps_its_normalisers_statistics_in_the_checkpoint(run_here):
     command = "ppo.py --env Pendulum-v1 --normalize --steps 1024 --num-envs 4 --epochs 1"
+    command += " --rollout-steps 256 --minibatches 1 --mode pynative"
     trained, path = run_here(f"{command} --episodes 4"), "runs/Pendulum-v1/agent.ckpt"
     saved = numpy(ms.load_checkpoint(path))
     # Observations: one a step, and 2 starts of each instance. Evaluation adds none.
@@ -117,6 +126,7 @@ def test_ppo_keeps_its_normalisers_statistics_in_the_checkpoint(run_here):
     assert score(run_here(f"{command} --episodes 4 --load {path}")) == score(trained)
 
 
+@pytest.mark.extended
 def test_a_run_that_is_killed_ends_with_the_same_weights(tmp_path):
     """`python -m benchmarks.resuming` does this for every example, compiled."""
     flags = (
@@ -226,8 +236,18 @@ def test_sac_learns_continuous_actions(tmp_path):
     assert score(output) > 7
 
 
+@pytest.mark.extended
+def test_sac_learns_pendulum(run_here):
+    assert score(run_here("sac.py")) > -200
+
+
+@pytest.mark.extended
+def test_dqn_learns_cartpole(tmp_path):
+    assert score(copied_out("dqn.py", cwd=tmp_path)) > 400
+
+
 def test_dqn_learns_to_balance_for_longer_than_chance(run_here):
-    assert score(run_here("dqn.py --steps 9600 --episodes 10")) > 60
+    assert score(run_here("dqn.py --steps 25600 --episodes 10")) > 60
 
 
 @pytest.mark.parametrize("name", ["ppo", "dqn", "sac"])
@@ -237,6 +257,14 @@ def test_an_algorithm_imports_no_other_example(name):
     assert not set(imported) & {path.stem for path in EXAMPLES.glob("*.py")}
 
 
+def test_self_play_trains_and_plays_both_seats(run_here):
+    flags = "--steps 128 --num-envs 8 --rollout-steps 8 --epochs 1 --minibatches 1 --episodes 40"
+    output = run_here(f"self_play.py --env tests.scripted.games:Nim --mode pynative {flags}")
+    won, lost = map(float, re.search(r"of 40 games: won (\S+)%, lost (\S+)%", output).groups())
+    assert won > 0 and won + lost == 100
+
+
+@pytest.mark.extended
 def test_self_play_learns_to_take_the_last_stick(run_here):
     flags = "--steps 8192 --rollout-steps 8 --epochs 2 --minibatches 2 --episodes 200"
     output = run_here(f"self_play.py --env tests.scripted.games:Nim --mode pynative {flags}")
@@ -283,7 +311,7 @@ def test_the_curriculum_trains_and_grows_the_grid_after_enough_good_episodes(run
 
     monkeypatch.setattr(ppo, "train", train_and_then_succeed)
     flags = "--shrink 2 --steps 64 --num-envs 4 --rollout-steps 8 --epochs 1 --episodes 4"
-    output = run_here(f"curriculum.py {flags}")
+    output = run_here(f"curriculum.py {flags} --minibatches 1")
     assert shrinks == [[shrink] * 4 for shrink in (2, 2, 1, 0, 0)]
     assert re.findall(r"grows to (\d)", output) == ["7", "8"]
     assert 0 <= score(output, "Mean return on 8 by 8") < 0.9

@@ -1,7 +1,6 @@
 """Data-parallel training on two real ranks, which talk over loopback."""
 
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -62,12 +61,44 @@ COLLECTS = """
 """
 
 
+TRAINS_TWICE = f"""
+    import shutil
+    import sys
+    from pathlib import Path
+    from mindspore import communication
+
+    sys.path.insert(0, {str(ROOT / "examples")!r})
+    import parallel_ppo
+    import ppo
+
+    ppo.Figure.savefig = ppo.report = lambda *_, **__: None
+    parallel_ppo.main()
+    folder = Path(f"runs/rank{{communication.get_rank()}}/Pendulum-v1")
+    shutil.move(folder / "agent.ckpt", folder / "untouched.ckpt")
+    if communication.get_rank() == 1:  # As if it had been killed before its last save.
+        shutil.move(folder / "run.previous", folder / "run.npz")
+    sys.argv.remove("--device=CPU")  # MindSpore takes it only once.
+    parallel_ppo.main()
+"""
+
+
+@pytest.fixture(
+    scope="module", params=["pynative", pytest.param("graph", marks=pytest.mark.extended)]
+)
+def launched(request, tmp_path_factory):
+    """The folder and the logs. One launch serves all, since it costs more than the work."""
+    folder = tmp_path_factory.mktemp("ranks")
+    flags = "--env Pendulum-v1 --normalize --overlap --steps 192 --num-envs 4 --rollout-steps 16"
+    flags += " --epochs 1 --minibatches 2 --save-every 0 --resume --device=CPU"
+    (folder / "ranks.py").write_text(textwrap.dedent(TRAINS_TWICE + COLLECTS))
+    return folder, msrun("ranks.py", *flags.split(), "--mode", request.param, cwd=folder)
+
+
 @pytest.mark.slow
 @pytest.mark.xdist_group("ranks")
-def test_ranks_see_their_own_rows_and_end_with_the_statistics_of_all(build, tmp_path):
-    (tmp_path / "collects.py").write_text(textwrap.dedent(COLLECTS))
-    msrun("collects.py", cwd=tmp_path)
-    first, second = ranks = [dict(np.load(tmp_path / f"{rank}.npz")) for rank in range(2)]
+def test_ranks_see_their_own_rows_and_end_with_the_statistics_of_all(build, launched):
+    folder, _ = launched
+    first, second = ranks = [dict(np.load(folder / f"{rank}.npz")) for rank in range(2)]
 
     starts = np.concatenate([each["observation.0/0"][0] for each in ranks])
     assert_same(starts, build("Pendulum-v1", 4, seed=5).reset())
@@ -88,25 +119,17 @@ def test_ranks_see_their_own_rows_and_end_with_the_statistics_of_all(build, tmp_
 
 @pytest.mark.slow
 @pytest.mark.xdist_group("ranks")
-def test_ppo_ends_alike_on_both_ranks_and_again_when_resumed_from_uneven_saves(tmp_path):
-    flags = "--env Pendulum-v1 --normalize --overlap --steps 192 --num-envs 4 --rollout-steps 16"
-    flags += " --epochs 1 --minibatches 2 --episodes 1 --save-every 0 --device CPU --resume"
-    folders = [tmp_path / "runs" / f"rank{rank}" / "Pendulum-v1" for rank in range(2)]
-
-    def trained():
-        logs = msrun(ROOT / "examples" / "parallel_ppo.py", *flags.split(), cwd=tmp_path)
-        return logs, [numpy(ms.load_checkpoint(str(each / "agent.ckpt"))) for each in folders]
-
-    _, (first, second) = trained()
-    assert_same(first, second)
+def test_ppo_ends_alike_on_both_ranks_and_again_when_resumed_from_uneven_saves(launched):
+    folder, logs = launched
+    assert all("Resumed after round 2 of 3" in log for log in logs)
+    first, *others = (
+        numpy(ms.load_checkpoint(str(folder / f"runs/rank{rank}/Pendulum-v1/{name}.ckpt")))
+        for name in ("untouched", "agent")
+        for rank in range(2)
+    )
+    assert_same(tuple(others), (first,) * 3)
     assert (first["obs_norm.count"], first["reward_norm.count"]) == (2 * (192 + 4), 2 * 192)
     assert np.abs(first["head.log_std"] + 0.5).min() > 1e-3
-
-    # As if rank 1 had been killed before its last save.
-    shutil.move(folders[1] / "run.previous", folders[1] / "run.npz")
-    logs, resumed = trained()
-    assert all("Resumed after round 2 of 3" in log for log in logs)
-    assert_same(tuple(resumed), (first, second))
 
 
 def test_one_process_keeps_its_statistics(build):
