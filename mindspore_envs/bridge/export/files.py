@@ -137,6 +137,6 @@ def _agreement(
         if [array.shape for array in got] != [array.shape for array in expected]:
             return 0
         for row in range(len(inputs[0])):
-            pair = ([array[row, ...] for array in arrays] for arrays in (expected, got))
-            rows.append(agree(*pair, tolerance=tolerance_across_kernels()))
+            wanted, given = ([array[row, ...] for array in arrays] for arrays in (expected, got))
+            rows.append(agree(wanted, given, tolerance_across_kernels()))
     return float(np.mean(rows))
