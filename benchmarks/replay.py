@@ -1,12 +1,14 @@
 """Replay and resuming"""
 
 import functools
+import resource
 from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
 import mindspore as ms
 import numpy as np
+import psutil
 from gymnasium.spaces import Box
 from gymnasium.wrappers import FlattenObservation, TransformObservation
 
@@ -157,7 +159,10 @@ def atari_sampling() -> list[Row]:
 def _memory_of_atari(stacker: str, env: Environment) -> Iterator[Row]:
     played = _played(env)
     stacks = CAPACITY * played["observation"][0, 0].nbytes / 2**20
-    growth = peak_growth(lambda: _filled(env, CAPACITY, False, played, 1.1), repeats=1)
+    # Watching so many pages would take minutes. Linux keeps the peak itself, in KiB.
+    before = psutil.Process().memory_info().rss / 2**20
+    _filled(env, CAPACITY, False, played, 1.1)
+    growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10 - before
     title = f"Memory of a million Atari transitions, {stacker}"
     yield Row(title, "whole stacks", growth, stacks, [growth / stacks], "MiB")
 
