@@ -45,8 +45,7 @@ class StatefulFunction:
         if not compiling():
             return self._call_directly(arguments)
         result, values = self._function.launch(self._parameters, arguments)
-        _assign(self._parameters, values)
-        return result
+        return _after_assigning(self._parameters, values, result)
 
     def _call_directly(self, arguments: tuple[Nest, ...]) -> Nest:
         wait_for_graphs()
@@ -60,10 +59,14 @@ class StatefulFunction:
 
 
 # Apart, because a loop that finds Parameters in an attribute fails to compile with "Illegal
-# AnfNode" once a graph reaches it both within a gradient and outside it.
-def _assign(parameters: tuple[Parameter, ...], values: tuple[Tensor, ...]) -> None:
+# AnfNode" once a graph reaches it both within a gradient and outside it. With no values and no
+# result, MindSpore would drop the call with a warning.
+def _after_assigning(
+    parameters: tuple[Parameter, ...], values: tuple[Tensor, ...], result: Nest
+) -> Nest:
     for at in range(len(values)):
         on_cpu.assign(parameters[at], values[at])
+    return result
 
 
 def _outputs(run: Callable[..., tuple[Nest, Values]], count: int, *inputs: Nest) -> Nest:

@@ -187,6 +187,20 @@ def test_a_sample_shares_no_memory_with_the_buffer_or_another_sample(build):
     np.testing.assert_equal(buffer.get_state() | {"stream": before["stream"]}, before)
 
 
+@pytest.mark.slow
+def test_sampling_behind_a_normaliser_compiles_with_no_warning(build, capfd):
+    env = ObsNormEnv(build("CartPole-v1", 2, seed=0))
+    compiled, eager = (ReplayBuffer(env, 9, seed=0) for _ in range(2))
+    trajectory = Rollout(env, lambda _: Tensor([0, 1]), 3)(env.reset())[1]
+    compiled.add(trajectory), eager.add(trajectory)
+
+    def draw():
+        return compiled.sample(4), compiled.sample_sequences(4, 2)
+
+    assert_same(in_mode("jit", draw)(), (eager.sample(4), eager.sample_sequences(4, 2)))
+    assert "side effect" not in capfd.readouterr().err
+
+
 def test_a_pool_that_was_unpickled_still_grows():
     rows, filling = pool.Pool([np.zeros(99)], 0, 0), pool.Filling(1, 10**6)
     (place,) = rows.claim(1, list, filling)
