@@ -89,6 +89,16 @@ def keeping_modes(network: nn.Cell) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def discarding(flat: FlatNetwork) -> Iterator[None]:
+    """Only a Cell's finaliser frees its graphs, and those of an ONNX export keep the Cell alive."""
+    try:
+        yield
+    finally:
+        flat.__del__()
+        flat.compile_cache.clear()
+
+
+@contextlib.contextmanager
 def _renamed(weights: Sequence[Parameter]) -> Iterator[None]:
     """Users' names may be repeated, or be those that the export gives to other tensors."""
     names: list[Any] = [weight.param_info.name for weight in weights]

@@ -10,7 +10,7 @@ from mindspore import Tensor, nn, ops
 
 from mindspore_envs.bridge.export.check import on_trial
 from mindspore_envs.bridge.export.files import mindir_file, onnx_file, replace_file
-from mindspore_envs.bridge.export.flat import FlatNetwork, keeping_modes
+from mindspore_envs.bridge.export.flat import FlatNetwork, discarding, keeping_modes
 from mindspore_envs.bridge.outline import Tensors, concatenated, put_together, take_apart
 from mindspore_envs.cells.environment import Environment, wiring_of
 from mindspore_envs.cells.policy.calling import check_acts_in
@@ -165,7 +165,7 @@ def export_greedy(
 
     outline = take_apart(map_leaves(lambda x: x if x is None else Tensor(x), arguments(1)))[0]
     flat = FlatNetwork(_Whole(policy, action_space), outline)
-    with on_trial(list(flat.get_parameters())), keeping_modes(flat):
+    with on_trial(list(flat.get_parameters())), keeping_modes(flat), discarding(flat):
         flat.set_train(False)
         if path.suffix == ".mindir":
             contents = mindir_file(flat, arrays(rows))
