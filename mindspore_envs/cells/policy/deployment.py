@@ -211,7 +211,7 @@ def _checked_layers(actor: Any, env: Any) -> list[Any]:
 def _wrapped(actor: nn.Cell, wrappers: list[Any]) -> tuple[nn.Cell, dict[str, Array]]:
     """The policy for the innermost environment, and one row of each stack of frames by name."""
     policy: Any = _Greedy(actor)
-    stackers = []
+    stackers: list[_Stacked] = []
     for cell in wrappers:
         policy = _Hooked(cell, policy)
         if isinstance(cell, ObsNormEnv):
