@@ -258,8 +258,9 @@ def test_an_algorithm_imports_no_other_example(name):
 
 
 def test_self_play_trains_and_plays_both_seats(run_here):
+    """It is compiled, since a rollout of Dict observations nests as deep as the compiler allows."""
     flags = "--steps 128 --num-envs 8 --rollout-steps 8 --epochs 1 --minibatches 1 --episodes 40"
-    output = run_here(f"self_play.py --env tests.scripted.games:Nim --mode pynative {flags}")
+    output = run_here(f"self_play.py --env tests.scripted.games:Nim {flags}")
     won, lost = map(float, re.search(r"of 40 games: won (\S+)%, lost (\S+)%", output).groups())
     assert won > 0 and won + lost == 100
 

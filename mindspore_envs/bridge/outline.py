@@ -84,7 +84,9 @@ def put_together(outline: Outline, tensors: Any) -> Nest:
     """The nest that `take_apart` split, with `tensors` at its leaves."""
     stack: tuple[Nest, ...] = ()
     used = 0
-    for node in outline:
+    # On the stack, a container at the root would use up one of the compiler's six levels.
+    is_leaf = outline[-1][0] in ("tensor", "constant")
+    for node in outline if is_leaf else outline[:-1]:
         if node[0] == "tensor":
             stack = concatenated(stack, (tensors[used],))
             used = used + 1
@@ -93,7 +95,7 @@ def put_together(outline: Outline, tensors: Any) -> Nest:
         else:
             first = len(stack) - node[1]
             stack = concatenated(stack[:first], (_container(node, stack[first:]),))
-    return stack[0]
+    return stack[0] if is_leaf else _container(outline[-1], stack)
 
 
 def _container(node: tuple[Any, ...], parts: tuple[Nest, ...]) -> Nest:
