@@ -201,7 +201,14 @@ def _log_slope_of_tanh(x: Tensor) -> Tensor:
     return 2 * (_LOG_TWO - x - _softplus(-2 * x)).sum(-1)
 
 
-_softplus = ops.Softplus()
+def _softplus(x: Tensor) -> Tensor:
+    """The last bit of MindSpore's own depends on where a value lies in memory.
+
+    With `abs` in place of `select`, the slope at 0 would be 0.
+    """
+    return ops.relu(x) + ops.log1p(ops.exp(ops.select(x > 0, -x, x)))
+
+
 # The ONNX export gives int32 whichever type is asked for.
 _argmax = ops.Argmax(-1, ms.int32)
 

@@ -270,3 +270,22 @@ def test_an_infinite_output_is_an_error_and_draws_nothing(space, head, inputs, m
     with pytest.raises(ValueError, match="NaN or infinite"):
         actor(observation | ({"action_mask": Tensor([mask])} if mask else {}))
     assert numpy(actor.stream)[1] == 0
+
+
+@pytest.mark.parametrize(
+    ("space", "head", "width"),
+    [(spaces.MultiBinary(1), None, 1), (spaces.Box(-1, 1, (1,)), heads.SquashedGaussian(), 2)],
+    ids=["Bernoulli", "SquashedGaussian"],
+)
+def test_a_score_does_not_depend_on_where_its_row_lies(space, head, width):
+    """Or it would depend on the allocator, and a resumed run would drift."""
+    actor = Actor(Through(), Space(space), head, seed=0)
+    inputs = np.random.default_rng(0).normal(size=(1003, width)).astype(np.float32)
+    choice = actor({"x": Tensor(inputs)})[1]["choice"].asnumpy()
+
+    def scores(shift):
+        x, chosen = (Tensor(np.roll(part, shift, 0)) for part in (inputs, choice))
+        return np.roll(actor.score({"x": x}, chosen)[0].asnumpy(), -shift)
+
+    for shift in range(1, 16):
+        assert_same(scores(shift), scores(0))
