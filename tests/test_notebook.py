@@ -96,7 +96,6 @@ def test_the_example_learns_plots_and_plays(kernel):
     runner = NotebookClient(notebook, km=kernel.manager)
     runner.execute()
     runner.kc.stop_channels()
-    nbformat.write(notebook, "/tmp/at/out.ipynb")
     progress, plot, score, film = [
         cell.outputs[-1] for cell in notebook.cells if cell.get("outputs")
     ]

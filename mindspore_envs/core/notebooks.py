@@ -1,5 +1,6 @@
 """Living in a Jupyter kernel."""
 
+import ast
 import atexit
 import contextlib
 import functools
@@ -65,7 +66,7 @@ class _Tidier:
             self._shell.InteractiveTB.tb = None
 
 
-class _CellFiles:
+class _CellFiles(ast.NodeTransformer):
     """Writes each cell to the file that the kernel names for it, as its debugger does.
 
     MindSpore reads that file while it compiles. Without it, it logs an error for each operator,
