@@ -8,11 +8,11 @@ unexport PYTHONDONTWRITEBYTECODE
 # configured source of the CPU build is used.
 TORCH = pip install --quiet --no-compile torch==2.13.0
 
-.PHONY: demo test test-all test-quick test-pysc2 test-mjlab test-windows test-arm lint bench bench-training
+.PHONY: demo test test-all test-quick test-pysc2 test-mjlab test-windows test-arm lint bench
 .PHONY: test-oldest test-versions docs
 
 demo: $(VENV)/with-examples
-	$(BIN)/python examples/ppo.py --backend process
+	$(BIN)/python examples/ppo.py --backend process --steps 100000
 
 test: $(VENV)/with-test $(VENV)/torch
 	$(PYTEST) -m "not extended"
@@ -49,11 +49,9 @@ lint: $(VENV)/with-test $(VENV)/with-lint
 docs: $(VENV)/with-docs
 	$(BIN)/mkdocs build
 
-bench: $(VENV)/with-bench $(patsubst %,.venv-%/ready,gymnax pgx jaxmarl xminigrid tianshou pufferlib)
+PEERS = gymnax pgx jaxmarl xminigrid tianshou pufferlib stable-baselines3
+bench: $(VENV)/with-bench $(PEERS:%=.venv-%/ready)
 	$(BIN)/python -m benchmarks
-
-bench-training: $(VENV)/with-bench .venv-stable-baselines3/ready
-	$(BIN)/python -m benchmarks.training
 
 # PySC2 needs protobuf's slow parser, so it stays apart. docs/starcraft.md explains each step.
 .venv-pysc2/ready: pyproject.toml | $(BIN)/uv

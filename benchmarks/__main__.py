@@ -11,16 +11,18 @@ from benchmarks.page import HEADER, publish
 from benchmarks.timing import ROUNDS, Row, rows_of
 
 GROUPS = [
-    "compiled",
+    "training",
     "mujoco",
-    "games",
     "rollout",
     "overlap",
-    "replay",
-    "planning",
     "parallel",
     "wrappers",
     "serial",
+    "compiled",
+    "games",
+    "replay",
+    "planning",
+    "compiling",
 ]
 
 
@@ -42,17 +44,16 @@ def main() -> None:
     # As in the examples. It holds for the loops by hand too, which run in the same process.
     os.environ.setdefault("MS_DEV_JIT_PIPELINE", "0")
     print(HEADER)
-    tables: dict[str, list[Row]] = {}
     for group in GROUPS:
-        module = importlib.import_module(f"benchmarks.{group}")
+        module, table = importlib.import_module(f"benchmarks.{group}"), []
         for case in module.CASES:
             name = f"{group}.{case.__name__}"
             if not args.words or any(name.startswith(word) for word in args.words):
                 rows = measure(case, args.rounds)
-                tables.setdefault(module.__doc__, []).extend(rows)
+                table += rows
                 print(*rows, sep="\n", flush=True)
-    if args.publish or not args.words:
-        publish(tables)
+        if table and (args.publish or not args.words):
+            publish(module.__doc__, table)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,8 @@
-"""Print how long `advantages` and a recurrent `score` take to compile, beside plain loops.
-
-MindSpore unrolls a `for` loop, so those are given lengths that finish in a minute or so.
-"""
+"""Time to compile"""
 
 import multiprocessing
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
@@ -13,6 +10,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn, ops
 
+from benchmarks.timing import Row
 from mindspore_envs import Actor, advantages, jit, make
 
 ROWS, WIDTH, GAMMA, TRACE = 16, 64, 0.99, 0.95
@@ -88,24 +86,26 @@ def recurrent_gradient(steps: int, is_unrolled: bool) -> float:
     return seconds
 
 
-CASES = [
-    ("`advantages`", advantage, 128, False),
-    ("`advantages`", advantage, 2048, False),
-    ("Advantages by a `for` loop", advantage, 128, True),
-    ("The gradient of a GRU's `score`", recurrent_gradient, 128, False),
-    ("The gradient of a GRU's `score`", recurrent_gradient, 32, False),
-    ("The same gradient by a `for` loop", recurrent_gradient, 32, True),
-]
+def _milliseconds(case: Callable[[int, bool], float], steps: int, is_unrolled: bool) -> float:
+    """In a fresh process, so that no case finds what another has compiled."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return 1000 * pool.submit(case, steps, is_unrolled).result()
 
 
-def main() -> None:
-    print("| What is compiled | Steps | Seconds |\n|---|---|---|")
-    for title, case, steps, is_unrolled in CASES:
-        # A fresh process, so that no case finds what another has compiled.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            seconds = pool.submit(case, steps, is_unrolled).result()
-        print(f"| {title} | {steps:,} | {seconds:.1f} |", flush=True)
+def _rows(title: str, case: Callable[[int, bool], float], few: int, many: int) -> Iterator[Row]:
+    """MindSpore unrolls a `for` loop, so that is given only the smaller number of steps."""
+    short, long = (_milliseconds(case, steps, False) for steps in (few, many))
+    loop = _milliseconds(case, few, True)
+    yield Row(f"{title}, {few} steps", "a `for` loop", short, loop, [short / loop], "ms")
+    yield Row(f"{title}, {many:,} steps", f"ours at {few}", long, short, [long / short], "ms")
 
 
-if __name__ == "__main__":
-    main()
+def estimates() -> Iterator[Row]:
+    return _rows("`advantages`", advantage, 128, 2048)
+
+
+def recurrence() -> Iterator[Row]:
+    return _rows("The gradient of a GRU's `score`", recurrent_gradient, 32, 128)
+
+
+CASES = [estimates, recurrence]

@@ -31,8 +31,10 @@ FOREIGN = ["gymnax", "pgx", "jaxmarl", "xminigrid", "tianshou", "pufferlib", "st
 HEADLINES = [
     (r"Whole PPO run, HalfCheetah", "Stable-Baselines3"),
     (r"Whole SAC run, Pendulum", "Stable-Baselines3"),
-    (r"Rollout, \d+ HalfCheetah, compiled", "EnvPool"),
-    (r"Rollout, \d+ HalfCheetah, process", "EnvPool"),
+    (r"Whole DQN run, CartPole", "Stable-Baselines3"),
+    (r"Rollout, \d+ HalfCheetah, compiled", "EnvPool and a compiled policy"),
+    (r"Rollout, \d+ HalfCheetah, compiled", "EnvPool and a NumPy policy"),
+    (r"Rollout, \d+ HalfCheetah, process", "EnvPool and a NumPy policy"),
     (r"Rollout, 64 CartPole, compiled", "gymnax"),
     (r"Rollout, 4,096 CartPole, compiled", "gymnax"),
     (r"\d+ HalfCheetah, compiled", "EnvPool"),
@@ -50,13 +52,12 @@ class Headline(NamedTuple):
     high: float
 
 
-def publish(tables: dict[str, list[Row]]) -> None:
-    """Tables that were not measured stay as they are, if they are of this machine."""
+def publish(title: str, rows: list[Row]) -> None:
+    """The other tables stay as they are, if they are of this machine."""
     page = ROOT / "docs" / "benchmarks.md"
     machine, *parts = page.read_text().partition(MARK)[2].partition(END)[0].split("\n### ")
     sections = dict(part.split("\n", 1) for part in parts) if machine == _machine() else {}
-    for title, rows in tables.items():
-        sections[title] = f"\n{HEADER}\n" + "".join(f"{row}\n" for row in rows)
+    sections[title] = f"\n{HEADER}\n" + "".join(f"{row}\n" for row in rows)
     figures = "".join(f"\n### {title}\n{text}" for title, text in sections.items())
     _rewrite(page, _machine() + figures)
     if headlines := _headlines(figures):

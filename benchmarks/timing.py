@@ -29,6 +29,8 @@ class Row:
     theirs: float
     ratios: list[float]
     unit: str = "steps/s"
+    # What follows our figure, and the peer's.
+    notes: tuple[str, ...] = ("", "")
 
     @property
     def ratio(self) -> float:
@@ -41,7 +43,8 @@ class Row:
     def __str__(self) -> str:
         low, high = self.quartiles
         spread = f" ({low:.2f} to {high:.2f})" if len(self.ratios) > 1 else ""
-        cells = [self.work, f"{self.ours:,.0f} {self.unit}", self.peer, f"{self.theirs:,.0f}"]
+        ours = f"{self.ours:,.0f} {self.unit}{self.notes[0]}"
+        cells = [self.work, ours, self.peer, f"{self.theirs:,.0f}{self.notes[1]}"]
         return f"| {' | '.join(cells)} | **{self.ratio:.2f}**{spread} |"
 
 

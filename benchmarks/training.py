@@ -1,19 +1,19 @@
-"""Time whole runs of the examples beside Stable-Baselines3, from launch to the final score."""
+"""Whole training"""
 
-import argparse
+import os
 import re
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.timing import Row
+
 ROOT = Path(__file__).parent.parent
 PEER = [ROOT / ".venv-stable-baselines3/bin/python", ROOT / "benchmarks/foreign/sb3_peer.py"]
-HEADER = """| Work | Our times | Its times | Ratio (range) | Our returns | Its returns |
-|---|---|---|---|---|---|"""
+SEEDS = (0, 1, 2)
 
 
 class Task(NamedTuple):
@@ -31,7 +31,7 @@ OFF_POLICY = (
 )
 TASKS = {
     "halfcheetah": Task(
-        "PPO, HalfCheetah with normalisers",
+        "Whole PPO run, HalfCheetah",
         "ppo",
         "compiled",
         1_000_000,
@@ -40,14 +40,14 @@ TASKS = {
         f"--episodes 16 {CLIPPING}",
     ),
     "pendulum": Task(
-        "SAC, Pendulum",
+        "Whole SAC run, Pendulum",
         "sac",
         "serial",
         40_000,
         f"--env Pendulum-v1 --num-envs 8 --learning-rate 2e-3 --tau 0.02 {OFF_POLICY}",
     ),
     "cartpole-dqn": Task(
-        "DQN, CartPole",
+        "Whole DQN run, CartPole",
         "dqn",
         "serial",
         160_000,
@@ -55,7 +55,7 @@ TASKS = {
         f"--last-epsilon 0.05 --target-every 4 {OFF_POLICY}",
     ),
     "cartpole": Task(
-        "PPO, CartPole",
+        "Whole PPO run, CartPole",
         "ppo",
         "process",
         1_000_000,
@@ -71,62 +71,58 @@ class Run(NamedTuple):
     score: float
 
 
-def output_of(command: list[object], folder: Path) -> str:
-    done = subprocess.run(list(map(str, command)), cwd=folder, capture_output=True, text=True)
+def output_of(command: list[object]) -> str:
+    """With default settings, as a user runs it. The examples leave their curves in runs/."""
+    variables = {k: v for k, v in os.environ.items() if k not in ("GLOG_v", "MS_DEV_JIT_PIPELINE")}
+    done = subprocess.run(
+        list(map(str, command)), cwd=ROOT, env=variables, capture_output=True, text=True
+    )
     if done.returncode:
-        raise SystemExit(done.stderr)
+        raise RuntimeError(done.stderr)
     return done.stdout
 
 
-def timed(command: list[object], folder: Path) -> Run:
+def timed(command: list[object]) -> Run:
+    """From the launch to the final score."""
     started = time.monotonic()
-    score = re.search(r"Mean return over \d+ episodes: (\S+)", output_of(command, folder))[1]
+    score = re.search(r"Mean return over \d+ episodes: (\S+)", output_of(command))[1]
     return Run(time.monotonic() - started, float(score))
 
 
-def compare(task: Task, seeds: list[int], folder: Path) -> str:
-    """The task's row of the table."""
+def _compare(task: Task) -> list[Row]:
     flags = task.flags.split()
     example = [sys.executable, ROOT / f"examples/{task.algorithm}.py", "--backend", task.backend]
     peer = [*PEER, task.algorithm]
-    best = output_of([*peer, *flags, "--find-best"], folder).splitlines()[-1]
+    best = output_of([*peer, *flags, "--find-best"]).splitlines()[-1]
     print(f"{task.title}: Stable-Baselines3 is fastest with {best}", flush=True)
     if task.backend == "compiled":  # Only the first run on a machine compiles the kernel.
-        output_of([*example, *flags, "--steps", 0], folder)
+        output_of([*example, *flags, "--steps", 0])
     ours, theirs = [], []
-    for seed in seeds:
+    for seed in SEEDS:
         run = [*flags, "--steps", task.steps, "--seed", seed]
-        ours.append(timed([*example, *run], folder))
-        theirs.append(timed([*peer, *best.split(), *run], folder))
-        sides = (
-            f"{side[-1].seconds:.1f} s, return {side[-1].score:.0f}" for side in (ours, theirs)
-        )
-        print("{}, seed {}: ours {}; its {}".format(task.title, seed, *sides), flush=True)
+        ours.append(timed([*example, *run]))
+        theirs.append(timed([*peer, *best.split(), *run]))
+        print(f"Seed {seed}: {ours[-1]} against {theirs[-1]}", flush=True)
     ratios = [its.seconds / our.seconds for our, its in zip(ours, theirs, strict=True)]
-    cells = [
-        f"{task.title}, {task.steps:,} steps",
-        *(", ".join(f"{run.seconds:.0f}" for run in side) + " s" for side in (ours, theirs)),
-        f"**{statistics.median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})",
-        *(", ".join(f"{run.score:.0f}" for run in side) for side in (ours, theirs)),
-    ]
-    return f"| {' | '.join(cells)} |"
+    times = (statistics.median(run.seconds for run in side) for side in (ours, theirs))
+    notes = [f", scoring {' / '.join(f'{x.score:,.0f}' for x in side)}" for side in (ours, theirs)]
+    return [Row(task.title, "Stable-Baselines3", *times, ratios, "s", tuple(notes))]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.training", description=__doc__)
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--keep", type=Path, help="a folder in which to leave our curves")
-    args = parser.parse_args()
-    rows = []
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = args.keep or Path(temporary)
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in args.tasks:
-            rows.append(compare(TASKS[name], args.seeds, folder))
-            print(rows[-1], flush=True)
-    print("", HEADER, *rows, sep="\n")
+def halfcheetah() -> list[Row]:
+    return _compare(TASKS["halfcheetah"])
 
 
-if __name__ == "__main__":
-    main()
+def pendulum() -> list[Row]:
+    return _compare(TASKS["pendulum"])
+
+
+def dqn() -> list[Row]:
+    return _compare(TASKS["cartpole-dqn"])
+
+
+def cartpole() -> list[Row]:
+    return _compare(TASKS["cartpole"])
+
+
+CASES = [halfcheetah, pendulum, dqn, cartpole]
