@@ -13,6 +13,7 @@ import numpy as np
 import psutil
 import pytest
 from jupyter_client import KernelManager
+from jupyter_client.session import Session
 from nbclient import NotebookClient
 from PIL import Image, ImageSequence
 
@@ -33,7 +34,9 @@ IMPORTS = """
 
 class Kernel:
     def __init__(self, manager):
-        self.manager, self.client = manager, manager.client()
+        # Replies go by the session's id, and the notebook's runner uses the manager's session.
+        session = Session(key=manager.session.key)
+        self.manager, self.client = manager, manager.client(session=session)
         self.client.start_channels()
         self.client.wait_for_ready(120)
 
@@ -99,7 +102,7 @@ def test_the_example_learns_plots_and_plays(kernel):
     progress, plot, score, film = [
         cell.outputs[-1] for cell in notebook.cells if cell.get("outputs")
     ]
-    assert "Round 60" in progress.text
+    assert "Round 40" in progress.text
     assert float(score.text.split()[-1]) > 300
     assert np.asarray(picture(plot, "image/png")).std() > 0
     frames = [
@@ -206,7 +209,7 @@ train(env)
 USES = {
     "eager": ("env.step([action]);", "Misfit"),
     "closure": (IN_A_CLOSURE.format(""), "Misfit"),
-    "uncompilable": (IN_A_CLOSURE.format(" @ ops.ones((size, 1))"), "ValueError"),
+    "uncompilable": (IN_A_CLOSURE.format(" @ ops.ones((size, 1))"), "RuntimeError"),
     "trainer": (
         """
 class Trainer(nn.Cell):

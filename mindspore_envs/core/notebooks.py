@@ -59,6 +59,8 @@ class _Tidier:
         """MindSpore keeps an error that passed through a graph for ever, so it is emptied."""
         if error := self._last_error:
             traceback.clear_frames(error.__traceback__)
+            for frame, _ in traceback.walk_tb(error.__traceback__):
+                frame.f_locals  # noqa: B018  Reading it refreshes the copy that IPython caused.
             error.__traceback__ = error.__cause__ = error.__context__ = None
         if not is_replaced:  # These are for `%debug`.
             for name in ("last_type", "last_value", "last_traceback", "last_exc"):
