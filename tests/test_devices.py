@@ -9,7 +9,7 @@ from gymnasium import spaces
 from mindspore import Tensor, nn, ops
 
 from mindspore_envs import Actor, ObsNormEnv, Rollout, RunningMeanStd, Space
-from mindspore_envs.bridge import export_check
+from mindspore_envs.bridge.export import check as export_check
 from mindspore_envs.bridge.outline import compiling
 from tests.scripted import Counter, Echo
 from tests.scripted.networks import Applies, actor_for, dense
@@ -62,7 +62,7 @@ def test_the_librarys_graphs_put_no_float64_and_no_host_call_on_the_device(graph
 
 
 @pytest.mark.slow
-@pytest.mark.extended_with("dqn", "mappo", "self_play")
+@pytest.mark.extended_with("dqn", "sac", "mappo", "self_play")
 @pytest.mark.parametrize("name", ["ppo", "dqn", "sac", "mappo", "self_play"])
 def test_an_example_puts_no_float64_on_the_device(name, graphs, tmp_path):
     on_policy = "--steps 32 --num-envs 2 --rollout-steps 4 --epochs 1 --minibatches 1"

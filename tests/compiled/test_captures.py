@@ -64,7 +64,7 @@ CHANGES = {
 @pytest.fixture
 def kernel_of(monkeypatch):
     """Which kernel `make` gives a source, without the seconds that compiling takes."""
-    monkeypatch.setattr(building, "_build", lambda batch, tag, is_cached: object())
+    monkeypatch.setattr(building, "_build", lambda env, batch, tag, is_cached: object())
     monkeypatch.setattr(building, "_BUILT", {})
 
     def kernel_of(source, size=2, **options):

@@ -242,7 +242,16 @@ def test_an_error_in_mujoco_does_not_end_the_process(pucks, options):
         env.reset()
 
 
-def test_mujocos_clock_and_handlers_are_left_as_they_were(pucks):
+@pytest.fixture
+def no_handler():
+    """dm_control installs one for warnings when it is imported."""
+    former = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(None)
+    yield
+    mujoco.set_mju_user_warning(former)
+
+
+def test_mujocos_clock_and_handlers_are_left_as_they_were(pucks, no_handler):
     run(pucks(num_workers=2))
     data = mujoco.MjData(Puck.model)
     mujoco.mj_step(Puck.model, data)
@@ -311,7 +320,7 @@ def test_bad_models_and_arguments_are_explained(build):
     assert os.listdir() == ["bad.xml"]
 
 
-def test_a_warning_about_a_model_is_pythons():
+def test_a_warning_about_a_model_is_pythons(no_handler):
     Path("old.xml").write_text(XML.replace("<option", '<compiler settotalmass="3"/><option'))
     with pytest.warns(UserWarning, match="MuJoCo: .*settotalmass"):
         Puck(model="old.xml")
