@@ -299,6 +299,7 @@ def test_a_released_checkpoint_gives_the_released_greedy_actions(name, env_id, m
         load(*wrong)
 
 
+@pytest.mark.extended
 def test_the_curriculum_trains_and_grows_the_grid_after_enough_good_episodes(run_here, monkeypatch):
     ppo, shrinks = importlib.import_module("ppo"), []
     train = ppo.train

@@ -20,7 +20,8 @@ ON_RAY = 'python title="On a Ray cluster"'
 COMPILED_ONLY = "pytorch.md"
 # One process runs a page compiled and then eagerly, so that it imports MindSpore only once.
 TWICE = """
-import os, runpy, sys
+import gc, os, runpy, sys
+gc.set_threshold(50_000)  # Importing and compiling make many objects.
 for mode, jit in [("compiled", "1"), ("eager", "0")][: int(sys.argv[2])]:
     os.environ["MS_JIT"] = jit
     os.mkdir(mode)

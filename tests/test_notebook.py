@@ -180,6 +180,7 @@ def check_old_and_new_code(kernel, classes, options):
 
 @pytest.mark.parametrize("backend", ["serial", "process", "compiled"])
 @shares_the_kernel
+@pytest.mark.extended_with("serial")
 def test_classes_of_cells_work_and_can_be_defined_again(kernel, backend):
     if backend == "compiled":
         check_old_and_new_code(kernel, COMPILED_CLASSES, "")

@@ -13,6 +13,7 @@ EXAMPLE = ROOT / "examples" / "recurrent_ppo.py"
 
 
 @pytest.mark.slow
+@pytest.mark.extended_with("jit")
 def test_the_loss_replays_the_rollout_and_an_update_lowers_it(build, monkeypatch, either_mode):
     monkeypatch.syspath_prepend(EXAMPLE.parent)
     example = importlib.import_module(EXAMPLE.stem)

@@ -104,6 +104,7 @@ def test_both_give_the_same(build, case):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_both_give_the_same_when_the_host_rollout_is_compiled(build):
     case = "masked team", "normalised stacks", "other head", "recurrent", "restarted"
     assert_same(played(build, "host", "jit", *case), played(build, "graph", "eager", *case), 2e-4)

@@ -151,6 +151,7 @@ def slow_counter():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["serial", "process", RAY])
+@pytest.mark.extended_with("ray")
 def test_an_endless_rollout_yields_to_ctrl_c_to_being_dropped_and_to_close(request, build, backend):
     """Each would take longer than a test may, if it waited for the rollout."""
     if backend == "ray":

@@ -118,6 +118,7 @@ def test_generators_and_numbers_need_no_declaration(python_env):
 
 
 @also_on_ray
+@pytest.mark.extended_with("ray")
 def test_an_undeclared_table_is_refused_and_a_declared_one_is_restored(python_env):
     def batch(last, seed=0):
         sources = [Counter, lambda: last(Counter())]
