@@ -111,7 +111,7 @@ def _draw(headlines: list[Headline], path: Path) -> None:
     ticks = [2.0**power for power in range(-4, 8)]
     axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     axes.minorticks_off()
-    axes.set_xlim(min(0.5, 0.9 * headlines[-1].low), 3 * max(1, headlines[0].high))
+    axes.set_xlim(min(0.5, 0.9 * headlines[-1].low), 6 * max(1, headlines[0].high))
     axes.axvline(1, color="#323741", linewidth=0.8)
     axes.set_xlabel(f"our speed over the peer's, on {_processor()} (median and quartiles)")
     axes.spines[["top", "right"]].set_visible(False)
