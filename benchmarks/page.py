@@ -58,7 +58,7 @@ def publish(title: str, rows: list[Row]) -> None:
     machine, *parts = page.read_text().partition(MARK)[2].partition(END)[0].split("\n### ")
     sections = dict(part.split("\n", 1) for part in parts) if machine == _machine() else {}
     sections[title] = f"\n{HEADER}\n" + "".join(f"{row}\n" for row in rows)
-    figures = "".join(f"\n### {title}\n{text}" for title, text in sections.items())
+    figures = "".join(f"\n### {title}\n{text.rstrip()}\n" for title, text in sections.items())
     _rewrite(page, _machine() + figures)
     if headlines := _headlines(figures):
         lines = [f"| {each.work} | {each.peer} | {each.ratio:.2f} |\n" for each in headlines]

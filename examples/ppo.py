@@ -246,11 +246,12 @@ def prepare(args: argparse.Namespace) -> None:
 def parse(parser: argparse.ArgumentParser, **defaults: Any) -> argparse.Namespace:
     """The flags of `run`. As a default, `env` may also be a class."""
     add = parser.add_argument
-    add("--env", default="CartPole-v1", help="a Gymnasium id, or module:Id")
+    add("--env", default="CartPole-v1", help="a Gymnasium id, or your_module:YourEnv")
     add("--normalize", action="store_true", help="observations and rewards")
     add("--save-every", type=float, default=30, help="seconds between saves of the whole run")
     add("--resume", action="store_true", help="go on from the last save, if any")
     add("--load", help="evaluate this checkpoint instead of training")
+    add("--export", help="write the greedy policy to this .onnx or .mindir file")
     parser.set_defaults(**defaults)
     args = parser.parse_args()
     prepare(args)
@@ -274,6 +275,8 @@ def run(args: argparse.Namespace, algorithm: type = PPO, train: Callable = train
         else:
             path = folder / "run.npz" if saves or args.resume else None
             save(agent, train(algorithm(env, agent, args), args, path=path), name, folder)
+        if args.export:
+            agent.actor.export(args.export, env)
     report(test_env, in_mode(agent.actor.greedy, args), args, "Mean return")
     print(f"Finished in {time.monotonic() - started:.0f} s")
 

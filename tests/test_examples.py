@@ -16,6 +16,7 @@ import pytest
 from tqdm import tqdm
 
 from benchmarks.resuming import ends_the_same
+from mindspore_envs.policy.network import onnx_runtime
 from tests.support import ROOT, assert_same, narrowed, numpy, python, script
 
 pytestmark = pytest.mark.slow
@@ -123,7 +124,18 @@ def test_ppo_keeps_its_normalisers_statistics_in_the_checkpoint(run_here):
     mean, var = saved["obs_norm.mean"], saved["obs_norm.var"]
     assert (mean**2 + var)[:2].sum() == pytest.approx(1)  # They are a cosine and a sine.
     assert saved["reward_norm.var"] > 100
-    assert score(run_here(f"{command} --episodes 4 --load {path}")) == score(trained)
+    assert score(run_here(f"{command} --episodes 4 --load {path} --export a.onnx")) == score(
+        trained
+    )
+    # The mean observation is normalised to zeros, where the network gives its biases' action.
+    hidden = np.zeros(3)
+    for layer in (0, 2, 4):
+        output = saved[f"actor.{layer}.weight"] @ hidden + saved[f"actor.{layer}.bias"]
+        hidden = np.tanh(output)
+    file = onnx_runtime().InferenceSession("a.onnx")
+    assert file.run(None, {"observation": np.float32([mean])})[0] == pytest.approx(
+        2 * output[0], abs=1e-5
+    )
 
 
 @pytest.mark.extended
