@@ -20,6 +20,7 @@ def test_check_takes_a_factory_from_the_working_folder(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_bench_prints_a_script_for_what_it_found_fastest(tmp_path):
     done = python("-m", "mindspore_envs", "bench", "CartPole-v1", "--seconds", 0.2, cwd=tmp_path)
     rows = re.findall(r"(\w+) +([\d,]+) +([\d,]+) steps/s", done.stdout)

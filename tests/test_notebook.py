@@ -71,6 +71,8 @@ def started_kernel():
         variables = os.environ | variables
         # With this one, the kernel would not show what C++ logs in its cells.
         del variables["PYTEST_CURRENT_TEST"]
+        # Importing EnvPool sets this one, with which no plot would be shown.
+        variables.pop("MPLBACKEND", None)
         manager.start_kernel(cwd=folder, env=variables, stderr=subprocess.DEVNULL)
         try:
             kernel = Kernel(manager)
@@ -180,7 +182,7 @@ def check_old_and_new_code(kernel, classes, options):
 
 @pytest.mark.parametrize("backend", ["serial", "process", "compiled"])
 @shares_the_kernel
-@pytest.mark.extended_with("serial")
+@pytest.mark.extended_with("serial", "compiled")
 def test_classes_of_cells_work_and_can_be_defined_again(kernel, backend):
     if backend == "compiled":
         check_old_and_new_code(kernel, COMPILED_CLASSES, "")

@@ -33,6 +33,7 @@ def lean(observation):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [BatchedEnvironment, Subclassed])
 @pytest.mark.extended_with("graph")
+@pytest.mark.extended_with("Subclassed")
 def test_a_rollout_equals_stepping_by_hand(mode, kind):
     env = kind("CartPole-v1", 3, seed=0)
     rollout = Rollout(env, lean, 30)

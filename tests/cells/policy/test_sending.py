@@ -64,6 +64,7 @@ def wrapped(env):
         pytest.param("ray", "jit", marks=[*RAY.marks, pytest.mark.extended]),
     ],
 )
+@pytest.mark.extended_with("ray")
 def test_it_gives_what_a_call_gives_bit_for_bit(request, build, backend, either_mode):
     if backend == "ray":
         request.getfixturevalue("ray_cluster")

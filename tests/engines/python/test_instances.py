@@ -109,6 +109,7 @@ def test_float64_observations_are_narrowed_unless_they_overflow(python_env, shap
 
 @pytest.mark.slow
 @also_on_ray
+@pytest.mark.extended_with("ray")
 def test_a_failure_keeps_its_type_through_a_graph(python_env):
     env = python_env(Gives, 2)
     env.reset()

@@ -95,6 +95,7 @@ class Foragers(gymnasium.Env):
         return 0, [1, 0.5 * action], False, False, {}
 
 
+@pytest.mark.extended_with("process")
 def test_a_list_of_rewards_is_declared_to_make(python_env):
     with pytest.raises(EnvFailure, match=r"give make `reward_shape=\(2,\)`"):
         paid(python_env(Foragers, 2))

@@ -150,6 +150,7 @@ def test_a_worker_that_cannot_be_rebuilt_says_why(worker_env, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_twenty_kills_leave_no_wrong_row(build):
     env = build(Fragile, 4, backend="process", num_workers=2, max_restarts=20, seed=0)
     rng, ones, parts = np.random.default_rng(0), ops.ones(4, ms.int32), []

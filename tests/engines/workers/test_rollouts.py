@@ -39,6 +39,7 @@ def check_rows(trajectory):
 
 
 @pytest.mark.parametrize("fate", ["kill", "raise"])
+@pytest.mark.extended_with("ray")
 def test_a_lost_workers_rows_begin_with_a_restarted_one(worker_env, fate, tmp_path):
     env = doomed(worker_env, fate, max_restarts=1)
     actor = recurrent_actor_for(env)
