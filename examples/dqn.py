@@ -107,7 +107,7 @@ class DQN(nn.Cell):
     def copy_to_target(self) -> None:
         pairs = zip(self.target.trainable_params(), self.values.trainable_params(), strict=True)
         for target, source in pairs:
-            ops.assign(target, source)  # A compiled function would not see `set_data`.
+            ops.assign(target, source)  # A function of `ms.jit` would not see `set_data`.
 
 
 def one_of(batches: Any, index: Tensor) -> Any:
