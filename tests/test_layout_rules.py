@@ -21,6 +21,7 @@ BORROWED = {
     "async_vector.py": {"_state", "_children"},
     "vector.py": {"_add_info"},
     "guard.py": {"_getframe", "_current_frames"},  # Documented, despite their names.
+    "interrupts.py": {"_getframe", "_current_frames", "_exit"},
     "smac.py": {"_seed", "_episode_count", "_sc2_proc"},
     "open_spiel.py": {"_env"},
     "disk_cache.py": {"_cache"},

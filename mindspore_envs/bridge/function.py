@@ -21,7 +21,7 @@ from mindspore_envs.bridge.outline import (
     take_apart,
     tensors_of,
 )
-from mindspore_envs.bridge.patches import patch_mindspore
+from mindspore_envs.bridge.patches import for_host_function, for_host_operator
 from mindspore_envs.bridge.runtime import (
     refuse_reentry,
     this_thread,
@@ -29,6 +29,7 @@ from mindspore_envs.bridge.runtime import (
     wait_for_graphs,
 )
 from mindspore_envs.bridge.tensors import MS_DTYPES, NOTHING, NP_DTYPES, to_numpy, to_tensors
+from mindspore_envs.core.interrupts import stop_if_asked_twice
 from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
 
 _RECOMPILE = (
@@ -70,7 +71,7 @@ class HostFunction:
     """
 
     def __init__(self, run: Callable[..., Nest], preview: Callable[..., Nest]) -> None:
-        patch_mindspore()
+        for_host_function()
         self.run = run
         self.preview = preview
         self.handle = next(_handles)
@@ -134,6 +135,7 @@ class _Operator:
 
 @ops.constexpr(check=False)
 def _build_operator(handle: int, outline: Outline) -> tuple[_Operator, Outline]:
+    for_host_operator()
     inputs = [_blank_for(*node[1:]) for node in outline if node[0] == "tensor"]
     result = _functions[handle].preview(*put_together(outline, inputs))
     outputs = [] if result is None else leaves(result)
@@ -194,6 +196,7 @@ def _callback(
         thread = this_thread.ident
         threads_in_callback.add(thread)
         try:
+            stop_if_asked_twice()
             function = reference()
             if function is None:
                 raise ValueError("This graph's environment or operator no longer exists.")

@@ -9,6 +9,7 @@ from mindspore import Tensor, nn
 
 from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.outline import concatenated
+from mindspore_envs.bridge.patches import for_environment
 from mindspore_envs.bridge.runtime import outside_graphs
 from mindspore_envs.bridge.tensors import to_numpy
 from mindspore_envs.cells.derived_info import EpisodeTotals, derived_info
@@ -57,6 +58,7 @@ class Environment(CopiesDeeply, nn.Cell):
 
     def __init__(self) -> None:
         super().__init__(auto_prefix=False)
+        for_environment()
         derives_info = defined_at(self, "step") < defined_at(self, "step_with_info")
         self._wiring = Wiring(derives_info, is_fusing(type(self)))
         if derives_info:

@@ -9,6 +9,7 @@ from mindspore import Tensor, nn
 from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.function import HostFunction
 from mindspore_envs.bridge.outline import compiling
+from mindspore_envs.bridge.patches import for_large_object
 from mindspore_envs.bridge.runtime import outside_graphs, refuse_reentry, wait_for_graphs
 from mindspore_envs.bridge.tensors import as_variable, to_numpy
 from mindspore_envs.cells.environment import Environment, wiring_of
@@ -59,6 +60,7 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
         extras: Mapping[str, Space | GymSpace] | None = None,
     ) -> None:
         super().__init__(auto_prefix=False)
+        for_large_object()
         for name, value in [("gamma", gamma), ("alpha", alpha)]:
             if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
                 raise ValueError(f"{name} must be a number from 0 to 1, got {value!r}.")

@@ -10,6 +10,7 @@ from mindspore_envs.core import stored
 from mindspore_envs.core.arguments import check_memory, whole_number
 from mindspore_envs.core.describing import described, facts_of_fields
 from mindspore_envs.core.errors import require
+from mindspore_envs.core.interrupts import uninterrupted
 from mindspore_envs.core.nests import Array, Fresh, Nest, blank, leaves, map_leaves
 from mindspore_envs.core.seeds import set_words, words_of
 from mindspore_envs.replay import saving
@@ -85,6 +86,7 @@ class Buffer:
     def preview_add_episode(self, episode: Nest) -> None:
         self._episodes.arrays_of(episode, self._ring.capacity)
 
+    @uninterrupted
     def _store(self, steps: Steps, is_live: bool) -> None:
         changed = self._ring.add(steps, is_live)
         if self._priorities:
@@ -163,6 +165,7 @@ class Buffer:
         none = self._transitions(self._normalizers.preview(), np.zeros(0, np.int64), 1)
         return map_leaves(lambda empty: blank(lead + empty.shape[1:], empty.dtype), none)
 
+    @uninterrupted
     def update_priorities(self, index: Any, errors: Any) -> None:
         ring, (numbers, errors) = self._ring, self._checked_errors(index, errors)
         if not np.isfinite(errors).all():
@@ -200,7 +203,7 @@ class Buffer:
     def set_state(self, source: Any) -> None:
         ring, example = self._ring, self._intake.example()
         largest = [*saving.largest_state(ring, example), *self._own(ring.slots).values()]
-        limit, used = stored.room_for(largest), ring.added
+        limit = stored.room_for(largest)
         version = stored.entries(source, "format_version".__eq__, limit).get("format_version", 0)
         if has_rows := any(np.array_equal(version, earlier) for earlier in (1, 2)):
             if self._intake.extras:
@@ -211,12 +214,18 @@ class Buffer:
         own = self._own(stored.count_in(found, "added", saving.MOST_ADDED))
         if has_rows:
             state = saving.checked_rows(ring, example, found, own)
-            _check_priorities(state)
-            ring = Ring(example, self._intake.frame_axes, ring.capacity, ring.width)
-            saving.add_rows(ring, state)
         else:
             state = saving.checked(ring, found, own)
-            _check_priorities(state)
+        _check_priorities(state)
+        self._adopt(state, has_rows)
+
+    @uninterrupted
+    def _adopt(self, state: dict[str, Any], has_rows: bool) -> None:
+        ring, used = self._ring, self._ring.added
+        if has_rows:
+            ring = Ring(self._intake.example(), self._intake.frame_axes, ring.capacity, ring.width)
+            saving.add_rows(ring, state)
+        else:
             saving.restore(ring, state)
         self._ring, used = ring, min(ring.slots, max(used, ring.added))
         set_words(self._rng, state["stream"])

@@ -82,10 +82,7 @@ class Pool:
         larger = [np.zeros((size, *column.shape[1:]), column.dtype) for column in self.columns]
         moves = list(zip(self.columns, larger, strict=True))
         self.columns = larger
-        try:
-            _move(moves)
-        finally:
-            _move(moves)  # Ctrl-C must not leave rows behind.
+        _move(moves)
 
     def saved(self, in_use: Array) -> tuple[list[Array], Array]:
         """Copies of the rows that are in use, and for each place its number among them."""

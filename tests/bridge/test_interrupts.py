@@ -1,6 +1,7 @@
 """Real signals, to a process that runs graphs."""
 
 import signal
+import textwrap
 
 import pytest
 
@@ -50,3 +51,211 @@ def test_sigint_is_a_keyboard_interrupt_and_sigterm_still_ends_the_process(tmp_p
     done = script(PROGRAM, tmp_path, check=False)
     assert done.stdout.split() == ["True"] * 6, done.stderr
     assert done.returncode == -signal.SIGTERM
+
+
+PRELUDE = """
+    import os, signal, sys, threading, time
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    import mindspore as ms
+    from mindspore import Parameter, Tensor, nn, ops
+    from mindspore_envs import Rollout, jit, make
+    from tests.scripted.pressing import HANG, PRESS, PRESS_TWICE, Pressing, press
+
+    def pressing(backend="serial"):
+        env = make(Pressing, 1, backend=backend, env_kwargs={"pid": os.getpid()})
+        env.reset()
+        return env
+
+    class Holder(nn.Cell):
+        def __init__(self, function):
+            super().__init__()
+            self.function = function
+
+        def construct(self, x):
+            return self.function(x)
+
+    def in_graph_mode(function):
+        ms.set_context(mode=ms.GRAPH_MODE)
+        return Holder(function)
+
+    def rollout_of(env, compiler):
+        action = Parameter(Tensor([0]), "action")
+
+        def policy(observation):
+            return action * 1
+
+        rollout = Rollout(env, policy, 40)
+
+        def play(chosen):
+            ops.assign(action, chosen)
+            return rollout(env.reset())[0]
+
+        compiled = compiler(play)
+        return lambda chosen: compiled(Tensor([chosen])).asnumpy()
+
+    def is_interrupted(function, *arguments):
+        try:
+            try:
+                function(*arguments)
+            finally:
+                time.sleep(0.1)  # Each of two presses may raise.
+        except KeyboardInterrupt:
+            return True
+        return False
+"""
+
+
+def run(text, folder, check=True):
+    return script(textwrap.dedent(PRELUDE) + textwrap.dedent(text), folder, check)
+
+
+@pytest.mark.slow
+def test_the_first_waits_for_the_graph_and_then_goes_to_the_programs_own_handler(tmp_path):
+    text = """
+        def check(compiler):
+            env, (a, b) = pressing(), (Parameter(Tensor([0]), name) for name in "ab")
+
+            def count(action):
+                ops.assign_add(a, Tensor([1]))
+                env.step(action)
+                seen = env.step(action * 0)[0]
+                ops.assign_add(b, (seen[:, 0] > 0).astype(ms.int64))
+                return seen
+
+            compiled, heard = compiler(count), []
+
+            def play():
+                compiled(Tensor([PRESS])).asnumpy()
+
+            def check_rounds(rounds):
+                assert (a.asnumpy(), b.asnumpy()) == (rounds, rounds)
+                assert env.get_attr("steps") == [2 * rounds]
+
+            assert is_interrupted(play)
+            check_rounds(1)
+            signal.signal(signal.SIGINT, lambda *_: heard.append(env.get_attr("steps")))
+            assert not is_interrupted(play)
+            assert heard == [[4]]
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            assert not is_interrupted(play)
+            assert signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+            signal.signal(signal.SIGINT, signal.default_int_handler)  # As a notebook does.
+            assert is_interrupted(play)
+            check_rounds(4)
+
+        check(jit)
+        check(ms.jit)
+        os.environ["MS_DEV_JIT_PIPELINE"] = "0"
+        check(ms.jit)
+        check(in_graph_mode)
+        """
+    run(text, tmp_path)
+
+
+@pytest.mark.slow
+def test_a_handler_may_call_the_one_that_it_replaced(tmp_path):
+    text = """
+        env, heard = pressing(), []
+        step = jit(env.step)
+        step(Tensor([0]))
+        earlier = signal.signal(signal.SIGINT, lambda *x: (heard.append(1), earlier(*x)))
+        assert is_interrupted(step, Tensor([PRESS]))
+        assert heard == env.get_attr("resets") == [1] and env.get_attr("steps") == [2]
+        """
+    run(text, tmp_path)
+
+
+@pytest.mark.slow
+def test_the_second_ends_a_graph_that_can_be_ended_and_the_process_lives_on(tmp_path):
+    text = """
+        env = pressing()
+        play = rollout_of(env, jit)
+        assert is_interrupted(play, PRESS_TWICE)
+        assert env.get_attr("steps") == [1]
+        assert play(0)[0, 0] == 40
+
+        play = rollout_of(pressing("process"), jit)
+        assert is_interrupted(play, HANG)
+        assert play(0)[0, 0] == 40
+        """
+    run(text, tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.extended_with("async", "thread")
+@pytest.mark.parametrize(
+    "text",
+    [
+        pytest.param("rollout_of(pressing(), jit)(HANG)", id="jit"),
+        pytest.param("rollout_of(pressing(), ms.jit)(HANG)", id="ms.jit"),
+        # The call returns at once, so the first Ctrl-C raises, and the exit waits for the graph.
+        pytest.param("ms.jit(Holder(pressing().step))(Tensor([HANG])); time.sleep(99)", id="async"),
+        pytest.param(
+            "play = lambda: rollout_of(pressing(), jit)(HANG)\n"
+            "thread = threading.Thread(target=play); thread.start(); thread.join()",
+            id="thread",
+        ),
+    ],
+)
+def test_the_second_ends_the_process_if_a_simulator_hangs_in_it(tmp_path, text):
+    done = run(text, tmp_path, check=False)
+    assert done.returncode == 130, done.stderr
+    assert 'backend="process"' in done.stderr
+
+
+@pytest.mark.slow
+def test_the_first_environment_may_be_built_in_a_thread(tmp_path):
+    text = """
+        def double(x):
+            return 2 * x
+
+        ms.jit(double)(Tensor([1.0])).asnumpy()  # MindSpore has its own handler in place by now.
+        built = []
+        thread = threading.Thread(target=lambda: built.append(pressing()))
+        thread.start()
+        thread.join()
+        assert is_interrupted(press)
+        assert is_interrupted(jit(built[0].step), Tensor([PRESS]))
+        assert built[0].get_attr("steps") == [1]
+        """
+    run(text, tmp_path)
+
+
+@pytest.mark.slow
+def test_a_forked_childs_signal_is_not_counted_and_an_event_loop_keeps_its_own(tmp_path):
+    text = """
+        import asyncio
+
+        def policy(observation):
+            return (observation[:, 0] == 0).astype(ms.int32) * PRESS
+
+        env = pressing()
+        play = jit(Rollout(env, policy, 40))
+        jit(env.step)(Tensor([0]))
+        if not (child := os.fork()):
+            while not is_interrupted(time.sleep, 99):
+                pass
+            os._exit(0)
+        time.sleep(0.5)
+        original = Pressing.step
+
+        def step(self, action):
+            if action:
+                press(child)
+            return original(self, action)
+
+        Pressing.step = step
+        assert is_interrupted(play, env.reset())
+        assert env.get_attr("steps") == [41]
+        os.waitpid(child, 0)
+        Pressing.step = original
+
+        async def main():
+            heard = asyncio.Event()
+            asyncio.get_running_loop().add_signal_handler(signal.SIGINT, heard.set)
+            play(env.reset())
+            await asyncio.wait_for(heard.wait(), 30)
+
+        asyncio.run(main())
+        """
+    run(text, tmp_path)

@@ -21,6 +21,7 @@ from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
 from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
 from mindspore_envs.core.errors import EnvFailure, NotResumed, WorkerLost
+from mindspore_envs.core.interrupts import stop_if_asked_twice
 from mindspore_envs.core.seeds import Seeds
 from mindspore_envs.engines.python.journal import Record
 from mindspore_envs.engines.python.resuming import Resumable
@@ -172,7 +173,9 @@ class Pool(Resumable):
 
     def collect(self, timeout: float | None) -> list[int]:
         if not self.finished:
-            self._take_replies(self.shards, math.inf if timeout is None else timeout)
+            stop_if_asked_twice()
+            seconds = _HALTING_SECONDS if timeout is None else min(timeout, _HALTING_SECONDS)
+            self._take_replies(self.shards, seconds)
         return super().collect(timeout)
 
     def abandon(self) -> None:
@@ -209,6 +212,7 @@ class Pool(Resumable):
         while shards:
             if self.is_halted:
                 raise InterruptedError
+            stop_if_asked_twice()
             self._take_replies(shards, _HALTING_SECONDS)
             shards = [shard for shard in shards if shard.jobs]
 

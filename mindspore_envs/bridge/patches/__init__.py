@@ -1,0 +1,75 @@
+"""The changes that the library makes to MindSpore itself, for the whole process.
+
+Each function here names a moment, and applies the patches that are needed from then on.
+"""
+
+import functools
+import os
+import warnings
+from collections.abc import Callable
+
+from mindspore_envs.bridge.patches import compile_cache, convolutions, ctrl_c, effects, notebooks
+
+SWITCH = "MINDSPORE_ENVS_PATCHES"
+_WITHOUT: dict[Callable[[], None], str] = {
+    ctrl_c.keep_python_handler: "Ctrl-C may kill the process",
+    ctrl_c.wait_for_running_graphs: "Ctrl-C may cut a graph short",
+    effects.order_io_as_memory: "a graph that prints and returns a dict may give stale values",
+    convolutions.keep_fast: "convolutions on the CPU may be slow",
+    compile_cache.keep_off: "graphs may be wrong if the compile cache is on",
+}
+
+
+def for_environment() -> None:
+    """Apply what a program needs once it builds an environment, even if it compiles nothing."""
+    _apply(ctrl_c.keep_python_handler, ctrl_c.wait_for_running_graphs, convolutions.keep_fast)
+    before_compiling()
+    for_large_object()
+
+
+def for_large_object() -> None:
+    """In a notebook, free whatever the running cell replaces, once it ends."""
+    if _are_wanted():
+        notebooks.tidy_after_this_cell()
+
+
+def for_host_function() -> None:
+    """Apply nothing unless the compile cache is on, which is read before we hear of a graph."""
+    if compile_cache.is_on():
+        before_compiling()
+
+
+def before_compiling() -> None:
+    """Apply what must be in place before a graph of ours starts to compile."""
+    _apply(compile_cache.keep_off)
+
+
+def for_host_operator() -> None:
+    """Apply what a graph that calls Python needs. That graph is being compiled."""
+    _apply(ctrl_c.keep_python_handler, ctrl_c.wait_for_running_graphs, effects.order_io_as_memory)
+    for_large_object()
+    compile_cache.refuse_if_on()
+
+
+def _are_wanted() -> bool:
+    return os.environ.get(SWITCH) != "0"
+
+
+def _apply(*patches: Callable[[], None]) -> None:
+    if _are_wanted():
+        for patch in patches:
+            _apply_once(patch)
+
+
+@functools.cache
+def _apply_once(patch: Callable[[], None]) -> None:
+    try:
+        patch()
+    except Exception as error:  # Each relies on internals, which another build may lack.
+        warnings.warn(
+            f"mindspore_envs could not patch this build of MindSpore, so {_WITHOUT[patch]}. The "
+            f"cause is {error!r}. Install a supported release of MindSpore, or set {SWITCH}=0 to "
+            "run without any patches.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
