@@ -75,7 +75,7 @@ class _Graphs:
             self._warn_of_counter(key)
         # MindSpore disables a function that an error has passed through, so only success keeps it.
         compiled = self._compiled.pop(key, None) or ms.jit(
-            _with_flat_arguments(self._function, outline)
+            _with_flat_arguments(self._function, outline), backend="ms_backend"
         )
         with _without_spinning():
             result = compiled(*tensors)
