@@ -15,7 +15,9 @@ import numpy as np
 from mindspore import Tensor, nn, ops
 
 from mindspore_envs.bridge.outline import Outline, Tensors, compiling, concatenated
+from mindspore_envs.bridge.patches import before_compiling
 from mindspore_envs.bridge.runtime import wait_for_graphs
+from mindspore_envs.core.interrupts import running_a_graph
 from mindspore_envs.core.nests import Nest
 
 _Builder = Callable[[Tensors], Nest]
@@ -63,11 +65,13 @@ class _Graphs:
     """One compiled function for each structure of arguments. MindSpore tells shapes apart."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
+        before_compiling()
         self._function = function
         self._owner = getattr(function, "__self__", function)
         self._compiled: dict[Any, Callable[..., Any]] = {}
         self._ints: dict[Any, set[Any]] = collections.defaultdict(set)
 
+    @running_a_graph
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         outline, tensors = _flattened(args, kwargs)
         key = (_key(self._owner), *[_key(n[1]) if n[0] == "constant" else n for n in outline])
@@ -91,7 +95,7 @@ class _Graphs:
                 "This function is being compiled again for each new value of an int argument. Pass "
                 "a number that changes, such as a step count, as np.int32(number) or as a float.",
                 RuntimeWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
 
 
