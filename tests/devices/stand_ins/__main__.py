@@ -13,15 +13,16 @@ def main(arguments):
     if len(arguments) < 2 or arguments[0] not in (*VENDORS, "CPU"):
         raise SystemExit(USAGE)
     device, *command = arguments
-    variables = {"PYTHONPATH": building.ROOT}
+    variables = {}
     if vendor := VENDORS.get(device):
         module = importlib.import_module(f"{__package__}.{vendor}")
         variables |= module.environment(building.built(vendor, module.build), device)
         variables |= {"STAND_IN_PYTHON": sys.executable, "STAND_IN_VENDOR": vendor}
     environment = os.environ | {name: str(value) for name, value in variables.items()}
-    for name in variables.keys() & {"PYTHONPATH", "LD_LIBRARY_PATH", "PATH"}:
-        if os.environ.get(name):
-            environment[name] += os.pathsep + os.environ[name]
+    for name in variables.keys() & os.environ.keys() & {"LD_LIBRARY_PATH", "PATH"}:
+        environment[name] += os.pathsep + os.environ[name]
+    folders = building.ROOT, variables.get("PYTHONPATH"), os.environ.get("PYTHONPATH")
+    environment["PYTHONPATH"] = os.pathsep.join(str(folder) for folder in folders if folder)
     # The loader reads its variables only when a process starts.
     start = [sys.executable, "-m", f"{__package__}.start", device.removesuffix("910A"), *command]
     os.execve(sys.executable, start, environment)

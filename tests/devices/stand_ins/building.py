@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import importlib.metadata
 import importlib.util
+import inspect
 import shutil
 import subprocess
 from pathlib import Path
@@ -17,9 +18,10 @@ SUCCEED = "xorl %eax, %eax; ret"
 
 
 def built(vendor, build):
-    """The folder that `build(folder)` has filled, once for each state of the vendor's sources."""
+    """The folder that `build(folder)` has filled, once for each state of its sources."""
     digest = hashlib.sha256(importlib.metadata.version("mindspore").encode())
-    for source in [Path(__file__), HERE / "dispatch.c", *sorted(HERE.glob(f"{vendor}*"))]:
+    recipes = [Path(__file__), Path(inspect.getfile(build))]
+    for source in [*recipes, HERE / "dispatch.c", *sorted(HERE.glob(f"{vendor}/*.cc"))]:
         digest.update(source.read_bytes())
     folder = ROOT / "build" / "stand_ins" / f"{vendor}-{digest.hexdigest()[:16]}"
     folder.parent.mkdir(parents=True, exist_ok=True)

@@ -34,6 +34,9 @@ def serve(find):
 
 if __name__ == "__main__":
     np.seterr(all="ignore")  # A device makes infinities and NaNs without a word.
-    api = importlib.import_module(f"{__package__}.{os.environ['STAND_IN_VENDOR']}_api")
+    vendor = importlib.import_module(f"{__package__}.{os.environ['STAND_IN_VENDOR']}")
+    api = importlib.import_module(
+        vendor.__name__ + (".api" if hasattr(vendor, "__path__") else "_api")
+    )
     with contextlib.suppress(EOFError, ConnectionError):
         serve(api.find)
