@@ -9,8 +9,9 @@ from typing import Any
 
 import mindspore as ms
 import numpy as np
-from mindspore import Tensor, ops
+from mindspore import Parameter, Tensor, ops
 
+from mindspore_envs.bridge.order import after_all_before
 from mindspore_envs.bridge.outline import (
     Outline,
     Tensors,
@@ -19,7 +20,6 @@ from mindspore_envs.bridge.outline import (
     detach,
     put_together,
     take_apart,
-    tensors_of,
 )
 from mindspore_envs.bridge.patches import for_host_function, for_host_operator
 from mindspore_envs.bridge.runtime import (
@@ -91,23 +91,12 @@ class HostFunction:
         self.last_checked = _NO_RESULT
 
     def __call__(self, *arguments: Nest) -> Nest:
-        if compiling():
-            outline, tensors = take_apart(arguments)
-            return self._launched(outline, detach(tensors))
-        return self._call_directly(arguments)
-
-    def launch(self, parameters: Tensors, arguments: tuple[Nest, ...]) -> Nest:
-        """In a graph, call it with a tuple of untrained Parameters before its arguments.
-
-        They must go in as they are. Of one that is read any other way and assigned later, MindSpore
-        first takes a copy, which rounds float64 to float32 and costs as much as the call.
-        """
-        outline = take_apart(concatenated((parameters,), arguments))[0]
-        return self._launched(outline, concatenated(parameters, detach(tensors_of(arguments))))
-
-    def _launched(self, outline: Outline, tensors: Tensors) -> Nest:
+        if not compiling():
+            return self._call_directly(arguments)
+        outline, tensors = take_apart(arguments)
         operator, result_outline = _build_operator(self.handle, outline)
-        return put_together(result_outline, detach(operator.launch(tensors)))
+        after_all_before()
+        return put_together(result_outline, detach(operator.launch(_as_inputs(tensors))))
 
     def _call_directly(self, arguments: tuple[Nest, ...]) -> Nest:
         if threads_in_callback:
@@ -117,6 +106,18 @@ class HostFunction:
             return to_tensors(self.run(arguments[0].asnumpy(), None))
         wait_for_graphs()
         return to_tensors(self.run(*map_leaves(to_numpy, arguments)))
+
+
+def _as_inputs(tensors: Tensors) -> Tensors:
+    """Cut the gradient of each tensor but a Parameter, which must go in as it is.
+
+    Of a Parameter that is read any other way, MindSpore first takes a copy. That rounds float64 to
+    float32, and on a device, assignments later in the graph then go to the copy and are lost.
+    """
+    inputs: Tensors = ()
+    for x in tensors:
+        inputs = concatenated(inputs, (x if isinstance(x, Parameter) else ops.stop_gradient(x),))
+    return inputs
 
 
 @ms.jit_class

@@ -44,7 +44,7 @@ class StatefulFunction:
     def __call__(self, *arguments: Nest) -> Nest:
         if not compiling():
             return self._call_directly(arguments)
-        result, values = self._function.launch(self._parameters, arguments)
+        result, values = self._function(self._parameters, *arguments)
         return _after_assigning(self._parameters, values, result)
 
     def _call_directly(self, arguments: tuple[Nest, ...]) -> Nest:

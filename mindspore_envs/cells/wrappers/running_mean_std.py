@@ -9,6 +9,7 @@ from mindspore import Tensor, nn, ops
 
 from mindspore_envs.bridge import on_cpu
 from mindspore_envs.bridge.copying import CopiesDeeply
+from mindspore_envs.bridge.order import after_all_before
 from mindspore_envs.bridge.outline import Tensors, compiling
 from mindspore_envs.bridge.parameters import untrained
 from mindspore_envs.bridge.runtime import outside_graphs, wait_for_graphs
@@ -127,6 +128,7 @@ def standardized(statistics: RunningMeanStd, x: Tensor, dtype: Any) -> Tensor:
 
 def has_more_than(statistics: RunningMeanStd, count: Tensor) -> Tensor:
     if compiling():
+        after_all_before()
         return ops.stop_gradient(on_cpu.parameter_exceeds(statistics.count, count))
     return Tensor(np.array(_moments(statistics).size > count.asnumpy()))
 
@@ -134,6 +136,7 @@ def has_more_than(statistics: RunningMeanStd, count: Tensor) -> Tensor:
 def _in_float64(statistics: RunningMeanStd) -> Tensors:
     """The mean and the spread."""
     if compiling():
+        after_all_before()
         mean = on_cpu.add_to_parameter(statistics.mean, _ZERO)
         spread = on_cpu.sqrt(on_cpu.add_to_parameter(statistics.var, _EPSILON))
         return ops.stop_gradient(mean), ops.stop_gradient(spread)
