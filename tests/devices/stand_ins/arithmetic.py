@@ -74,3 +74,9 @@ def segment_sum(values, segments, count):
     sums = np.zeros((count, *values.shape[segments.ndim :]), values.dtype)
     np.add.at(sums, segments[segments >= 0], values[segments >= 0])
     return sums
+
+
+def multinomial(rng, weights, count, replace=True):
+    """`count` indices for each row, drawn in proportion to its weights."""
+    rows = weights.reshape(-1, weights.shape[-1]).astype(float)
+    return np.array([rng.choice(len(row), count, replace, row / row.sum()) for row in rows])

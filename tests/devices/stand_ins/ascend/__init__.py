@@ -1,4 +1,7 @@
-"""The libraries of Ascend's toolkit, CANN, as MindSpore's plug-in needs to find them."""
+"""The libraries of Ascend's toolkit, CANN, as MindSpore's plug-in needs to find them.
+
+MindSpore logs an error about CANN's Python package `te`, and goes on. Only GE would use it.
+"""
 
 import re
 

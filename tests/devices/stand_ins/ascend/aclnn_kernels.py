@@ -10,7 +10,7 @@ import numpy as np
 
 from tests.devices.stand_ins import arithmetic
 from tests.devices.stand_ins.ascend.values import dtype, held
-from tests.devices.stand_ins.calls import boolean, float32, float64, int8, int32, int64
+from tests.devices.stand_ins.calls import boolean, float32, float64, int8, int32, int64, size
 
 # These arrive as an array, a number, a tuple of integers and a list of arrays; or, absent, as None.
 tensor = scalar = integers = tensors = held
@@ -101,6 +101,7 @@ _BINARY = {
     "GtScalar GtTensor": np.greater,
     "InplaceCopy InplaceFillScalar InplaceFillTensor": lambda x, y: np.broadcast_to(y, x.shape),
     "LeScalar LeTensor": np.less_equal,
+    "LeftShift": np.left_shift,
     "LogAddExp": np.logaddexp,
     "LogicalAnd": np.logical_and,
     "LogicalOr": np.logical_or,
@@ -114,6 +115,7 @@ _BINARY = {
     "RemainderScalarTensor RemainderTensorScalar RemainderTensorTensor": np.remainder,
     "SigmoidBackward": lambda gradient, result: gradient * result * (1 - result),
     "TanhBackward": lambda gradient, result: gradient * (1 - result * result),
+    "XLogYScalarOther XLogYScalarSelf XLogYTensor": lambda x, y: np.where(x == 0, 0, x * np.log(y)),
 }
 for _table, _declare in [(_UNARY, _unary), (_BINARY, _binary)]:
     for _names, _function in _table.items():
@@ -188,6 +190,12 @@ def relu_gradient(gradient: tensor, x: tensor, threshold: scalar):
     return np.where(x > threshold, gradient, 0)
 
 
+@kernel("SiluBackward")
+def silu_gradient(gradient: tensor, x: tensor):
+    gate = arithmetic.sigmoid(x)
+    return gradient * gate * (1 + x * (1 - gate))
+
+
 @kernel("Softplus")
 def softplus(x: tensor, beta: scalar, threshold: scalar):
     return np.where(beta * x > threshold, x, np.logaddexp(0, beta * x) / beta)
@@ -258,6 +266,16 @@ def reduce_sum(x: tensor, axes: integers, _keep: boolean, to: dtype):
 @kernel("Mean")
 def mean(x: tensor, axes: integers, _keep: boolean, to: dtype):
     return x.mean(axes or None, to)
+
+
+@kernel("VarCorrection")
+def variance(x: tensor, axes: integers, correction: int64, _keep: boolean):
+    return x.var(axes or None, ddof=correction)
+
+
+@kernel("Std")
+def deviation(x: tensor, axes: integers, correction: int64, _keep: boolean):
+    return x.std(axes or None, ddof=correction)
 
 
 @kernel("ProdDim")
@@ -363,6 +381,19 @@ def index(x: tensor, indices: tensors):
     return x[_index(indices)]
 
 
+@kernel("IndexPutImpl", outputs=0)
+def set_at(x: tensor, indices: tensors, values: tensor, adds: boolean, _unsafe: boolean):
+    (np.add.at if adds else np.ndarray.__setitem__)(x, _index(indices), values)
+    return x
+
+
+@kernel("IndexAdd")
+def index_add(x: tensor, axis: int64, indices: tensor, values: tensor, alpha: scalar):
+    result = x.copy()
+    np.add.at(np.moveaxis(result, axis, 0), indices, alpha * np.moveaxis(values, axis, 0))
+    return result
+
+
 def _along(indices, axis):
     grid = list(np.indices(indices.shape, sparse=True))
     grid[axis] = indices
@@ -387,3 +418,46 @@ def scatter(x: tensor, axis: int64, indices: tensor, values: tensor, reduction: 
     values = values[tuple(map(slice, indices.shape))] if np.ndim(values) else values
     [np.ndarray.__setitem__, np.add.at, np.multiply.at][reduction](result, where, values)
     return result
+
+
+# Draws. They have the right distribution, and are neither the CPU's nor a real device's.
+
+
+def generator(call):
+    """The kind of two arguments: a seed, and an offset that MindSpore advances at each draw."""
+    return (size(call), size(call))
+
+
+@kernel("InplaceUniform")
+def uniform(x: tensor, low: float64, high: float64, state: generator):
+    return low + (high - low) * np.random.default_rng(state).random(x.shape, np.float32)
+
+
+@kernel("InplaceNormal")
+def fill_normal(x: tensor, mean: float32, deviation: float32, state: generator):
+    return np.random.default_rng(state).normal(mean, deviation, x.shape)
+
+
+@kernel("NormalTensorTensor")
+def normal(mean: tensor, deviation: tensor, state: generator):
+    return np.random.default_rng(state).normal(mean, deviation)
+
+
+@kernel("InplaceRandom")
+def uniform_integers(x: tensor, low: int64, high: int64, state: generator):
+    return np.random.default_rng(state).integers(low, high, x.shape)
+
+
+@kernel("InplaceBernoulli", "InplaceBernoulliTensor")
+def bernoulli(x: tensor, chance: tensor, state: generator):
+    return np.random.default_rng(state).random(x.shape) < chance
+
+
+@kernel("Multinomial")
+def multinomial(weights: tensor, count: int64, replace: boolean, state: generator):
+    return arithmetic.multinomial(np.random.default_rng(state), weights, count, replace)
+
+
+@kernel("Randperm")
+def permutation(count: int64, state: generator):
+    return np.random.default_rng(state).permutation(count)
