@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.devices.stand_ins import host, memory
-from tests.devices.stand_ins.cuda_kernels import Kernels, Pointer, read_vector
+from tests.devices.stand_ins.cuda.kernels import Kernels, Pointer, read_vector
 
 kernels = Kernels()
 _VECTOR_SIZE = 24

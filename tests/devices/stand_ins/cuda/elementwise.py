@@ -6,7 +6,7 @@ import numpy as np
 
 from tests.devices.stand_ins import host
 from tests.devices.stand_ins.arithmetic import erf, sigmoid
-from tests.devices.stand_ins.cuda_kernels import Kernels, read_vector
+from tests.devices.stand_ins.cuda.kernels import Kernels, read_vector
 
 kernels = Kernels()
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.devices.stand_ins import arithmetic
-from tests.devices.stand_ins.cuda_kernels import Kernels
+from tests.devices.stand_ins.cuda.kernels import Kernels
 
 kernels = Kernels()
 _REDUCTIONS = [np.sum, np.prod, np.max, np.min, np.mean, np.any, np.all]  # ReduceType_t

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.devices.stand_ins import arithmetic, host
-from tests.devices.stand_ins.cuda_kernels import Kernels
+from tests.devices.stand_ins.cuda.kernels import Kernels
 
 kernels = Kernels()
 
