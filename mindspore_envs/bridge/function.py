@@ -11,6 +11,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Parameter, Tensor, ops
 
+from mindspore_envs.bridge.capture import refuse_capture
 from mindspore_envs.bridge.order import after_all_before
 from mindspore_envs.bridge.outline import (
     Outline,
@@ -23,7 +24,7 @@ from mindspore_envs.bridge.outline import (
 )
 from mindspore_envs.bridge.patches import for_host_function, for_host_operator
 from mindspore_envs.bridge.runtime import (
-    refuse_reentry,
+    check_caller,
     this_thread,
     threads_in_callback,
     wait_for_graphs,
@@ -99,8 +100,7 @@ class HostFunction:
         return put_together(result_outline, detach(operator.launch(_as_inputs(tensors))))
 
     def _call_directly(self, arguments: tuple[Nest, ...]) -> Nest:
-        if threads_in_callback:
-            refuse_reentry()
+        check_caller()
         # An ordinary step: reading its action is the wait, and one wait is dear enough.
         if len(arguments) == 2 and arguments[1] is None and type(arguments[0]) is Tensor:
             return to_tensors(self.run(arguments[0].asnumpy(), None))
@@ -136,6 +136,7 @@ class _Operator:
 
 @ops.constexpr(check=False)
 def _build_operator(handle: int, outline: Outline) -> tuple[_Operator, Outline]:
+    refuse_capture()
     for_host_operator()
     inputs = [_blank_for(*node[1:]) for node in outline if node[0] == "tensor"]
     result = _functions[handle].preview(*put_together(outline, inputs))

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from mindspore import Tensor, ops
 
+from mindspore_envs.bridge.capture import refuse_capture
 from mindspore_envs.bridge.outline import compiling
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -35,7 +36,7 @@ this_thread = _RuntimeThread()
 
 def wait_for_graphs() -> None:
     """A compiled call can return before its callbacks have run; reading any tensor waits."""
-    refuse_reentry()
+    check_caller()
     _ANY_TENSOR.asnumpy()
 
 
@@ -69,7 +70,9 @@ def wait_at_exit() -> None:
     atexit.register(wait_for_graphs)
 
 
-def refuse_reentry() -> None:
+def check_caller() -> None:
+    """Refuse a call from Python that a graph is waiting for, or that is being captured."""
+    refuse_capture()
     if threads_in_callback and threading.get_ident() in threads_in_callback:
         raise RuntimeError(
             "A function that a graph is calling cannot use tensors, environments or operators: "

@@ -10,7 +10,7 @@ from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.function import HostFunction
 from mindspore_envs.bridge.outline import compiling
 from mindspore_envs.bridge.patches import for_large_object
-from mindspore_envs.bridge.runtime import outside_graphs, refuse_reentry, wait_for_graphs
+from mindspore_envs.bridge.runtime import check_caller, outside_graphs, wait_for_graphs
 from mindspore_envs.bridge.tensors import as_variable, to_numpy
 from mindspore_envs.cells.environment import Environment, wiring_of
 from mindspore_envs.cells.spaces.agents import instance_space
@@ -174,7 +174,7 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
 def _wait_before_adding(trajectory: Any) -> None:
     """Reading a tensor is a wait too, and `done` is read before anything is stored."""
     if isinstance(trajectory, dict) and isinstance(trajectory.get("done"), Tensor):
-        refuse_reentry()
+        check_caller()
     else:
         wait_for_graphs()
 

@@ -1,6 +1,6 @@
-"""Which releases of MindSpore are supported.
+"""Which releases of MindSpore and NumPy are supported.
 
-pyproject.toml does not say, because pip would then replace one that is tied to a driver.
+pyproject.toml does not bound MindSpore, because pip would then replace one that is tied to a driver.
 """
 
 import re
@@ -20,3 +20,12 @@ def check_mindspore(version: str) -> None:
         raise ImportError(f"{supported} {remedy}")
     if release[:2] > NEWEST:
         warnings.warn(f"{supported} It has not been tested. {remedy}", stacklevel=2)
+
+
+def check_numpy(version: str) -> None:
+    """pip lets a package that is installed later replace NumPy, despite our bound."""
+    if int(version.partition(".")[0]) >= 2:
+        raise ImportError(
+            f"MindSpore's operators fail under NumPy 2, and this is NumPy {version}. A package "
+            'that you installed later may have upgraded it. Run pip install "numpy<2".'
+        )

@@ -8,7 +8,15 @@ import os
 import warnings
 from collections.abc import Callable
 
-from mindspore_envs.bridge.patches import compile_cache, convolutions, ctrl_c, effects, notebooks
+from mindspore_envs.bridge.patches import (
+    captured_graphs,
+    cell_arguments,
+    compile_cache,
+    convolutions,
+    ctrl_c,
+    effects,
+    notebooks,
+)
 
 SWITCH = "MINDSPORE_ENVS_PATCHES"
 _WITHOUT: dict[Callable[[], None], str] = {
@@ -17,12 +25,14 @@ _WITHOUT: dict[Callable[[], None], str] = {
     effects.order_io_as_memory: "a graph that prints and returns a dict may give stale values",
     convolutions.keep_fast: "convolutions on the CPU may be slow",
     compile_cache.keep_off: "graphs may be wrong if the compile cache is on",
+    cell_arguments.pass_nests_as_data: "a Cell may compile again for each dict or tuple",
+    captured_graphs.refuse_host_calls: "a traced function may step an environment twice",
 }
 
 
 def for_environment() -> None:
     """Apply what a program needs once it builds an environment, even if it compiles nothing."""
-    _apply(ctrl_c.keep_python_handler, ctrl_c.wait_for_running_graphs, convolutions.keep_fast)
+    _apply(convolutions.keep_fast, cell_arguments.pass_nests_as_data)
     before_compiling()
     for_large_object()
 
@@ -36,19 +46,20 @@ def for_large_object() -> None:
 def for_host_function() -> None:
     """Apply nothing unless the compile cache is on, which is read before we hear of a graph."""
     if compile_cache.is_on():
-        before_compiling()
+        _apply(compile_cache.keep_off)
 
 
 def before_compiling() -> None:
     """Apply what must be in place before a graph of ours starts to compile."""
-    _apply(compile_cache.keep_off)
+    _apply(compile_cache.keep_off, ctrl_c.keep_python_handler, ctrl_c.wait_for_running_graphs)
 
 
 def for_host_operator() -> None:
     """Apply what a graph that calls Python needs. That graph is being compiled."""
-    _apply(ctrl_c.keep_python_handler, ctrl_c.wait_for_running_graphs, effects.order_io_as_memory)
-    for_large_object()
     compile_cache.refuse_if_on()
+    before_compiling()
+    _apply(effects.order_io_as_memory, captured_graphs.refuse_host_calls)
+    for_large_object()
 
 
 def _are_wanted() -> bool:

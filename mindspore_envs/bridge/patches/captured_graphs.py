@@ -1,0 +1,28 @@
+"""Extending the refusal of `bridge/capture.py` to a graph that was compiled earlier."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from mindspore_envs.bridge.capture import capture_mode, refuse_capture
+from mindspore_envs.bridge.patches.internals import wrap_method
+
+
+def refuse_host_calls() -> None:
+    """From now on, a captured function may not run a graph that calls Python.
+
+    A trace would run it twice at its first call, and no code of ours runs before such a graph does.
+    """
+    wrap_method("_JitExecutor", "compile", _then_checking)
+
+
+def _then_checking(method: Callable[..., str]) -> Callable[..., str]:
+    # MindSpore calls this method before each run, and it returns the graph's name.
+    @functools.wraps(method)
+    def compile_and_check(self: Any, *args: Any, **kwargs: Any) -> str:
+        name = method(self, *args, **kwargs)
+        if capture_mode() and b"PyFunc" in self._graph_executor.get_func_graph_proto(name):
+            refuse_capture()
+        return name
+
+    return compile_and_check
