@@ -22,7 +22,10 @@ BORROWED = {
     "vector.py": {"_add_info"},
     "guard.py": {"_getframe", "_current_frames"},  # Documented, despite their names.
     "interrupts.py": {"_getframe", "_current_frames", "_exit"},
-    "capture.py": {"_jit_trace", "_trace_compile_cache", "_using_trace"},
+    "capture.py": {
+        *("_jit_trace", "_jit_trace_end", "_set_compile_only"),
+        *("_trace_compile_cache", "_using_trace"),
+    },
     "captured_graphs.py": {"_graph_executor"},
     "smac.py": {"_seed", "_episode_count", "_sc2_proc"},
     "open_spiel.py": {"_env"},

@@ -49,7 +49,12 @@ def refuse_capture() -> None:
 
 def _abandon_trace() -> None:
     """After an error, MindSpore would go on recording every operator that the process runs."""
-    if context := _trace.jit_context():
+    if _trace._using_trace:
+        context = _trace.jit_context()
         _trace._trace_compile_cache.discard(context.phase)
-        _trace._using_trace = False
-        _trace.set_jit_context(None)
+        _trace._set_compile_only(True)
+        try:
+            _trace._jit_trace_end(context.default_output())
+        finally:
+            _trace._set_compile_only(False)
+    _trace.set_jit_context(None)

@@ -1,6 +1,6 @@
 """Which releases of MindSpore and NumPy are supported.
 
-pyproject.toml does not bound MindSpore, because pip would then replace one that is tied to a driver.
+pyproject.toml does not bound MindSpore, because pip would replace one that is tied to a driver.
 """
 
 import re

@@ -21,8 +21,10 @@ def _then_checking(method: Callable[..., str]) -> Callable[..., str]:
     @functools.wraps(method)
     def compile_and_check(self: Any, *args: Any, **kwargs: Any) -> str:
         name = method(self, *args, **kwargs)
-        if capture_mode() and b"PyFunc" in self._graph_executor.get_func_graph_proto(name):
-            refuse_capture()
+        if capture_mode():
+            description = self._graph_executor.get_func_graph_proto(name, "anf_ir", False)
+            if b"PyFunc" in description:
+                refuse_capture()
         return name
 
     return compile_and_check
