@@ -34,8 +34,8 @@ from mindspore_envs.core.interrupts import stop_if_asked_twice
 from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
 
 _RECOMPILE = (
-    "If this call was compiled, MindSpore has now disabled that function: go on with a new "
-    "ms.jit(function) or a new Cell. The environment itself need not be rebuilt."
+    "The environment itself need not be rebuilt, and a function of mindspore_envs.jit can be "
+    "called again. Under ms.jit or GRAPH_MODE, go on with a new ms.jit(function) or a new Cell."
 )
 
 _functions: "weakref.WeakValueDictionary[int, HostFunction]" = weakref.WeakValueDictionary()

@@ -3,28 +3,14 @@
 from typing import Any
 
 import numpy as np
-from mindspore import Parameter, Tensor, ops
+from mindspore import Parameter, Tensor
 
 from mindspore_envs.bridge import on_cpu
+from mindspore_envs.bridge.patches import for_weights
+from mindspore_envs.bridge.patches.loading import keep_memory
 from mindspore_envs.bridge.runtime import wait_for_graphs
 from mindspore_envs.bridge.tensors import NP_DTYPES, to_numpy
 from mindspore_envs.core.nests import Array
-
-
-class _LoadsInPlace:
-    """Loading would give it new memory, while compiled graphs went on using the old.
-
-    A checkpoint, `set_data` and `load_state_dict` all end in `assign_value`.
-    """
-
-    def assign_value(self: Any, value: Any) -> Any:
-        if self.has_init:
-            return self.set_data(value)  # It cancels the pending initialiser, and comes back here.
-        has_memory, self.init_mode = self.init_mode is None, None
-        if not has_memory or not isinstance(value, Tensor) or value.shape != self.shape:
-            return super().assign_value(value)  # type: ignore[misc]
-        ops.assign(self, value.astype(self.dtype))
-        return self
 
 
 class _Untrained:
@@ -75,16 +61,14 @@ class _Untrained:
 def untrained(value: Array, name: str, keeps_name: bool = False) -> Parameter:
     """With `keeps_name`, a checkpoint finds it under that name whatever Cell holds it."""
     parameter = Parameter(Tensor(value), name, requires_grad=False)
-    _mix_in(_Untrained, parameter)
+    # Parameter's constructor ignores subclasses, and builds a class of its own.
+    parameter.__class__ = type("Parameter", (_Untrained, type(parameter)), {})
+    keep_memory(parameter)
     parameter.keeps_name, parameter.given = keeps_name, value
     return parameter
 
 
 def load_in_place(parameter: Parameter) -> None:
-    if not isinstance(parameter, (_LoadsInPlace, _Untrained)):
-        _mix_in(_LoadsInPlace, parameter)
-
-
-def _mix_in(behaviour: type, parameter: Parameter) -> None:
-    # Parameter's constructor ignores subclasses, and builds a class of its own.
-    parameter.__class__ = type("Parameter", (behaviour, type(parameter)), {})
+    """Loading would give it new memory, while compiled graphs went on using the old."""
+    for_weights()
+    keep_memory(parameter)

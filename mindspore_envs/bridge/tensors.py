@@ -26,6 +26,11 @@ def as_tensor(x: Any) -> Tensor:
     return x if isinstance(x, Tensor) else Tensor(x)
 
 
+def own_tensor(tensor: Tensor) -> Tensor:
+    """A copy with memory of its own. An operator would start MindSpore's runtime."""
+    return Tensor(tensor.asnumpy(), tensor.dtype)
+
+
 def as_variable(nest: Nest) -> Nest:
     """A plain dict or tuple is a constant to a compiled function, which would compile anew."""
     if compiling():

@@ -1,7 +1,14 @@
 """`jit` and `map_nest`."""
 
+import argparse
 import collections
+import concurrent.futures
+import dataclasses
+import functools
 import os
+import subprocess
+import sys
+import threading
 
 import mindspore as ms
 import numpy as np
@@ -9,7 +16,7 @@ import pytest
 from mindspore import Tensor, nn, ops
 
 from mindspore_envs import jit, map_nest
-from mindspore_envs.core.nests import map_leaves
+from mindspore_envs.core.nests import leaves, map_leaves
 from tests.scripted import Counter
 from tests.support import assert_same, in_mode, numpy
 
@@ -170,8 +177,9 @@ def test_an_error_comes_from_its_own_call_and_the_next_call_works(build, as_meth
     step = jit(Stepper(env).construct if as_method else Stepper(env))
     good = np.int32([0, 1])
     assert_same(step(good), reference.step(good)[0])
-    with pytest.raises(ValueError, match="99"):
+    with pytest.raises(ValueError, match="99") as caught:
         step(np.int32([0, 99]))
+    assert "disabled" not in str(caught.value)
     assert_same(step(good), reference.step(good)[0])
 
 
@@ -223,6 +231,182 @@ def test_the_pipeline_is_off_only_within_a_call_and_only_if_the_user_has_not_set
     jit(function)(1.0)
     assert seen == [own is not None] and _run_jit_pipeline()
     assert os.environ.get("MS_DEV_JIT_PIPELINE") == own
+    child = [sys.executable, "-Sc", "import os; print(os.getenv('MS_DEV_JIT_PIPELINE'))"]
+    assert subprocess.check_output(child, text=True).strip() == str(own)
+
+
+def test_threads_can_share_a_function():
+    def doubled(x):
+        count_compilation()
+        return {"x": 2 * x}
+
+    def calls(start):
+        return [float(compiled(float(x))["x"]) for x in range(start, start + 100)]
+
+    compiled = jit(doubled)
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(calls, (0, 100))
+    assert first + second == list(range(0, 400, 2)) and len(compilations) == 1
+
+
+@dataclasses.dataclass
+class Settings:
+    scale: object
+    inner: object = None
+
+
+class Slotted:
+    __slots__ = ("scale",)
+
+    def __init__(self, scale):
+        self.scale = scale
+
+
+def scaled_by(x, settings):
+    count_compilation()
+    return x * settings.scale
+
+
+@pytest.mark.parametrize("kind", [Settings, argparse.Namespace, Slotted])
+def test_an_object_is_a_constant_that_is_compared_by_its_attributes(kind):
+    compiled = jit(scaled_by)
+    assert [compiled(2.0, kind(scale=0.5)) for _ in range(3)] == [1, 1, 1]
+    settings = kind(scale=3)
+    for settings.scale in (3, 5, 3, 5):
+        assert compiled(2.0, settings) == 2 * settings.scale
+    assert len(compilations) == 3
+
+
+def test_a_graph_does_not_read_an_object_that_has_since_changed():
+    compiled, first = jit(scaled_by), Settings(3)
+    assert compiled(1.0, first) == 3
+    first.scale = 4
+    assert ms.grad(lambda x: compiled(x, Settings(3)))(Tensor(1.0)) == 3
+
+
+def test_an_object_that_cannot_be_compared_is_refused_and_the_remedies_work(enabled):
+    compiled, circle = jit(scaled_by, enabled=enabled), Settings(1)
+    circle.inner = circle
+    for settings, cause in [
+        (Settings(Tensor(1.0)), "holds a tensor"),
+        (Settings(1, {"deep": [Slotted(np.ones(1))]}), "holds a tensor or an array"),
+        (functools.partial(ops.add, Tensor(1.0)), "holds a tensor"),
+        (Settings(1, threading.Lock()), "holds a lock"),
+        (circle, "holds itself"),
+    ]:
+        with pytest.raises(TypeError, match=f"{cause}.*vars.*jit_class"):
+            compiled(1.0, settings)
+    square, batch = jit(square_of, enabled=enabled), argparse.Namespace()
+    for batch.x in (Tensor(2.0), Tensor(3.0)):
+        assert square(vars(batch)) == batch.x**2
+    kept = ms.jit_class(type("Kept", (Settings,), {}))(Tensor(3.0), threading.Lock())
+    assert compiled(2.0, kept) == 6
+
+
+class Agent:
+    def __init__(self, offset):
+        self.offset = Tensor(offset)
+
+    def shifted(self, x):
+        return x + self.offset
+
+    @jit
+    def act(self, x):
+        return x + self.offset
+
+
+def test_methods_and_partials_that_act_alike_share_a_graph():
+    @jit
+    def apply(function, x):
+        count_compilation()
+        return function(x)
+
+    first, second = Agent(1.0), Agent(2.0)
+    assert [apply(each.shifted, 1.0) for each in (first, second, first, second)] == [2, 3, 2, 3]
+    for scale in (2, 3, 2, 3):
+        assert apply(functools.partial(times, scale=scale), 1.0) == scale
+    assert len(compilations) == 4
+    assert [each.act(1.0) for each in (first, second)] == [2, 3]
+
+
+def times(x, scale):
+    return x * scale
+
+
+@pytest.mark.parametrize("way", ["method", "argument", "closure"])
+def test_it_follows_the_training_mode_of_every_cell_that_it_reaches(way):
+    inner = Learner(1.0)
+    outer = nn.SequentialCell(inner)
+
+    def through_closure(batch):
+        return outer(batch)
+
+    def through_argument(cell, batch):
+        return cell(batch)
+
+    compiled = {
+        "method": jit(outer.construct),
+        "argument": functools.partial(jit(through_argument), outer),
+        "closure": jit(through_closure),
+    }[way]
+    for training in (True, False, True, False):
+        inner.set_train(training)
+        assert compiled({"x": 1.0}) == 1 + training
+    assert len(compilations) == 2 and "training" not in vars(nn.Cell)
+
+
+def test_numpy_numbers_keep_their_dtype(enabled):
+    product = jit(times, enabled=enabled)
+    assert product(np.float64(0.1), 1).asnumpy() == np.float64(0.1)
+    assert product(0.1, 1).dtype == ms.float32
+
+
+def test_a_caller_can_edit_the_constants_that_it_returns(enabled):
+    @jit(enabled=enabled)
+    def zeros(x):
+        nest = {"a": ops.zeros_like(x), 1: [Tensor([0.0])], "array": np.zeros(1)}
+        chosen = ops.zeros(1) if x > 0 else x
+        return ops.zeros(1), nest, Pair(ops.zeros(1), x * 0), chosen
+
+    for _ in range(3):
+        results = leaves(zeros(ops.ones(1)))
+        assert [float(each[0]) for each in results] == [0] * 7
+        for each in results:
+            each += 1
+
+
+def test_hundreds_of_tensors_go_in_and_come_out():
+    @jit
+    def swapped(named, pairs):
+        return pairs, named
+
+    named = {str(at): np.float32(at) for at in range(200)}
+    pairs = tuple((np.int32(at), np.int32(-at)) for at in range(50))
+    assert_same(swapped(named, pairs), (pairs, named))
+
+
+def over_minibatches(batch, total):
+    for at in range(4):
+        part = map_nest(lambda x: x[at], batch)  # noqa: B023
+        if at:
+            total = total + sum([map_nest(lambda x: x * n, part["x"]) for n in (1, 2)])  # noqa: B023
+    return total
+
+
+def after_an_effect(batch, total):
+    if total >= 0:
+        ops.assign(total, total + 1)
+        batch = map_nest(lambda x: map_nest(lambda y: y + x, x), batch)
+    count = batch["x"].sum()
+    while map_nest(lambda limit: count < limit, 25):  # noqa: B023
+        count = count + 2
+    return count + total
+
+
+@pytest.mark.parametrize("function", [over_minibatches, after_an_effect])
+def test_a_lambda_does_not_end_its_function(enabled, function):
+    total = ms.Parameter(Tensor(0.0), "total")
+    assert jit(function, enabled=enabled)({"x": ops.arange(1.0, 5.0)}, total) == 27
 
 
 @pytest.mark.slow_to_compile

@@ -1,10 +1,10 @@
-"""`load_state_dict` reaches functions that are already compiled."""
+"""Loading weights reaches functions that are already compiled."""
 
 import copy
 
 import mindspore as ms
 import pytest
-from mindspore import nn, ops
+from mindspore import Tensor, nn, ops
 
 from mindspore_envs import Actor, ObsNormEnv, Rollout, jit
 from tests.scripted.networks import dense
@@ -71,3 +71,88 @@ def test_a_target_network_follows_at_every_load_and_shares_nothing(build, helper
         target.load_state_dict(online.state_dict())
         ops.assign(online.bias, online.bias + 1)
         assert_same(compiled(x), expected, 1e-6)
+
+
+def by_checkpoint(target, source, folder):
+    ms.save_checkpoint(source, str(folder / "source.ckpt"))
+    ms.load_checkpoint(str(folder / "source.ckpt"), net=target)
+
+
+LOADS = {
+    "checkpoint": by_checkpoint,
+    "into_net": lambda target, source, _: ms.load_param_into_net(target, source.parameters_dict()),
+    "state_dict": lambda target, source, _: target.load_state_dict(source.state_dict()),
+    "set_data": lambda target, source, _: target.weight.set_data(source.weight),
+    "float64": lambda target, source, _: target.weight.set_data(source.weight.double()),
+    "assign_value": lambda target, source, _: target.weight.assign_value(source.weight),
+    "data": lambda target, source, _: setattr(target.weight, "data", source.weight.data),
+    "copy_": lambda target, source, _: target.weight.copy_(source.weight),
+}
+
+
+def one_weight(value):
+    return nn.Dense(1, 1, Tensor([[value]], ms.float32), has_bias=False)
+
+
+@pytest.mark.parametrize("place", ["plain", "if", "while", "argument"])
+def test_jit_sees_every_kind_of_load_and_keeps_its_updates(place, tmp_path):
+    target, x = one_weight(0), ops.ones((1, 1))
+
+    def read_and_count(x, weight):
+        seen = x @ weight.data
+        ops.assign(weight, seen + 100)
+        return seen
+
+    def plain(x):
+        return read_and_count(x, target.weight)
+
+    def under_if(x, weight=None):
+        if x.sum() > 0:
+            return read_and_count(x, target.weight if weight is None else weight)
+        return x
+
+    def under_while(x):
+        turn = x.sum()
+        while turn < 2:
+            x, turn = plain(x), turn + 1
+        return x
+
+    compiled = jit({"plain": plain, "while": under_while}.get(place, under_if))
+    arguments = (x, target.weight) if place == "argument" else (x,)
+    compiled(*arguments)
+    for value, (name, load) in enumerate(LOADS.items(), 1):
+        source = one_weight(value)
+        load(target, source, tmp_path)
+        seen = [compiled(*arguments).item() for _ in range(2)]
+        after = target.weight.item(), source.weight.item()
+        assert (name, *seen, *after) == (name, value, value + 100, value + 200, value)
+
+
+@pytest.mark.parametrize("way", [name for name in LOADS if name != "data"])
+def test_loading_copies_even_before_anything_is_compiled(build, way, tmp_path):
+    build("CartPole-v1")
+    online, target = one_weight(1), one_weight(0)
+    LOADS[way](target, online, tmp_path)
+    ops.assign(online.weight, online.weight + 1)
+    assert target.weight.item() == 1
+
+
+def test_a_clone_of_a_compiled_weight_has_its_own_memory():
+    network = one_weight(1)
+    jit(network)(ops.ones((1, 1)))
+    clones = network.weight.clone("zeros"), network.weight.clone(), copy.deepcopy(network.weight)
+    network.weight.set_data(Tensor([[2.0]]))
+    assert [each.item() for each in (*clones, network.weight)] == [0, 1, 1, 2]
+
+
+def test_jit_sees_a_load_that_changes_the_shape():
+    rate = ms.Parameter(ops.ones(1), "rate")
+
+    @jit
+    def scaled(x):
+        return x * rate if x > 0 else x
+
+    assert scaled(1.0) == 1
+    for value in (2.0, 3.0):
+        rate.set_data(value)
+        assert scaled(1.0) == value and rate.shape == ()

@@ -15,6 +15,8 @@ from mindspore_envs.bridge.patches import (
     convolutions,
     ctrl_c,
     effects,
+    lambdas,
+    loading,
     notebooks,
 )
 
@@ -27,6 +29,8 @@ _WITHOUT: dict[Callable[[], None], str] = {
     compile_cache.keep_off: "graphs may be wrong if the compile cache is on",
     cell_arguments.pass_nests_as_data: "a Cell may compile again for each dict or tuple",
     captured_graphs.refuse_host_calls: "a traced function may step an environment twice",
+    lambdas.compile_as_functions: "a lambda in a compiled loop may end its function",
+    loading.load_by_copying: "a graph may miss the weights that you load",
 }
 
 
@@ -52,13 +56,20 @@ def for_host_function() -> None:
 def before_compiling() -> None:
     """Apply what must be in place before a graph of ours starts to compile."""
     _apply(compile_cache.keep_off, ctrl_c.keep_python_handler, ctrl_c.wait_for_running_graphs)
+    _apply(effects.order_io_as_memory, lambdas.compile_as_functions)
+    for_weights()
+
+
+def for_weights() -> None:
+    """Apply what lets graphs see the weights that are loaded later."""
+    _apply(loading.load_by_copying)
 
 
 def for_host_operator() -> None:
     """Apply what a graph that calls Python needs. That graph is being compiled."""
     compile_cache.refuse_if_on()
     before_compiling()
-    _apply(effects.order_io_as_memory, captured_graphs.refuse_host_calls)
+    _apply(captured_graphs.refuse_host_calls)
     for_large_object()
 
 

@@ -1,0 +1,61 @@
+"""Loading weights so that compiled graphs see them, and no two Parameters come to share memory.
+
+MindSpore loads a Parameter by pointing it at the source's memory. A graph may go on with the old
+memory, both to read and to update, and a target network becomes one with its online network.
+"""
+
+import functools
+import weakref
+from typing import Any
+
+from mindspore import Parameter, Tensor, ops
+
+from mindspore_envs.bridge.tensors import own_tensor
+
+# By `id`, since tensors compare by their elements. An attribute would pass to a Parameter's copies.
+_in_place: "weakref.WeakValueDictionary[int, Parameter]" = weakref.WeakValueDictionary()
+# The name of each of them that a load gave another shape, and so new memory.
+reshapings: list[str] = []
+
+
+def keep_memory(parameter: Parameter) -> None:
+    """Have loads write into the memory that this Parameter has."""
+    _in_place[id(parameter)] = parameter
+
+
+def load_by_copying() -> None:
+    """From now on, loading a Parameter copies the values.
+
+    A checkpoint, `set_data` and `load_state_dict` all end in `assign_value`. Only the Parameters of
+    `keep_memory` are assigned to, because an operator starts MindSpore's runtime, after which a
+    program can neither choose its device nor fork.
+    """
+    point_at, data = Tensor.assign_value, Tensor.data
+
+    @functools.wraps(point_at)
+    def assign_value(self: Any, value: Any) -> Any:
+        if not _has_values(value):
+            return point_at(self, value)
+        if id(self) in _in_place:
+            if self.has_init:
+                return self.set_data(value)  # It cancels the initialiser, and comes back here.
+            has_memory, self.init_mode = self.init_mode is None, None
+            if has_memory and value.shape != self.shape:
+                reshapings.append(self.name)
+            elif has_memory:
+                ops.assign(self, ops.stop_gradient(value).astype(self.dtype))
+                return self
+        return point_at(self, own_tensor(value))
+
+    def set_data_attribute(self: Any, value: Any) -> None:
+        if id(self) in _in_place and _has_values(value):
+            self.assign_value(value)
+        else:
+            data.__set__(self, value)
+
+    Parameter.assign_value = assign_value
+    Parameter.data = property(data.__get__, set_data_attribute)
+
+
+def _has_values(value: Any) -> bool:
+    return isinstance(value, Tensor) and not value.has_init and not value.is_meta

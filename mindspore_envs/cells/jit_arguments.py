@@ -1,0 +1,232 @@
+"""The arguments of `jit`, split into a graph's data and its constants."""
+
+import dataclasses
+import enum
+import functools
+import inspect
+import itertools
+import os
+import types
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+from mindspore import Parameter, Tensor, nn, ops
+
+from mindspore_envs.core.nests import Nest
+
+_PLAIN = frozenset({types.NoneType, types.EllipsisType, bool, int, str, bytes})
+_DATA = (np.ndarray, np.number, np.bool_, float)
+_HELD = (nn.Cell, Parameter, ops.Primitive, enum.Enum, type, types.FunctionType, types.ModuleType)
+_DEEPEST = 16
+_IS_IMMUTABLE_TYPE = 1 << 8  # Python's flag, which no class statement sets.
+_numbers = itertools.count()
+
+
+class Arguments:
+    """One call's arguments. Calls with equal `form`, `parameters` and `values` share a graph.
+
+    Attributes:
+        tensors: The data.
+        form: A node for each leaf and container, children first, with shapes and dtypes.
+        parameters: The Parameters among the data. MindSpore compiles a graph for each.
+        constants: The other leaves.
+        values: What each constant is compared by.
+    """
+
+    __slots__ = ("constants", "form", "parameters", "tensors", "values")
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], has_self: bool) -> None:
+        self.tensors: list[Tensor] = []
+        self.form: list[tuple[Any, ...]] = []
+        self.parameters: list[Hashable] = []
+        self.constants: list[Any] = []
+        self.values: list[Hashable] = []
+        has_self = has_self and bool(args)
+        if has_self:
+            self._add_constant(args[0], _Same(args[0]))
+        for argument in args[has_self:]:
+            self._add(argument)
+        self.form.append(("tuple", len(args)))
+        self._add_dict(kwargs)
+
+    def _add(self, nest: Nest) -> None:
+        if isinstance(nest, Tensor):
+            self.tensors.append(nest)
+            self.form.append(("tensor", nest.shape, nest.dtype))
+            if type(nest) is not Tensor and isinstance(nest, Parameter):
+                self.parameters.append(_Same(nest))
+        elif isinstance(nest, _DATA):
+            is_python_float = isinstance(nest, float) and not isinstance(nest, np.generic)
+            array = np.array(nest, np.float32 if is_python_float else None, order="C")
+            self.tensors.append(Tensor.from_numpy(array))
+            self.form.append(("tensor", array.shape, self.tensors[-1].dtype))
+        elif isinstance(nest, dict):
+            self._add_dict(nest)
+        elif isinstance(nest, tuple | list):
+            if hasattr(nest, "_fields"):
+                raise TypeError(
+                    f"A graph cannot hold the named tuple {type(nest).__name__}. Pass a dict, such "
+                    "as its `_asdict()`."
+                )
+            for part in nest:
+                self._add(part)
+            self.form.append(("tuple", len(nest)))
+        else:
+            self._add_constant(nest, value_of(nest))
+
+    def _add_dict(self, nest: dict[Any, Nest]) -> None:
+        for part in nest.values():
+            self._add(part)
+        self.form.append(("dict", len(nest), tuple(nest)))
+
+    def _add_constant(self, constant: Any, value: Hashable) -> None:
+        self.form.append(("constant",))
+        self.constants.append(constant)
+        self.values.append(value)
+
+    def rebuilt(self) -> list[Nest]:
+        """The positional and the keyword arguments, as the function gets them."""
+        return self._folded(self.tensors, self.constants, tuple, dict)
+
+    def as_function_of_tensors(
+        self, function: Callable[..., Any], finish: Callable[[Any], Any]
+    ) -> Callable[..., Any]:
+        """`finish(function(...))` of these constants and of new tensors, for the compiler.
+
+        It is written out as source. The compiler's time for any loop or helper that rebuilt the
+        nests would grow with the square of the number of tensors.
+        """
+        scope = {"function": function, "finish": finish}
+
+        def named(constant: Any) -> str:
+            scope[f"constant_{len(scope)}"] = constant
+            return f"constant_{len(scope) - 1}"
+
+        tensors = [f"tensor_{at}" for at in range(len(self.tensors))]
+        args, kwargs = self._folded(
+            tensors,
+            [named(constant) for constant in self.constants],
+            lambda parts: "(" + "".join(f"{part}, " for part in parts) + ")",
+            lambda items: "{" + ", ".join(f"{named(key)}: {part}" for key, part in items) + "}",
+        )
+        # MindSpore would warn of each function of the same name that it is being compiled again.
+        name = f"jitted_{next(_numbers)}"
+        source = (
+            f"def build({', '.join(scope)}):\n"
+            f"    def {name}({', '.join(tensors)}):\n"
+            f"        return finish(function(*{args}, **{kwargs}))\n"
+            f"    return {name}\n"
+        )
+        module: dict[str, Any] = {"__name__": __name__}
+        exec(compile(source, os.devnull, "exec"), module)
+        flat = module["build"](**scope)
+        # The compiler looks here for the source of a function whose file does not have it.
+        flat.source = source.splitlines(keepends=True)[1:3], 2
+        return flat
+
+    def _folded(
+        self, tensors: list[Any], constants: list[Any], make_tuple: Any, make_dict: Any
+    ) -> list[Any]:
+        leaves = {"tensor": iter(tensors), "constant": iter(constants)}
+        stack: list[Any] = []
+        for kind, *details in self.form:
+            if kind in leaves:
+                stack.append(next(leaves[kind]))
+                continue
+            first = len(stack) - details[0]
+            if kind == "tuple":
+                stack[first:] = [make_tuple(stack[first:])]
+            else:
+                stack[first:] = [make_dict(zip(details[1], stack[first:], strict=True))]
+        return stack
+
+
+class _Same:
+    """A reference that equals only those to the same object, which it keeps alive."""
+
+    __slots__ = ("held",)
+
+    def __init__(self, held: Any) -> None:
+        self.held = held
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and self.held is other.held
+
+    def __hash__(self) -> int:
+        return object.__hash__(self.held)
+
+
+class _NoValueError(Exception):
+    """It says what a constant holds that cannot be compared."""
+
+
+def value_of(constant: Any) -> Hashable:
+    """A record of a constant as it is now, which equals that of any constant that acts alike.
+
+    Raises:
+        TypeError: The constant holds data, or something that cannot be compared.
+    """
+    try:
+        return _value(constant, _DEEPEST)
+    except _NoValueError as error:
+        raise TypeError(
+            f"jit cannot take this {type(constant).__name__} as an argument, because it {error}. "
+            "Pass tensors and arrays in a dict, such as `vars(batch)`. If the graph may keep the "
+            "object as it is at the first call, give its class the decorator `ms.jit_class`, or "
+            "let the function find it in an outer variable."
+        ) from None
+
+
+def _value(constant: Any, depth: int) -> Hashable:
+    kind = type(constant)
+    if kind in _PLAIN:
+        return kind, constant
+    if isinstance(constant, _HELD) or hasattr(kind, "__ms_class__") or kind is object:
+        return _Same(constant)
+    if isinstance(constant, float | complex | np.generic):
+        return kind, repr(constant)  # NaN differs from itself, and 0.0 equals -0.0.
+    if isinstance(constant, types.MethodType):
+        return _Same(constant.__func__), _Same(constant.__self__)
+    if isinstance(constant, Tensor | np.ndarray):
+        raise _NoValueError("holds a tensor or an array, which a graph would never read again")
+    if not depth:
+        raise _NoValueError(f"holds itself, or is nested more than {_DEEPEST} deep")
+    parts = _parts(constant)
+    if parts is not None:
+        return kind, *[_value(part, depth - 1) for part in parts]
+    if kind.__hash__ is None or (kind.__eq__ is object.__eq__ and not callable(constant)):
+        raise _NoValueError(f"is or holds a {kind.__name__}, whose state cannot be compared")
+    return kind, constant
+
+
+def _parts(constant: Any) -> Any:
+    """All that an object consists of, or `None` if only the object itself can tell."""
+    if isinstance(constant, tuple | list | set):
+        return constant
+    if isinstance(constant, dict):
+        return itertools.chain(*constant.items())
+    if isinstance(constant, slice):
+        return constant.start, constant.stop, constant.step
+    if isinstance(constant, functools.partial):
+        return constant.func, constant.args, constant.keywords
+    kind = type(constant)
+    is_value = kind.__hash__ is not None and kind.__eq__ is not object.__eq__
+    if (is_value and not dataclasses.is_dataclass(kind)) or not _shows_its_state(kind):
+        return None
+    fields = dict(getattr(constant, "__dict__", ()))
+    for base in kind.__mro__:
+        for name, slot in vars(base).items():
+            is_slot = isinstance(slot, types.MemberDescriptorType) and name != "__dict__"
+            if is_slot and hasattr(constant, name):
+                fields[name] = getattr(constant, name)
+    return itertools.chain(*sorted(fields.items()))
+
+
+def _shows_its_state(kind: type) -> bool:
+    """Whether no class written in C adds state of its own to the attributes."""
+    return not any(
+        base.__flags__ & _IS_IMMUTABLE_TYPE or inspect.isbuiltin(vars(base).get("__new__"))
+        for base in kind.__mro__
+        if base not in (object, types.SimpleNamespace)
+    )
