@@ -10,6 +10,7 @@ from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
 from mindspore_envs.transforms.raw import RAW, RawValues
 
 TOO_LONG = "Lower num_steps, or name fewer keys in keep."
+_GOES_ON, _HAS_ENDED = np.ones((), bool), np.zeros((), bool)
 
 
 class TimeSeries:
@@ -79,54 +80,55 @@ class Recorder:
         self.observations = TimeSeries(num_steps)
         self.rows = TimeSeries(num_steps)
         self.time = 0
+        # The step that the compiler saw last, which gives the trajectory's shapes.
+        self.previewed: tuple[Nest, Row]
 
-    def begin(self, observation: Nest, row: Row) -> None:
+    def begin(self, observation: Nest, state: Nest) -> Nest:
+        """Start a trajectory, and give the arguments back.
+
+        They may be constants or Parameters, for which the compiler would set the first step apart.
+        """
         self.time = 0
         self.observations.fit(observation)
-        self.rows.fit(row)
+        self.observations.write(0, observation)
+        return observation, state
 
-    def store(self, is_first: bool, observation: Nest, *row: Nest) -> Nest:
-        if is_first:
-            self.begin(observation, Row(*row))
+    def preview_begin(self, observation: Nest, state: Nest) -> Nest:
+        return observation, state
+
+    def store(self, observation: Nest, *row: Nest) -> Nest:
+        """Store a step, and give whether steps remain."""
+        if not self.time:
+            self.rows.fit(Row(*row))
         self.observations.write(self.time, observation)
-        self.write_row(row)
+        return self.write_row(row)
 
-    def write_row(self, row: Nest) -> None:
+    def write_row(self, row: Nest) -> Array:
         self.rows.write(self.time, row)
         if self._raw.nest:
             self._raw.write(self.time, map_leaves(_only_step, self._raw_values.latest()))
         self.time += 1
+        return _GOES_ON if self.time < self.rows.num_steps else _HAS_ENDED
 
-    def preview_store(self, is_first: bool, observation: Nest, *row: Nest) -> Nest:
-        return None
+    def preview_store(self, observation: Nest, *row: Nest) -> Nest:
+        self.previewed = observation, Row(*row)
+        return _GOES_ON
 
-    def park(self, arrays: tuple[Array, ...]) -> None:
-        """Hold the observation and the policy's state from one turn of the loop to the next."""
-        self._parked = tuple(array.copy() for array in arrays)
-
-    def unpark(self, like: tuple[Array, ...]) -> tuple[Array, ...]:
-        return self._parked
-
-    def preview_unpark(self, like: tuple[Array, ...]) -> tuple[Array, ...]:
-        return like
-
-    def fetch(self, first_step: Nest) -> Nest:
+    def fetch(self, last: Nest) -> Nest:
+        """The trajectory. `last` is what the loop gave, whose form tells one call from another."""
         return trajectory_of(self.observations.nest, self.rows.nest, self.keep, self._raw.nest)
 
-    def preview_fetch(self, first_step: Nest) -> Nest:
-        observation, *row = first_step
+    def preview_fetch(self, last: Nest) -> Nest:
+        observation, row = self.previewed
         return trajectory_of(
-            self.observations.blank(observation),
-            self.rows.blank(Row(*row)),
-            self.keep,
-            self._raw.nest,
+            self.observations.blank(observation), self.rows.blank(row), self.keep, self._raw.nest
         )
 
 
 class SteppingRecorder(Recorder):
     """Takes the steps itself: one operator each, and rewards and info stay out of the graph.
 
-    It is handed the action and extras, and the observation only in the first step.
+    It is handed the action and the extras.
     """
 
     def __init__(
@@ -139,24 +141,19 @@ class SteppingRecorder(Recorder):
         observation, reward, done, info = moves.step_with_info(action)
         return observation, Row(action, extras, reward, done, [info[key] for key in self.keep])
 
-    def store(self, is_first: bool, observation: Nest, *row: Nest) -> Nest:
-        if is_first:
-            self.begin(*self._stepped(self._preview, *row))
-            self.observations.write(0, observation)
-        following, whole = self._stepped(self._moves, *row)
-        self.write_row(whole)
-        if self.time < self.observations.num_steps:
+    def store(self, action: Nest, *extras: Nest) -> Nest:
+        """Take a step. It gives the observation, `done`, and whether steps remain."""
+        if not self.time:
+            self.rows.fit(self._stepped(self._preview, action, *extras)[1])
+        following, row = self._stepped(self._moves, action, *extras)
+        goes_on = self.write_row(row)
+        if goes_on is _GOES_ON:
             self.observations.write(self.time, following)
-        return following, whole.done
+        return following, row.done, goes_on
 
-    def preview_store(self, is_first: bool, observation: Nest, *row: Nest) -> Nest:
-        following, whole = self._stepped(self._preview, *row)
-        return following, whole.done
-
-    def preview_fetch(self, first_step: Nest) -> Nest:
-        _, action, extras, _ = first_step
-        observation, row = self._stepped(self._preview, action, extras)
-        return super().preview_fetch((observation, *row))
+    def preview_store(self, action: Nest, *extras: Nest) -> Nest:
+        following, row = self.previewed = self._stepped(self._preview, action, *extras)
+        return following, row.done, _GOES_ON
 
 
 def trajectory_of(

@@ -15,6 +15,11 @@ Asked = tuple[Sequence[Array], Array | None, Any]
 _RANK_STRIDE = 0xD1B54A32D192ED03
 
 
+def stream_seed(entropy: int | list[int]) -> int:
+    """A stream's seed, which has nothing to do with that of any other `entropy`."""
+    return int(np.random.SeedSequence(entropy).generate_state(1, np.uint64)[0]) >> 1
+
+
 def advanced(stream: Array, calls: int) -> Array:
     """A stream is the seed, and the number of calls so far."""
     return stream + np.array([0, calls])

@@ -18,6 +18,7 @@ from mindspore_envs.bridge.patches import (
     lambdas,
     loading,
     notebooks,
+    remedies,
 )
 
 SWITCH = "MINDSPORE_ENVS_PATCHES"
@@ -25,6 +26,7 @@ _WITHOUT: dict[Callable[[], None], str] = {
     ctrl_c.keep_python_handler: "Ctrl-C may kill the process",
     ctrl_c.wait_for_running_graphs: "Ctrl-C may cut a graph short",
     effects.order_io_as_memory: "a graph that prints and returns a dict may give stale values",
+    remedies.add_to_errors: "some of MindSpore's errors lack their remedy",
     convolutions.keep_fast: "convolutions on the CPU may be slow",
     compile_cache.keep_off: "graphs may be wrong if the compile cache is on",
     cell_arguments.pass_nests_as_data: "a Cell may compile again for each dict or tuple",
@@ -36,7 +38,7 @@ _WITHOUT: dict[Callable[[], None], str] = {
 
 def for_environment() -> None:
     """Apply what a program needs once it builds an environment, even if it compiles nothing."""
-    _apply(convolutions.keep_fast, cell_arguments.pass_nests_as_data)
+    _apply(convolutions.keep_fast, cell_arguments.pass_nests_as_data, remedies.add_to_errors)
     before_compiling()
     for_large_object()
 
@@ -57,6 +59,7 @@ def before_compiling() -> None:
     """Apply what must be in place before a graph of ours starts to compile."""
     _apply(compile_cache.keep_off, ctrl_c.keep_python_handler, ctrl_c.wait_for_running_graphs)
     _apply(effects.order_io_as_memory, lambdas.compile_as_functions)
+    _apply(captured_graphs.refuse_host_calls)
     for_weights()
 
 
@@ -68,8 +71,8 @@ def for_weights() -> None:
 def for_host_operator() -> None:
     """Apply what a graph that calls Python needs. That graph is being compiled."""
     compile_cache.refuse_if_on()
+    _apply(remedies.add_to_errors)
     before_compiling()
-    _apply(captured_graphs.refuse_host_calls)
     for_large_object()
 
 

@@ -1,5 +1,6 @@
 """A stochastic policy: the user's network, and a head for each part of the action."""
 
+import copy
 import os
 import secrets
 from typing import Any, NamedTuple
@@ -53,7 +54,7 @@ from mindspore_envs.policy.head_inputs import (
     Slot,
     find_inputs,
 )
-from mindspore_envs.policy.sampling import ActionSampler
+from mindspore_envs.policy.sampling import ActionSampler, stream_seed
 
 
 class Actor(CopiesDeeply, nn.Cell):
@@ -74,6 +75,7 @@ class Actor(CopiesDeeply, nn.Cell):
             needs. For a nested action it may be a nest of heads, in which `None` or a missing key
             is the default.
         seed: The noise depends only on this, the number of calls so far, the row and the rank.
+            Without it, `ms.set_seed` seeds the Actor. A copy of an Actor has noise of its own.
         state: For a recurrent network, the zeros of one row's state: a tensor, or a nest of them.
             With several agents, a row is one agent.
 
@@ -112,6 +114,8 @@ class Actor(CopiesDeeply, nn.Cell):
         )
         self._outline = take_apart(to_tensors(layout_of(space, "action")[0].blank(())))[0]
         self.stream = untrained(np.array([_stream_seed(seed), 0], np.int64), "stream")
+        # How many copies were made since the stream last moved.
+        self._copies: dict[tuple[int, ...], int] = {}
         sampler = ActionSampler([part.distribution for part in self._parts], rank())
         self._draw = StatefulFunction(sampler.draw, sampler.preview, [self.stream])
         self._follow_checkpoints()
@@ -119,6 +123,16 @@ class Actor(CopiesDeeply, nn.Cell):
     def __setstate__(self, state: Any) -> None:
         super().__setstate__(state)
         self._follow_checkpoints()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Actor":
+        """A copy draws noise of its own, which follows from this Actor's stream."""
+        stream = tuple(self.stream.asnumpy().tolist())
+        number = self._copies.get(stream, 0)
+        self._copies = {stream: number + 1}
+        twin = memo[id(self)] = type(self).__new__(type(self))
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        twin.stream.set_data(np.array([stream_seed([*stream, number]), 0]))
+        return twin
 
     def _follow_checkpoints(self) -> None:
         for parameter in self.get_parameters():
@@ -359,8 +373,12 @@ def check_pair(is_pair: bool) -> bool:
 
 
 def _stream_seed(seed: int | None) -> int:
-    seed = secrets.randbits(63) if seed is None else whole_number("seed", seed, least=0)
-    return int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]) >> 1
+    if seed is not None:
+        return stream_seed(whole_number("seed", seed, least=0))
+    if ms.get_seed() is None:
+        return stream_seed(secrets.randbits(63))
+    # `ms.set_seed` seeds NumPy's global generator, from which each Actor takes a seed of its own.
+    return stream_seed(int(np.random.randint(2**63, dtype=np.int64)))
 
 
 def _checked_state(state: Nest) -> Nest:

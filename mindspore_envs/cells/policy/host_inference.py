@@ -45,9 +45,11 @@ class HostInference:
         )
         examples = examples_of(env, internals_of(actor).row_state)
         engine = driver.engine
-        # MindSpore's tanh triples a small network's time. Without it, only a Gaussian, whose
-        # deviation magnifies the difference, would be far from `score`.
-        is_exact = not (engine.steps_are_cheap and env.action_space.is_discrete)
+        # Imitating the CPU's inexact tanh triples a small network's time. Without it, only a
+        # Gaussian, whose deviation magnifies the difference, would be far from `score`.
+        is_exact = ms.get_context("device_target") == "CPU" and not (
+            engine.steps_are_cheap and env.action_space.is_discrete
+        )
         use = Use(engine.largest_share, engine.size, num_steps, is_exact)
         with on_trial(self._weights):
             policy, export = _exported(actor, self._weights, examples, use)

@@ -10,7 +10,7 @@ from mindspore import Tensor, nn, ops
 
 from mindspore_envs.batch.engine_handle import CLOSED
 from mindspore_envs.bridge.copying import CopiesDeeply
-from mindspore_envs.bridge.function import HostFunction, returns_nothing
+from mindspore_envs.bridge.function import HostFunction
 from mindspore_envs.bridge.outline import (
     Outline,
     Tensors,
@@ -18,6 +18,7 @@ from mindspore_envs.bridge.outline import (
     detach,
     put_together,
     take_apart,
+    tensors_of,
 )
 from mindspore_envs.bridge.parameters import load_in_place
 from mindspore_envs.bridge.tensors import as_variable, to_numpy, to_tensors
@@ -37,8 +38,6 @@ from mindspore_envs.core.nests import Nest, map_leaves
 from mindspore_envs.policy.recorder import TOO_LONG, Recorder, SteppingRecorder
 from mindspore_envs.transforms.raw import RawValues
 
-# A turn of a compiled loop costs as much as several operators; each unrolled step, compile time.
-_STEPS_PER_TURN = 4
 # The time to compile grows faster than the square of the fields, and beyond this takes minutes.
 _MOST_COMPILED_FIELDS = 128
 
@@ -113,7 +112,7 @@ class Rollout(CopiesDeeply, nn.Cell):
         if self._is_on_host:
             self._on_host.close(CLOSED)
         else:
-            for function in (self._store, self._fetch, self._park, self._unpark):
+            for function in (self._begin, self._store, self._fetch):
                 function.close(CLOSED)
 
     def _prepare_loop(self, env: Environment, raw: RawValues) -> None:
@@ -125,7 +124,6 @@ class Rollout(CopiesDeeply, nn.Cell):
         )
         check_memory(2 * self.num_steps * step, "This trajectory", TOO_LONG)
         self._action_depth = tuple_depth(env.action_space)
-        self._loop_turns, self._steps_before_loop = divmod(self.num_steps - 1, _STEPS_PER_TURN)
         chain = chain_of(env)
         self._is_fused = chain.driver is not None
         recorder: Recorder
@@ -136,8 +134,7 @@ class Rollout(CopiesDeeply, nn.Cell):
             recorder = Recorder(self.num_steps, self._keep, raw)
             self._store = HostFunction(recorder.store, recorder.preview_store)
         self._fetch = HostFunction(recorder.fetch, recorder.preview_fetch)
-        self._park = HostFunction(recorder.park, returns_nothing)
-        self._unpark = HostFunction(recorder.unpark, recorder.preview_unpark)
+        self._begin = HostFunction(recorder.begin, recorder.preview_begin)
 
     def __call__(self, observation: Nest, state: Nest = None) -> tuple[Nest, ...]:
         if state is None:
@@ -151,14 +148,12 @@ class Rollout(CopiesDeeply, nn.Cell):
         if self._is_on_host:
             return self._on_host(observation, state)
         # A dict that crosses a loop loses its static type, so only its tensors do.
-        outline, tensors = take_apart((in_order(self.env.observation_space, observation), state))
-        # The first step stands outside the loop, to show the shapes of what is stored.
-        tensors, (step_outline, step_tensors) = self._advance(outline, tensors, True)
-        tensors = self._unrolled(outline, tensors, self._steps_before_loop)
-        if self._loop_turns:
-            tensors = self._loop(outline, tensors)
-        observation, state = put_together(outline, detach(tensors))
-        trajectory = self._fetch(put_together(step_outline, step_tensors))
+        observation = in_order(self.env.observation_space, observation)
+        outline = take_apart((observation, state))[0]
+        tensors = tensors_of(self._begin(observation, tensors_of(state)))
+        tensors = detach(self._all_steps(outline, tensors))
+        observation, state = put_together(outline, tensors)
+        trajectory = self._fetch(tensors)
         if state is None:
             return observation, trajectory
         return observation, state, trajectory
@@ -177,49 +172,51 @@ class Rollout(CopiesDeeply, nn.Cell):
         _check_can_send(self._is_on_host)
         return self._on_host.recv()
 
-    def _loop(self, outline: Outline, tensors: Tensors) -> Tensors:
-        """Carries no tuple: the compiler may silently stack one, or warn that it cannot."""
-        turn = Tensor(0, ms.int32)
-        if len(tensors) == 1:
-            carried = tensors[0]
-            while turn < self._loop_turns:
-                carried = self._unrolled(outline, (carried,), _STEPS_PER_TURN)[0]
-                turn = turn + 1
-            return (carried,)
-        self._park(tensors)
-        while turn < self._loop_turns:
-            self._park(self._unrolled(outline, self._unpark(tensors), _STEPS_PER_TURN))
-            turn = turn + 1
-        return self._unpark(tensors)
+    def _all_steps(self, outline: Outline, tensors: Tensors) -> Tensors:
+        """The observation and the state after the last step."""
 
-    def _unrolled(self, outline: Outline, tensors: Tensors, steps: int) -> Tensors:
-        for _ in range(steps):
-            tensors = self._advance(outline, tensors, False)
+        # The compiler makes a variable of each constant that a recursive function is passed.
+        def advance(tensors: Tensors) -> tuple[Tensors, Tensor]:
+            return self._advance(outline, tensors)
+
+        if compiling():
+            return _remaining_steps(advance, tensors)
+        for _ in range(self.num_steps):
+            tensors = advance(tensors)[0]
         return tensors
 
-    def _advance(self, outline: Outline, tensors: Tensors, is_first: bool) -> Any:
+    def _advance(self, outline: Outline, tensors: Tensors) -> tuple[Tensors, Tensor]:
+        """Take one step. It gives the next observation and state, and whether steps remain."""
         observation, given_state = put_together(outline, tensors)
         if not self._is_fused and not compiling():
             # It may be the environment's own Parameter, which the step would change.
             observation = to_tensors(map_leaves(to_numpy, observation))
         action, state, extras = act(self.policy, self._action_depth, observation, given_state)
         if self._is_fused:
-            following, done = self._store(
-                is_first, observation if is_first else None, action, extras
-            )
-            step: Nest = (observation, action, extras, done)
+            following, done, goes_on = self._store(action, extras)
         else:
             following, reward, done, info = self.env.step_with_info(action)
             kept = tuple([info[key] for key in self._keep])
-            step = (observation, action, extras, reward, done, kept)
-            self._store(is_first, observation, action, extras, reward, done, kept)
+            goes_on = self._store(observation, action, extras, reward, done, kept)
             following = in_order(self.env.observation_space, following)
         if state is not None:
             state = forget_where(done, ordered_like(given_state, state))
         next_outline, tensors = take_apart((following, state))
         _check_state(outline, next_outline)
-        # An unused variable that holds a dict would send the whole loop back to Python.
-        return (tensors, take_apart(step)) if is_first else tensors
+        return tensors, goes_on
+
+
+# Not a method, which the compiler would copy at each call, without end.
+def _remaining_steps(advance: Callable[..., Any], tensors: Tensors) -> Tensors:
+    """A graph's loop, as a tail call, since a `while` may silently stack a tuple that it carries.
+
+    The policy stands in the graph only once. After `ms.set_seed`, every copy of a random operator
+    would give the same numbers, so no step is unrolled or put before the loop.
+    """
+    following, goes_on = advance(tensors)
+    if goes_on:
+        return _remaining_steps(advance, following)
+    return following
 
 
 @ops.constexpr

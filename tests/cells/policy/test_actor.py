@@ -1,6 +1,7 @@
 """An Actor with a network: nests, recurrence, its noise, and its checkpoint."""
 
 import copy
+import pickle
 
 import mindspore as ms
 import numpy as np
@@ -11,7 +12,7 @@ from mindspore import Tensor, nn, ops
 from mindspore_envs import Actor, Rollout, Space, evaluate, heads
 from tests.scripted import Counter
 from tests.scripted.networks import Applies, Through, actor_for, recurrent_actor_for
-from tests.support import assert_same, in_mode, numpy
+from tests.support import assert_same, in_mode, numpy, script
 
 MIXED = spaces.Tuple(
     [
@@ -83,10 +84,56 @@ def test_noise_follows_the_seed_the_call_and_the_row_and_is_in_the_checkpoint():
         len(np.unique([drawn, noise_of(first, 3), noise_of(other, 3), noise_of(unseeded, 3)])) == 24
     )
     ms.save_checkpoint(first, "actor.ckpt")
-    twin = copy.deepcopy(first)
+    twin = pickle.loads(pickle.dumps(first))
     assert ms.load_param_into_net(other, ms.load_checkpoint("actor.ckpt")) == ([], [])
     expected = noise_of(first, 3)
     assert_same((noise_of(other, 9)[:3], noise_of(twin, 3)), (expected, expected))
+
+
+def test_copies_draw_their_own_noise_which_the_seed_fixes():
+    def family():
+        actor = Actor(Through(), spaces.Box(-1, 1, (2,)), seed=5)
+        copies = [copy.deepcopy(actor), copy.copy(actor)]
+        return [noise_of(each, 3) for each in (actor, *copies, copy.deepcopy(copies[0]))]
+
+    drawn = family()
+    assert len(np.unique(drawn)) == 24
+    assert_same(family(), drawn)
+    assert_same(drawn[0], noise_of(Actor(Through(), spaces.Box(-1, 1, (2,)), seed=5), 3))
+
+
+def test_mindspores_seed_reaches_actors_and_a_rollouts_random_operators(tmp_path):
+    program = """
+        import mindspore as ms, numpy as np
+        from gymnasium import spaces
+        from mindspore import nn, ops
+        from mindspore_envs import Actor, Rollout, jit, make
+
+        def draws(seed):
+            ms.set_seed(seed)
+            actors = [Actor(nn.Identity(), spaces.Box(-1, 1, (1,))) for _ in range(2)]
+            return [actor(ops.zeros((1, 1)))[1]["choice"].asnumpy().item() for actor in actors]
+
+        assert draws(0) == draws(0) and len({*draws(0), *draws(1)}) == 4
+
+        def policy(observation, state):
+            noise = ops.standard_normal((4,))
+            chosen = ops.multinomial(ops.ones((4, 1000)), 1).reshape(4)
+            return chosen % 2, state + 1, {"noise": noise, "chosen": chosen}
+
+        env = make("CartPole-v1", 4, seed=0)
+        rollout = Rollout(env, policy, 21)
+
+        @jit
+        def extras_of(observation):
+            return rollout(observation, ops.zeros((4,)))[2]["extras"]
+
+        extras = [extras_of(env.reset()) for _ in range(2)]
+        for key in ("noise", "chosen"):
+            steps = np.concatenate([each[key].asnumpy() for each in extras])
+            assert len(np.unique(steps, axis=0)) == 42, key
+    """
+    script(program, tmp_path)
 
 
 def test_two_actors_in_one_cell_keep_their_own_streams():
