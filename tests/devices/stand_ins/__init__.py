@@ -11,11 +11,11 @@ host's, and no kernel waits for the GIL, which MindSpore may hold while it waits
 A call has ended when it returns, so the stand-ins show no race of a real stream. Nor do they show
 speed, a device's rounding, or which dtypes the vendor's kernels take.
 
-A vendor has two modules:
+A vendor has a package:
 
-- `<vendor>.py` has `build(folder)`, which writes the libraries, and `environment(folder, device)`,
+- `__init__.py` has `build(folder)`, which writes the libraries, and `environment(folder, device)`,
   which gives the variables under which MindSpore finds them.
-- `<vendor>_api.py` has `find(symbol)`, which gives the function that answers a `Call`, or None.
+- `api.py` has `find(symbol)`, which gives the function that answers a `Call`, or None.
 
 A call that nothing answers ends the program, and is named. `STAND_IN_LOG=1` lists each symbol at
 its first call. The stand-ins need Linux on x86-64, g++ and binutils.

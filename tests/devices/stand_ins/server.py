@@ -34,9 +34,6 @@ def serve(find):
 
 if __name__ == "__main__":
     np.seterr(all="ignore")  # A device makes infinities and NaNs without a word.
-    vendor = importlib.import_module(f"{__package__}.{os.environ['STAND_IN_VENDOR']}")
-    api = importlib.import_module(
-        vendor.__name__ + (".api" if hasattr(vendor, "__path__") else "_api")
-    )
+    api = importlib.import_module(f"{__package__}.{os.environ['STAND_IN_VENDOR']}.api")
     with contextlib.suppress(EOFError, ConnectionError):
         serve(api.find)

@@ -42,6 +42,7 @@ KERNELS = {
     "RsqrtGrad": lambda result, gradient: -0.5 * gradient * result**3,
     "Softplus": lambda x: np.logaddexp(0, x),
     "SoftplusGrad": lambda gradient, x: gradient * arithmetic.sigmoid(x),
+    "Split": lambda axis, x, num_split: np.split(x, num_split, axis.item()),
     "SqrtGrad": lambda result, gradient: 0.5 * gradient / result,
     "TensorMove": lambda x: x,
     "Tril": lambda x, diagonal: np.tril(x, diagonal),
