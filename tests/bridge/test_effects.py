@@ -1,4 +1,4 @@
-"""`print` and raw `ops.PyFunc` in a compiled function change none of its results."""
+"""`print`, summaries and raw `ops.PyFunc` in a compiled function change none of its results."""
 
 import mindspore as ms
 import pytest
@@ -84,12 +84,25 @@ def test_a_network_may_print_among_an_actor_a_normaliser_and_a_buffer(build):
     assert_same(played("jit"), played("eager"), 1e-5)
 
 
+@pytest.mark.parametrize("name", ["ScalarSummary", "TensorSummary", "HistogramSummary", "Print"])
+def test_an_operator_that_writes_beside_a_step_leaves_a_dict_fresh(build, name):
+    env, write = build(lambda: Counter(99), 1), getattr(ops, name)()
+
+    @ms.jit
+    def step(action):
+        _, reward, _, info = env.step_with_info(action)
+        write("reward", reward)
+        return {"length": info["episode_length"] * 1}
+
+    env.reset()
+    assert [int(step(Tensor([1]))["length"][0]) for _ in range(4)] == [1, 2, 3, 4]
+
+
 def test_mindspore_alone_gives_stale_dicts_and_an_earlier_operator_is_cured_too(tmp_path):
     text = """
         import mindspore as ms
-        from gymnasium.spaces import Discrete
         from mindspore import Parameter, Tensor, ops
-        from mindspore_envs import Space
+        from mindspore_envs import make
 
         raw = ops.PyFunc(lambda x: (x,), [ms.float32], [(1,)], [ms.float32], [(1,)])
         weight = Parameter(Tensor([0.0]), "weight")
@@ -106,7 +119,7 @@ def test_mindspore_alone_gives_stale_dicts_and_an_earlier_operator_is_cured_too(
             print([int(use(Tensor([x]))["b"][0]) for x in (1.0, 2.0)])
 
         show()
-        Space(Discrete(2))
+        make("CartPole-v1")
         show()
         """
     assert script(text, tmp_path).stdout.splitlines() == ["[2, 2]", "[2, 4]"]

@@ -54,11 +54,12 @@ def test_sigint_is_a_keyboard_interrupt_and_sigterm_still_ends_the_process(tmp_p
 
 
 PRELUDE = """
-    import os, signal, sys, threading, time
+    import faulthandler, os, signal, sys, threading, time
+    faulthandler.dump_traceback_later(240, exit=True)  # A fault here is a hang.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     import mindspore as ms
     from mindspore import Parameter, Tensor, nn, ops
-    from mindspore_envs import Rollout, jit, make
+    from mindspore_envs import Actor, Rollout, jit, make
     from tests.scripted.pressing import HANG, PRESS, PRESS_TWICE, Pressing, press
 
     def pressing(backend="serial"):
@@ -78,20 +79,17 @@ PRELUDE = """
         ms.set_context(mode=ms.GRAPH_MODE)
         return Holder(function)
 
-    def rollout_of(env, compiler):
-        action = Parameter(Tensor([0]), "action")
+    def rollout_of(env, compiler, inference="graph"):
+        # The result repeats an action for a whole rollout, and returns the steps counted.
+        network = nn.Dense(3, 4, weight_init="zeros")
+        rollout = Rollout(env, Actor(network, env.action_space), 40, inference=inference)
+        compiled = compiler(rollout)
 
-        def policy(observation):
-            return action * 1
+        def play(action):
+            ops.assign(network.bias, Tensor([99.0 * (each == action) for each in range(4)]))
+            return compiled(env.reset())[0].asnumpy()[0, 0]
 
-        rollout = Rollout(env, policy, 40)
-
-        def play(chosen):
-            ops.assign(action, chosen)
-            return rollout(env.reset())[0]
-
-        compiled = compiler(play)
-        return lambda chosen: compiled(Tensor([chosen])).asnumpy()
+        return play
 
     def is_interrupted(function, *arguments):
         try:
@@ -172,26 +170,31 @@ def test_the_second_ends_a_graph_that_can_be_ended_and_the_process_lives_on(tmp_
         play = rollout_of(env, jit)
         assert is_interrupted(play, PRESS_TWICE)
         assert env.get_attr("steps") == [1]
-        assert play(0)[0, 0] == 40
+        assert play(0) == 40
 
-        play = rollout_of(pressing("process"), jit)
-        assert is_interrupted(play, HANG)
-        assert play(0)[0, 0] == 40
+        for inference in ("graph", "host"):
+            play = rollout_of(pressing("process"), jit, inference)
+            assert is_interrupted(play, HANG)
+            assert play(0) == 40
         """
     run(text, tmp_path)
 
 
 @pytest.mark.slow
-@pytest.mark.extended_with("async", "thread")
+@pytest.mark.extended_with("ms.jit", "GRAPH_MODE", "async", "thread")
 @pytest.mark.parametrize(
     "text",
     [
         pytest.param("rollout_of(pressing(), jit)(HANG)", id="jit"),
         pytest.param("rollout_of(pressing(), ms.jit)(HANG)", id="ms.jit"),
+        pytest.param("rollout_of(pressing(), jit, 'host')(HANG)", id="host"),
+        pytest.param("rollout_of(pressing(), in_graph_mode)(HANG)", id="GRAPH_MODE"),
         # The call returns at once, so the first Ctrl-C raises, and the exit waits for the graph.
-        pytest.param("ms.jit(Holder(pressing().step))(Tensor([HANG])); time.sleep(99)", id="async"),
         pytest.param(
-            "play = lambda: rollout_of(pressing(), jit)(HANG)\n"
+            "env = pressing(); ms.jit(Holder(env.step))(Tensor([HANG])); time.sleep(99)", id="async"
+        ),
+        pytest.param(
+            "play = lambda: jit(pressing().step)(Tensor([HANG]))\n"
             "thread = threading.Thread(target=play); thread.start(); thread.join()",
             id="thread",
         ),

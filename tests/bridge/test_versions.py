@@ -4,6 +4,7 @@ import importlib
 import re
 
 import mindspore as ms
+import numpy as np
 import pytest
 
 from mindspore_envs import bridge
@@ -40,6 +41,12 @@ def test_an_older_one_is_refused(import_beside, version):
 def test_a_newer_one_is_said_to_be_untested(import_beside, version):
     with pytest.warns(UserWarning, match="has not been tested"):
         import_beside(version)
+
+
+def test_numpy_2_is_refused_with_the_remedy(monkeypatch):
+    monkeypatch.setattr(np, "__version__", "2.0.0rc1")
+    with pytest.raises(ImportError, match=r'NumPy 2.0.0rc1.*pip install "numpy<2"'):
+        importlib.reload(bridge)
 
 
 def test_the_ends_of_the_range_are_what_is_tested_and_no_user_is_held_to_them():
