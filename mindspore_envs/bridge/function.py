@@ -12,7 +12,7 @@ import numpy as np
 from mindspore import Parameter, Tensor, ops
 
 from mindspore_envs.bridge.capture import refuse_capture
-from mindspore_envs.bridge.order import after_all_before
+from mindspore_envs.bridge.order import after_all_before, read_for_host
 from mindspore_envs.bridge.outline import (
     Outline,
     Tensors,
@@ -69,20 +69,24 @@ class HostFunction:
     `run` borrows its arguments, and may reuse its result's memory at the next call. `preview` is
     called while compiling, with blanks for the tensors, and returns blanks shaped like the result.
     Operators are built for the dtypes and shapes that really come, so no bits are reinterpreted.
+    The first `num_state` tensors are Parameters that only the host uses, and they stay there.
     """
 
-    def __init__(self, run: Callable[..., Nest], preview: Callable[..., Nest]) -> None:
+    def __init__(
+        self, run: Callable[..., Nest], preview: Callable[..., Nest], num_state: int = 0
+    ) -> None:
         for_host_function()
         self.run = run
         self.preview = preview
+        self.num_state = num_state
         self.handle = next(_handles)
         _functions[self.handle] = self
         self.last_checked = _NO_RESULT
 
-    def __getstate__(self) -> tuple[Any, Any]:
-        return self.run, self.preview
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.run, self.preview, self.num_state
 
-    def __setstate__(self, state: tuple[Any, Any]) -> None:
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
         """A copy takes a handle of its own. With the original's, a graph would call that."""
         HostFunction.__init__(self, *state)
 
@@ -97,7 +101,8 @@ class HostFunction:
         outline, tensors = take_apart(arguments)
         operator, result_outline = _build_operator(self.handle, outline)
         after_all_before()
-        return put_together(result_outline, detach(operator.launch(_as_inputs(tensors))))
+        inputs = _as_inputs(tensors, self.num_state)
+        return put_together(result_outline, detach(operator.launch(inputs)))
 
     def _call_directly(self, arguments: tuple[Nest, ...]) -> Nest:
         check_caller()
@@ -108,15 +113,11 @@ class HostFunction:
         return to_tensors(self.run(*map_leaves(to_numpy, arguments)))
 
 
-def _as_inputs(tensors: Tensors) -> Tensors:
-    """Cut the gradient of each tensor but a Parameter, which must go in as it is.
-
-    Of a Parameter that is read any other way, MindSpore first takes a copy. That rounds float64 to
-    float32, and on a device, assignments later in the graph then go to the copy and are lost.
-    """
-    inputs: Tensors = ()
-    for x in tensors:
-        inputs = concatenated(inputs, (x if isinstance(x, Parameter) else ops.stop_gradient(x),))
+def _as_inputs(tensors: Tensors, num_state: int) -> Tensors:
+    inputs = tensors[:num_state]
+    for x in tensors[num_state:]:
+        read = read_for_host(x) if isinstance(x, Parameter) else ops.stop_gradient(x)
+        inputs = concatenated(inputs, (read,))
     return inputs
 
 

@@ -7,6 +7,9 @@ import numpy as np
 from mindspore import Parameter, Tensor, ops
 
 _ZERO = Tensor.from_numpy(np.zeros((), np.float32))
+# Of a Parameter that a plain operator reads and the same graph assigns later, MindSpore first takes
+# a copy. That rounds float64, and before a CPU operator, the copy takes the assignments.
+_read_on_the_device = ops.Identity().add_prim_attr("side_effect_mem", True)
 
 
 def after_all_before() -> None:
@@ -19,6 +22,19 @@ def after_all_before() -> None:
     """
     if _is_on_a_device():
         _fence().assign()
+
+
+def read_for_host(parameter: Parameter) -> Tensor:
+    """In a graph, a Parameter as the input of a CPU operator, without moving it off the device.
+
+    MindSpore moves a Parameter to the device of whatever uses it, and a graph that has run goes on
+    with the memory that it had. If a graph took a weight to the CPU, the next operator on the
+    device would take it back, and neither side would see the other's updates again. Only float64,
+    which accelerators lack or run slowly, stays on the host.
+    """
+    if _is_on_a_device() and parameter.dtype != ms.float64:
+        return ops.stop_gradient(_read_on_the_device(parameter))
+    return parameter
 
 
 @ms.jit_class

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from mindspore import Parameter, Tensor
+from mindspore import Parameter, Tensor, ops
 
 from mindspore_envs.bridge import on_cpu
 from mindspore_envs.bridge.patches import for_weights
@@ -16,8 +16,10 @@ from mindspore_envs.core.nests import Array
 class _Untrained:
     """One of the library's own. It takes a number or an array too, and keeps its shape."""
 
+    stays_on_host = True
     param_info: Any
     keeps_name: bool
+    on_host: bool
     # What it was built with, or last set to. Assignments in a graph do not count.
     given: Array
     # What the last `set_data` replaced: its values, and `given`.
@@ -39,7 +41,7 @@ class _Untrained:
             raise ValueError(f"{self.name} has shape {self.shape}, got {np.shape(values)}.")
         self.replaced = self.asnumpy().copy(), self.given
         self.given = np.full(self.shape, values, NP_DTYPES[str(self.dtype)])
-        on_cpu.assign(self, Tensor(self.given))
+        self._write(self.given)
         return self
 
     assign_value = set_data
@@ -47,24 +49,31 @@ class _Untrained:
     def put_back(self: Any) -> None:
         """Undo the last `set_data`."""
         values, self.given = self.replaced
-        on_cpu.assign(self, Tensor(values))
+        self._write(values)
+
+    def _write(self, values: Array) -> None:
+        """An operator on another device would move it away from the graphs that use it."""
+        (on_cpu.assign if self.on_host else ops.assign)(self, Tensor(values))
 
     def __reduce_ex__(self: Any, protocol: Any) -> tuple[Any, ...]:
         # A copy lets a parent Cell rename it, since a graph refuses two Parameters of one name.
-        return untrained, (self.asnumpy().copy(), self.name)
+        return untrained, (self.asnumpy().copy(), self.name, False, self.on_host)
 
     def __deepcopy__(self, memo: Any) -> Parameter:
         build, arguments = self.__reduce_ex__(None)
         return build(*arguments)
 
 
-def untrained(value: Array, name: str, keeps_name: bool = False) -> Parameter:
-    """With `keeps_name`, a checkpoint finds it under that name whatever Cell holds it."""
+def untrained(value: Array, name: str, keeps_name: bool = False, on_host: bool = True) -> Parameter:
+    """A Parameter of the library's own. Without `on_host`, it lies on the device, as a weight does.
+
+    With `keeps_name`, a checkpoint finds it under that name whatever Cell holds it.
+    """
     parameter = Parameter(Tensor(value), name, requires_grad=False)
     # Parameter's constructor ignores subclasses, and builds a class of its own.
     parameter.__class__ = type("Parameter", (_Untrained, type(parameter)), {})
     keep_memory(parameter)
-    parameter.keeps_name, parameter.given = keeps_name, value
+    parameter.keeps_name, parameter.on_host, parameter.given = keeps_name, on_host, value
     return parameter
 
 

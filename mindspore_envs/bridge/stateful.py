@@ -34,7 +34,9 @@ class StatefulFunction:
         self._run, self._parameters = run, tuple(parameters)
         count = len(parameters) if assigns else 0
         self._function = HostFunction(
-            functools.partial(_outputs, run, count), functools.partial(_previewed, preview, count)
+            functools.partial(_outputs, run, count),
+            functools.partial(_previewed, preview, count),
+            num_state=len(parameters),
         )
 
     def close(self, why: str) -> None:

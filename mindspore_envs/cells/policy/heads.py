@@ -77,7 +77,8 @@ class EpsilonGreedy(Head):
     def __init__(self, epsilon: float = 0.1) -> None:
         super().__init__()
         check_epsilon(epsilon)
-        super().__setattr__("epsilon", untrained(np.array(epsilon, np.float32), "head.epsilon"))
+        parameter = untrained(np.array(epsilon, np.float32), "head.epsilon", on_host=False)
+        super().__setattr__("epsilon", parameter)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "epsilon":
