@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-PYTEST = $(BIN)/python -m pytest -n 2 --dist loadgroup --ignore tests/pysc2 --ignore tests/mjlab
+PARALLEL_PYTEST = $(BIN)/python -m pytest -n 2 --dist loadgroup
+PYTEST = $(PARALLEL_PYTEST) --ignore tests/devices --ignore tests/pysc2 --ignore tests/mjlab
 # Without bytecode on disk, each worker would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 # No extra asks for PyTorch, whose default build is several GB. With pip, unlike uv, a
@@ -9,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 TORCH = pip install --quiet --no-compile torch==2.13.0
 
 .PHONY: demo test test-all test-quick test-pysc2 test-mjlab test-windows test-arm lint bench
-.PHONY: test-oldest test-versions docs
+.PHONY: test-devices test-oldest test-versions docs
 
 demo: $(VENV)/with-examples
 	$(BIN)/python examples/ppo.py --backend process --steps 100000
@@ -22,6 +23,10 @@ test-all: $(VENV)/with-test $(VENV)/torch
 
 test-quick: $(VENV)/with-test $(VENV)/torch
 	$(PYTEST) -m "not slow and not extended"
+
+# These need g++ and binutils. tests/devices/support.py limits the time of each program.
+test-devices: $(VENV)/with-test
+	$(PARALLEL_PYTEST) tests/devices
 
 test-pysc2: .venv-pysc2/ready
 	PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION=python .venv-pysc2/bin/python -m pytest tests/pysc2 \
