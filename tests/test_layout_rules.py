@@ -11,6 +11,8 @@ MODULES = sorted((ROOT / "mindspore_envs").rglob("*.py"))
 # Other packages' private names, each in its one place. docs/architecture.md gives the reasons.
 BORROWED = {
     "flat.py": {"_complex_call"},
+    "graphs.py": {"_pynative_executor"},
+    "loading.py": {"_graph_executor"},
     "places.py": {"_address"},
     "simulation.py": {"_address"},
     "dm_env.py": {"_random"},

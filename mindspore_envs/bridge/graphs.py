@@ -50,13 +50,9 @@ turn = _Turn()
 after_fork(turn.leave_to_parent)
 
 
-def weights_of(name: str) -> list[Any]:
-    """The weights in the graphs of the function of this name."""
-    executor = api.GraphExecutor_ if os.environ.get(_PIPELINE) in (None, "0") else api.JitExecutor_
-    phases = [phase for phase in tuple(api.ms_compile_cache) if f".{name}." in phase]
-    return [
-        value for phase in phases for value in executor.get_instance().get_params(phase).values()
-    ]
+def is_differentiating() -> bool:
+    """Whether Python is running a function whose gradient is being taken."""
+    return api._pynative_executor.requires_grad()
 
 
 class _NotedMode:

@@ -16,7 +16,6 @@ from mindspore_envs.core.nests import Array
 class _Untrained:
     """One of the library's own. It takes a number or an array too, and keeps its shape."""
 
-    stays_on_host = True
     param_info: Any
     keeps_name: bool
     on_host: bool

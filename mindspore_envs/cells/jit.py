@@ -8,16 +8,15 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import mindspore as ms
-from mindspore import Parameter, Tensor, nn
+from mindspore import Tensor, nn
 
-from mindspore_envs.bridge.graphs import noting_modes, turn, weights_of
+from mindspore_envs.bridge.graphs import noting_modes, turn
 from mindspore_envs.bridge.outline import compiling
-from mindspore_envs.bridge.parameters import load_in_place
 from mindspore_envs.bridge.patches import before_compiling
-from mindspore_envs.bridge.patches.loading import reshapings
+from mindspore_envs.bridge.patches.loading import keep_memory_of_weights, reshapings
 from mindspore_envs.bridge.runtime import check_caller, wait_for_graphs
 from mindspore_envs.cells.jit_arguments import Arguments, value_of
-from mindspore_envs.cells.jit_results import packed, unpacked
+from mindspore_envs.cells.jit_results import Results, packed
 from mindspore_envs.core.interrupts import running_a_graph
 
 # More graphs than this for the same data come from a counter, and hardly from a choice.
@@ -73,25 +72,22 @@ class _Graph:
 
     def __init__(self, function: Callable[..., Any], arguments: Arguments) -> None:
         flat = arguments.as_function_of_tensors(function, packed)
+        keep_memory_of_weights(flat)
         self._compiled = ms.jit(flat, backend="ms_backend")
+        self._results = Results()
         self._constants = arguments.constants
         self._reshapings = len(reshapings)
         self._modes: dict[nn.Cell, bool] = {}
 
     def run_first(self, tensors: list[Tensor]) -> Any:
-        """Compile and run it, and learn which Cells and Parameters it depends on."""
+        """Compile and run it, and learn which Cells' training modes it holds."""
         with noting_modes() as self._modes:
-            result = self._compiled(*tensors)
-        wait_for_graphs()
-        for value in (*weights_of(self._compiled.__name__), *tensors):
-            if isinstance(value, Parameter):
-                load_in_place(value)
-        return result
+            return self.run(tensors)
 
     def run(self, tensors: list[Tensor]) -> Any:
         result = self._compiled(*tensors)
         wait_for_graphs()
-        return result
+        return self._results.unpacked(result)
 
     def has_present_modes(self) -> bool:
         return not self._modes or all(cell.training == mode for cell, mode in self._modes.items())
@@ -138,7 +134,7 @@ class _Graphs:
                 graph = _Graph(self._function, arguments)
                 result = graph.run_first(arguments.tensors)
             graphs.append(graph)
-            return unpacked(result)
+            return result
 
     def _take(self, graphs: list[_Graph], arguments: Arguments) -> _Graph | None:
         for graph in graphs:

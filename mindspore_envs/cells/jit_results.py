@@ -1,38 +1,32 @@
-"""The results of `jit`, packed in a graph as plain tuples and unpacked in Python.
+"""The results of `jit`: how dicts leave a graph, and how each caller gets constants of its own."""
 
-MindSpore would build each dict by three calls to Python, and copy its tensors twice. It would also
-hand every caller the graph's own constants, so that an edit of one changed all later results.
-"""
-
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from mindspore import Tensor, ops
 
+from mindspore_envs.bridge.graphs import is_differentiating
 from mindspore_envs.bridge.outline import compiling
 from mindspore_envs.bridge.tensors import own_tensor
 
-# A pair of one of these labels and a value stands for something else.
-_CONSTANT, _LIST, _DICT = "mindspore_envs.constant", "mindspore_envs.list", "mindspore_envs.dict"
+# A pair of one of these labels and a tuple of values stands for a dict.
 _keys_by_label: dict[str, tuple[Any, ...]] = {}
 # A comprehension would take a time to compile that grows with the square of its length.
 _map = ops.Map()
 
 
 def packed(result: Any) -> Any:
+    """MindSpore would build each dict by three calls to Python, and copy its tensors twice."""
     return _packed(result) if compiling() else result
 
 
 def _packed(result: Any) -> Any:
-    if _is_known(isinstance(result, Tensor)):
-        return (_CONSTANT, result) if ops.isconstant(result) else result
     if _is_known(isinstance(result, dict)) and _label(tuple(result.keys())):
         return _label(tuple(result.keys())), _map(_packed, tuple(result.values()))
     if _is_known(isinstance(result, tuple)) and not hasattr(result, "_fields"):
         return _map(_packed, result)
-    if _is_known(isinstance(result, list)):
-        return _LIST, _map(_packed, tuple(result))
-    return _CONSTANT, result
+    return result
 
 
 def _is_known(answer: bool) -> bool:
@@ -42,35 +36,51 @@ def _is_known(answer: bool) -> bool:
 
 @ops.constexpr(check=False)
 def _label(keys: Any) -> str:
-    if not keys or any(type(key) not in (str, int, bool) for key in keys):
+    if not keys or any(type(key) not in (str, int) for key in keys):
         return ""
-    _keys_by_label[f"{_DICT}{keys}"] = keys
-    return f"{_DICT}{keys}"
+    label = f"mindspore_envs.dict{keys}"
+    _keys_by_label[label] = keys
+    return label
 
 
-def unpacked(result: Any) -> Any:
-    if type(result) is not tuple:
+class Results:
+    """One graph's results, unpacked, with copies in place of the graph's own constants.
+
+    An edit of such a constant would change all later results. Nothing marks one, and the compiler
+    makes them as it optimises, so they are known by lying in the same memory at the second call.
+    """
+
+    def __init__(self) -> None:
+        # By address. Holding them keeps any other tensor from getting that address.
+        self._constants: dict[int, Tensor] | None = None
+
+    def unpacked(self, result: Any) -> Any:
+        earlier = self._constants
+        if earlier == {} or is_differentiating():  # A copy would have no gradient.
+            return _unpacked(result, None)
+        found: dict[int, Tensor] = {}
+
+        def own(tensor: Tensor) -> Tensor:
+            address = tensor.data_ptr()
+            if earlier is not None and address not in earlier:
+                return tensor
+            found[address] = tensor
+            return own_tensor(tensor)
+
+        result, self._constants = _unpacked(result, own), found
         return result
-    if len(result) == 2 and type(result[0]) is str:
-        label, value = result
-        if label in _keys_by_label:
-            return dict(zip(_keys_by_label[label], map(unpacked, value), strict=True))
-        if label == _LIST:
-            return list(map(unpacked, value))
-        if label == _CONSTANT:
-            return _copied(value)
-    return tuple(map(unpacked, result))
 
 
-def _copied(value: Any) -> Any:
-    if type(value) is Tensor:
-        return own_tensor(value)
-    if type(value) is np.ndarray:
-        return value.copy()
-    if type(value) is dict:
-        return {key: _copied(part) for key, part in value.items()}
-    if type(value) in (tuple, list):
-        return type(value)(map(_copied, value))
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return type(value)(*map(_copied, value))
-    return value
+def _unpacked(result: Any, own: Callable[[Tensor], Tensor] | None) -> Any:
+    kind = type(result)
+    if kind is Tensor:
+        return own(result) if own else result
+    if kind is dict:
+        return {key: _unpacked(part, own) for key, part in result.items()}
+    if kind is tuple and result and type(result[0]) is str and result[0] in _keys_by_label:
+        return dict(zip(_keys_by_label[result[0]], _unpacked(result[1], own), strict=True))
+    if kind is tuple or kind is list:
+        return kind([_unpacked(part, own) for part in result])
+    if isinstance(result, tuple) and hasattr(result, "_fields"):
+        return kind(*_unpacked(tuple(result), own))
+    return result.copy() if kind is np.ndarray else result

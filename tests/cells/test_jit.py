@@ -372,7 +372,7 @@ def test_a_caller_can_edit_the_constants_that_it_returns(enabled):
         results = leaves(zeros(ops.ones(1)))
         assert [float(each[0]) for each in results] == [0] * 7
         for each in results:
-            each += 1
+            numpy(each)[...] += 1
 
 
 def test_hundreds_of_tensors_go_in_and_come_out():

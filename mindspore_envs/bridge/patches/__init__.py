@@ -32,6 +32,7 @@ _WITHOUT: dict[Callable[[], None], str] = {
     cell_arguments.pass_nests_as_data: "a Cell may compile again for each dict or tuple",
     captured_graphs.refuse_host_calls: "a traced function may step an environment twice",
     lambdas.compile_as_functions: "a lambda in a compiled loop may end its function",
+    loading.settle_before_first_run: "a graph may miss loaded weights, or lose its updates",
     loading.load_by_copying: "a graph may miss the weights that you load",
 }
 
@@ -65,7 +66,7 @@ def before_compiling() -> None:
 
 def for_weights() -> None:
     """Apply what lets graphs see the weights that are loaded later."""
-    _apply(loading.load_by_copying)
+    _apply(loading.load_by_copying, loading.settle_before_first_run)
 
 
 def for_host_operator() -> None:

@@ -6,12 +6,16 @@ memory, both to read and to update, and a target network becomes one with its on
 
 import functools
 import weakref
+from collections.abc import Callable
 from typing import Any
 
+import mindspore as ms
 from mindspore import Parameter, Tensor, ops
 
+from mindspore_envs.bridge.patches.internals import api, wrap_method
 from mindspore_envs.bridge.tensors import own_tensor
 
+_MARK = "keeps_memory_of_weights"
 # By `id`, since tensors compare by their elements. An attribute would pass to a Parameter's copies.
 _in_place: "weakref.WeakValueDictionary[int, Parameter]" = weakref.WeakValueDictionary()
 # The name of each of them that a load gave another shape, and so new memory.
@@ -21,6 +25,42 @@ reshapings: list[str] = []
 def keep_memory(parameter: Parameter) -> None:
     """Have loads write into the memory that this Parameter has."""
     _in_place[id(parameter)] = parameter
+
+
+def keep_memory_of_weights(function: Callable[..., Any]) -> None:
+    """Apply `keep_memory` to each Parameter in this function's graphs, when they are compiled."""
+    vars(function)[_MARK] = True
+
+
+def settle_before_first_run() -> None:
+    """From now on, move the Parameters of `keep_memory` to the device before a graph first runs.
+
+    A graph with an `if` or a `while` leaves a Parameter on the host if it finds it there, and keeps
+    to that memory. The next operator or graph moves the Parameter, and the two then drift apart.
+    """
+    wrap_method("_JitExecutor", "compile", _then_settling)
+
+
+def _then_settling(method: Callable[..., str]) -> Callable[..., str]:
+    @functools.wraps(method)
+    def compile_and_settle(executor: Any, *args: Any, **kwargs: Any) -> str:
+        graphs = len(api.ms_compile_cache)
+        phase = method(executor, *args, **kwargs)
+        if len(api.ms_compile_cache) != graphs and (_in_place or hasattr(executor.fn, _MARK)):
+            for value in (*executor._graph_executor.get_params(phase).values(), *args):
+                if isinstance(value, Parameter) and hasattr(executor.fn, _MARK):
+                    keep_memory(value)
+                if id(value) in _in_place and _belongs_on_device(value):
+                    ops.assign(value, value)
+        return phase
+
+    return compile_and_settle
+
+
+def _belongs_on_device(parameter: Any) -> bool:
+    stays = getattr(parameter, "on_host", False) or parameter.dtype == ms.float64
+    is_on_host = _has_values(parameter) and parameter.device == "CPU"
+    return is_on_host and not stays and ms.get_context("device_target") != "CPU"
 
 
 def load_by_copying() -> None:
