@@ -28,7 +28,7 @@ _numbers = itertools.count()
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     # MindSpore would warn, in the midst of the report, that a function of this name is known.
     function.__name__ += f"_{next(_numbers)}"
-    return ms.jit(function)
+    return ms.jit(function, backend="ms_backend")
 
 
 MODES: dict[str, Compile] = {"eager": lambda function: function, "compiled": _compiled}

@@ -1,16 +1,19 @@
 """What `selftest` checks. Each check raises if CartPole's results differ from NumPy's."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import mindspore as ms
 import numpy as np
+from gymnasium import spaces
 from gymnasium.envs.classic_control import CartPoleEnv
-from mindspore import Tensor, nn, ops
+from mindspore import Parameter, Tensor, nn, ops
 
 from mindspore_envs.bridge.tensors import to_numpy
 from mindspore_envs.cells.environment import Environment
+from mindspore_envs.cells.host_operator import HostOperator
+from mindspore_envs.cells.jit import jit
 from mindspore_envs.cells.policy.actor import Actor
 from mindspore_envs.cells.policy.rollout import Rollout
 from mindspore_envs.cells.replay_buffer import ReplayBuffer
@@ -26,6 +29,8 @@ _SIZE, _STEPS = 4, 14
 _WEIGHT, _BIAS = np.array([[1, 0.5, -2, 1], [-1, 0.25, 3, -0.5]]), np.array([0.5, -0.5])
 # Some accelerators multiply matrices in half precision.
 _NETWORK_TOLERANCE = 5e-3
+# The CPU's tanh is out by 8e-5 at 4.9.
+_TANH_TOLERANCE = 1.5e-5
 
 
 class Check(NamedTuple):
@@ -87,6 +92,94 @@ def _rollouts(inference: str, compiled: Compile) -> None:
             chosen = np.take_along_axis(_chances(seen, bias), action[..., None], -1)[..., 0]
             _expect("log_prob", steps["extras"]["log_prob"], np.log(chosen), _NETWORK_TOLERANCE)
         _expect("the Actor's count of draws", actor.stream.asnumpy()[1], 2 * _STEPS, 0)
+
+
+def _loop_in_a_helper(compiled: Compile) -> None:
+    """The call after a helper's loop must come after the calls in it."""
+    seen = []
+
+    def note(x: Array) -> None:
+        seen.append(x.item())
+
+    operator = HostOperator(note, spaces.Discrete(10), [])
+
+    def count_to_three() -> Tensor:
+        turn = Tensor(0, ms.int32)
+        while turn < 3:
+            operator(turn)
+            turn = turn + 1
+        return turn
+
+    def count_and_finish(last: Tensor) -> Tensor:
+        count_to_three()
+        operator(last)
+        return last
+
+    compiled(count_and_finish)(Tensor(9, ms.int32)).asnumpy()
+    _expect("the order of the calls", seen, [0, 1, 2, 9], 0)
+
+
+def _loop_of_a_rollout(compiled: Compile) -> None:
+    """A trajectory must be fetched after its loop, or it holds the steps of the one before."""
+    with _cartpoles() as env:
+        chosen = Parameter(ops.zeros(_SIZE, ms.int32), "chosen", requires_grad=False)
+
+        def policy(observation: Tensor) -> Tensor:
+            return chosen + 0
+
+        collect, observation = compiled(_collector(Rollout(env, policy, _STEPS))), env.reset()
+        for action in (1, 0, 1):
+            ops.assign(chosen, ops.full((_SIZE,), action, dtype=ms.int32))
+            observation, steps = collect(observation)
+            _expect("the actions", steps["action"], np.full((_STEPS, _SIZE), action), 0)
+
+
+def _updates(is_one_graph: bool, compiled: Compile) -> None:
+    """A learner's updates to weights that a host operator has read must last, and be acted on."""
+    with _cartpoles() as env:
+        network = _Reporting()
+        rollout = Rollout(env, Actor(network, env.action_space, seed=0), 2, inference="host")
+
+        def collect(observation: Tensor) -> Tensor:
+            return rollout(observation)[1]["extras"]["weight"]
+
+        def learn(acted_with: Tensor) -> Tensor:
+            turn = Tensor(0, ms.int32)
+            while turn < 3:
+                ops.assign(network.weight, network.weight + 1)
+                turn = turn + 1
+            return acted_with
+
+        def collect_and_learn(observation: Tensor) -> Tensor:
+            return learn(collect(observation))
+
+        graphs = [compiled(x) for x in ([collect_and_learn] if is_one_graph else [collect, learn])]
+        for updates in (0, 3, 6, 9):
+            acted_with = reduce(lambda x, graph: graph(x), graphs, env.reset())
+            _expect("the weight that acted", acted_with, np.full((2, _SIZE), updates))
+        _expect("the weight", network.weight, [12])
+
+
+def _tanh(compiled: Compile) -> None:
+    """Host inference must round `tanh` as the learner's device does."""
+    with _cartpoles() as env:
+        network = _Reporting()
+        ops.assign(network.weight, Tensor([4.9], ms.float32))
+        rollout = Rollout(env, Actor(network, env.action_space, seed=0), 1, inference="host")
+        on_host = compiled(_collector(rollout))(env.reset())[1]["extras"]["tanh"]
+        on_device = ops.tanh(network.weight).asnumpy()
+        _expect("tanh(4.9)", on_host, np.full((1, _SIZE), on_device), _TANH_TOLERANCE)
+
+
+def _jit(compiled: Compile) -> None:
+    """`jit` must choose a backend that can run an environment."""
+    with _cartpoles() as env:
+
+        def push(action: Tensor) -> Tensor:
+            return env.step(action)[0]
+
+        expected = _physics(env.reset().asnumpy(), np.ones(_SIZE))[0]
+        _expect("the observation", jit(compiled(push))(ops.ones(_SIZE, ms.int32)), expected)
 
 
 def _gradients(compiled: Compile) -> None:
@@ -182,6 +275,12 @@ CHECKS = {
     "steps in worker processes": Check(partial(_steps, "process")),
     "steps of a compiled kernel": Check(partial(_steps, "compiled"), "compiled"),
     "order of calls": Check(_order),
+    "order after a helper's loop": Check(_loop_in_a_helper),
+    "order after a rollout's loop": Check(_loop_of_a_rollout),
+    "updates in the rollout's graph": Check(partial(_updates, True), "host"),
+    "updates in another graph": Check(partial(_updates, False), "host"),
+    "tanh under host inference": Check(_tanh, "host"),
+    "steps under jit": Check(_jit),
     "rollouts with graph inference": Check(partial(_rollouts, "graph")),
     "rollouts with host inference": Check(partial(_rollouts, "host"), "host"),
     "gradients": Check(_gradients),
@@ -190,6 +289,18 @@ CHECKS = {
     "replay": Check(_replay),
     "checkpoint": Check(_checkpoint),
 }
+
+
+class _Reporting(nn.Cell):
+    """A network whose extras show the weight that it acted with, and that weight's tanh."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.weight = Parameter(Tensor([0], ms.float32), "weight")
+
+    def construct(self, observation: Tensor) -> Nest:
+        weight = 0 * observation[:, 0] + self.weight
+        return observation[:, :2], {"weight": weight, "tanh": ops.tanh(weight)}
 
 
 def _cartpoles(backend: str = "serial") -> Any:

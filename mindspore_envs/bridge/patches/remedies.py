@@ -23,7 +23,7 @@ _REMEDIES = {
 
 
 def add_to_errors() -> None:
-    """From now on, those errors begin with their remedy, whether they come in compiling or later."""
+    """From now on, those errors begin with their remedy, in compiling and in running."""
     wrap_method("_JitExecutor", "compile", _with_remedies)
     wrap_method("_CellGraphExecutor", "compile", _with_remedies)
     wrap_method("_PyNativeExecutor", "grad_jit", _with_remedies)

@@ -378,7 +378,7 @@ def _stream_seed(seed: int | None) -> int:
     if ms.get_seed() is None:
         return stream_seed(secrets.randbits(63))
     # `ms.set_seed` seeds NumPy's global generator, from which each Actor takes a seed of its own.
-    return stream_seed(int(np.random.randint(2**63, dtype=np.int64)))
+    return stream_seed(int(np.random.randint(2**63, dtype=np.int64)))  # noqa: NPY002
 
 
 def _checked_state(state: Nest) -> Nest:

@@ -5,7 +5,6 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import mindspore as ms
 from mindspore import Tensor, nn, ops
 
 from mindspore_envs.batch.engine_handle import CLOSED
