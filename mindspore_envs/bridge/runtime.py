@@ -13,6 +13,7 @@ from mindspore import Tensor, ops
 
 from mindspore_envs.bridge.capture import refuse_capture
 from mindspore_envs.bridge.outline import compiling
+from mindspore_envs.core.interrupts import wait_for_other_threads
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 _ANY_TENSOR = Tensor.from_numpy(np.zeros((), bool))
@@ -66,8 +67,9 @@ def refuse_in_graph(name: str) -> None:
 
 def wait_at_exit() -> None:
     """Exit handlers run last-in first-out, so graphs end before what exists now is closed."""
-    atexit.unregister(wait_for_graphs)
-    atexit.register(wait_for_graphs)
+    for wait in (wait_for_graphs, wait_for_other_threads):
+        atexit.unregister(wait)
+        atexit.register(wait)
 
 
 def check_caller() -> None:

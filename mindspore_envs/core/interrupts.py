@@ -98,6 +98,19 @@ def stop_if_asked_twice() -> None:
         raise KeyboardInterrupt
 
 
+def wait_for_other_threads() -> None:
+    """At exit, wait for the graphs that other threads are running. Ctrl-C ends the process.
+
+    MindSpore's own exit handler would wait for them while it holds the lock that they need.
+    """
+    try:
+        running = _graph_calls()
+        while running & _graph_calls():
+            time.sleep(_TURN_SECONDS)
+    except KeyboardInterrupt:
+        _end_process()
+
+
 class _Handler:
     """The handler of SIGINT, which stands in front of the program's own."""
 
@@ -190,7 +203,7 @@ class _Watcher:
             earlier, answers, new = answers, _state.answers, self._count_signals()
             is_ours = type(_signal.getsignal(_SIGINT)) is _Handler
             is_unanswered = (is_unanswered or new > 0) and answers == earlier and is_ours
-            is_running = _is_graph_running()
+            is_running = bool(_state.threads_in_callback or _graph_calls())
             presses = presses + new if is_unanswered or is_running else 0
             # At exit, the main thread waits for graphs again after each answer.
             is_stuck = is_unanswered or not threading.main_thread().is_alive()
@@ -214,9 +227,9 @@ class _Watcher:
             return 0
 
 
-def _is_graph_running() -> bool:
-    stacks = sys._current_frames().values()
-    return bool(_state.threads_in_callback) or any(_GRAPH in _under_way(top) for top in stacks)
+def _graph_calls() -> set[FrameType]:
+    stacks = map(traceback.walk_stack, sys._current_frames().values())
+    return {frame for stack in stacks for frame, _ in stack if frame.f_code is _GRAPH}
 
 
 def _end_process() -> NoReturn:
