@@ -72,11 +72,12 @@ def test_four_rounds_leave_the_weights_episodes_and_buffer_that_the_cpu_does(
         assert any(key.startswith("weights/") for key in right)
         for key, value in right.items():
             where = f"{key}, with {inference} inference"
+            assert (came[key].shape, came[key].dtype) == (value.shape, value.dtype), where
             if value.dtype.kind == "f":
                 # One update moves a weight by up to the learning rate, 5e-4 at the least.
-                np.testing.assert_allclose(came[key], value, 1e-4, 1e-4, err_msg=where, strict=True)
+                np.testing.assert_allclose(came[key], value, 1e-4, 1e-4, err_msg=where)
             else:
-                np.testing.assert_array_equal(came[key], value, where, strict=True)
+                np.testing.assert_array_equal(came[key], value, where)
 
 
 @pytest.mark.parametrize("device", ["Ascend", "GPU"])
