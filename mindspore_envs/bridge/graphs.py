@@ -65,7 +65,7 @@ class _NotedMode:
         if cell is None or "training" not in vars(cell):
             raise AttributeError("training")
         if threading.get_ident() == self._thread:
-            self._modes.setdefault(cell, vars(cell)["training"])
+            self._modes[cell] = vars(cell)["training"]
         return vars(cell)["training"]
 
     def __set__(self, cell: nn.Cell, mode: bool) -> None:
@@ -85,3 +85,5 @@ def noting_modes() -> Iterator[dict[nn.Cell, bool]]:
             del nn.Cell.training
         else:
             nn.Cell.training = outer
+        # An export during the call may have changed a mode and put it back.
+        modes.update({cell: vars(cell)["training"] for cell in modes})

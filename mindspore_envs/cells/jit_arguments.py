@@ -179,7 +179,7 @@ def value_of(constant: Any) -> Hashable:
 
 
 def _value(constant: Any, depth: int) -> Hashable:
-    kind = type(constant)
+    kind: Any = type(constant)
     if kind in _PLAIN:
         return kind, constant
     if isinstance(constant, _HELD) or hasattr(kind, "__ms_class__") or kind is object:
@@ -210,7 +210,7 @@ def _parts(constant: Any) -> Any:
         return constant.start, constant.stop, constant.step
     if isinstance(constant, functools.partial):
         return constant.func, constant.args, constant.keywords
-    kind = type(constant)
+    kind: Any = type(constant)
     is_value = kind.__hash__ is not None and kind.__eq__ is not object.__eq__
     if (is_value and not dataclasses.is_dataclass(kind)) or not _shows_its_state(kind):
         return None

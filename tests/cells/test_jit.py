@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from mindspore import Tensor, nn, ops
 
-from mindspore_envs import jit, map_nest
+from mindspore_envs import Actor, jit, map_nest
 from mindspore_envs.core.nests import leaves, map_leaves
 from tests.scripted import Counter
 from tests.support import assert_same, in_mode, numpy
@@ -434,3 +434,12 @@ def test_map_nest_refuses_nests_that_differ(either_mode, keys):
 
     with pytest.raises(ValueError, match=r"one structure, and got a dict of \['a'\] and"):
         numpy(in_mode(either_mode, mapped)(Tensor(1.0)))
+
+
+def test_an_actor_drops_nothing_once_its_network_leaves_training_mode(build):
+    network = nn.SequentialCell(nn.Dropout(p=0.5), nn.Dense(3, 1))
+    actor, x = Actor(network, build("Pendulum-v1").action_space), ops.ones((64, 3))
+    greedy = jit(actor.greedy)
+    for training in (True, False):
+        network.set_train(training)
+        assert (np.ptp(greedy(x).asnumpy()) > 1e-4) == training

@@ -46,21 +46,27 @@ def _then_settling(method: Callable[..., str]) -> Callable[..., str]:
     def compile_and_settle(executor: Any, *args: Any, **kwargs: Any) -> str:
         graphs = len(api.ms_compile_cache)
         phase = method(executor, *args, **kwargs)
-        if len(api.ms_compile_cache) != graphs and (_in_place or hasattr(executor.fn, _MARK)):
-            for value in (*executor._graph_executor.get_params(phase).values(), *args):
-                if isinstance(value, Parameter) and hasattr(executor.fn, _MARK):
-                    keep_memory(value)
-                if id(value) in _in_place and _belongs_on_device(value):
-                    ops.assign(value, value)
+        if len(api.ms_compile_cache) != graphs:
+            _settle(executor, phase, args)
         return phase
 
     return compile_and_settle
 
 
-def _belongs_on_device(parameter: Any) -> bool:
+def _settle(executor: Any, phase: str, arguments: tuple[Any, ...]) -> None:
+    is_marked, has_device = hasattr(executor.fn, _MARK), ms.get_context("device_target") != "CPU"
+    if not is_marked and not has_device:
+        return
+    for value in (*executor._graph_executor.get_params(phase).values(), *arguments):
+        if is_marked and isinstance(value, Parameter):
+            keep_memory(value)
+        if has_device and id(value) in _in_place and _must_move(value):
+            ops.assign(value, value)
+
+
+def _must_move(parameter: Any) -> bool:
     stays = getattr(parameter, "on_host", False) or parameter.dtype == ms.float64
-    is_on_host = _has_values(parameter) and parameter.device == "CPU"
-    return is_on_host and not stays and ms.get_context("device_target") != "CPU"
+    return _has_values(parameter) and parameter.device == "CPU" and not stays
 
 
 def load_by_copying() -> None:
