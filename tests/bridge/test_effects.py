@@ -88,11 +88,14 @@ def test_a_network_may_print_among_an_actor_a_normaliser_and_a_buffer(build):
 def test_an_operator_that_writes_beside_a_step_leaves_a_dict_fresh(build, name):
     env, write = build(lambda: Counter(99), 1), getattr(ops, name)()
 
+    def logged_step(action):
+        results = env.step_with_info(action)
+        write("reward", results[1])
+        return results
+
     @ms.jit
     def step(action):
-        _, reward, _, info = env.step_with_info(action)
-        write("reward", reward)
-        return {"length": info["episode_length"] * 1}
+        return {"length": logged_step(action)[3]["episode_length"] * 1}
 
     env.reset()
     assert [int(step(Tensor([1]))["length"][0]) for _ in range(4)] == [1, 2, 3, 4]

@@ -225,6 +225,7 @@ def test_the_first_environment_may_be_built_in_a_thread(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_a_forked_childs_signal_is_not_counted_and_an_event_loop_keeps_its_own(tmp_path):
     text = """
         import asyncio
