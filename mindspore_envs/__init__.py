@@ -72,6 +72,7 @@ _MODULES = {
     "check_env": "checking",
     "EnvFailure": "core.errors",
 }
+_USED_IN_GRAPHS = "advantages", "map_nest"
 __all__ = list(_MODULES)
 
 
@@ -80,6 +81,13 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"{__name__}.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if _MODULES[name].startswith(("cells.", "factory", "atari")):
+        # MindSpore's compiler looks only among a module's globals.
+        globals().update({function: _load(function) for function in _USED_IN_GRAPHS})
+    return _load(name)
+
+
+def _load(name: str) -> Any:
     return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 

@@ -6,6 +6,8 @@ import mindspore as ms
 import numpy as np
 from mindspore import Parameter, Tensor, ops
 
+from mindspore_envs.bridge import on_cpu
+
 _ZERO = Tensor.from_numpy(np.zeros((), np.float32))
 # Of a Parameter that a plain operator reads and the same graph assigns later, MindSpore first takes
 # a copy. That rounds float64, and before a CPU operator, the copy takes the assignments.
@@ -35,6 +37,13 @@ def read_for_host(parameter: Parameter) -> Tensor:
     if _is_on_a_device() and parameter.dtype != ms.float64:
         return ops.stop_gradient(_read_on_the_device(parameter))
     return parameter
+
+
+def in_float64_on_host(x: Tensor) -> Tensor:
+    """`x` as float64 on the CPU, with its gradient. It may be a weight, which must not move."""
+    if _is_on_a_device() and x.dtype != ms.float64:
+        x = _read_on_the_device(x)
+    return on_cpu.cast(x, ms.float64)
 
 
 @ms.jit_class

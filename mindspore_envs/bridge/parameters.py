@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import mindspore as ms
 import numpy as np
 from mindspore import Parameter, Tensor, ops
 
 from mindspore_envs.bridge import on_cpu
-from mindspore_envs.bridge.patches import for_weights
+from mindspore_envs.bridge.patches import for_host_state_on_a_device, for_weights
+from mindspore_envs.bridge.patches.host_state import keep_on_host
 from mindspore_envs.bridge.patches.loading import keep_memory
 from mindspore_envs.bridge.runtime import wait_for_graphs
 from mindspore_envs.bridge.tensors import NP_DTYPES, to_numpy
@@ -73,6 +75,9 @@ def untrained(value: Array, name: str, keeps_name: bool = False, on_host: bool =
     parameter.__class__ = type("Parameter", (_Untrained, type(parameter)), {})
     keep_memory(parameter)
     parameter.keeps_name, parameter.on_host, parameter.given = keeps_name, on_host, value
+    if on_host and ms.get_context("device_target") != "CPU":
+        for_host_state_on_a_device()
+        keep_on_host(parameter)
     return parameter
 
 

@@ -15,6 +15,7 @@ from mindspore_envs.bridge.patches import (
     convolutions,
     ctrl_c,
     effects,
+    host_state,
     lambdas,
     loading,
     notebooks,
@@ -34,6 +35,7 @@ _WITHOUT: dict[Callable[[], None], str] = {
     lambdas.compile_as_functions: "a lambda in a compiled loop may end its function",
     loading.settle_before_first_run: "a graph may miss loaded weights, or lose its updates",
     loading.load_by_copying: "a graph may miss the weights that you load",
+    host_state.return_before_graphs: "a checkpoint may lack a graph's updates to statistics",
 }
 
 
@@ -67,6 +69,11 @@ def before_compiling() -> None:
 def for_weights() -> None:
     """Apply what lets graphs see the weights that are loaded later."""
     _apply(loading.load_by_copying, loading.settle_before_first_run)
+
+
+def for_host_state_on_a_device() -> None:
+    """Apply what keeps the Parameters of host functions where graphs look for them."""
+    _apply(host_state.return_before_graphs)
 
 
 def for_host_operator() -> None:

@@ -9,7 +9,7 @@ from mindspore import Tensor, nn, ops
 
 from mindspore_envs.bridge import on_cpu
 from mindspore_envs.bridge.copying import CopiesDeeply
-from mindspore_envs.bridge.order import after_all_before
+from mindspore_envs.bridge.order import after_all_before, in_float64_on_host
 from mindspore_envs.bridge.outline import Tensors, compiling
 from mindspore_envs.bridge.parameters import untrained
 from mindspore_envs.bridge.runtime import outside_graphs, wait_for_graphs
@@ -119,7 +119,7 @@ def standardized(statistics: RunningMeanStd, x: Tensor, dtype: Any) -> Tensor:
     """`x` in standard units, as float32 or float64, with all float64 arithmetic on the CPU."""
     if dtype == ms.float64 or x.dtype in _TOO_WIDE_FOR_FLOAT32:
         mean, spread = _in_float64(statistics)
-        centred = on_cpu.subtract(on_cpu.cast(x, ms.float64), mean)
+        centred = on_cpu.subtract(in_float64_on_host(x), mean)
         return on_cpu.cast(on_cpu.divide(centred, spread), dtype)
     rounded_mean, rest_of_mean, spread = _in_float32(statistics)
     # Near the mean the first difference is exact, so a large mean costs no precision.
