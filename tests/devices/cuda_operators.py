@@ -140,5 +140,5 @@ OPERATORS = {name: with_gradient(function) for name, function in DIFFERENTIABLE.
 if __name__ == "__main__":
     results = {}
     for name in OPERATORS:
-        results[name] = tuple(tensor.asnumpy().copy() for tensor in OPERATORS[name]())
+        results[name] = dict(enumerate(x.asnumpy().copy() for x in OPERATORS[name]()))
     Path(sys.argv[1]).write_bytes(pickle.dumps(results))
