@@ -121,7 +121,7 @@ class _Graphs:
     def run(self, arguments: Arguments) -> Any:
         check_caller()
         with turn:
-            key = (*arguments.form, *arguments.values, *arguments.parameters)
+            key = (*arguments.form, arguments.layouts, *arguments.values, *arguments.parameters)
             graphs = self._graphs.get(key)
             if graphs is None:
                 self._warn_of_many(arguments)
@@ -144,7 +144,7 @@ class _Graphs:
         return None
 
     def _warn_of_many(self, arguments: Arguments) -> None:
-        form = tuple(arguments.form)
+        form = (*arguments.form, arguments.layouts)
         self._counts[form] += 1
         if self._counts[form] == _FEW_GRAPHS + 1:
             warnings.warn(

@@ -5,9 +5,10 @@ import enum
 import functools
 import inspect
 import itertools
+import operator
 import os
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -20,21 +21,23 @@ _DATA = (np.ndarray, np.number, np.bool_, float)
 _HELD = (nn.Cell, Parameter, ops.Primitive, enum.Enum, type, types.FunctionType, types.ModuleType)
 _DEEPEST = 16
 _IS_IMMUTABLE_TYPE = 1 << 8  # Python's flag, which no class statement sets.
+_layout_of = operator.attrgetter("shape", "dtype")
 _numbers = itertools.count()
 
 
 class Arguments:
-    """One call's arguments. Calls with equal `form`, `parameters` and `values` share a graph.
+    """One call's arguments. Calls that differ only in the tensors' values can share a graph.
 
     Attributes:
         tensors: The data.
-        form: A node for each leaf and container, children first, with shapes and dtypes.
+        form: A node for each leaf and container, children first.
+        layouts: The shape and the dtype of each tensor.
         parameters: The Parameters among the data. MindSpore compiles a graph for each.
         constants: The other leaves.
         values: What each constant is compared by.
     """
 
-    __slots__ = ("constants", "form", "parameters", "tensors", "values")
+    __slots__ = ("constants", "form", "layouts", "parameters", "tensors", "values")
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], has_self: bool) -> None:
         self.tensors: list[Tensor] = []
@@ -45,22 +48,30 @@ class Arguments:
         has_self = has_self and bool(args)
         if has_self:
             self._add_constant(args[0], _Same(args[0]))
-        for argument in args[has_self:]:
-            self._add(argument)
+        self._add_each(args[has_self:])
         self.form.append(("tuple", len(args)))
         self._add_dict(kwargs)
+        self.layouts = tuple(map(_layout_of, self.tensors))
+
+    def _add_each(self, parts: Iterable[Nest]) -> None:
+        for part in parts:
+            if type(part) is Tensor:  # Most are, and a call for each would slow every step.
+                self.tensors.append(part)
+                self.form.append(("tensor",))
+            else:
+                self._add(part)
 
     def _add(self, nest: Nest) -> None:
         if isinstance(nest, Tensor):
             self.tensors.append(nest)
-            self.form.append(("tensor", nest.shape, nest.dtype))
-            if type(nest) is not Tensor and isinstance(nest, Parameter):
+            self.form.append(("tensor",))
+            if isinstance(nest, Parameter):
                 self.parameters.append(_Same(nest))
         elif isinstance(nest, _DATA):
             is_python_float = isinstance(nest, float) and not isinstance(nest, np.generic)
             array = np.array(nest, np.float32 if is_python_float else None, order="C")
             self.tensors.append(Tensor.from_numpy(array))
-            self.form.append(("tensor", array.shape, self.tensors[-1].dtype))
+            self.form.append(("tensor",))
         elif isinstance(nest, dict):
             self._add_dict(nest)
         elif isinstance(nest, tuple | list):
@@ -69,15 +80,13 @@ class Arguments:
                     f"A graph cannot hold the named tuple {type(nest).__name__}. Pass a dict, such "
                     "as its `_asdict()`."
                 )
-            for part in nest:
-                self._add(part)
+            self._add_each(nest)
             self.form.append(("tuple", len(nest)))
         else:
             self._add_constant(nest, value_of(nest))
 
     def _add_dict(self, nest: dict[Any, Nest]) -> None:
-        for part in nest.values():
-            self._add(part)
+        self._add_each(nest.values())
         self.form.append(("dict", len(nest), tuple(nest)))
 
     def _add_constant(self, constant: Any, value: Hashable) -> None:
