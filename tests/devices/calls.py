@@ -90,13 +90,11 @@ def rollout_of(learner, env, inference):
     return envs.Rollout(env, actor, 6, inference=inference)
 
 
-def recorded(env):
-    """A trajectory of random actions."""
-
+def random_rollout(env, num_steps):
     def policy(observation):
         return env.action_space.sample()
 
-    return envs.Rollout(env, policy, 6)(env.reset())[1]
+    return envs.Rollout(env, policy, num_steps)
 
 
 @call
@@ -355,9 +353,11 @@ def rollout_send_and_recv(learner):
 
 @call
 def advantages(learner):
-    steps = recorded(counters())
+    env = counters()
+    rollout = random_rollout(env, 2)
 
     def run():
+        steps = rollout(env.reset())[1]
         value = learner.network(steps["observation"]).sum(-1)
         next_value = learner.network(steps["info"]["next_observation"]).sum(-1)
         return flat(*envs.advantages(steps, value, next_value, 0.9, 0.8))
@@ -368,7 +368,8 @@ def advantages(learner):
 @call
 def replay(learner):
     env = counters()
-    steps, buffer = recorded(env), envs.ReplayBuffer(env, 1000, 2, prioritized=True, seed=0)
+    steps = random_rollout(env, 6)(env.reset())[1]
+    buffer = envs.ReplayBuffer(env, 1000, 2, prioritized=True, seed=0)
     learner.between_rounds = lambda: buffer.set_state(buffer.get_state()) or ()
 
     def run():
