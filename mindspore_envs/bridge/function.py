@@ -69,22 +69,28 @@ class HostFunction:
     `run` borrows its arguments, and may reuse its result's memory at the next call. `preview` is
     called while compiling, with blanks for the tensors, and returns blanks shaped like the result.
     Operators are built for the dtypes and shapes that really come, so no bits are reinterpreted.
-    The first `num_state` tensors are Parameters that only the host uses, and they stay there.
+    The first `num_state` tensors are Parameters that only the host uses, and they stay there. With
+    `takes_weights`, any other may be a view of a weight, and so is read on the device.
     """
 
     def __init__(
-        self, run: Callable[..., Nest], preview: Callable[..., Nest], num_state: int = 0
+        self,
+        run: Callable[..., Nest],
+        preview: Callable[..., Nest],
+        num_state: int = 0,
+        takes_weights: bool = False,
     ) -> None:
         for_host_function()
         self.run = run
         self.preview = preview
         self.num_state = num_state
+        self.takes_weights = takes_weights
         self.handle = next(_handles)
         _functions[self.handle] = self
         self.last_checked = _NO_RESULT
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.run, self.preview, self.num_state
+        return self.run, self.preview, self.num_state, self.takes_weights
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         """A copy takes a handle of its own. With the original's, a graph would call that."""
@@ -101,7 +107,7 @@ class HostFunction:
         outline, tensors = take_apart(arguments)
         operator, result_outline = _build_operator(self.handle, outline)
         after_all_before()
-        inputs = _as_inputs(tensors, self.num_state)
+        inputs = _as_inputs(tensors, self.num_state, self.takes_weights)
         return put_together(result_outline, detach(operator.launch(inputs)))
 
     def _call_directly(self, arguments: tuple[Nest, ...]) -> Nest:
@@ -113,10 +119,13 @@ class HostFunction:
         return to_tensors(self.run(*map_leaves(to_numpy, arguments)))
 
 
-def _as_inputs(tensors: Tensors, num_state: int) -> Tensors:
+def _as_inputs(tensors: Tensors, num_state: int, takes_weights: bool) -> Tensors:
     inputs = tensors[:num_state]
     for x in tensors[num_state:]:
-        read = read_for_host(x) if isinstance(x, Parameter) else ops.stop_gradient(x)
+        if isinstance(x, Parameter):
+            read = read_for_host(x)
+        else:
+            read = ops.stop_gradient(read_for_host(x) if takes_weights else x)
         inputs = concatenated(inputs, (read,))
     return inputs
 

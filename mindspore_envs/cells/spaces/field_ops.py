@@ -9,6 +9,7 @@ import numpy as np
 from mindspore import Tensor, ops
 
 from mindspore_envs.bridge import on_cpu
+from mindspore_envs.bridge.order import in_float64_on_host
 from mindspore_envs.bridge.tensors import MS_DTYPES, as_tensor
 from mindspore_envs.core.arguments import check_memory
 from mindspore_envs.spaces.field import Field, Shape
@@ -97,7 +98,7 @@ class FieldOps:
 
 def _in_float64(x: Tensor) -> Tensor:
     """Float32 misses integers beyond 2**24. They have no gradient to take back to the device."""
-    return on_cpu.cast(ops.stop_gradient(x), ms.float64)
+    return in_float64_on_host(ops.stop_gradient(x))
 
 
 @ops.constexpr
