@@ -6,6 +6,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Parameter, Tensor, ops
 
+FENCE_NAME = "mindspore_envs.order"
 _ZERO = Tensor.from_numpy(np.zeros((), np.float32))
 # Of a Parameter that a plain operator reads and the same graph assigns later, MindSpore first takes
 # a copy. That rounds float64, and before a CPU operator, the copy takes the assignments.
@@ -40,9 +41,7 @@ def read_for_host(parameter: Parameter) -> Tensor:
 @ms.jit_class
 class _Fence:
     def __init__(self) -> None:
-        self._parameter = Parameter(
-            Tensor(np.zeros((), np.float32)), "mindspore_envs.order", requires_grad=False
-        )
+        self._parameter = Parameter(Tensor(np.zeros((), np.float32)), FENCE_NAME, requires_grad=False)
 
     def assign(self) -> None:
         ops.assign(self._parameter, _ZERO)

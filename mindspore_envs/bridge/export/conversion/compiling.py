@@ -1,0 +1,100 @@
+"""Compiling a network into MindIR in memory, and leaving it as it was."""
+
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from mindspore import Parameter, Tensor, nn
+from mindspore.train import mind_ir_pb2
+
+from mindspore_envs.bridge.export.conversion.errors import NotConvertible
+from mindspore_envs.bridge.graphs import turn
+from mindspore_envs.bridge.patches import before_compiling
+from mindspore_envs.bridge.patches.internals import api
+from mindspore_envs.bridge.runtime import wait_for_graphs
+from mindspore_envs.core.nests import Array
+
+
+class Compiled(NamedTuple):
+    """A network's MindIR, and its Parameters by their names in it. It lacks their values."""
+
+    model: Any
+    parameters: dict[str, Parameter]
+
+
+def compiled(network: nn.Cell, inputs: Sequence[Array]) -> Compiled:
+    """Compile the network for inputs of these shapes and dtypes, outside training mode."""
+    before_compiling()
+    wait_for_graphs()
+    executor, root = api._cell_graph_executor, _Root(network)
+    tensors = [Tensor(np.array(array)) for array in inputs]
+    try:
+        with turn, _unique_names(), _outside_training():
+            phase, _ = executor.compile(root, *tensors, phase="export.mindir", do_convert=False)
+            file = executor._graph_executor.get_func_graph_proto(phase, "mind_ir", False)
+            parameters = executor._graph_executor.get_params(phase)
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        raise NotConvertible(f"MindSpore cannot compile it. It says: {error}") from error
+    finally:
+        executor.del_net_res(root, root.compile_cache)
+        root.compile_cache.clear()
+        root.networks.clear()
+    model = mind_ir_pb2.ModelProto.FromString(file)
+    names = [tensor.name for tensor in model.graph.parameter]
+    return Compiled(model, {name: parameters[name.rpartition(":")[2]] for name in names})
+
+
+class _Root(nn.Cell):
+    """The Cell that is compiled, and that the compiler marks and keeps in the network's stead."""
+
+    def __init__(self, network: nn.Cell) -> None:
+        super().__init__(auto_prefix=False)
+        # Not as a child, whose Parameters the compiler would keep until the next compilation.
+        vars(self)["networks"] = [network]
+
+    def construct(self, *tensors: Tensor) -> Any:
+        return self.networks[0](*tensors)
+
+
+@contextlib.contextmanager
+def _unique_names() -> Iterator[None]:
+    """Give each Parameter a name of its own when the compiler first asks, however it got there."""
+    inherited, thread = Tensor.param_info, threading.get_ident()
+    renamed: dict[int, tuple[Parameter, str]] = {}
+
+    def get(parameter: Parameter) -> Any:
+        info = inherited.__get__(parameter)
+        if threading.get_ident() == thread and id(parameter) not in renamed:
+            renamed[id(parameter)] = parameter, info.name
+            info.name = f"parameter{len(renamed)}"
+        return info
+
+    Parameter.param_info = property(get, inherited.__set__)
+    try:
+        yield
+    finally:
+        del Parameter.param_info
+        for parameter, name in reversed(renamed.values()):
+            parameter.param_info.name = name
+
+
+@contextlib.contextmanager
+def _outside_training() -> Iterator[None]:
+    """To this thread, every Cell says that it is not training, however the compiler reaches it."""
+    outer, thread = vars(nn.Cell).get("training"), threading.get_ident()
+
+    def get(cell: nn.Cell) -> bool:
+        return threading.get_ident() != thread and vars(cell).get("training", False)
+
+    nn.Cell.training = property(get, lambda cell, mode: vars(cell).update(training=mode))
+    try:
+        yield
+    finally:
+        if outer is None:
+            del nn.Cell.training
+        else:
+            nn.Cell.training = outer

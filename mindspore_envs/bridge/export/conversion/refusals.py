@@ -1,0 +1,48 @@
+"""What to tell the author of a network that uses an operator with no translation."""
+
+import re
+
+from mindspore_envs.bridge.export.conversion.errors import NotConvertible
+
+_PYTHON = {"PyFunc", "PyExecute", "PyInterpret"}
+_RANDOM = re.compile(
+    r"Rand|Dropout|Bernoulli|Multinomial|Uniform|Normal(?!iz)|Laplace|Poisson|Exponential|Cauchy"
+    r"|^Gamma|^Generator"
+)
+_BY_MASK = "Keep every element, and choose with ops.where."
+_FORMS_THAT_WORK = {
+    "MaskedSelect": _BY_MASK,
+    "NonZero": _BY_MASK,
+    "NonZeroExt": _BY_MASK,
+    "Einsum": "Write it with ops.matmul.",
+    "Lgamma": "ONNX has no such function.",
+    "CumProd": "For positive numbers, use x.log().cumsum(axis).exp().",
+    "Median": "Use ops.sort, and take the middle.",
+    "Print": "Take the print out.",
+}
+
+
+def refuse_python(operator: str) -> None:
+    if operator in _PYTHON:
+        raise NotConvertible(
+            f"it calls Python ({operator}), which a file cannot hold. Use only MindSpore's "
+            "operators, with no NumPy, .asnumpy() or .item()."
+        )
+
+
+def assignment(operator: str, parameter: str) -> NotConvertible:
+    return NotConvertible(
+        f"it assigns the Parameter {parameter!r} ({operator}), and a file holds no state. Take "
+        "that value as an input and return the new one."
+    )
+
+
+def untranslated(operator: str, place: str, reason: str = "") -> NotConvertible:
+    """`place` is the Cell in which the operator is used, or is empty."""
+    refuse_python(operator)
+    named = f"{operator} (in {place})" if place else operator
+    if _RANDOM.search(operator):
+        return NotConvertible(f"it draws random numbers, with {named}. Take them as an input.")
+    remedy = _FORMS_THAT_WORK.get(operator, "")
+    reason = reason or "has no translation to ONNX"
+    return NotConvertible(f"its operator {named} {reason}. {remedy}".rstrip())
