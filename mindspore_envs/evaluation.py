@@ -6,10 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from mindspore_envs.bridge.outline import take_apart
 from mindspore_envs.bridge.tensors import as_variable, to_numpy, to_tensors
 from mindspore_envs.cells.environment import Environment
 from mindspore_envs.cells.masking import forget_where
-from mindspore_envs.cells.policy.calling import act, check_memory_is_private, tuple_depth
+from mindspore_envs.cells.policy.calling import (
+    act,
+    as_context,
+    check_context,
+    check_memory_is_private,
+    tuple_depth,
+)
+from mindspore_envs.cells.policy.members import cells_in, ready_for_graphs, stream_separator
 from mindspore_envs.cells.wrappers.transform_wrapper import frozen_normalizers
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.nests import Array, Nest, map_leaves
@@ -40,6 +48,7 @@ def evaluate(
     seed: int | None = None,
     state: Nest = None,
     max_steps: int | None = None,
+    context: Nest = None,
 ) -> Evaluation:
     """Play whole episodes from Python, with any normalisers frozen.
 
@@ -53,24 +62,32 @@ def evaluate(
         seed: Passed to `env.seed` first.
         state: The first state of a recurrent policy.
         max_steps: An episode that lasts this many steps is cut, and scored as it stands.
+        context: As for `Rollout`: a nest of tensors with a row for each instance.
     """
     episodes = whole_number("episodes", episodes)
     limit = np.inf if max_steps is None else whole_number("max_steps", max_steps)
     check_memory_is_private(env.turn_based, state is not None)
+    context = as_context(context)
+    check_context(take_apart(context)[0], env.done_space.shape)
+    ready_for_graphs(cells := cells_in(policy))
+    if set_streams_apart := stream_separator(cells):
+        set_streams_apart()
     if seed is not None:
         env.seed(seed)
     with frozen_normalizers(env):
-        return _play(env, policy, episodes, state, limit)
+        return _play(env, policy, episodes, state, context, limit)
 
 
-def _play(env: Environment, policy: Any, episodes: int, state: Nest, limit: float) -> Evaluation:
+def _play(
+    env: Environment, policy: Any, episodes: int, state: Nest, context: Nest, limit: float
+) -> Evaluation:
     size, action_depth = env.num_envs, tuple_depth(env.action_space)
     owed = (episodes + np.arange(size)[::-1]) // size
     scores: list[tuple[int, Array, Array, Nest]] = []
     steps = np.zeros(size, np.int64)
     observation = env.reset()
     while owed.any():
-        action, state, _ = act(policy, action_depth, observation, as_variable(state))
+        action, state, _ = act(policy, action_depth, observation, as_variable(state), context)
         observation, _, done_tensor, info = env.step_with_info(action)
         steps += 1
         done = done_tensor.asnumpy().reshape(size)

@@ -1,11 +1,21 @@
-"""The distributions that an `Actor` can draw its actions from."""
+"""The distributions that an `Actor` can draw its actions from, and the base of one's own."""
 
+from mindspore_envs.cells.policy.head import Head
 from mindspore_envs.cells.policy.heads import (
     Bernoulli,
     Categorical,
+    Deterministic,
     EpsilonGreedy,
     Gaussian,
     SquashedGaussian,
 )
 
-__all__ = ["Bernoulli", "Categorical", "EpsilonGreedy", "Gaussian", "SquashedGaussian"]
+__all__ = [
+    "Bernoulli",
+    "Categorical",
+    "Deterministic",
+    "EpsilonGreedy",
+    "Gaussian",
+    "Head",
+    "SquashedGaussian",
+]

@@ -76,6 +76,11 @@ def untrained(value: Array, name: str, keeps_name: bool = False, on_host: bool =
     return parameter
 
 
+def is_untrained(parameter: Parameter) -> bool:
+    """Whether `untrained` made it."""
+    return isinstance(parameter, _Untrained)
+
+
 def load_in_place(parameter: Parameter) -> None:
     """Loading would give it new memory, while compiled graphs went on using the old."""
     for_weights()

@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
+import itertools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,13 +14,37 @@ from mindspore_envs.batch.host import Transition
 from mindspore_envs.batch.table import blank_results
 from mindspore_envs.core.arguments import check_memory
 from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
-from mindspore_envs.policy.loop import Policy, RolloutRequest
-from mindspore_envs.policy.plan import PolicyPlan
+from mindspore_envs.policy.hooks import Hook
+from mindspore_envs.policy.plan import PolicyPlan, over_time, record_of
 from mindspore_envs.policy.recorder import TOO_LONG, Row, TimeSeries, trajectory_of
 from mindspore_envs.policy.sampling import advanced, position
+from mindspore_envs.policy.step import ExportedStep
+from mindspore_envs.transforms.frames import StackFrames
 from mindspore_envs.transforms.moments import Moments, in_threes
 from mindspore_envs.transforms.pipeline import Pipeline
 from mindspore_envs.transforms.raw import RawValues
+
+
+class Recording(NamedTuple):
+    """What a Rollout records: how many steps, which keys of info, and the normalisers' inputs."""
+
+    num_steps: int
+    keep: tuple[str, ...]
+    raw: RawValues
+
+
+class Weights(NamedTuple):
+    """The values of the Parameters that one rollout reads.
+
+    Attributes:
+        step: Those of the exported step, and then of its scoring.
+        hooks: Those of each `Hook` in the pipeline.
+        settings: For each draw, those of its head that have limits.
+    """
+
+    step: Sequence[Array]
+    hooks: Sequence[Sequence[Array]]
+    settings: Sequence[Sequence[Array]]
 
 
 class Collector:
@@ -28,53 +53,69 @@ class Collector:
     Workers cannot share what they see until the rollout ends, so statistics hold still in it. That
     is sound only once they rest on a rollout's worth of rows. Until then it goes a step at a time.
 
-    `check` raises if the exported network no longer stands for the user's. A rollout that was sent
-    is given up once `owner` is gone.
+    Args:
+        decided: Blanks for one instance's `action`, `extras`, and perhaps `log_prob`.
+        reward: A blank for one instance's reward, as the pipeline gives it.
+        check: It raises if the export does not stand for the user's policy.
+        owner: A rollout that was sent is given up once this is gone.
     """
 
     def __init__(
         self,
         driver: Driver,
         pipeline: Pipeline,
-        policy: Policy,
-        num_steps: int,
-        keep: tuple[str, ...],
-        raw: RawValues,
+        recording: Recording,
+        decided: dict[str, Nest],
+        reward: Array,
         check: Callable[[], None],
         owner: object,
     ) -> None:
         self._owner = weakref.ref(owner)
-        self._driver, self._pipeline, self._raw, self._check = driver, pipeline, raw, check
-        self._num_steps, self._keep, self._rank = num_steps, keep, policy.rank
-        needed = {*keep, *pipeline.reads}
+        self._driver, self._pipeline, self._check, self._reward = driver, pipeline, check, reward
+        self._num_steps, self._keep, self._raw = recording
+        needed = {*self._keep, *pipeline.reads}
         if driver.unseen_info & needed:
             needed.add("episode_over")
         results = blank_results(driver.spec, ())
         info = {key: value for key, value in results.info.items() if key in needed}
-        plan = PolicyPlan(policy, pipeline.transforms, num_steps, results._replace(info=info))
-        size = driver.size * sum(column.nbytes for column in leaves(plan.form().record))
-        check_memory(2 * size, "This trajectory", TOO_LONG)
-        self._whole = self._one_step = _Loaded(driver, plan)
-        if num_steps > 1 and any(pipeline.statistics):
-            self._one_step = _Loaded(driver, dataclasses.replace(plan, num_steps=1))
+        self._row = {"results": results._replace(info=info)} | decided
+        columns = leaves(record_of(self._row, self._num_steps))
+        check_memory(2 * driver.size * sum(x.nbytes for x in columns), "This trajectory", TOO_LONG)
+
+    def load(self, step: ExportedStep, weights: list[Array], rank: int) -> None:
+        """Give the engine the export, which a preview does not need. `weights` are blanks."""
+        plan = PolicyPlan(step, weights, self._row, self._num_steps)
+        self._draws, self._rank = step.draws, rank
+        self._num_streams = len({draw.stream for draw in step.draws})
+        self._whole = self._one_step = _Loaded(self._driver, plan)
+        if self._num_steps > 1 and any(self._pipeline.statistics):
+            self._one_step = _Loaded(self._driver, dataclasses.replace(plan, num_steps=1))
 
     def collect(self, values: Sequence[Array], *arguments: Nest) -> tuple[Nest, tuple[Array, ...]]:
-        """`values` are the Actor's stream and the pipeline's statistics. The new ones come last."""
-        self._driver.check_idle()
-        self._check()
-        stream, *statistics = values
-        result, learnt = self._pipeline.using(self._collect, statistics, stream, *arguments)
-        return result, (advanced(stream, self._num_steps), *learnt)
+        """`values` are the Actors' streams and the pipeline's statistics. The new ones come last.
+
+        The arguments are the observation, the tensors of the state and the context, and `Weights`.
+        """
+        streams, statistics = self._checked(values, Weights(*arguments[-1]))
+        result, learnt = self._pipeline.using(self._collect, statistics, streams, *arguments)
+        return result, (*[advanced(stream, self._num_steps) for stream in streams], *learnt)
 
     def send(self, values: Sequence[Array], *arguments: Nest) -> tuple[None, tuple[Array, ...]]:
-        """Start `collect`. Only the stream moves now."""
+        """Start `collect`. Only the streams move now."""
+        streams, statistics = map_leaves(np.copy, self._checked(values, Weights(*arguments[-1])))
+        self._pipeline.using(lambda: None, statistics)  # It refuses what it cannot work with.
+        work = functools.partial(self._sent, statistics, streams, *map_leaves(np.copy, arguments))
+        self._driver.send_rollout(work, self._owner())
+        return None, (*[advanced(x, self._num_steps) for x in streams], *values[len(streams) :])
+
+    def _checked(self, values: Sequence[Array], weights: Weights) -> tuple[Any, Any]:
+        """The streams and the statistics, if a rollout can start."""
         self._driver.check_idle()
         self._check()
-        stream, *statistics = map_leaves(np.copy, list(values))
-        self._pipeline.using(lambda: None, statistics)  # It refuses what it cannot work with.
-        work = functools.partial(self._sent, statistics, stream, *map_leaves(np.copy, arguments))
-        self._driver.send_rollout(work, self._owner())
-        return None, (advanced(stream, self._num_steps), *values[1:])
+        for draw, settings in zip(self._draws, weights.settings, strict=True):
+            for limit, setting in zip(draw.part.limits, settings, strict=True):
+                limit.check(setting)
+        return values[: self._num_streams], values[self._num_streams :]
 
     def _sent(self, statistics: list[Array], *arguments: Nest) -> Nest:
         return statistics, *self._pipeline.using(self._collect, statistics, *arguments)
@@ -85,14 +126,21 @@ class Collector:
         sets = map(Moments.joined, *map(in_threes, (values, before, after)))
         return result, tuple(leaves(list(sets)))
 
-    def _collect(self, stream: Array, observation: Nest, state: Nest, weights: Any) -> Nest:
+    def _collect(
+        self, streams: list[Array], observation: Nest, state: Nest, context: Nest, weights: Any
+    ) -> Nest:
         """Gives the last observation, the last state's tensors, and the trajectory."""
+        weights = Weights(*weights)
+        hooks = [each for each in self._pipeline.transforms if isinstance(each, Hook)]
+        for hook, values in zip(hooks, weights.hooks, strict=True):
+            hook.weights = values
         if self._pipeline.is_settled(self._num_steps * self._driver.size):
-            return self._roll_out(self._whole, stream, observation, state, weights)
+            return self._roll_out(self._whole, streams, observation, state, context, weights)
         steps = TimeSeries(self._num_steps)
         for time in range(self._num_steps):
+            now = [advanced(stream, time) for stream in streams]
             *carried, step = self._roll_out(
-                self._one_step, advanced(stream, time), observation, state, weights
+                self._one_step, now, observation, state, context, weights
             )
             step = map_leaves(lambda column: column[0, ...], step)
             if not time:
@@ -102,40 +150,46 @@ class Collector:
         return observation, state, steps.nest
 
     def _roll_out(
-        self, loaded: "_Loaded", stream: Array, observation: Nest, state: Nest, weights: Any
+        self,
+        loaded: "_Loaded",
+        streams: list[Array],
+        observation: Nest,
+        state: Nest,
+        context: Nest,
+        weights: Weights,
     ) -> Nest:
-        pipeline, rows = self._pipeline, ... if self._driver.batched else None
-        memory = [
-            {key: x[rows] for key, x in each.memory.items()} if each.changes_observations else {}
-            for each in pipeline.transforms
-        ]
-        seed, calls = position(stream, self._rank)
-        request = RolloutRequest(seed, calls, pipeline.statistics, memory)
-        self._driver.roll_out(loaded.runner, [*weights, *leaves(observation), *state], request)
+        pipeline = self._pipeline
+        frames = [x.memory.values() for x in pipeline.transforms if isinstance(x, StackFrames)]
+        inputs = [*weights.step, *leaves(observation), *state, *context, *itertools.chain(*frames)]
+        self._driver.roll_out(loaded.runner, inputs, [position(x, self._rank) for x in streams])
         recorded: Transition = loaded.record["results"]
         later = map_leaves(_later, recorded.observation)
         results = pipeline.on_rollout(recorded._replace(observation=later))
-        seen = map_leaves(_before_each_step, observation, results.observation, recorded.observation)
+        columns = leaves(recorded.observation)
+        seen = map_leaves(functools.partial(_shifted, columns), observation, results.observation)
         # With what the pipeline has just learnt, as the next rollout's other observations will be.
         last = map_leaves(lambda column: column[-1, ...], recorded.observation)
         last = pipeline.on_reset_where(last, np.zeros(pipeline.batch_shape, bool))
-        return self._shaped(loaded, last, seen, results, self._raw.latest())
+        steps = self._trajectory(loaded.record, seen, results, self._raw.latest())
+        return last, tuple(loaded.end), steps
 
-    def preview(self, observation: Nest, state: tuple[Array, ...], weights: Any) -> Nest:
-        seen = map_leaves(lambda x: blank((self._num_steps, *x.shape), x.dtype), observation)
-        results = self._whole.record["results"]
+    def preview(self, observation: Nest, state: tuple[Array, ...], *others: Nest) -> Nest:
+        batch_shape, seen = self._pipeline.batch_shape, over_time(observation, self._num_steps)
+        row = self._row | {"results": self._row["results"]._replace(reward=self._reward)}
+        record = map_leaves(
+            lambda x: blank((self._num_steps, *batch_shape, *x.shape), x.dtype), row
+        )
+        results = record["results"]
         results = results._replace(info=results.info | {"next_observation": seen})
         raw = self._raw.blanks(self._num_steps)
-        return self._shaped(self._whole, observation, seen, results, raw)
+        return observation, state, self._trajectory(record, seen, results, raw)
 
-    def _shaped(
-        self, loaded: "_Loaded", last: Nest, seen: Nest, results: Transition, raw: Nest
-    ) -> Nest:
-        record, join = loaded.record, self._driver.spec.action.join
-        extras = {"choice": join(record["choice"]), "log_prob": record["log_prob"]}
-        action, kept = join(record["action"]), [results.info[k] for k in self._keep]
-        rows = Row(action, extras | record["extras"], results.reward, results.done, kept)
-        return last, tuple(loaded.end), trajectory_of(seen, rows, self._keep, raw)
+    def _trajectory(self, record: Nest, seen: Nest, results: Transition, raw: Nest) -> Nest:
+        extras, kept = record["extras"], [results.info[key] for key in self._keep]
+        if "log_prob" in record:
+            extras = {"choice": extras["choice"], "log_prob": record["log_prob"]} | extras
+        rows = Row(record["action"], extras, results.reward, results.done, kept)
+        return trajectory_of(seen, rows, self._keep, raw)
 
 
 class _Loaded:
@@ -154,9 +208,10 @@ def _later(column: Array) -> Array:
     return column[1:]
 
 
-def _before_each_step(first: Array, after_each_step: Array, recorded: Array) -> Array:
-    # Where no transform has changed it, it needs no copy.
-    if np.may_share_memory(after_each_step, recorded):
-        recorded[0] = first
-        return recorded[:-1]
+def _shifted(recorded: list[Array], first: Array, after_each_step: Array) -> Array:
+    """A field before each step. Where no transform has changed it, it needs no copy."""
+    for column in recorded:
+        if column[1:].__array_interface__ == after_each_step.__array_interface__:
+            column[0] = first
+            return column[:-1]
     return np.concatenate([first[None], after_each_step[:-1]])

@@ -29,15 +29,23 @@ class Slot:
 
 
 class HeadNeeds(NamedTuple):
-    """What the head of one part of the action takes. `path` is the keys that lead to the part."""
+    """What the head of one part of the action takes.
+
+    Attributes:
+        path: The keys that lead to the part.
+        widths: Those of the vectors in which its input may come.
+        mask_width: The flags that it takes from an action mask, which is none for a Box.
+        num_values: The part's `num_values`.
+    """
 
     path: tuple[Any, ...]
     widths: tuple[int, ...]
     mask_width: int
+    num_values: int
 
 
 class HeadInputs(NamedTuple):
-    """`inputs` and `masks` have an entry for each part. Flags may lie in several places."""
+    """`inputs` and `masks` have an entry for each part. Each may lie in several places."""
 
     lead: Shape
     has_extras: bool
@@ -91,13 +99,12 @@ def _spans(slot: Slot, widths: Sequence[int]) -> Places:
 
 def _inputs(output: Nest, parts: Sequence[HeadNeeds]) -> tuple[Places, ...]:
     if isinstance(output, Slot):
-        spans = iter(_spans(output, [width for part in parts for width in part.widths]))
-        return tuple(tuple(next(spans) for _ in part.widths) for part in parts)
+        return tuple((span,) for span in _spans(output, [sum(part.widths) for part in parts]))
     found = []
     for part in parts:
         own = _at(output, part.path)
         if isinstance(own, Slot) and own.shape[-1] == sum(part.widths):
-            found.append(_spans(own, part.widths))
+            found.append(_spans(own, own.shape[-1:]))
         elif isinstance(own, tuple) and part.widths == tuple(
             slot.shape[-1] for slot in own if isinstance(slot, Slot)
         ):
@@ -122,7 +129,7 @@ def _masks(mask: Nest, lead: Shape, parts: Sequence[HeadNeeds]) -> tuple[Places,
         return ((),) * len(parts)
     if isinstance(mask, Slot):
         # A vector may leave out the Box parts, or hold flags for them that mean nothing.
-        for widths in ([part.mask_width for part in parts], [part.widths[0] for part in parts]):
+        for widths in ([part.mask_width for part in parts], [part.num_values for part in parts]):
             if _flags_in(mask, lead) == sum(widths):
                 spans = zip(parts, _spans(mask, widths), strict=True)
                 return tuple((span,) if part.mask_width else () for part, span in spans)

@@ -1,119 +1,48 @@
-"""The loop of a policy that runs beside its instances: network, draw, step, record."""
+"""The loop of a policy that runs beside its instances: run the export, step, record."""
 
-import dataclasses
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from mindspore_envs.batch.rollouts import Steps
 from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
-from mindspore_envs.core.nests import Array, Nest, leaves, map_leaves
-from mindspore_envs.policy.distributions import NOT_FINITE, Distribution
-from mindspore_envs.policy.head_inputs import HeadInputs, Places
-from mindspore_envs.policy.network import Model, Network
-from mindspore_envs.spaces.field import Shape
-from mindspore_envs.transforms.base import Memory, Rows, Statistics, Transform
+from mindspore_envs.core.nests import Array, leaves, map_leaves
+from mindspore_envs.policy.network import Network
+from mindspore_envs.policy.sampling import BLOCK
+from mindspore_envs.policy.soundness import NOT_FINITE, check_output
+from mindspore_envs.policy.step import Draw, ExportedStep, Scoring
 
-# Noise and log-probabilities are worked out for about this many values at once, across steps:
-# enough to hide NumPy's cost for each call, and few enough to stay in the cache.
-_BLOCK = 2**16
+# What differs between rollouts, besides the buffer: each stream's seed, and its calls so far.
+Positions = Sequence[tuple[int, int]]
 
 
-@dataclasses.dataclass
-class Policy:
-    """An actor after its export. The model takes the observation's fields, and then the state.
-
-    Attributes:
-        weights: The shape and dtype of each of its Parameters.
-        settings: For each part of the action, the number of its head's Parameter, or `None`.
-        agents: The axis between the instances and one agent's action, if there is one.
-        extras: A nest of the numbers of the model's outputs that are recorded.
-        state: The numbers of those that are fed back.
-        rank: That of the process which holds the actor.
-    """
-
-    model: Model
-    weights: list[tuple[Shape, Any]]
-    distributions: Sequence[Distribution]
-    settings: list[int | None]
-    head_inputs: HeadInputs
-    agents: Shape
-    extras: Nest
-    state: list[int]
-    rank: int
+def block_of(num_steps: int, rows: int, draws: Sequence[Draw]) -> int:
+    """How many steps have their noise made, and their choices scored, at once."""
+    values = rows * sum(draw.rows_each * math.prod(draw.part.noise.shape) for draw in draws)
+    blocks = math.ceil(num_steps / max(1, BLOCK // max(1, values)))
+    return math.ceil(num_steps / blocks)
 
 
-class RolloutRequest(NamedTuple):
-    """What differs between rollouts, besides the buffer. The lists have an item a transform."""
+class _Scorer:
+    """Gathers what the heads were given over a block of steps, and gives the log-probabilities."""
 
-    seed: int
-    calls: int
-    statistics: list[Statistics]
-    memory: list[Memory]
+    def __init__(self, scoring: Scoring, weights: list[Array], step: dict[str, Array]) -> None:
+        self._network = Network(scoring.model, weights, scoring.model.rows)
+        size = len(next(iter(step.values())))
+        by_step = {
+            name: array.reshape(scoring.steps, -1, *array.shape[1:])[:, :size]
+            for name, array in self._network.arrays.items()
+        }
+        self.copies = [(by_step[name], step[source]) for name, source in scoring.inputs.items()]
+        self._log_prob = by_step[scoring.log_prob]
 
-
-class _Part:
-    """Draws and records one part of the action, in blocks of up to `block` steps."""
-
-    def __init__(
-        self, policy: Policy, index: int, network: Network, buffer: TrajectoryBuffer, block: int
-    ) -> None:
-        self._index, self._distribution = index, policy.distributions[index]
-        self._lead = buffer.record["log_prob"].shape[1:]
-        self._inputs = self._views(network.outputs, policy.head_inputs.inputs[index])
-        self._masks = self._views(network.inputs, policy.head_inputs.masks[index])
-        setting = policy.settings[index]
-        self._setting = None if setting is None else buffer.weights[setting]
-        self._choices, self._actions = (buffer.record[key][index] for key in ("choice", "action"))
-        self._vectors = self._choices.reshape(len(self._choices), *self._lead, -1)
-        self._are_single = all(values.dtype == np.float32 for values in self._inputs)
-        self._terms = np.empty((block, *self._lead, *self._distribution.terms_shape), np.float32)
-        # Plain terms are a view of the network's output, and need not be worked out at each step.
-        terms = self._distribution.terms(self._inputs, None, self._setting)
-        is_plain = self._are_single and not self._masks
-        self._view = terms if is_plain and np.may_share_memory(terms, self._inputs[0]) else None
-
-    def _views(self, arrays: list[Array], places: Places) -> list[Array]:
-        return [arrays[at].reshape(*self._lead, -1)[..., start:stop] for at, start, stop in places]
-
-    def draws(self, seed: int, calls: int, times: range, first_row: int) -> Iterator[Array]:
-        """The action for each step of a block, from what the network has given by then."""
-        distribution, inputs, view = self._distribution, self._inputs, self._view
-        check, draw, action = distribution.check, distribution.draw, distribution.action
-        calls_made = range(calls + times.start, calls + times.stop)
-        noises = distribution.noise(seed, self._index, calls_made, first_row, self._lead)
-        for noise, terms, vector, choice in zip(
-            distribution.scaled(noises, self._setting),
-            self._terms,
-            self._vectors[times.start :],
-            self._choices[times.start :],
-            strict=False,
-        ):
-            if view is None:
-                terms[...] = self._checked_terms()
-            else:
-                check(inputs, None)
-                terms[...] = view
-            vector[...] = draw(terms, noise)
-            yield action(choice)
-
-    def _checked_terms(self) -> Array:
-        inputs, masks = self._inputs, self._masks
-        if not self._are_single:
-            inputs = [values.astype(np.float32) for values in inputs]
-        mask = np.concatenate(masks, -1) if len(masks) > 1 else masks[0] if masks else None
-        self._distribution.check(inputs, mask)
-        return self._distribution.terms(inputs, mask, self._setting)
-
-    def finish(self, times: slice) -> Array:
-        """Record a block's actions, and give their log-probabilities."""
-        self._actions[times] = self._distribution.action(self._choices[times])
-        choices = self._vectors[times]
-        with np.errstate(invalid="ignore"):
-            return self._distribution.log_prob(self._terms[: len(choices)], choices, self._setting)
+    def write(self, log_probs: Array) -> None:
+        self._network.runs[0]()
+        log_probs[...] = self._log_prob[: len(log_probs)]
+        if np.isnan(log_probs).any():
+            raise ValueError(NOT_FINITE)
 
 
 class RolloutLoop:
@@ -121,124 +50,120 @@ class RolloutLoop:
 
     def __init__(
         self,
-        policy: Policy,
-        transforms: Sequence[Transform],
+        step: ExportedStep,
         steps: Steps,
         buffer: TrajectoryBuffer,
         first_id: int,
         cores: int,
         heartbeat: Callable[[], bool],
     ) -> None:
-        self.buffer, self._steps, self._heartbeat = buffer, steps, heartbeat
-        table, recorded = steps.table, buffer.record["results"]
-        self._env_ids = first_id + np.arange(len(table.done))
-        self._first_row = first_id * math.prod(policy.agents)
-        self._network = network = Network(policy.model, buffer.weights, len(table.done), cores)
-        values = sum(math.prod(part.noise_shape) for part in policy.distributions)
-        log_probs = buffer.record["log_prob"]
-        self._block = block = min(len(log_probs), max(1, _BLOCK // (values * log_probs[0].size)))
-        self._parts = [
-            _Part(policy, at, network, buffer, block) for at in range(len(policy.distributions))
-        ]
-        self._acting = [each for each in reversed(transforms) if each.changes_actions]
-        self._observing = [(at, x) for at, x in enumerate(transforms) if x.changes_observations]
-        self._needs_check = bool(steps.spec.team.agents) or steps.spec.team.obeys_mask
-        done = table.done[None]
-        self._came = Rows([field[None] for field in table.observation], done, done)
-        self._seen = network.inputs[: len(table.observation)]
-        remembered = network.inputs[len(table.observation) :]
-        self._state = list(
-            zip(remembered, [network.outputs[at] for at in policy.state], strict=True)
+        self.buffer, self._step, self._steps, self._heartbeat = buffer, step, steps, heartbeat
+        table, recorded, own = steps.table, buffer.record["results"], len(step.model.weights)
+        self._rows = range(first_id, first_id + len(table.done))
+        self._network = Network(step.model, buffer.weights[:own], len(self._rows), cores)
+        self._arrays = arrays = self._network.arrays
+        self._scorer = step.scoring and _Scorer(step.scoring, buffer.weights[own:], arrays)
+        self._block = (
+            step.scoring.steps
+            if step.scoring
+            else block_of(len(recorded.done), step.model.rows, step.draws)
         )
+        self._heads = [
+            (draw.part.field, arrays[draw.output], arrays.get(draw.mask or ""))
+            for draw in step.draws
+        ]
+        self._given = [arrays[name] for name in step.given]
+        team = steps.spec.team
+        self._needs_check = not step.is_stock or bool(team.agents) or team.obeys_mask
         # A worker's table has no `restarted`; its pool writes that.
         keys = [key for key in recorded.info if key in table.info]
         self._needs_info = bool(keys)
         targets = [
             [column[1:] for column in leaves(recorded.observation)],
-            [
-                recorded.reward,
-                recorded.done,
-                *map(recorded.info.get, keys),
-                buffer.record["extras"],
-            ],
+            [recorded.reward, recorded.done, *map(recorded.info.get, keys)],
+            [buffer.record[key] for key in step.recorded],
         ]
         sources = [
             table.observation,
             [table.reward, table.done, *map(table.info.get, keys)],
-            [network.outputs[at] for at in leaves(policy.extras)],
+            map_leaves(arrays.get, step.recorded),
         ]
         self._copies = list(zip(leaves(targets), leaves(sources), strict=True))
+        self._raw = list(zip([arrays[name] for name in step.raw], table.observation, strict=True))
+        self._state, self._frames = map_leaves(arrays.get, (step.state, step.frames))
 
-    def roll_out(self, request: RolloutRequest) -> None:
-        log_probs = self.buffer.record["log_prob"]
-        for array, value in zip(self._network.inputs, self.buffer.start, strict=True):
-            array[...] = value
+    def roll_out(self, positions: Positions) -> None:
+        for name, value in zip(self._step.start, self.buffer.start, strict=True):
+            self._arrays[name][...] = value
         self._network.take_weights()
-        rows = slice(self._env_ids[0], self._env_ids[-1] + 1)
-        memory = map_leaves(lambda column: column[rows], request.memory)
-        for first in range(0, len(log_probs), self._block):
-            last = min(first + self._block, len(log_probs))
-            if not self._advance(range(first, last), request, memory):
+        num_steps = len(self.buffer.record["results"].done)
+        for first in range(0, num_steps, self._block):
+            times = range(first, min(first + self._block, num_steps))
+            if not self._advance(times, positions):
                 return
-            log_probs[first:last] = sum(part.finish(slice(first, last)) for part in self._parts)
-            if np.isnan(log_probs[first:last]).any():
-                raise ValueError(NOT_FINITE)
+            if self._scorer:
+                self._scorer.write(self.buffer.record["log_prob"][times.start : times.stop])
         for array, (remembered, _) in zip(self.buffer.end, self._state, strict=True):
             array[...] = remembered
 
-    def _advance(self, times: range, request: RolloutRequest, memory: list[Memory]) -> bool:
+    def _noises(self, times: range, positions: Positions) -> list[tuple[Array, Array]]:
+        """Each input of noise, and its values at these steps."""
+        noises = []
+        for draw in self._step.draws:
+            (seed, calls), each, array = (
+                positions[draw.stream],
+                draw.rows_each,
+                self._arrays[draw.noise],
+            )
+            rows = range(self._rows.start * each, self._rows.stop * each)
+            values = draw.part.noise.draw(
+                seed, range(calls + times.start, calls + times.stop), rows
+            )
+            noises.append((array, values.reshape(len(times), *array.shape)))
+        return noises
+
+    def _advance(self, times: range, positions: Positions) -> bool:
         """The hot loop. Returns whether it was left to finish."""
-        table, heartbeat, infer = self._steps.table, self._heartbeat, self._network.run
+        table, heartbeat, runs = self._steps.table, self._heartbeat, self._network.runs
         step = self._steps.step if self._needs_info else self._steps.step_without_info
-        draws = [
-            part.draws(request.seed, request.calls, times, self._first_row) for part in self._parts
-        ]
-        parts = list(zip(draws, table.action, strict=True))
-        raw = list(zip(self._seen, table.observation, strict=True))
-        for time in times:
+        noises, scored = self._noises(times, positions), self._scorer.copies if self._scorer else ()
+        actions = list(zip(table.action, self._given, strict=True))
+        for in_block, time in enumerate(times):
             if not heartbeat():
                 return False
-            infer()
-            if self._acting or self._needs_check:
-                self._hand_over(list(map(next, draws)))
-            else:
-                for actions, column in parts:
-                    column[...] = next(actions)
+            for array, values in noises:
+                array[...] = values[in_block]
+            runs[-1 if time else 0]()
+            for field, output, mask in self._heads:
+                check_output(field, output, mask)
+            if self._needs_check:
+                self._check_action()
+            for column, values in actions:
+                column[...] = values
             step(None)
             for column, values in self._copies:
                 column[time] = values
-            if self._observing:
-                self._show(request.statistics, memory)
-            else:
-                for seen, values in raw:
-                    seen[...] = values
+            for column, values in scored:
+                column[in_block] = values
+            for array, values in self._raw:
+                array[...] = values
             for remembered, values in self._state:
                 remembered[...] = values
                 remembered[table.done] = 0
+            if self._step.started:
+                self._carry_frames(self._step.started, has_new=bool(time))
         return True
 
-    def _hand_over(self, action: list[Array]) -> None:
-        for transform in self._acting:
-            action = transform.act(action)
-        if self._needs_check:
-            self._check_each_agents(action)
-        for index, column in enumerate(self._steps.table.action):
-            column[...] = action[index]
+    def _carry_frames(self, started: str, has_new: bool) -> None:
+        """The first step is given its stacks, and so makes no new ones."""
+        np.logical_not(self._steps.table.done, out=self._arrays[started])
+        for stack, values in self._frames if has_new else ():
+            stack[...] = values
 
-    def _show(self, statistics: list[Statistics], memory: list[Memory]) -> None:
-        shown = self._came
-        for at, transform in self._observing:
-            shown, memory[at] = transform.apply(shown, statistics[at], memory[at])
-        for index, seen in enumerate(self._seen):
-            seen[...] = shown.observation[index]
-
-    def _check_each_agents(self, action: list[Array]) -> None:
+    def _check_action(self) -> None:
         """A head knows only the space that holds all agents' actions, and one may have fewer."""
-        spec, observation = self._steps.spec, self._steps.table.results.observation
-        whole = spec.action.join(
-            part.astype(field.dtype) for part, field in zip(action, spec.action.fields, strict=True)
-        )
-        spec.action.check_action(whole, self._env_ids.shape)
+        spec = self._steps.spec
+        spec.action.check_action(spec.action.join(self._given), (len(self._rows),))
         if spec.team.obeys_mask:
-            moving = operator.itemgetter(self._steps.moving)
-            spec.check_available(*map_leaves(moving, (action, observation, self._env_ids)))
+            seen = self._given, self._steps.table.results.observation, np.array(self._rows)
+            spec.check_available(*map_leaves(operator.itemgetter(self._steps.moving), seen))

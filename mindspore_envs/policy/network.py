@@ -1,14 +1,16 @@
 """An exported network under ONNX Runtime, with its inputs and outputs in fixed arrays."""
 
 import dataclasses
+import functools
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mindspore_envs.core.errors import require
 from mindspore_envs.core.nests import Array
+from mindspore_envs.spaces.field import Shape
 
 # Below this many multiplications a step, waking other threads costs more than they save.
 _WORK_FOR_THREADS = 2_000_000
@@ -18,23 +20,37 @@ def input_name(index: int) -> str:
     return f"input{index}"
 
 
+def output_name(index: int) -> str:
+    return f"output{index}"
+
+
 def weight_name(index: int) -> str:
     return f"weight{index}"
 
 
+class Port(NamedTuple):
+    """An input or an output of an ONNX file: its shape there, and one instance's share of it."""
+
+    shape: Shape
+    row: Array
+
+
 @dataclasses.dataclass
 class Model:
-    """An ONNX file that takes exactly `rows` rows.
+    """ONNX files that take exactly `rows` rows, and share the arrays of their ports by name.
 
-    `inputs` and `outputs` are examples of one row. Its weights are inputs too, except `constants`,
-    which ONNX Runtime rearranges for speed when it loads the file.
+    Attributes:
+        weights: The names of the inputs that are the same for all rows, in order.
+        constants: Those of them that ONNX Runtime rearranges for speed when it loads the last file.
+        aliases: The outputs that are left out because they equal another, and that one's name.
     """
 
-    file: bytes
+    files: list[bytes]
     rows: int
-    inputs: list[Array]
-    outputs: list[Array]
-    constants: list[str]
+    ports: dict[str, Port]
+    weights: list[str]
+    constants: list[str] = dataclasses.field(default_factory=list)
+    aliases: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 def onnx_runtime() -> Any:
@@ -43,10 +59,24 @@ def onnx_runtime() -> Any:
     return require("onnxruntime", "host")
 
 
-class Network:
-    """`run` reads `inputs` as they then are, and overwrites `outputs`.
+def session_of(file: bytes, threads: int = 1, constants: Mapping[str, Array] | None = None) -> Any:
+    """A session of ONNX Runtime. `constants` are the values that the file leaves to its loading."""
+    runtime = onnx_runtime()
+    options = runtime.SessionOptions()
+    options.log_severity_level = 4  # Its errors are raised as well as logged.
+    options.intra_op_num_threads = threads
+    # Between runs the cores belong to the simulator.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    values = [runtime.OrtValue.ortvalue_from_numpy(array) for array in (constants or {}).values()]
+    if constants:
+        options.add_external_initializers(list(constants), values)
+    return runtime.InferenceSession(file, options, ["CPUExecutionProvider"])
 
-    It has `size` rows. If the model takes more, the rest are zeros that nobody sees. Call
+
+class Network:
+    """A `Model` that is ready to run. Each of `runs` reads and writes `arrays`, for one file.
+
+    The arrays have `size` rows. If the model takes more, the rest are zeros that nobody sees. Call
     `take_weights` first, and whenever the arrays in `weights` have changed.
     """
 
@@ -54,48 +84,31 @@ class Network:
         self._model = model
         work = model.rows * sum(weight.size for weight in weights)
         self._threads = cores if work > _WORK_FOR_THREADS else 1
-        inputs, self._outputs = (
-            [np.zeros((model.rows, *row.shape), row.dtype) for row in rows]
-            for rows in (model.inputs, model.outputs)
-        )
-        self._arrays = {input_name(at): array for at, array in enumerate(inputs)}
-        self._arrays |= {weight_name(at): array for at, array in enumerate(weights)}
-        self.inputs = [array[:size] for array in inputs]
-        self.outputs = [array[:size] for array in self._outputs]
-        self._open()
+        whole = {
+            name: np.zeros((model.rows, *port.row.shape), port.row.dtype)
+            for name, port in model.ports.items()
+            if name not in model.aliases
+        }
+        self._bound = {name: x.reshape(model.ports[name].shape) for name, x in whole.items()}
+        self._bound |= dict(zip(model.weights, weights, strict=True))
+        for name, other in model.aliases.items():
+            whole[name] = whole[other].reshape(model.rows, *model.ports[name].row.shape)
+        self.arrays = {name: array[:size] for name, array in whole.items()}
+        self.runs = [self._opened(file, []) for file in model.files[:-1]]
+        self.runs.append(self._opened(model.files[-1], model.constants))
 
     def take_weights(self) -> None:
         if self._model.constants:
-            self._open()
+            self.runs[-1] = self._opened(self._model.files[-1], self._model.constants)
 
-    def _open(self) -> None:
-        runtime, constants = onnx_runtime(), self._model.constants
-        options = runtime.SessionOptions()
-        options.log_severity_level = 4  # Its errors are raised as well as logged.
-        options.intra_op_num_threads = self._threads
-        # Between runs the cores belong to the simulator.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        values = [runtime.OrtValue.ortvalue_from_numpy(self._arrays[name]) for name in constants]
-        if constants:
-            options.add_external_initializers(constants, values)
-        session = runtime.InferenceSession(self._model.file, options, ["CPUExecutionProvider"])
-        binding, written = session.io_binding(), dict(self._arrays)
+    def _opened(self, file: bytes, constants: list[str]) -> Callable[[], None]:
+        session = session_of(file, self._threads, {name: self._bound[name] for name in constants})
+        binding = session.io_binding()
         for node in session.get_inputs():
-            binding.bind_input(node.name, *_described(self._arrays[node.name]))
-        # ONNX Runtime writes no output that is an input as it came, and a repeated one only once.
-        copies = []
-        for node, array in zip(session.get_outputs(), self._outputs, strict=True):
-            if written.setdefault(node.name, array) is array:
-                binding.bind_output(node.name, *_described(array))
-            else:
-                copies.append((array, written[node.name]))
-        self._opened = session, binding, copies
-
-    def run(self) -> None:
-        session, binding, copies = self._opened
-        session.run_with_iobinding(binding)
-        for output, source in copies:
-            output[...] = source
+            binding.bind_input(node.name, *_described(self._bound[node.name]))
+        for node in session.get_outputs():
+            binding.bind_output(node.name, *_described(self._bound[node.name]))
+        return functools.partial(session.run_with_iobinding, binding)
 
 
 def _described(array: Array) -> tuple[Any, ...]:

@@ -1,11 +1,15 @@
 """Noise that depends only on a seed and a place, so that any process can draw its own share."""
 
 import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from mindspore_envs.compiled.random import scramble
 from mindspore_envs.core.nests import Array
+from mindspore_envs.spaces.field import Shape
 
 # Odd, and near 2**64 over the golden ratio, as SplitMix64 has it.
 _STRIDE = np.uint64(0x9E3779B97F4A7C15)
@@ -42,3 +46,28 @@ def logistic(uniform: Array) -> Array:
 def normal(uniform: Array) -> Array:
     """Box and Muller's method, which takes two numbers for each that it gives."""
     return np.sqrt(-2 * np.log(uniform[:, ::2])) * np.cos(_TAU * uniform[:, 1::2])
+
+
+# How each kind of noise is made, and how many uniform numbers each of its own takes.
+KINDS: dict[str, tuple[Callable[[Array], Array], int]] = {
+    "uniform": (np.asarray, 1),
+    "normal": (normal, 2),
+    "gumbel": (gumbel, 1),
+    "logistic": (logistic, 1),
+}
+
+
+class Noise(NamedTuple):
+    """The noise of one part of an action: its kind, and the shape of one row's numbers."""
+
+    kind: str
+    shape: Shape
+    part: int
+
+    def draw(self, seed: int, calls: range, rows: range) -> Array:
+        """The numbers of these rows at these calls, with the shape `(calls, rows, *shape)`."""
+        make, uniforms_each = KINDS[self.kind]
+        size = uniforms_each * math.prod(self.shape)
+        elements = range(rows.start * size, rows.stop * size)
+        drawn = make(uniforms(seed, self.part, calls, elements))
+        return drawn.reshape(len(calls), len(rows), *self.shape)

@@ -1,44 +1,35 @@
-"""All that it takes to run an actor beside some instances, with no MindSpore."""
+"""All that it takes to run a policy beside some instances, with no MindSpore."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-
-import numpy as np
+from collections.abc import Callable
 
 from mindspore_envs.batch.host import Transition
 from mindspore_envs.batch.rollouts import RolloutRunner, Steps
 from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
 from mindspore_envs.core.nests import Array, Nest, blank, map_leaves
-from mindspore_envs.policy.loop import Policy, RolloutLoop
-from mindspore_envs.transforms.base import Transform
+from mindspore_envs.policy.loop import RolloutLoop
+from mindspore_envs.policy.step import ExportedStep
 
 
 @dataclasses.dataclass
 class PolicyPlan:
-    """A `RolloutPlan`. `results` is one instance's step as blanks, with the info to record."""
+    """A `RolloutPlan`.
 
-    policy: Policy
-    transforms: Sequence[Transform]
+    Attributes:
+        weights: Blanks for the weights of the step, and then for those of its scoring.
+        row: Blanks for what is recorded of one instance's step, as `record_of` takes them.
+    """
+
+    step: ExportedStep
+    weights: list[Array]
+    row: dict[str, Nest]
     num_steps: int
-    results: Transition
 
     def form(self) -> TrajectoryBuffer:
-        policy, outputs = self.policy, self.policy.model.outputs
-        fields = [(part.field, part.choice_dtype) for part in policy.distributions]
-        step = {
-            "results": self.results,
-            "action": [blank(policy.agents + field.shape, field.dtype) for field, _ in fields],
-            "choice": [blank(policy.agents + field.shape, dtype) for field, dtype in fields],
-            "log_prob": blank(policy.agents, np.float32),
-            "extras": map_leaves(outputs.__getitem__, policy.extras),
-        }
-        record = _over_time(step, self.num_steps)
-        observations = _over_time(self.results.observation, self.num_steps + 1)
-        record["results"] = record["results"]._replace(observation=observations)
-        weights = [blank(shape, dtype) for shape, dtype in policy.weights]
-        return TrajectoryBuffer(
-            weights, policy.model.inputs, [outputs[at] for at in policy.state], record
-        )
+        ports = self.step.model.ports
+        start = [ports[name].row for name in self.step.start]
+        end = [ports[name].row for name, _ in self.step.state]
+        return TrajectoryBuffer(self.weights, start, end, record_of(self.row, self.num_steps))
 
     def bind(
         self,
@@ -48,11 +39,17 @@ class PolicyPlan:
         cores: int,
         heartbeat: Callable[[], bool],
     ) -> RolloutRunner:
-        return RolloutLoop(self.policy, self.transforms, steps, buffer, first_id, cores, heartbeat)
+        return RolloutLoop(self.step, steps, buffer, first_id, cores, heartbeat)
 
 
-def _over_time(step: Nest, length: int) -> Nest:
-    def stretched(array: Array) -> Array:
-        return blank((length, *array.shape), array.dtype)
+def record_of(row: dict[str, Nest], num_steps: int) -> dict[str, Nest]:
+    """Blanks for one instance's record, from those of a step's `results`, `action` and `extras`."""
+    results: Transition = row["results"]
+    record = over_time(row, num_steps)
+    observations = over_time(results.observation, num_steps + 1)
+    return record | {"results": record["results"]._replace(observation=observations)}
 
-    return map_leaves(stretched, step)
+
+def over_time(step: Nest, length: int) -> Nest:
+    """Blanks like those of `step`, with a time axis before their own."""
+    return map_leaves(lambda array: blank((length, *array.shape), array.dtype), step)

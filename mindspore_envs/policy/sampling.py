@@ -1,16 +1,22 @@
-"""An actor's stream of noise, and one call's draw from it."""
+"""An Actor's stream of noise, and one call's share of it."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from mindspore_envs.core.nests import Array, Nest, blank
-from mindspore_envs.policy.distributions import Distribution
+from mindspore_envs.policy.noise import Noise
+from mindspore_envs.policy.soundness import Limit, check_output
+from mindspore_envs.spaces.field import Field, Shape
 
-# For one part of the action: the network's vectors, the mask or `None`, and the head's setting.
-Asked = tuple[Sequence[Array], Array | None, Any]
+# For one part of the action: the network's output, the mask or `None`, and the head's settings.
+Asked = tuple[Array, Array | None, Sequence[Array]]
 
+# Noise is made for up to this many values at once, across calls: enough to hide NumPy's cost for
+# each of its own calls, and few enough to stay in the cache.
+BLOCK = 2**16
 # Any large odd number will do, since the noise scrambles its seed.
 _RANK_STRIDE = 0xD1B54A32D192ED03
 
@@ -22,7 +28,9 @@ def stream_seed(entropy: int | list[int]) -> int:
 
 def advanced(stream: Array, calls: int) -> Array:
     """A stream is the seed, and the number of calls so far."""
-    return stream + np.array([0, calls])
+    later = stream.copy()
+    later[1] += calls
+    return later
 
 
 def position(stream: Array, rank: int) -> tuple[int, int]:
@@ -31,34 +39,65 @@ def position(stream: Array, rank: int) -> tuple[int, int]:
     return (seed + rank * _RANK_STRIDE) % 2**64, calls
 
 
-class ActionSampler:
-    """Gives each part's choice, action and noise."""
+def set_apart(streams: Sequence[Array]) -> tuple[None, tuple[Array, ...]]:
+    """Give a new seed to each stream that equals an earlier one, and would repeat its noise."""
+    seen, apart = set(), []
+    for number, stream in enumerate(streams):
+        seed, calls = stream.tolist()
+        is_repeat = (seed, calls) in seen
+        apart.append(np.array([stream_seed([seed, calls, number]), calls]) if is_repeat else stream)
+        seen.add((seed, calls))
+    return None, tuple(apart)
 
-    def __init__(self, distributions: Sequence[Distribution], rank: int) -> None:
-        self._distributions, self._rank = distributions, rank
 
-    def draw(self, values: Sequence[Array], parts: Sequence[Asked]) -> tuple[Nest, tuple[Array]]:
+class PartSpec(NamedTuple):
+    """What the host knows of one part of an action. `limits` are those of its head's settings."""
+
+    field: Field
+    noise: Noise
+    limits: tuple[Limit, ...]
+
+
+class NoiseSource:
+    """The host's side of a call to an Actor: it checks the heads' inputs, and gives their noise."""
+
+    def __init__(self, parts: Sequence[PartSpec], rank: int) -> None:
+        self._parts, self._rank = parts, rank
+        # The noise that was made ahead for a seed and a batch shape: its calls, and each part's.
+        self._ahead: dict[tuple[int, Shape], tuple[range, list[Array]]] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[Sequence[PartSpec], int]]:
+        return NoiseSource, (self._parts, self._rank)
+
+    def draw(self, values: Sequence[Array], asked: Sequence[Asked]) -> tuple[Nest, tuple[Array]]:
         """`values` holds the stream, whose next value comes with the result."""
-        seed, calls = position(values[0], self._rank)
-        results = []
-        for part, (inputs, mask, setting) in enumerate(parts):
-            distribution, lead = self._distributions[part], inputs[0].shape[:-1]
-            noise = distribution.noise(seed, part, range(calls, calls + 1), 0, lead)[0]
-            distribution.check(inputs, mask)
-            scaled = distribution.scaled(noise, setting)
-            drawn = distribution.draw(distribution.terms(inputs, mask, setting), scaled)
-            field = distribution.field
-            choice = drawn.astype(distribution.choice_dtype).reshape(lead + field.shape)
-            results.append((choice, np.asarray(distribution.action(choice), field.dtype), noise))
-        return tuple(results), (advanced(values[0], 1),)
-
-    def preview(self, parts: Sequence[Asked]) -> tuple[tuple[Array, ...], ...]:
-        lead = parts[0][0][0].shape[:-1]
-        return tuple(
-            (
-                blank(lead + distribution.field.shape, distribution.choice_dtype),
-                blank(lead + distribution.field.shape, distribution.field.dtype),
-                blank(lead + distribution.noise_shape, np.float32),
-            )
-            for distribution in self._distributions
+        for part, (output, mask, settings) in zip(self._parts, asked, strict=True):
+            check_output(part.field, output, mask)
+            for limit, setting in zip(part.limits, settings, strict=True):
+                limit.check(setting)
+        seed, call = position(values[0], self._rank)
+        calls, noises = self._block(seed, call, output.shape[:-1])
+        return tuple([noise[call - calls.start, ...] for noise in noises]), (
+            advanced(values[0], 1),
         )
+
+    def _block(self, seed: int, call: int, batch_shape: Shape) -> tuple[range, list[Array]]:
+        """A block that holds this call. It doubles while calls of one shape follow each other."""
+        calls, noises = self._ahead.get((seed, batch_shape), (range(0), []))
+        if call in calls:
+            return calls, noises
+        rows = math.prod(batch_shape)
+        values = max(1, rows * sum(math.prod(part.noise.shape) for part in self._parts))
+        length = min(2 * len(calls), BLOCK // values) if call == calls.stop else 1
+        calls = range(call, call + max(1, length))
+        noises = [
+            noise.draw(seed, calls, range(rows)).reshape(len(calls), *batch_shape, *noise.shape)
+            for _, noise, _ in self._parts
+        ]
+        # An Actor mostly sees two shapes: the instances', and a training batch's.
+        self._ahead = dict([*self._ahead.items()][-1:]) | {(seed, batch_shape): (calls, noises)}
+        return calls, noises
+
+    def preview(self, asked: Sequence[Asked]) -> tuple[Array, ...]:
+        batch_shape = asked[0][0].shape[:-1]
+        return tuple(blank(batch_shape + part.noise.shape, np.float32) for part in self._parts)

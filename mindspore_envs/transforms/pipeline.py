@@ -20,7 +20,8 @@ class Pipeline:
     """Takes results through `transforms`, the innermost first, and keeps their memory.
 
     Its statistics belong to Parameters, and are good only within a call of `using`. Inputs are
-    borrowed, and never changed. A preview gives the same shapes, and changes nothing.
+    borrowed, and never changed. A preview gives the same shapes, and changes nothing. `shown` is
+    the layout of the observations that it gives, if a transform changes their structure.
     """
 
     def __init__(
@@ -30,7 +31,9 @@ class Pipeline:
         batch_shape: Shape,
         autoreset: bool,
         is_preview: bool = False,
+        shown: Layout | None = None,
     ) -> None:
+        self._shown = shown or layout
         self.transforms, self.layout, self.batch_shape = tuple(transforms), layout, batch_shape
         self.statistics = [tuple(map(Moments.of_nothing, each.shapes)) for each in transforms]
         self.reads = {key for transform in transforms for key in transform.reads}
@@ -38,7 +41,8 @@ class Pipeline:
         self._autoreset, self._is_preview = autoreset, is_preview
 
     def preview(self) -> "Pipeline":
-        return Pipeline(self.transforms, self.layout, self.batch_shape, self._autoreset, True)
+        arguments = self.transforms, self.layout, self.batch_shape, self._autoreset
+        return Pipeline(*arguments, True, self._shown)
 
     def using(
         self, method: Callable[..., _Result], values: Sequence[Array], *arguments: Any
@@ -94,7 +98,7 @@ class Pipeline:
         return Rows(fields, np.asarray(starts, bool)[None])
 
     def _only_step(self, rows: Rows) -> Nest:
-        return self.layout.join([field[0, ...] for field in rows.observation])
+        return self._shown.join([field[0, ...] for field in rows.observation])
 
     def on_reset(self, observation: Nest, ids: Any) -> Nest:
         ids = None if ids is None else np.asarray(ids)
@@ -138,8 +142,8 @@ class Pipeline:
             padded[valid] = values[0]
             return padded
 
-        observation = self.layout.join(map(as_it_came, rows.observation))
-        final = self.layout.join(map(as_it_came, rows.final)) if rows.final else observation
+        observation = self._shown.join(map(as_it_came, rows.observation))
+        final = self._shown.join(map(as_it_came, rows.final)) if rows.final else observation
         reward = as_it_came(rows.reward)
         return Transition(observation, reward, done, info | {"next_observation": final})
 
@@ -150,8 +154,8 @@ class Pipeline:
         """
         has_finals = "next_observation" in results.info
         rows = self._through(self._moved(results, ..., has_finals), None, len(results.done) == 1)
-        final = {"next_observation": self.layout.join(rows.final)} if rows.final else {}
-        observation = self.layout.join(rows.observation)
+        final = {"next_observation": self._shown.join(rows.final)} if rows.final else {}
+        observation = self._shown.join(rows.observation)
         return Transition(observation, rows.reward, results.done, results.info | final)
 
     def on_sample(self, batch: dict[str, Nest]) -> dict[str, Nest]:

@@ -1,236 +1,218 @@
-"""Making sure that an exported network is the user's, and stays so."""
+"""The one exporter: it converts a traced network, and makes sure that the result is the same."""
 
 import contextlib
-import functools
-import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import mindspore as ms
 import numpy as np
-from mindspore import Parameter, Tensor, nn, ops
+from mindspore import Parameter
 
-from mindspore_envs.bridge import on_cpu
-from mindspore_envs.bridge.export.flat import FlatNetwork, cells_of, export, keeping_modes
-from mindspore_envs.bridge.export.network_values import NetworkValues
-from mindspore_envs.bridge.export.onnx_edits import edited, onnx_package
-from mindspore_envs.bridge.runtime import wait_for_graphs
+from mindspore_envs.bridge.export import graph_edits
+from mindspore_envs.bridge.export.comparing import (
+    agree,
+    are_close,
+    distance,
+    have_one_form,
+    tolerance_across_kernels,
+)
+from mindspore_envs.bridge.export.conversion import NotConvertible, onnx_package, to_onnx
+from mindspore_envs.bridge.export.tracing import Run, Trace
+from mindspore_envs.bridge.export.trials import assign, on_trial, shuffled, values_of
 from mindspore_envs.core.nests import Array
-from mindspore_envs.policy.network import Model, Network, onnx_runtime, weight_name
+from mindspore_envs.policy.network import input_name, onnx_runtime, session_of, weight_name
 
-# As a share of an output's largest value, or of 1. MindSpore's own tanh is out by up to 1e-4.
-_TOLERANCE = 3e-4
-# By default, Ascend and CUDA keep only about 11 bits of a convolution's float32 operands.
-_ACCELERATOR_TOLERANCE = 1e-2
-# A large network runs twice as fast with its weights as constants, which takes a few runs' time at
-# the start of each rollout.
-_WEIGHTS_FOR_CONSTANTS, _STEPS_FOR_CONSTANTS = 200_000, 16
+# It makes the error for a cause, which is a sentence.
+Refusal = Callable[[str], Exception]
+
 _IN_EVALUATION = (
     "If a layer such as Dropout or BatchNorm is the cause, call set_train(False) on it."
 )
-Examples = Callable[[int], list[Array]]
-
-
-def refusal(cause: str) -> ValueError:
-    return ValueError(
-        f'inference="host" cannot be used: {cause} Use inference="graph", which runs any policy.'
-    )
-
-
-@contextlib.contextmanager
-def on_trial(weights: Sequence[Parameter]) -> Iterator[None]:
-    """Whatever happens to these Parameters is undone."""
-    wait_for_graphs()
-    values = _values_of(weights)
-    try:
-        yield
-    finally:
-        _assign(weights, values)
-
-
-def _values_of(weights: Sequence[Parameter]) -> list[Array]:
-    return [weight.asnumpy().copy() for weight in weights]
-
-
-def _assign(weights: Sequence[Parameter], values: Sequence[Array]) -> None:
-    for weight, value in zip(weights, values, strict=True):
-        (on_cpu.assign if value.dtype == np.float64 else ops.assign)(weight, Tensor(value))
-    wait_for_graphs()
-
-
-class Use(NamedTuple):
-    """The export is to run `num_steps` times a rollout, on `rows` of a batch's `size` rows."""
-
-    rows: int
-    size: int
-    num_steps: int
-    mindspores_tanh: bool
+# With this many tries, a near tie all but surely falls both ways.
+_NUDGES = 64
+# A file for any number of rows is checked with these too.
+_OTHER_ROWS = 1, 31
 
 
 class CheckedExport:
-    """Exports a network, or refuses. Build it `on_trial`."""
+    """A traced network as an ONNX model, which gave the same numbers under random weights.
+
+    Every output is compared, and so is every tensor that a tap saw, such as the input of a head.
+
+    Args:
+        weights: The Parameters that the network may read. They are the model's `weight_name`s.
+        name: What the messages call the network.
+        cpu_tanh: Whether to imitate the inexact `tanh` of MindSpore's CPU.
+        any_rows: Whether the model takes any number of rows, or only the trace's.
+        other_rows: If given, each row's results must be the same among this many other rows.
+
+    Attributes:
+        model: Its further inputs and outputs are named after the feeds and the taps.
+    """
 
     def __init__(
-        self, flat: FlatNetwork, weights: list[Parameter], examples: Examples, use: Use
+        self,
+        trace: Trace,
+        weights: Sequence[Parameter],
+        name: str,
+        refuse: Refusal,
+        *,
+        cpu_tanh: bool,
+        any_rows: bool = False,
+        other_rows: int | None = None,
     ) -> None:
         onnx_runtime()  # A missing package is not the network's fault.
         onnx_package()
-        self._use, rows, size = use, use.rows, use.size
-        self._flat, self._weights, self._rng = flat, weights, np.random.default_rng(0)
-        self._across_kernels = tolerance_across_kernels()
-        inputs = examples(rows)
-        self._shuffle_weights()
-        outputs = flat.on_arrays(inputs)
-        if not agree(outputs, flat.on_arrays(inputs)):
-            raise refusal(f"the network is random, or changes as it runs. {_IN_EVALUATION}")
-        # A network that is only ever given the whole batch need take no other number of rows.
-        self._check_rows(inputs, outputs, examples(rows + (rows < size or rows == 1)))
-        self.model = self._exported(inputs, outputs)
-        self._compare(inputs)
-        self._shuffle_weights()
-        self._inputs = examples(rows)
-        self._compare(self._inputs)
-        self._trial_weights, self._outputs = _values_of(weights), flat.on_arrays(self._inputs)
-        self._sensitive = self._cells_whose_mode_matters(inputs)
-        for cell in self._sensitive:
-            # A compiled rollout can return before it has run, and must see the mode at its call.
-            vars(cell)["add_flags"] = functools.partial(_add_flags_after_graphs, cell)
-        self._values = NetworkValues(flat.network)
+        self.trace, self.weights, self._name, self._refuse = trace, weights, name, refuse
+        self._rng, self._tolerance = np.random.default_rng(0), tolerance_across_kernels()
+        with on_trial(weights):
+            given = values_of(weights)
+            self._shuffle(given)
+            inputs = trace.examples(trace.rows)
+            run = trace.run(inputs)
+            if not agree(run.arrays, trace.run(inputs).arrays):
+                raise refuse(f"{name} is random, or changes as it runs. {_IN_EVALUATION}")
+            if other_rows is not None:
+                self._check_rows(inputs, run, trace.examples(other_rows))
+            self._convert(inputs[: trace.num_inputs], cpu_tanh, any_rows)
+            self._compare(inputs)
+            self._shuffle(given)
+            for rows in (*(_OTHER_ROWS if any_rows else ()), trace.rows):
+                self._inputs = trace.examples(rows)
+                self._run = self._compare(self._inputs)
+            self._trial_weights = values_of(weights)
 
-    def check_values(self) -> None:
-        """A Python value may have changed as long as the network's numbers have not.
+    def gives_the_same(self) -> bool:
+        """Whether the model and the network agree on an example, under the present weights."""
+        got = self._exported_run(self._inputs, values_of(self.weights))
+        expected = self._paired(self.trace.run(self._inputs), got)
+        return agree(expected, list(got.values()), self._tolerance)
 
-        This is for each eager call and each compilation, after which a graph holds them fixed too.
-        """
-        self.check_mode()
-        if not (name := self._values.first_change()):
-            return
-        held = {id(weight) for weight in self._weights}
-        if any(id(weight) not in held for weight in self._flat.get_parameters()):
-            raise _changed(name)
-        with on_trial(self._weights):
-            _assign(self._weights, self._trial_weights)
-            if not agree(self._outputs, self._flat.on_arrays(self._inputs)):
-                raise _changed(name)
-        self._values = NetworkValues(self._flat.network)
+    def network_is_unchanged(self) -> bool:
+        """Whether the network still gives what it gave when it was checked."""
+        with self.under_trial_weights():
+            return agree(self._run.arrays, self.trace.run(self._inputs).arrays)
 
-    def check_mode(self) -> None:
-        for cell in self._sensitive:
-            if cell.training:
-                raise refusal(
-                    f"the network's {type(cell).__name__} is now in training mode, and was "
-                    "exported outside it. Call set_train(False) before each rollout."
-                )
+    @contextlib.contextmanager
+    def under_trial_weights(self) -> Iterator[None]:
+        """A context in which the network has the weights with which it was checked."""
+        with on_trial(self.weights):
+            assign(self.weights, self._trial_weights)
+            yield
 
-    def _shuffle_weights(self) -> None:
-        """A zero or a tiny weight would hide all that comes before it."""
-        _assign(self._weights, [self._shuffled(weight) for weight in self._weights])
+    def _shuffle(self, given: list[Array]) -> None:
+        pairs = zip(self.weights, given, strict=True)
+        assign(self.weights, [shuffled(weight, value, self._rng) for weight, value in pairs])
 
-    def _shuffled(self, weight: Parameter) -> Array:
-        value = weight.asnumpy()
-        if value.dtype.kind != "f":
-            return value
-        noise = self._rng.normal(0, 0.7 / math.sqrt(math.prod(value.shape[1:])), value.shape)
-        if value.ndim < 2 and (value > 0).all():  # It may be a variance, or a divisor.
-            noise = np.abs(noise) + 0.5
-        # Large trained weights would magnify rounding. Others, such as a count, keep their scale.
-        return np.asarray(noise if weight.requires_grad else value + noise, value.dtype)
-
-    def _check_rows(self, inputs: list[Array], outputs: list[Array], others: list[Array]) -> None:
+    def _check_rows(self, inputs: list[Array], run: Run, others: list[Array]) -> None:
         """Some rows must give the same in other places, and in other company."""
-        rows, shared = len(inputs[0]), (len(inputs[0]) + 1) // 2
+        rows, other_rows = len(inputs[0]), len(others[0])
+        shared = (rows + 1) // 2
         for other, array in zip(others, inputs, strict=True):
             other[-shared:] = array[:shared]
-        again = self._flat.on_arrays(others)
-        has_rows = all(
-            (first.shape[:1], second.shape[:1]) == ((rows,), (len(others[0]),))
-            for first, second in zip(outputs, again, strict=True)
-        )
-        if not has_rows:
-            raise refusal("each tensor that the network returns must have a row for each instance.")
-        before, after = [each[:shared] for each in outputs], [each[-shared:] for each in again]
-        if not agree(before, after, self._across_kernels):
-            raise refusal(
-                "the network mixes rows, so its output for one instance depends on the others. "
+        again = self.trace.run(others)
+        for each, count in ((run, rows), (again, other_rows)):
+            if any(output.shape[:1] != (count,) for output in each.outputs):
+                raise self._refuse(
+                    f"each tensor that {self._name} returns must have a row for each instance."
+                )
+        differs, is_tipped = np.zeros((2, shared), bool)
+        for first, second in zip(run.arrays, again.arrays, strict=True):
+            if first.size % rows or second.size * rows != first.size * other_rows:
+                continue  # A tap that is not by row can only feed outputs that are.
+            pair = first.reshape(rows, -1)[:shared], second.reshape(other_rows, -1)[-shared:]
+            (differs if first.dtype.kind == "f" else is_tipped)[
+                ~are_close(*pair, self._tolerance).all(1)
+            ] = True
+        # Kernels round by where a row lies, which in a large batch tips a few near ties.
+        if (differs & ~is_tipped).any() or is_tipped.mean() > 10 * self._tolerance:
+            raise self._refuse(
+                f"{self._name} mixes rows, so its output for one instance depends on the others, "
+                f"or on its place. Pass what differs by instance as context=. {_IN_EVALUATION}"
+            )
+
+    def _convert(self, inputs: list[Array], cpu_tanh: bool, any_rows: bool) -> None:
+        trace = self.trace
+        try:
+            with trace.converting():
+                converted = to_onnx(trace.flat, inputs, any_rows=any_rows, cpu_tanh=cpu_tanh)
+        except NotConvertible as error:
+            raise self._refuse(f"{self._name} cannot be exported to ONNX. {error}") from error
+        self.model, graph = converted.model, converted.model.graph
+        known = {id(weight): weight_name(at) for at, weight in enumerate(self.weights)}
+        known |= {id(probe.parameter): probe.name for probe in (*trace.taps, *trace.feeds)}
+        if strays := [weight.name for weight in converted.weights if id(weight) not in known]:
+            raise self._refuse(
+                f"{self._name} reads the Parameter {strays[0]!r}, which none of its Cells holds. "
+                "Make it an attribute of the Cell that uses it."
+            )
+        names = {weight_name(at): known[id(x)] for at, x in enumerate(converted.weights)}
+        graph_edits.rename(graph, names)
+        self._tap_of = {
+            output: tap.name
+            for tap in trace.taps
+            if tap.name in names.values()
+            for output in graph_edits.expose(graph, tap.name)
+        }
+        self._session = session_of(self.model.SerializeToString())
+
+    def _exported_run(self, inputs: list[Array], weights: list[Array]) -> dict[str, Array]:
+        trace = self.trace
+        values = {input_name(at): array for at, array in enumerate(inputs[: trace.num_inputs])}
+        values |= {weight_name(at): array for at, array in enumerate(weights)}
+        for feed, noise in zip(trace.feeds, inputs[trace.num_inputs :], strict=True):
+            values[feed.name] = noise.reshape(feed.parameter.shape)
+        given = {node.name: values[node.name] for node in self._session.get_inputs()}
+        names = [node.name for node in self._session.get_outputs()]
+        return dict(zip(names, self._session.run(None, given), strict=True))
+
+    def _paired(self, run: Run, got: dict[str, Array]) -> list[Array]:
+        """The network's array for each of the model's. The compiler may drop or reorder taps."""
+        expected = list(run.outputs)
+        for name, tap in self._tap_of.items():
+            alike = [x for x in run.tapped[tap] if x.shape == got[name].shape] or run.tapped[tap]
+            scores = [x.shape == got[name].shape and self._closeness(x, got[name]) for x in alike]
+            expected.append(alike[np.argmax(scores)])
+        return expected
+
+    def _closeness(self, expected: Array, got: Array) -> float:
+        return float(are_close(expected, got, self._tolerance).mean())
+
+    def _compare(self, inputs: list[Array]) -> Run:
+        run, weights = self.trace.run(inputs), values_of(self.weights)
+        try:
+            got = self._exported_run(inputs, weights)
+        except Exception as error:
+            reason = str(error).strip().partition("\n")[0]
+            raise self._refuse(f"the ONNX export of {self._name} fails ({reason}).") from error
+        expected, given = self._paired(run, got), list(got.values())
+        if not have_one_form(expected, given) or not self._differ_by_rounding(
+            expected, given, inputs, weights
+        ):
+            raise self._refuse(
+                f"the ONNX export of {self._name} gives other numbers than MindSpore. "
                 + _IN_EVALUATION
             )
+        return run
 
-    def _exported(self, inputs: list[Array], outputs: list[Array]) -> Model:
-        is_large = sum(weight.size for weight in self._weights) > _WEIGHTS_FOR_CONSTANTS
-        count = (
-            len(self._weights) if is_large and self._use.num_steps >= _STEPS_FOR_CONSTANTS else 0
-        )
-        with blaming_the_export("ONNX", refusal):
-            file = export(self._flat, inputs, self._weights)
-            names = [weight_name(index) for index in range(count)]
-            file, constants = edited(file, self._use.mindspores_tanh, names)
-        rows = [[np.array(array[0]) for array in arrays] for arrays in (inputs, outputs)]
-        return Model(file, len(inputs[0]), rows[0], rows[1], constants)
+    def _differ_by_rounding(
+        self, expected: list[Array], got: list[Array], inputs: list[Array], weights: list[Array]
+    ) -> bool:
+        """An element may be far off only if it moves that far when the inputs are rounded anew.
 
-    def _compare(self, inputs: list[Array]) -> None:
-        with blaming_the_export("ONNX", refusal):
-            network = Network(self.model, _values_of(self._weights), self.model.rows)
-            for array, value in zip(network.inputs, inputs, strict=True):
-                array[...] = value
-            network.run()
-        if not agree(self._flat.on_arrays(inputs), network.outputs, self._across_kernels):
-            raise refusal(
-                f"the network's ONNX export gives other numbers than the network. {_IN_EVALUATION}"
-            )
+        That is so for a near tie between two actions, and for all that follows from it.
+        """
+        pairs = list(zip(expected, got, strict=True))
+        are_right = [are_close(wanted, given, self._tolerance) for wanted, given in pairs]
+        for _ in range(_NUDGES):
+            if all(is_right.all() for is_right in are_right):
+                return True
+            nudged = self._exported_run(*[list(map(self._nudged, x)) for x in (inputs, weights)])
+            for at, ((wanted, given), other) in enumerate(zip(pairs, nudged.values(), strict=True)):
+                are_right[at] |= distance(wanted, given) <= 2 * distance(other, given)
+        return False
 
-    def _cells_whose_mode_matters(self, inputs: list[Array]) -> list[nn.Cell]:
-        cells = cells_of(self._flat.network)
-
-        def outputs_training(training: list[nn.Cell]) -> list[Array] | None:
-            for cell in cells:
-                cell.add_flags(training=any(cell is chosen for chosen in training))
-            try:
-                return self._flat.on_arrays(inputs)
-            except Exception:  # BatchNorm, for one, refuses a single row in training mode.
-                return None
-
-        def matter(training: list[nn.Cell]) -> bool:
-            expected, got = outputs_training([]), outputs_training(training)
-            return expected is None or got is None or not agree(expected, got)
-
-        with keeping_modes(self._flat):
-            if not matter(cells):
-                return []
-            return [cell for cell in cells if matter([cell])] or cells
-
-
-def _changed(name: str) -> ValueError:
-    return refusal(
-        f"{name} has changed since the network was exported. Build a new Rollout, or keep a value "
-        "that changes in a Parameter, and set it with ops.assign."
-    )
-
-
-def _add_flags_after_graphs(cell: nn.Cell, **flags: Any) -> nn.Cell:
-    wait_for_graphs()
-    return type(cell).add_flags(cell, **flags)
-
-
-@contextlib.contextmanager
-def blaming_the_export(file_format: str, refuse: Callable[[str], Exception]) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        reason = str(error).strip().partition("\n")[0].rstrip(".")
-        raise refuse(f"the network cannot be exported to {file_format} ({reason}).") from error
-
-
-def tolerance_across_kernels() -> float:
-    """For results that different kernels gave. One kernel must agree with itself on any device."""
-    return _TOLERANCE if ms.get_context("device_target") == "CPU" else _ACCELERATOR_TOLERANCE
-
-
-def agree(expected: list[Array], got: list[Array], tolerance: float = _TOLERANCE) -> bool:
-    return all(map(functools.partial(_are_close, tolerance), expected, got))
-
-
-def _are_close(tolerance: float, expected: Array, got: Array) -> bool:
-    # Huge values are a way to mask, and must not excuse an error in the others.
-    sizes = np.abs(expected, dtype=np.float64)
-    scale = sizes[sizes < 1e6].max(initial=1)
-    return np.allclose(got, expected, tolerance, tolerance * scale, equal_nan=True)
+    def _nudged(self, array: Array) -> Any:
+        if array.dtype.kind != "f":
+            return array
+        factors = self._rng.normal(1, self._tolerance / 3, array.shape)
+        return np.asarray(array * factors, array.dtype)

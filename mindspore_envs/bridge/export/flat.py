@@ -1,18 +1,13 @@
-"""Exporting a network of tensors, and leaving it as it was."""
+"""A network of nests as one of tensors, which is what an export takes and gives."""
 
 import contextlib
-import tempfile
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
 
-import mindspore as ms
 import numpy as np
-from mindspore import Parameter, Tensor, nn
+from mindspore import Tensor, nn
 
-from mindspore_envs.bridge.outline import Outline, Tensors, put_together, tensors_of
-from mindspore_envs.core.nests import Array
-from mindspore_envs.policy.network import input_name, weight_name
+from mindspore_envs.bridge.outline import Outline, Tensors, put_together, take_apart, tensors_of
+from mindspore_envs.core.nests import Array, Nest, leaves, map_leaves
 
 
 class FlatNetwork(nn.Cell):
@@ -26,86 +21,35 @@ class FlatNetwork(nn.Cell):
         self.network, self._outline = network, outline
 
     def construct(self, *tensors: Tensor) -> Tensors:
-        return tensors_of(self.network(*put_together(self._outline, tensors)))
+        return tensors_of(self.nest(*tensors))
 
-    def on_arrays(self, arrays: Sequence[Array]) -> list[Array]:
-        with uncompiled(self):
-            return [output.asnumpy().copy() for output in self(*map(Tensor, arrays))]
-
-
-def export(flat: FlatNetwork, inputs: Sequence[Array], weights: Sequence[Parameter]) -> bytes:
-    """An ONNX file of the network outside training mode. `weights` are inputs, named by place."""
-    with tempfile.TemporaryDirectory() as folder, keeping_modes(flat), _renamed(weights):
-        file = Path(folder, "network.onnx")
-        ms.onnx.export(
-            flat,
-            *[Tensor(np.array(array)) for array in inputs],
-            file_name=str(file),
-            input_names=[input_name(index) for index in range(len(inputs))],
-            export_params=False,
-        )
-        return file.read_bytes()
+    def nest(self, *tensors: Tensor) -> Nest:
+        """What the network returns."""
+        return self.network(*put_together(self._outline, tensors))
 
 
-def export_mindir(
-    flat: FlatNetwork, inputs: Sequence[Array], weights: Sequence[Parameter]
-) -> bytes:
-    """A MindIR file, which holds the `weights`."""
-    with tempfile.TemporaryDirectory() as folder, _renamed(weights):
-        file = Path(folder, "network.mindir")
-        ms.export(flat, *map(Tensor, inputs), file_name=str(file), file_format="MINDIR")
-        return file.read_bytes()
+def flattened(network: nn.Cell, arguments: tuple[Nest, ...]) -> FlatNetwork:
+    """The flat form of a network that takes nests like these, whose leaves are arrays or `None`."""
+    tensors = map_leaves(lambda x: x if x is None else Tensor(np.array(x)), arguments)
+    return FlatNetwork(network, take_apart(tensors)[0])
 
 
-def cells_of(network: nn.Cell) -> list[nn.Cell]:
-    return [cell for _, cell in network.cells_and_names()]
+def arrays_in(arguments: Nest) -> list[Array]:
+    """The inputs of a flat network."""
+    return [leaf for leaf in leaves(arguments) if leaf is not None]
+
+
+def cells_of(*networks: nn.Cell) -> list[nn.Cell]:
+    """These Cells and all that they hold, each once."""
+    return list({id(x): x for network in networks for _, x in network.cells_and_names()}.values())
 
 
 @contextlib.contextmanager
-def uncompiled(network: nn.Cell) -> Iterator[None]:
-    """Its Cells run eagerly, in GRAPH_MODE too, where a call would compile them.
-
-    A graph would hold Python values fixed, and the caller may itself be in the midst of compiling.
-    """
-    cells = cells_of(network)
-    try:
-        for cell in cells:
-            vars(cell)["compile_and_run"] = cell._complex_call  # The eager call, hooks included.
-        yield
-    finally:
-        for cell in cells:
-            vars(cell).pop("compile_and_run", None)
-
-
-@contextlib.contextmanager
-def keeping_modes(network: nn.Cell) -> Iterator[None]:
-    """The export would leave every Cell in the mode of the outermost."""
-    modes = [(cell, cell.training) for cell in cells_of(network)]
+def keeping_modes(*networks: nn.Cell) -> Iterator[None]:
+    """A context after which each Cell is in the training mode that it had before."""
+    modes = [(cell, cell.training) for cell in cells_of(*networks)]
     try:
         yield
     finally:
         for cell, is_training in modes:
             cell.add_flags(training=is_training)
-
-
-@contextlib.contextmanager
-def discarding(flat: FlatNetwork) -> Iterator[None]:
-    """Only a Cell's finaliser frees its graphs, and those of an ONNX export keep the Cell alive."""
-    try:
-        yield
-    finally:
-        flat.__del__()
-        flat.compile_cache.clear()
-
-
-@contextlib.contextmanager
-def _renamed(weights: Sequence[Parameter]) -> Iterator[None]:
-    """Users' names may be repeated, or be those that the export gives to other tensors."""
-    names: list[Any] = [weight.param_info.name for weight in weights]
-    try:
-        for index, weight in enumerate(weights):
-            weight.param_info.name = weight_name(index)
-        yield
-    finally:
-        for weight, name in zip(weights, names, strict=True):
-            weight.param_info.name = name

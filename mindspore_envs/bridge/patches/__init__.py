@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable
 
 from mindspore_envs.bridge.patches import (
+    afterwards,
     captured_graphs,
     cell_arguments,
     compile_cache,
@@ -26,6 +27,7 @@ _WITHOUT: dict[Callable[[], None], str] = {
     ctrl_c.keep_python_handler: "Ctrl-C may kill the process",
     ctrl_c.wait_for_running_graphs: "Ctrl-C may cut a graph short",
     effects.order_io_as_memory: "a graph that prints and returns a dict may give stale values",
+    afterwards.do_waiting_work: "a host Rollout may have to be called once before it is compiled",
     remedies.add_to_errors: "some of MindSpore's errors lack their remedy",
     convolutions.keep_fast: "convolutions on the CPU may be slow",
     compile_cache.keep_off: "graphs may be wrong if the compile cache is on",
@@ -67,6 +69,11 @@ def before_compiling() -> None:
 def for_weights() -> None:
     """Apply what lets graphs see the weights that are loaded later."""
     _apply(loading.load_by_copying, loading.settle_before_first_run)
+
+
+def for_host_inference() -> None:
+    """Apply what lets a policy be exported for arguments that only the compiler has seen."""
+    _apply(afterwards.do_waiting_work)
 
 
 def for_host_operator() -> None:

@@ -1,6 +1,8 @@
 """A stochastic policy: the user's network, and a head for each part of the action."""
 
 import copy
+import functools
+import itertools
 import os
 import secrets
 from typing import Any, NamedTuple
@@ -10,9 +12,11 @@ import numpy as np
 from mindspore import Tensor, nn, ops
 
 from mindspore_envs.bridge.copying import CopiesDeeply
+from mindspore_envs.bridge.export.tracing import compiled_probe_of, probe_of
 from mindspore_envs.bridge.outline import (
     Outline,
     Tensors,
+    compiling,
     concatenated,
     put_together,
     take_apart,
@@ -25,10 +29,13 @@ from mindspore_envs.bridge.stateful import StatefulFunction
 from mindspore_envs.bridge.tensors import as_tensor, as_variable, to_numpy, to_tensors
 from mindspore_envs.cells.environment import Environment
 from mindspore_envs.cells.masking import forget_where
-from mindspore_envs.cells.policy.calling import ordered_like
+from mindspore_envs.cells.policy.calling import called, given_arguments, ordered_like
 from mindspore_envs.cells.policy.deployment import export_greedy
 from mindspore_envs.cells.policy.examples import LastObservation, note_observation
-from mindspore_envs.cells.policy.head_ops import HeadOps, head_for, operators_for
+from mindspore_envs.cells.policy.head import built
+from mindspore_envs.cells.policy.heads import head_for
+from mindspore_envs.cells.policy.parts import Part, total
+from mindspore_envs.cells.policy.probes import ActorProbe
 from mindspore_envs.cells.policy.sequences import (
     as_sequence,
     halves,
@@ -46,15 +53,10 @@ from mindspore_envs.cells.spaces.space import (
 )
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.nests import Nest, map_leaves
-from mindspore_envs.policy.head_inputs import (
-    OWN_EXTRAS,
-    HeadInputs,
-    HeadNeeds,
-    Places,
-    Slot,
-    find_inputs,
-)
-from mindspore_envs.policy.sampling import ActionSampler, stream_seed
+from mindspore_envs.policy.head_inputs import OWN_EXTRAS, HeadNeeds, Places, Slot, find_inputs
+from mindspore_envs.policy.sampling import NoiseSource, stream_seed
+
+_numbers = itertools.count()
 
 
 class Actor(CopiesDeeply, nn.Cell):
@@ -63,7 +65,8 @@ class Actor(CopiesDeeply, nn.Cell):
     `actor(observation)` gives `(action, extras)`, and a recurrent `actor(observation, state)` gives
     `(action, state, extras)`. `extras["choice"]` is the raw draw, and `extras["log_prob"]` is its
     log-probability, summed over one agent's action. What `observation["action_mask"]` forbids is
-    never chosen; where it forbids everything, the first value is. Any leading axes work.
+    never chosen; where it forbids everything, the first value is. Any leading axes work. A
+    `context`, which each method takes, is passed on to the network as a keyword.
 
     Args:
         network: A Cell. `network(observation)` gives the heads' inputs, or those and a dict of
@@ -71,9 +74,9 @@ class Actor(CopiesDeeply, nn.Cell):
             nested action a nest of vectors. A recurrent one is
             `network(observation, state) -> (output, state)`.
         action_space: The environment's `action_space`.
-        head: One of `heads`. By default `Categorical`, `Bernoulli` or `Gaussian`, as the space
+        head: A `heads.Head`. By default `Categorical`, `Bernoulli` or `Gaussian`, as the space
             needs. For a nested action it may be a nest of heads, in which `None` or a missing key
-            is the default.
+            is the default. One head for several parts is copied for each.
         seed: The noise depends only on this, the number of calls so far, the row and the rank.
             Without it, `ms.set_seed` seeds the Actor. A copy of an Actor has noise of its own.
         state: For a recurrent network, the zeros of one row's state: a tensor, or a nest of them.
@@ -101,27 +104,24 @@ class Actor(CopiesDeeply, nn.Cell):
         self._row_state = _checked_state(state)
         self._is_recurrent = state is not None
         self._last_observation = LastObservation()
-        leaves, chosen = leaves_of(space), _heads_by_path(space, head)
-        heads = {path: head_for(leaf, chosen[path]) for path, leaf in leaves.items()}
-        self._parts = tuple(
-            operators_for(leaves[path], part, ".".join(map(str, ("head", *path))))
-            for path, part in heads.items()
-        )
-        self._hold_heads(heads)
-        self._needs = tuple(
-            (path, part.distribution.widths, part.distribution.mask_width)
-            for path, part in zip(leaves, self._parts, strict=True)
-        )
         self._outline = take_apart(to_tensors(layout_of(space, "action")[0].blank(())))[0]
         self.stream = untrained(np.array([_stream_seed(seed), 0], np.int64), "stream")
         # How many copies were made since the stream last moved.
         self._copies: dict[tuple[int, ...], int] = {}
-        sampler = ActionSampler([part.distribution for part in self._parts], rank())
-        self._draw = StatefulFunction(sampler.draw, sampler.preview, [self.stream])
-        self._follow_checkpoints()
+        self._number = next(_numbers)
+        self.head = head
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "head":
+            self._take_heads(value)
+        else:
+            super().__setattr__(name, value)
+        if name in ("head", "network"):
+            self._follow_checkpoints()
 
     def __setstate__(self, state: Any) -> None:
         super().__setstate__(state)
+        self._number = next(_numbers)
         self._follow_checkpoints()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Actor":
@@ -138,48 +138,67 @@ class Actor(CopiesDeeply, nn.Cell):
         for parameter in self.get_parameters():
             load_in_place(parameter)
 
-    def _hold_heads(self, heads: dict[Path, nn.Cell]) -> None:
+    def _take_heads(self, head: Any) -> None:
+        leaves, chosen = leaves_of(self.action_space), _heads_by_path(self.action_space, head)
+        heads = built({path: head_for(leaf, chosen[path]) for path, leaf in leaves.items()}, leaves)
+        self._parts = tuple(
+            Part(path, leaves[path], each, at) for at, (path, each) in enumerate(heads.items())
+        )
+        self._needs = tuple(part.needs for part in self._parts)
+        source = NoiseSource([part.spec for part in self._parts], rank())
+        self._noise = StatefulFunction(source.draw, source.preview, [self.stream])
         if () in heads:
-            self.head = heads[()]
+            super().__setattr__("head", heads[()])
             return
-        for index, (path, head) in enumerate(heads.items()):
-            setattr(self, f"head_{index}", head)
-            for parameter in head.get_parameters():
-                if parameter.name == "head.epsilon":
-                    parameter.name = ".".join(map(str, ("head", *path, "epsilon")))
+        for index, each in enumerate(heads.values()):
+            setattr(self, f"head_{index}", each)
         object.__setattr__(self, "head", layout_of(self.action_space, "")[0].join(heads.values()))
 
-    def __call__(self, observation: Nest, state: Nest = None) -> tuple[Nest, ...]:
-        if state is None:
-            return super().__call__(as_variable(observation))
-        return super().__call__(as_variable(observation), as_variable(state))
+    def __call__(self, observation: Nest, state: Nest = None, context: Nest = None) -> Any:
+        return super().__call__(*given_arguments(observation, state, context))
 
-    def construct(self, observation: Nest, state: Nest = None) -> tuple[Nest, ...]:
-        output, state = self._network_step(observation, state)
-        asked, extras = self._read(observation, output)
-        drawn = self._draw(asked)
+    def construct(self, observation: Nest, state: Nest = None, context: Nest = None) -> Any:
+        output, state = self._network_step(observation, state, context)
+        outputs, masks, extras = self._read(observation, output)
+        probe = self._probe(True)
+        if probe is None:
+            parts = self._parts
+            asked = [(outputs[at], masks[at], parts[at].settings) for at in range(len(parts))]
+            noises = self._noise(tuple(asked))
+        else:
+            outputs, masks = probe.outputs(outputs), probe.masks(masks)
+            noises = probe.noises(outputs[0].shape[:-1])
         sampled = [
-            self._parts[at].sampled(asked[at][0], asked[at][1], drawn[at])
-            for at in range(len(asked))
+            self._parts[at].sampled(outputs[at], masks[at], noises[at])
+            for at in range(len(outputs))
         ]
         choice = put_together(self._outline, [part[0] for part in sampled])
         action = put_together(self._outline, [part[1] for part in sampled])
         keys = OWN_EXTRAS + tuple(extras.keys())
-        own = (choice, _total([part[2] for part in sampled]))
-        values = concatenated(own, tuple(extras.values()))
+        values = concatenated(
+            (choice, total([part[2] for part in sampled])), tuple(extras.values())
+        )
         extras = {keys[at]: values[at] for at in range(len(keys))}
         return (action, state, extras) if self._is_recurrent else (action, extras)
 
-    def greedy(self, observation: Nest, state: Nest = None) -> Nest:
+    def greedy(self, observation: Nest, state: Nest = None, context: Nest = None) -> Nest:
         """The likeliest action. It draws nothing.
 
         A recurrent actor gives `(action, state, {})`, which is a policy's form for `evaluate`.
         """
-        output, state = self._network_step(observation, state)
-        asked = self._read(observation, output)[0]  # MindSpore warns of an unused variable.
-        best = [self._parts[at].best(asked[at][0], asked[at][1]) for at in range(len(asked))]
+        output, state = self._network_step(observation, state, context)
+        read, probe = self._read(observation, output), self._probe(False)
+        outputs = read[0] if probe is None else probe.outputs(read[0])
+        best = [self._parts[at].best(outputs[at], read[1][at]) for at in range(len(outputs))]
         action = put_together(self._outline, best)
         return (action, state, {}) if self._is_recurrent else action
+
+    def _probe(self, draws: bool) -> Any:
+        """Its `ActorProbe` while a policy that calls it is being exported, and otherwise `None`."""
+        if compiling():
+            return compiled_probe_of((self._number, draws))
+        build = functools.partial(ActorProbe, self, self._parts, draws)
+        return probe_of((self._number, draws), build)
 
     def score(
         self,
@@ -188,6 +207,7 @@ class Actor(CopiesDeeply, nn.Cell):
         state: Nest = None,
         done: Any = None,
         extras: bool = False,
+        context: Nest = None,
     ) -> tuple[Nest, ...]:
         """The log-probability of each row's choice, and the entropy, both with gradients.
 
@@ -200,16 +220,15 @@ class Actor(CopiesDeeply, nn.Cell):
         """
         if self._is_recurrent:
             _check_given("score", "done", done is not None)
-            output = self._replay(observation, state, as_tensor(done))
+            output = self._replay(observation, state, as_tensor(done), context)
         else:
-            output = self._network_step(observation, state)[0]
-        asked, further = self._read(observation, output)
+            output = self._network_step(observation, state, context)[0]
+        outputs, masks, further = self._read(observation, output)
         choices = tensors_of(map_fields(_as_tensor, self.action_space, choice))
         scores = [
-            self._parts[at].score(asked[at][0], asked[at][1], choices[at])
-            for at in range(len(asked))
+            self._parts[at].score(outputs[at], masks[at], choices[at]) for at in range(len(outputs))
         ]
-        log_prob, entropy = _total([x[0] for x in scores]), _total([x[1] for x in scores])
+        log_prob, entropy = total([x[0] for x in scores]), total([x[1] for x in scores])
         return (log_prob, entropy, further) if extras else (log_prob, entropy)
 
     @outside_graphs
@@ -225,7 +244,9 @@ class Actor(CopiesDeeply, nn.Cell):
         The file's inputs are `observation`, a recurrent Actor's `state`, and behind a
         `FrameStackEnv`, `frames` and `started`. Its outputs are `action`, `next_state`,
         `next_frames` and `next_started`. Each has a batch axis, and the part of a nest is named
-        like `observation.goal` or `state.0`. Layers such as Dropout are outside training mode.
+        like `observation.goal` or `state.0`. Layers such as Dropout are outside training mode. A
+        part of the observation that the action does not depend on may be left out of an ONNX
+        file's inputs.
 
         Args:
             path: It ends in `.onnx`, which needs the `host` extra, or in `.mindir`, whose inputs
@@ -246,18 +267,18 @@ class Actor(CopiesDeeply, nn.Cell):
         zeros = map_leaves(lambda row: np.zeros(lead + row.shape, row.dtype), self._row_state)
         return as_variable(to_tensors(zeros))
 
-    def _network_step(self, observation: Nest, state: Nest) -> tuple[Nest, Nest]:
+    def _network_step(self, observation: Nest, state: Nest, context: Nest) -> tuple[Nest, Nest]:
         _check_recurrence(self._is_recurrent, state is not None)
         if not self._is_recurrent:
-            return self.network(observation), None
-        result = self.network(observation, state)
-        check_pair(isinstance(result, tuple) and len(result) == 2)
+            return called(self.network, observation, None, context), None
+        result = called(self.network, observation, state, context)
+        _check_pair(isinstance(result, tuple) and len(result) == 2)
         return result[0], ordered_like(state, result[1])
 
-    def _replay(self, observation: Nest, state: Nest, done: Tensor) -> Nest:
+    def _replay(self, observation: Nest, state: Nest, done: Tensor, context: Nest) -> Nest:
         """The network's outputs over a trajectory."""
         outline, sequence = take_apart((observation, done))
-        state_outline, held = take_apart(state)
+        state_outline, held = take_apart((state, context))
         output_outline, outputs, _ = self._span(outline, state_outline, sequence, held)
         return put_together(output_outline, outputs)
 
@@ -268,12 +289,12 @@ class Actor(CopiesDeeply, nn.Cell):
     def _span(
         self, outline: Outline, state_outline: Outline, sequence: Tensors, held: Tensors
     ) -> tuple[Outline, Tensors, Tensors]:
-        """The outputs over some steps, and the state after them."""
+        """The outputs over some steps, and the state and the context after them."""
         if sequence[0].shape[0] == 1:
             observation, done = put_together(outline, only_step(sequence))
-            state = put_together(state_outline, with_gradients_of_floats(held))
-            output, state = self._network_step(observation, state)
-            kept = tensors_of(forget_where(done.astype(ms.bool_), state))
+            state, context = put_together(state_outline, with_gradients_of_floats(held))
+            output, state = self._network_step(observation, state, context)
+            kept = tensors_of((forget_where(done.astype(ms.bool_), state), context))
             output_outline, outputs = take_apart(output)
             return output_outline, as_sequence(outputs), with_gradients_of_floats(kept)
         first, second = halves(sequence)
@@ -281,69 +302,56 @@ class Actor(CopiesDeeply, nn.Cell):
         _, late, last = self._span(outline, state_outline, second, middle)
         return output_outline, joined(early, late), last
 
-    def _read(self, observation: Nest, output: Nest) -> tuple[Any, Nest]:
-        """What each head is asked, and the network's extras."""
+    def _read(self, observation: Nest, output: Nest) -> tuple[Tensors, tuple[Any, ...], Nest]:
+        """Each head's input and its mask or `None`, and the network's extras."""
         seen_outline, seen = take_apart(observation)
         outline, given = take_apart(output)
-        lead, has_extras, inputs, masks = _head_inputs(outline, seen_outline, self._needs)
-        note_observation(self._last_observation, seen_outline, lead)
-        asked = [
-            (
-                tuple([_vector(given, place, lead).astype(ms.float32) for place in inputs[at]]),
-                _flags(seen, masks[at], lead),
-                self._parts[at].setting,
-            )
-            for at in range(len(inputs))
-        ]
-        return tuple(asked), output[1] if has_extras else {}
+        batch_shape, has_extras, inputs, masks = _head_inputs(outline, seen_outline, self._needs)
+        note_observation(self._last_observation, seen_outline, batch_shape)
+        outputs = tuple([_joined(given, places, batch_shape, ms.float32) for places in inputs])
+        flags = tuple([_joined(seen, places, batch_shape, ms.bool_) for places in masks])
+        return outputs, flags, output[1] if has_extras else {}
 
 
 class ActorInternals(NamedTuple):
     """What the library's other cells know of an Actor."""
 
-    parts: tuple[HeadOps, ...]
-    needs: list[HeadNeeds]
+    parts: tuple[Part, ...]
     row_state: Nest
-    last_observation: LastObservation
 
 
 def internals_of(actor: Actor) -> ActorInternals:
-    needs = [HeadNeeds(*part) for part in actor._needs]
-    return ActorInternals(actor._parts, needs, actor._row_state, actor._last_observation)
+    return ActorInternals(actor._parts, actor._row_state)
 
 
-def slots_of(outline: Outline) -> Nest:
+def _slots_of(outline: Outline) -> Nest:
     shapes = [node[1] for node in outline if node[0] == "tensor"]
     return put_together(outline, [Slot(index, shape) for index, shape in enumerate(shapes)])
 
 
 @ops.constexpr(check=False)
 def _head_inputs(output: Outline, observation: Outline, needs: tuple[Any, ...]) -> tuple[Any, ...]:
-    found: HeadInputs = find_inputs(
-        slots_of(output), slots_of(observation), [HeadNeeds(*w) for w in needs]
-    )
-    return tuple(found)
+    parts = [HeadNeeds(*part) for part in needs]
+    return tuple(find_inputs(_slots_of(output), _slots_of(observation), parts))
 
 
-def _vector(tensors: Tensors, place: tuple[int, int, int], lead: tuple[int, ...]) -> Tensor:
+def _joined(tensors: Tensors, places: Places, batch_shape: tuple[int, ...], dtype: Any) -> Any:
+    """One vector from these places, or `None` if there are none."""
+    vectors = [_vector(tensors, place, batch_shape, dtype) for place in places]
+    if len(vectors) < 2:
+        return vectors[0] if vectors else None
+    return ops.cat(tuple(vectors), -1)
+
+
+def _vector(
+    tensors: Tensors, place: tuple[int, int, int], batch_shape: tuple[int, ...], dtype: Any
+) -> Tensor:
     index, start, stop = place
     tensor = tensors[index]
-    if tensor.ndim != len(lead) + 1:
-        tensor = tensor.reshape(lead + (-1,))
-    return tensor if stop - start == tensor.shape[-1] else tensor[..., start:stop]
-
-
-def _flags(tensors: Tensors, places: Places, lead: tuple[int, ...]) -> Any:
-    if len(places) < 2:
-        return _vector(tensors, places[0], lead) if places else None
-    return ops.cat([_vector(tensors, place, lead).astype(ms.bool_) for place in places], -1)
-
-
-def _total(terms: list[Tensor]) -> Tensor:
-    total = terms[0]
-    for term in terms[1:]:
-        total = total + term
-    return total
+    if tensor.ndim != len(batch_shape) + 1:
+        tensor = tensor.reshape(batch_shape + (-1,))
+    vector = tensor if stop - start == tensor.shape[-1] else tensor[..., start:stop]
+    return vector if vector.dtype == dtype else vector.astype(dtype)
 
 
 def _as_tensor(leaf: Space, x: Any, path: Path) -> Tensor:
@@ -366,7 +374,7 @@ def _check_given(method: str, argument: str, is_given: bool) -> bool:
 
 
 @ops.constexpr
-def check_pair(is_pair: bool) -> bool:
+def _check_pair(is_pair: bool) -> bool:
     if not is_pair:
         raise TypeError("A recurrent network must return (output, state).")
     return True

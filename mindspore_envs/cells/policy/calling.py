@@ -2,10 +2,13 @@
 
 from typing import Any
 
-from mindspore import ops
+import numpy as np
+from mindspore import Tensor, ops
 
+from mindspore_envs.bridge.outline import Outline
+from mindspore_envs.bridge.tensors import as_variable
 from mindspore_envs.cells.spaces.space import Space, leaves_of, parts_in
-from mindspore_envs.core.nests import Nest
+from mindspore_envs.core.nests import Nest, leaves
 
 
 def tuple_depth(space: Space) -> int:
@@ -18,15 +21,62 @@ def _depth(value: Nest) -> int:
     return 1 + _depth(value[0]) if isinstance(value, tuple) else 0
 
 
-def act(policy: Any, action_depth: int, observation: Nest, state: Nest) -> tuple[Nest, Nest, Nest]:
+def called(function: Any, observation: Nest, state: Nest, context: Nest) -> Any:
+    """The result of a policy or a network. It gets a state or a context only if there is one."""
+    if context is None:
+        return function(observation) if state is None else function(observation, state)
+    if state is None:
+        return function(observation, context=context)
+    return function(observation, state, context=context)
+
+
+def given_arguments(observation: Nest, state: Nest, context: Nest) -> tuple[Nest, ...]:
+    """The arguments for a Cell's `construct`, up to the last that was given."""
+    if context is not None:
+        return as_variable(observation), as_variable(state), as_context(context)
+    return tuple([as_variable(x) for x in (observation, state)[: 1 + (state is not None)]])
+
+
+def as_context(context: Nest) -> Nest:
+    """Eagerly, a context whose leaves are tensors. A list of numbers is one leaf."""
+    if isinstance(context, Tensor) or context is None:
+        return context
+    if isinstance(context, dict):
+        return as_variable({key: as_context(part) for key, part in context.items()})
+    if isinstance(context, (tuple, list)) and not all(map(np.isscalar, leaves(context))):
+        return as_variable(tuple(map(as_context, context)))
+    array = np.asarray(context)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"context must be a tensor, or a nest of them, got {context!r:.60}.")
+    # NumPy's default would not fit the network's weights.
+    return Tensor(np.array(array, np.float32 if array.dtype == np.float64 else None, order="C"))
+
+
+@ops.constexpr(check=False)
+def check_context(outline: Outline, batch_shape: tuple[int, ...]) -> bool:
+    """Raise unless each leaf of a context is a tensor with a row for each instance."""
+    for kind, *details in outline:
+        if kind == "constant" and len(outline) + (details[0] is not None) > 1:
+            raise TypeError(f"context must hold only tensors, and holds {details[0]!r:.60}.")
+        if kind == "tensor" and tuple(details[0][: len(batch_shape)]) != tuple(batch_shape):
+            raise ValueError(
+                f"Each tensor of the context must have a row for each of the {batch_shape[0]} "
+                f"instances, and one has the shape {details[0]}. Repeat a value that they share, "
+                "or keep it in a Parameter."
+            )
+    return True
+
+
+def act(
+    policy: Any, action_depth: int, observation: Nest, state: Nest, context: Nest
+) -> tuple[Nest, Nest, Nest]:
     """`(action, state, extras)` from a policy of any of the three forms."""
+    result = called(policy, observation, state, context)
     if state is not None:
-        result = policy(observation, state)
         if not isinstance(result, tuple) or len(result) != 3:
             raise TypeError("A recurrent policy must return (action, state, extras).")
         action, state, extras = result
     else:
-        result = policy(observation)
         if _depth(result) <= action_depth:
             return result, None, {}
         if len(result) != 2:

@@ -8,16 +8,20 @@ from gymnasium import spaces
 from mindspore import ops
 
 from mindspore_envs.bridge.outline import Outline, put_together
-from mindspore_envs.bridge.tensors import NP_DTYPES, to_tensors
+from mindspore_envs.bridge.tensors import NP_DTYPES
 from mindspore_envs.cells.environment import Environment
 from mindspore_envs.cells.spaces.space import Space, layout_of, leaves_of
-from mindspore_envs.core.nests import Array, Nest, leaves, map_leaves
+from mindspore_envs.core.nests import Array, Nest, map_leaves
 from mindspore_envs.spaces.field import Field, Shape
 from mindspore_envs.spaces.layout import space_of
 
 
 class Examples:
-    """They have a row an instance, in place of the first axis of a `batched` space."""
+    """Random observations and states. Their rows take the place of a `batched` space's.
+
+    Attributes:
+        agents: The axis between the instances and one agent's action, if there is one.
+    """
 
     def __init__(self, space: Space, batched: bool, agents: Shape, row_state: Nest) -> None:
         self._layout, leads = layout_of(space, "observation")
@@ -25,22 +29,22 @@ class Examples:
         self._row_state, self._rng = row_state, np.random.default_rng(0)
         self.agents = agents
 
-    def arguments(self, rows: int) -> tuple[Nest, ...]:
+    def observation(self, rows: int) -> Nest:
         parts = zip(self._layout.fields, self._leads, strict=True)
-        observation = self._layout.join(self._values(field, (rows, *lead)) for field, lead in parts)
-        if self._row_state is None:
-            return (observation,)
-        return observation, map_leaves(lambda row: self._remembered(row, (rows,)), self._row_state)
+        return self._layout.join(self._values(field, (rows, *lead)) for field, lead in parts)
 
-    def __call__(self, rows: int) -> list[Array]:
-        return leaves(self.arguments(rows))
+    def state(self, rows: int) -> Nest:
+        """A state of the Actor whose `row_state` it has."""
+        return self.nest_like(self._row_state, (rows, *self.agents))
 
-    def state(self, lead: Shape) -> Nest:
-        return to_tensors(map_leaves(lambda row: self._remembered(row, lead), self._row_state))
+    def nest_like(self, row: Nest, batch_shape: Shape) -> Nest:
+        """`like` for each leaf of a nest, or `None` for `None`."""
+        return None if row is None else map_leaves(lambda x: self.like(x, batch_shape), row)
 
-    def _remembered(self, row: Array, lead: Shape) -> Array:
-        values = self._rng.uniform(-(row.dtype.kind == "f"), 1, lead + self.agents + row.shape)
-        return np.asarray(values, row.dtype)
+    def like(self, row: Array, batch_shape: Shape) -> Array:
+        """Values of which only the form is known. An integer may be an index, so it is 0 or 1."""
+        values = self._rng.uniform(-1, 1, batch_shape + row.shape)
+        return np.asarray(values if row.dtype.kind == "f" else values > 0, row.dtype)
 
     def _values(self, field: Field, lead: Shape) -> Array:
         """Near zero, or near the bound that is nearest to it: some bounds are huge."""
@@ -52,7 +56,7 @@ class Examples:
         return np.asarray(values if is_float else np.rint(values), field.dtype)
 
 
-def examples_of(env: Environment, row_state: Nest) -> Examples:
+def examples_of(env: Environment, row_state: Nest = None) -> Examples:
     first = next(iter(leaves_of(env.action_space).values()))
     return Examples(env.observation_space, env.batched, first.batch_shape[env.batched :], row_state)
 

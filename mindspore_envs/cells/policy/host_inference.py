@@ -1,183 +1,257 @@
-"""A rollout as one operator: the actor is exported, and runs beside the instances."""
+"""A rollout as one operator: the policy is exported, and runs beside the instances."""
 
 import functools
+import inspect
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import mindspore as ms
-from mindspore import Tensor, ops
+from mindspore import ops
 
-from mindspore_envs.bridge.export.check import CheckedExport, Use, on_trial, refusal
-from mindspore_envs.bridge.export.flat import FlatNetwork, uncompiled
+from mindspore_envs.bridge.export.watch import Watch
 from mindspore_envs.bridge.outline import Outline, Tensors, compiling, put_together, take_apart
+from mindspore_envs.bridge.patches import afterwards, for_host_inference
 from mindspore_envs.bridge.ranks import rank
 from mindspore_envs.bridge.stateful import StatefulFunction
-from mindspore_envs.bridge.tensors import as_variable
+from mindspore_envs.bridge.tensors import NP_DTYPES, as_variable, to_tensors
 from mindspore_envs.cells.environment import Environment, wiring_of
-from mindspore_envs.cells.policy.actor import Actor, check_pair, internals_of, slots_of
+from mindspore_envs.cells.policy.actor import Actor, internals_of
 from mindspore_envs.cells.policy.calling import check_acts_in, ordered_like
-from mindspore_envs.cells.policy.examples import Examples, examples_of, note_observation
-from mindspore_envs.cells.spaces.space import Space, in_order, layout_of
-from mindspore_envs.cells.wrappers.chain import chain_of, layers_of
-from mindspore_envs.core.nests import Nest, blank, leaves, map_leaves
-from mindspore_envs.policy.collector import Collector
-from mindspore_envs.policy.head_inputs import find_inputs
-from mindspore_envs.policy.loop import Policy
-from mindspore_envs.transforms.raw import RawValues
+from mindspore_envs.cells.policy.examples import examples_of
+from mindspore_envs.cells.policy.host_export import HostExport, is_lone_actor, refusal
+from mindspore_envs.cells.policy.members import ready_for_graphs
+from mindspore_envs.cells.policy.step import own_method_in
+from mindspore_envs.cells.spaces.space import in_order, layout_of
+from mindspore_envs.cells.wrappers.chain import layers_of
+from mindspore_envs.core.nests import Nest, blank, map_leaves
+from mindspore_envs.policy.collector import Collector, Recording
+from mindspore_envs.transforms.pipeline import Pipeline
+
+_NOTHING = take_apart(None)[0]
+
+
+@ms.jit_class
+class _Operators:
+    """The operators of a host rollout, for one policy and one form of its state and context.
+
+    They can stand in a graph at once, and can run after `convert`.
+    """
+
+    def __init__(
+        self, policy: Any, layers: list[Any], recording: Recording, form: Any, owner: object
+    ) -> None:
+        env, raw, self.state_outline = layers[0], layers[-1], form[0]
+        row = tuple(_blanks(outline, env.batched) for outline in form)
+        self._export: Any = HostExport(policy, layers, recording.num_steps, row)
+        export, (shown, leads) = self._export, layout_of(env.observation_space, "observation")
+        ready_for_graphs(export.cells)
+        self.watch, self.weights = Watch(export.cells, refusal), export.weights
+        self._problem: Exception | None = ValueError(
+            "This Rollout's policy has not been exported for these arguments. Call the Rollout "
+            "once outside the compiled function first."
+        )
+        layout, _ = layout_of(raw.observation_space, "observation")
+        pipeline = Pipeline(export.transforms, layout, raw.done_space.shape, True, shown=shown)
+        self._collector = collector = Collector(
+            wiring_of(raw).driver,  # type: ignore[arg-type]
+            pipeline,
+            recording,
+            export.decided,
+            export.reward,
+            functools.partial(_check, weakref.ref(self)),
+            owner,
+        )
+        statistics = tuple(x for cell in reversed(layers) for x in wiring_of(cell).parameters)
+        parameters = (*export.streams, *statistics)
+        self.collect = StatefulFunction(collector.collect, collector.preview, parameters)
+        self.send = StatefulFunction(
+            collector.send, functools.partial(_no_result, collector.preview), parameters
+        )
+        fields = zip(shown.fields, leads, strict=True)
+        seen = shown.join(blank(lead + field.shape, field.dtype) for field, lead in fields)
+        received = functools.partial(collector.preview, seen, tuple(_leaves(form[0])))
+        self.recv = StatefulFunction(collector.recv, received, statistics)
+
+    @property
+    def is_converted(self) -> bool:
+        return self._problem is None
+
+    def convert(self) -> None:
+        """Export the policy, unless that is done, and hand it to the instances."""
+        if self.is_converted:
+            return
+        try:
+            step = self._export.convert(self.watch)
+            weights = [blank(x.shape, NP_DTYPES[str(x.dtype)]) for x in self.weights[0]]
+            self._collector.load(step, weights, rank())
+        except Exception as error:
+            # A graph that was compiled for it may be called again.
+            self._problem = ValueError(str(error))
+            raise
+        self._problem = self._export = None
+
+    def check(self) -> None:
+        if self._problem:
+            raise ValueError(str(self._problem))
+        self.watch.check_mode()
+
+    def close(self, why: str) -> None:
+        """Let go of the policy and the storage. A compiled function keeps this object alive."""
+        for function in (self.collect, self.send, self.recv):
+            function.close(why)
+        self._problem = ValueError(why)
+        del self.weights, self._export, self._collector, self.watch
 
 
 @ms.jit_class
 class HostInference:
-    def __init__(
-        self,
-        env: Environment,
-        actor: Any,
-        num_steps: int,
-        keep: tuple[str, ...],
-        raw: RawValues,
-    ) -> None:
-        chain = chain_of(env)
-        driver = chain.driver or _refuse_environment(env)
-        _check_actor(actor, env.action_space)
-        self._space = env.observation_space
-        self._weights = tuple(
-            weight for weight in actor.get_parameters() if weight is not actor.stream
-        )
-        examples = examples_of(env, internals_of(actor).row_state)
-        engine = driver.engine
-        # Imitating the CPU's inexact tanh triples a small network's time. Without it, only a
-        # Gaussian, whose deviation magnifies the difference, would be far from `score`.
-        is_exact = ms.get_context("device_target") == "CPU" and not (
-            engine.steps_are_cheap and env.action_space.is_discrete
-        )
-        use = Use(engine.largest_share, engine.size, num_steps, is_exact)
-        with on_trial(self._weights):
-            policy, export = _exported(actor, self._weights, examples, use)
-        lead = (env.num_envs,) if env.batched else ()
-        self._state = examples.state(lead) if policy.state else None
-        self._state_outline = take_apart(self._state)[0]
-        collector = Collector(
-            driver, chain.pipeline, policy, num_steps, keep, raw, export.check_mode, self
-        )
-        parameters = (actor.stream, *chain.parameters)
-        preview = functools.partial(_checked_preview, export, collector)
-        self._collect = StatefulFunction(collector.collect, preview, parameters)
-        self._send = StatefulFunction(
-            collector.send, functools.partial(_no_result, preview), parameters
-        )
-        layout, leads = layout_of(self._space, "observation")
-        seen = layout.join(
-            blank(lead + x.shape, x.dtype) for x, lead in zip(layout.fields, leads, strict=True)
-        )
-        received = functools.partial(collector.preview, seen, (), ())
-        self._recv = StatefulFunction(collector.recv, received, chain.parameters)
-        self._check_network = export.check_values
+    """The calls of a Rollout with `inference="host"`.
+
+    The policy is exported when the forms of its state and context are known: at once for an Actor
+    and for a policy that takes neither, and otherwise at the first call.
+    """
+
+    def __init__(self, env: Environment, policy: Any, recording: Recording) -> None:
+        for_host_inference()
+        self._layers, self._recording = list(layers_of(env)), recording
+        self._space, self._closed = env.observation_space, ""
+        _check_environment(self._layers)
+        self._by_form: dict[Any, _Operators] = {}
+        self._latest: _Operators | None = None
+        self.take(policy)
+
+    def take(self, policy: Any) -> None:
+        """Play `policy` from now on. If it is refused, nothing changes."""
+        env, state = self._layers[0], None
+        if isinstance(policy, Actor):
+            check_acts_in(policy.action_space, env.action_space)
+        if is_lone_actor(policy):
+            examples = examples_of(env, internals_of(policy).row_state)
+            state = examples.state(env.num_envs)
+            if state is not None:
+                state = to_tensors(state if env.batched else map_leaves(lambda x: x[0], state))
+        form, by_form = (take_apart(state)[0], _NOTHING), {}
+        if _can_be_called(policy.network if is_lone_actor(policy) else policy, state is not None):
+            by_form[form] = self._latest = self._converted(policy, form)
+        self._policy, self._state, self._by_form = policy, state, by_form
+
+    def _converted(self, policy: Any, form: Any) -> _Operators:
+        operators = _Operators(policy, self._layers, self._recording, form, self)
+        operators.convert()
+        return operators
+
+    def operators(self, form: tuple[Outline, Outline], is_compiling: bool) -> _Operators:
+        """The operators for these outlines of state and context, and the policy as it is now."""
+        if self._closed:
+            raise ValueError(self._closed)
+        if is_lone_actor(self._policy):
+            _check_state(take_apart(self._state)[0], form[0])
+        known = self._by_form.get(form)
+        if known and known.is_converted and not known.watch.has_other_members():
+            known.watch.check_values(now=is_compiling)
+        elif not is_compiling:
+            self._by_form[form] = self._converted(self._policy, form)
+        elif not known or known.convert not in afterwards.waiting:
+            self._by_form[form] = _Operators(
+                self._policy, self._layers, self._recording, form, self
+            )
+            afterwards.waiting.append(self._by_form[form].convert)
+        self._latest = self._by_form[form]
+        return self._latest
+
+    def latest_operators(self) -> _Operators:
+        if self._closed or self._latest is None:
+            raise ValueError(self._closed or "recv has nothing to wait for. Call send first.")
+        return self._latest
 
     def close(self, why: str) -> None:
-        for function in (self._collect, self._send, self._recv):
-            function.close(why)
+        for operators in {*self._by_form.values(), self._latest} - {None}:
+            operators.close(why)  # type: ignore[union-attr]
+        self._closed, self._policy, self._latest, self._by_form = why, None, None, {}
 
-    def __call__(self, observation: Nest, state: Nest) -> tuple[Nest, ...]:
-        observation, tensors = self._checked(observation, state)
-        return self._returned(self._collect(observation, tensors, self._weights))
+    def __call__(self, observation: Nest, state: Nest, context: Nest) -> tuple[Nest, ...]:
+        operators, arguments = self._prepared(observation, state, context)
+        return _returned(operators, operators.collect(*arguments))
 
-    def send(self, observation: Nest, state: Nest) -> None:
-        observation, tensors = self._checked(observation, state)
-        self._send(observation, tensors, self._weights)
+    def send(self, observation: Nest, state: Nest, context: Nest) -> None:
+        operators, arguments = self._prepared(observation, state, context)
+        operators.send(*arguments)
 
     def recv(self) -> tuple[Nest, ...]:
-        return self._returned(self._recv())
+        operators = _latest_operators(self)
+        return _returned(operators, operators.recv())
 
-    def _checked(self, observation: Nest, state: Nest) -> tuple[Nest, Tensors]:
-        if not compiling():
-            self._check_network()
-        outline, tensors = take_apart(ordered_like(self._state, state))
-        _check_state(self._state_outline, outline)
-        return in_order(self._space, observation), tensors
+    def _prepared(self, observation: Nest, state: Nest, context: Nest) -> tuple[Any, Nest]:
+        observation = in_order(self._space, observation)
+        state_outline, remembered = take_apart(ordered_like(self._state, state))
+        context_outline, given = take_apart(context)
+        operators = _operators(self, state_outline, context_outline, compiling())
+        return operators, (observation, remembered, given, operators.weights)
 
-    def _returned(self, results: tuple[Nest, ...]) -> tuple[Nest, ...]:
-        observation, tensors, trajectory = results
-        if self._state is None:
-            return observation, trajectory
-        return observation, as_variable(put_together(self._state_outline, tensors)), trajectory
+
+@ops.constexpr(check=False, reuse_result=False)
+def _operators(host: HostInference, state: Outline, context: Outline, is_compiling: bool) -> Any:
+    return host.operators((state, context), is_compiling)
+
+
+@ops.constexpr(check=False, reuse_result=False)
+def _latest_operators(host: HostInference) -> Any:
+    return host.latest_operators()
+
+
+def _returned(operators: Any, results: tuple[Nest, Tensors, Nest]) -> tuple[Nest, ...]:
+    observation, tensors, trajectory = results
+    if not tensors:
+        return observation, trajectory
+    return observation, as_variable(put_together(operators.state_outline, tensors)), trajectory
+
+
+def _check(operators: "weakref.ref[_Operators]") -> None:
+    if alive := operators():
+        alive.check()
 
 
 def _no_result(preview: Callable[..., Nest], *arguments: Nest) -> None:
     preview(*arguments)
 
 
-def _checked_preview(export: CheckedExport, collector: Collector, *arguments: Nest) -> Nest:
-    export.check_values()
-    return collector.preview(*arguments)
+def _leaves(outline: Outline, skipped_axes: int = 0) -> list[Any]:
+    tensors = [node[1:] for node in outline if node[0] == "tensor"]
+    return [blank(shape[skipped_axes:], NP_DTYPES[dtype]) for shape, dtype in tensors]
 
 
-def _refuse_environment(env: Environment) -> Any:
-    cause = [cell for cell in layers_of(env) if not wiring_of(cell).fuses][-1]
-    raise refusal(
-        f"{type(cause).__name__} works in graph operators. Beside the instances there can be only "
-        "what make returns, with ObsNormEnv, RewardNormEnv, FrameStackEnv and RescaleAction "
-        "around it."
-    )
+def _blanks(outline: Outline, is_batched: bool) -> Nest:
+    """One instance's row of a state or a context."""
+    return put_together(outline, _leaves(outline, is_batched))
 
 
-def _check_actor(actor: Any, space: Space) -> None:
-    if not isinstance(actor, Actor):
-        raise refusal(f"the policy must be an Actor, and is a {type(actor).__name__}.")
-    for method in ("construct", "__call__"):
-        if getattr(type(actor), method) is not getattr(Actor, method):
-            raise refusal(f"only an Actor's network is exported, and not its own {method}.")
-    check_acts_in(actor.action_space, space)
+def _can_be_called(function: Any, with_state: bool) -> bool:
+    """Whether it is sure to need no context, and no state of a form that only a call shows."""
+    signature = inspect.signature(getattr(function, "construct", function))
+    needed = [x for x in signature.parameters.values() if x.default is x.empty]
+    required = [x for x in needed if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
+    unknown = {"context"} if with_state else {"context", "state"}
+    return len(required) <= 1 + with_state and not unknown & signature.parameters.keys()
 
 
-def _exported(
-    actor: Actor, weights: tuple[Any, ...], examples: Examples, use: Use
-) -> tuple[Policy, CheckedExport]:
-    parts, needs, row_state, last_observation = internals_of(actor)
-    rows = use.rows
-    arguments = map_leaves(Tensor, examples.arguments(rows))
-    with uncompiled(actor.network):
-        result = actor.network(*arguments)
-    given, returned = (slots_of(take_apart(nest)[0]) for nest in (arguments, result))
-    state: list[int] = []
-    if row_state is not None:
-        check_pair(isinstance(result, tuple) and len(result) == 2)
-        following = ordered_like(arguments[1], result[1])
-        _check_state(take_apart(arguments[1])[0], take_apart(following)[0])
-        state = [slot.index for slot in leaves(ordered_like(given[1], returned[1]))]
-        returned = returned[0]
-    head_inputs = find_inputs(returned, given[0], needs)
-    if head_inputs.lead != (rows, *examples.agents):
-        raise ValueError(
-            f"The network must give a vector for each row of {(rows, *examples.agents)}, and its "
-            f"leading axes are {head_inputs.lead}."
+def _check_environment(layers: list[Any]) -> None:
+    wiring = wiring_of(layers[-1])
+    if wiring.driver is None or not wiring.fuses:
+        raise refusal(
+            f"{type(layers[-1]).__name__} works in graph operators. Beside the instances there can "
+            "be only what make returns, with wrapper cells around it."
         )
-    note_observation(last_observation, take_apart(arguments[0])[0], head_inputs.lead)
-    extras = map_leaves(lambda slot: slot.index, returned[1]) if head_inputs.has_extras else {}
-    flat = FlatNetwork(actor.network, take_apart(arguments)[0])
-    export = CheckedExport(flat, list(weights), examples, use)
-    places = {id(weight): index for index, weight in enumerate(weights)}
-    policy = Policy(
-        export.model,
-        [(weight.shape, weight.asnumpy().dtype) for weight in weights],
-        [part.distribution for part in parts],
-        [places.get(id(part.setting)) for part in parts],
-        head_inputs,
-        examples.agents,
-        extras,
-        state,
-        rank(),
-    )
-    return policy, export
+    if cause := own_method_in(layers[:-1]):
+        raise refusal(f"{cause}, and only the hooks observation, action and reward are exported.")
 
 
-@ops.constexpr(check=False)
-def _check_state(expected: Outline, given: Outline) -> bool:
+def _check_state(expected: Outline, given: Outline) -> None:
     if given != expected:
         raise ValueError(
             f"The Actor's state must be {_described(expected)}, got {_described(given)}. A "
             "recurrent one starts from actor.initial_state(), and its network keeps that form."
         )
-    return True
 
 
 def _described(outline: Outline) -> Nest:

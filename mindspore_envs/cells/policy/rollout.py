@@ -19,21 +19,25 @@ from mindspore_envs.bridge.outline import (
     take_apart,
     tensors_of,
 )
-from mindspore_envs.bridge.parameters import load_in_place
-from mindspore_envs.bridge.tensors import as_variable, to_numpy, to_tensors
+from mindspore_envs.bridge.tensors import to_numpy, to_tensors
 from mindspore_envs.cells.environment import Environment, wiring_of
 from mindspore_envs.cells.masking import forget_where
 from mindspore_envs.cells.policy.calling import (
     act,
+    as_context,
+    check_context,
     check_memory_is_private,
+    given_arguments,
     ordered_like,
     tuple_depth,
 )
 from mindspore_envs.cells.policy.host_inference import HostInference
+from mindspore_envs.cells.policy.members import cells_in, ready_for_graphs, stream_separator
 from mindspore_envs.cells.spaces.space import in_order, layout_of, leaves_of, parts_in
 from mindspore_envs.cells.wrappers.chain import chain_of, layers_of, normalizers_of
 from mindspore_envs.core.arguments import check_memory, whole_number
 from mindspore_envs.core.nests import Nest, map_leaves
+from mindspore_envs.policy.collector import Recording
 from mindspore_envs.policy.recorder import TOO_LONG, Recorder, SteppingRecorder
 from mindspore_envs.transforms.raw import RawValues
 
@@ -50,6 +54,9 @@ class Rollout(CopiesDeeply, nn.Cell):
     `extras`. Nothing in it carries a gradient. Compile time does not grow with `num_steps`.
     Behind normalisers, and with `next_observation` kept, it also has `raw`, for a `ReplayBuffer`.
 
+    A call may have a `context`: a nest of tensors with a row for each instance, which the policy
+    gets at every step as the keyword `context`.
+
     Args:
         env: An environment that resets itself.
         policy: `policy(observation)` gives `action` or `(action, extras)`, where extras are a dict
@@ -59,9 +66,12 @@ class Rollout(CopiesDeeply, nn.Cell):
         keep: The info keys to store; all by default. `next_observation` doubles the memory.
             With `max_restarts`, `terminated` brings `restarted` with it.
         inference: With `"graph"`, MindSpore runs the policy at every step. With `"host"`, which is
-            faster, the policy is an `Actor` whose network is exported to run beside the instances,
-            and normalisers hold still within each rollout after the first. That needs the `host`
-            extra.
+            faster, the policy and the hooks of wrapper cells are exported to run beside the
+            instances, and normalisers hold still within each rollout after the first. That needs
+            the `host` extra.
+
+    Attributes:
+        policy: The policy. Calls that are not compiled yet follow a new one.
     """
 
     def __init__(
@@ -80,15 +90,11 @@ class Rollout(CopiesDeeply, nn.Cell):
                 "Rollout needs an environment that resets itself. Pass autoreset=True to make; a "
                 "subclass that starts the next episode in step sets autoreset = True."
             )
-        if not callable(policy):
-            raise TypeError(f"policy must be callable, got {policy!r}.")
         if inference not in ("graph", "host"):
             raise ValueError(f'inference must be "graph" or "host", got {inference!r}.')
         self.env = env
+        self._on_host: Any = None
         self.policy = policy
-        owner = getattr(policy, "__self__", policy)
-        for parameter in owner.get_parameters() if isinstance(owner, nn.Cell) else ():
-            load_in_place(parameter)
         self.num_steps = whole_number("num_steps", num_steps)
         self._keep = _checked_keys(keep, tuple(parts_in(env.info_space)))
         self._fields = max(len(leaves_of(x)) for x in (env.observation_space, env.action_space))
@@ -98,12 +104,27 @@ class Rollout(CopiesDeeply, nn.Cell):
             normalizers_of(env)[0].transforms if "next_observation" in self._keep else ()
         )
         if self._is_on_host:
-            self._on_host = HostInference(env, policy, self.num_steps, self._keep, raw)
+            self._on_host = HostInference(env, policy, Recording(self.num_steps, self._keep, raw))
         else:
             self._prepare_loop(env, raw)
         *_, innermost = map(wiring_of, layers_of(env))
         if innermost.driver is not None:
             innermost.releases.append(weakref.WeakMethod(self._release))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "policy":
+            super().__setattr__(name, value)
+            return
+        if not callable(value):
+            raise TypeError(f"policy must be callable, got {value!r}.")
+        if self._on_host is not None:
+            self._on_host.take(value)
+        ready_for_graphs(cells_in(value))
+        self._set_streams_apart = stream_separator(cells_in(value))
+        # A Cell's attribute cannot go from a Cell to a function.
+        if hasattr(self, "policy"):
+            delattr(self, "policy")
+        super().__setattr__(name, value)
 
     def _release(self) -> None:
         """Free the trajectory's storage. A compiled function keeps this cell alive for ever."""
@@ -135,48 +156,56 @@ class Rollout(CopiesDeeply, nn.Cell):
         self._fetch = HostFunction(recorder.fetch, recorder.preview_fetch)
         self._begin = HostFunction(recorder.begin, recorder.preview_begin)
 
-    def __call__(self, observation: Nest, state: Nest = None) -> tuple[Nest, ...]:
-        if state is None:
-            return super().__call__(as_variable(observation))
-        return super().__call__(as_variable(observation), as_variable(state))
+    def __call__(self, observation: Nest, state: Nest = None, context: Nest = None) -> Any:
+        return super().__call__(*given_arguments(observation, state, context))
 
-    def construct(self, observation: Nest, state: Nest = None) -> tuple[Nest, ...]:
-        check_memory_is_private(self.env.turn_based, state is not None)
+    def construct(self, observation: Nest, state: Nest = None, context: Nest = None) -> Any:
         if compiling() and not _can_compile(self._fields):
             return ()  # Not reached. It keeps the compiler from starting on the rest first.
+        self._before_rollout(state, context)
         if self._is_on_host:
-            return self._on_host(observation, state)
+            return self._on_host(observation, state, context)
         # A dict that crosses a loop loses its static type, so only its tensors do.
         observation = in_order(self.env.observation_space, observation)
         outline = take_apart((observation, state))[0]
         tensors = tensors_of(self._begin(observation, tensors_of(state)))
-        tensors = detach(self._all_steps(outline, tensors))
+        tensors = detach(self._all_steps(outline, tensors, context))
         observation, state = put_together(outline, tensors)
         trajectory = self._fetch(tensors)
         if state is None:
             return observation, trajectory
         return observation, state, trajectory
 
-    def send(self, observation: Nest, state: Nest = None) -> None:
+    def send(self, observation: Nest, state: Nest = None, context: Nest = None) -> None:
         """Start a rollout with the weights as they are now, and return at once.
 
         It needs `inference="host"`. Until `recv`, the environment refuses every call but `close`.
         """
         _check_can_send(self._is_on_host)
+        context = context if compiling() else as_context(context)
+        self._before_rollout(state, context)
+        self._on_host.send(observation, state, context)
+
+    def _before_rollout(self, state: Nest, context: Nest) -> bool:
         check_memory_is_private(self.env.turn_based, state is not None)
-        self._on_host.send(observation, state)
+        check_context(take_apart(context)[0], self.env.done_space.shape)
+        if self._set_streams_apart is not None:
+            self._set_streams_apart()
+        return True
 
     def recv(self) -> tuple[Nest, ...]:
         """Wait for what a call would have given at the moment of `send`. Normalisers learn now."""
         _check_can_send(self._is_on_host)
         return self._on_host.recv()
 
-    def _all_steps(self, outline: Outline, tensors: Tensors) -> Tensors:
+    def _all_steps(self, outline: Outline, tensors: Tensors, context: Nest) -> Tensors:
         """The observation and the state after the last step."""
+
+        context_outline, given = take_apart(context)
 
         # The compiler makes a variable of each constant that a recursive function is passed.
         def advance(tensors: Tensors) -> tuple[Tensors, Tensor]:
-            return self._advance(outline, tensors)
+            return self._advance(outline, tensors, put_together(context_outline, given))
 
         if compiling():
             return _remaining_steps(advance, tensors)
@@ -184,13 +213,15 @@ class Rollout(CopiesDeeply, nn.Cell):
             tensors = advance(tensors)[0]
         return tensors
 
-    def _advance(self, outline: Outline, tensors: Tensors) -> tuple[Tensors, Tensor]:
+    def _advance(self, outline: Outline, tensors: Tensors, context: Nest) -> tuple[Tensors, Tensor]:
         """Take one step. It gives the next observation and state, and whether steps remain."""
         observation, given_state = put_together(outline, tensors)
         if not self._is_fused and not compiling():
             # It may be the environment's own Parameter, which the step would change.
             observation = to_tensors(map_leaves(to_numpy, observation))
-        action, state, extras = act(self.policy, self._action_depth, observation, given_state)
+        action, state, extras = act(
+            self.policy, self._action_depth, observation, given_state, context
+        )
         if self._is_fused:
             following, done, goes_on = self._store(action, extras)
         else:

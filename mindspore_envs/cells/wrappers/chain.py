@@ -82,7 +82,7 @@ def normalizers_of(env: Environment) -> tuple[Chain, str | None]:
     changed_by: dict[str, str] = {}
     source = env
     for cell in layers_of(env):
-        changes = {kind for kind, hooks in _CHANGED_IN.items() if _overrides(cell, hooks)}
+        changes = {kind for kind, hooks in _CHANGED_IN.items() if overrides(cell, *hooks)}
         transform: Transform | None = wiring_of(cell).transform
         if isinstance(transform, Normalizer):
             kind = "observation" if transform.changes_observations else "reward"
@@ -97,5 +97,6 @@ def normalizers_of(env: Environment) -> tuple[Chain, str | None]:
     return Chain(source, found), None
 
 
-def _overrides(cell: Environment, hooks: tuple[str, ...]) -> bool:
+def overrides(cell: Environment, *hooks: str) -> bool:
+    """Whether its class has any of these methods in another form than `Wrapper` has."""
     return any(getattr(type(cell), name, None) is not getattr(Wrapper, name) for name in hooks)

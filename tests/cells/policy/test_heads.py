@@ -198,7 +198,6 @@ def test_epsilon_changes_without_a_new_compilation():
         (spaces.Box(0, 1), "gaussian", r"must be heads.Gaussian\(\) or .*got str"),
         (spaces.Box(0, np.inf), heads.SquashedGaussian, r"finite bounds.*Use heads.Gaussian"),
         (spaces.Dict(a=spaces.Discrete(2)), {"b": None}, r"names the parts \['b'\]"),
-        (spaces.Tuple([spaces.Box(0, 1), spaces.Box(0, 1, (2,))]), heads.Gaussian(), "its own"),
     ],
 )
 def test_a_head_that_does_not_fit(space, head, message):

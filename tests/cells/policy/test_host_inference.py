@@ -114,7 +114,7 @@ def test_the_heads_that_are_chosen_by_hand(build, space, head, width):
 
 @pytest.mark.slow
 def test_a_rollout_of_several_blocks_whose_last_is_short(build, monkeypatch):
-    monkeypatch.setattr(loop, "_BLOCK", 3 * 2 * 4)  # Steps, instances and values of an action.
+    monkeypatch.setattr(loop, "BLOCK", 3 * 2 * 4)  # Steps, instances and values of an action.
     check_against_graph(lambda: build(Counter, 2, seed=0), actor_for, 7)
 
 

@@ -1,0 +1,54 @@
+"""The Actors and the Parameters that a policy holds."""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+from mindspore import Parameter, nn
+
+from mindspore_envs.bridge.export.flat import cells_of
+from mindspore_envs.bridge.function import returns_nothing
+from mindspore_envs.bridge.parameters import load_in_place
+from mindspore_envs.bridge.stateful import StatefulFunction
+from mindspore_envs.cells.policy.actor import Actor
+from mindspore_envs.policy.sampling import set_apart
+
+
+def cells_in(policy: Any) -> list[nn.Cell]:
+    """The Cells of a policy, or of the Cell whose method it is, those in plain lists included."""
+    owner = getattr(policy, "__self__", policy)
+    cells = cells_of(owner) if isinstance(owner, nn.Cell) else []
+    for cell in cells:  # It grows meanwhile.
+        for value in vars(cell).values():
+            items = value.values() if type(value) is dict else value
+            if type(value) in (dict, list, tuple):
+                found = cells_of(*[item for item in items if isinstance(item, nn.Cell)])
+                cells += [each for each in found if each not in cells]
+    return cells
+
+
+def parameters_in(cells: Iterable[nn.Cell]) -> list[Parameter]:
+    """The Parameters of these very Cells, each once."""
+    return list({id(x): x for cell in cells for x in cell.get_parameters(expand=False)}.values())
+
+
+def ready_for_graphs(cells: Iterable[nn.Cell]) -> None:
+    """Let graphs see the loads of their Parameters, and rename any whose name is taken."""
+    parameters = parameters_in(cells)
+    taken, seen = {parameter.name for parameter in parameters}, set()
+    for parameter in parameters:
+        load_in_place(parameter)
+        if (name := parameter.name) in seen:
+            names = (f"{name}.{number}" for number in itertools.count(1))
+            parameter.name = next(each for each in names if each not in taken)
+            taken.add(parameter.name)
+        seen.add(name)
+
+
+def stream_separator(cells: Iterable[nn.Cell]) -> StatefulFunction | None:
+    """An operator that gives each of several Actors noise of its own; `None` if there are fewer.
+
+    Their streams are equal if they had one seed, or if one was loaded from another's checkpoint.
+    """
+    streams = [cell.stream for cell in cells if isinstance(cell, Actor)]
+    return StatefulFunction(set_apart, returns_nothing, streams) if len(streams) > 1 else None
