@@ -29,7 +29,7 @@ def telling_rows(inputs: Sequence[Array]) -> tuple[int, int]:
 
 
 def free_the_rows(graph: Any, other: Any, rows: tuple[int, int], num_inputs: int) -> None:
-    """Change `graph`, which was converted for the first of `rows`, as `other` was for the second."""
+    """Change `graph`. It was converted for the first of `rows`, and `other` for the second."""
     if list(graph.node) != list(other.node) or graph.input[num_inputs:] != other.input[num_inputs:]:
         raise NotConvertible(_DEPENDS_ON_ROWS)
     to_array = onnx_package().numpy_helper.to_array

@@ -1,6 +1,7 @@
 """Compiling a network into MindIR in memory, and leaving it as it was."""
 
 import contextlib
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +11,8 @@ from mindspore import Parameter, Tensor, nn
 from mindspore.train import mind_ir_pb2
 
 from mindspore_envs.bridge.export.conversion.errors import NotConvertible
+from mindspore_envs.bridge.export.conversion.refusals import refuse_python
+from mindspore_envs.bridge.export.conversion.sources import as_loaded
 from mindspore_envs.bridge.graphs import turn
 from mindspore_envs.bridge.patches import before_compiling
 from mindspore_envs.bridge.patches.internals import api
@@ -31,13 +34,17 @@ def compiled(network: nn.Cell, inputs: Sequence[Array]) -> Compiled:
     executor, root = api._cell_graph_executor, _Root(network)
     tensors = [Tensor(np.array(array)) for array in inputs]
     try:
-        with turn, _unique_names(), _outside_training():
+        with turn, as_loaded(), _unique_names(), _outside_training():
             phase, _ = executor.compile(root, *tensors, phase="export.mindir", do_convert=False)
             file = executor._graph_executor.get_func_graph_proto(phase, "mind_ir", False)
             parameters = executor._graph_executor.get_params(phase)
-    except (OSError, MemoryError):
+    except (NotConvertible, MemoryError):
         raise
     except Exception as error:
+        if isinstance(error, OSError) and error.errno:  # One without says that source is missing.
+            raise
+        if exported := re.search(r"Cannot export a (\w+) CNode", str(error)):
+            refuse_python(exported[1])
         raise NotConvertible(f"MindSpore cannot compile it. It says: {error}") from error
     finally:
         executor.del_net_res(root, root.compile_cache)
@@ -64,13 +71,14 @@ class _Root(nn.Cell):
 def _unique_names() -> Iterator[None]:
     """Give each Parameter a name of its own when the compiler first asks, however it got there."""
     inherited, thread = Tensor.param_info, threading.get_ident()
-    renamed: dict[int, tuple[Parameter, str]] = {}
+    renamed: dict[int, tuple[Parameter, str, str]] = {}
 
     def get(parameter: Parameter) -> Any:
         info = inherited.__get__(parameter)
         if threading.get_ident() == thread and id(parameter) not in renamed:
-            renamed[id(parameter)] = parameter, info.name
-            info.name = f"parameter{len(renamed)}"
+            unique = f"parameter{len(renamed)}"
+            renamed[id(parameter)] = parameter, info.name, unique
+            info.name = unique
         return info
 
     Parameter.param_info = property(get, inherited.__set__)
@@ -78,8 +86,9 @@ def _unique_names() -> Iterator[None]:
         yield
     finally:
         del Parameter.param_info
-        for parameter, name in reversed(renamed.values()):
-            parameter.param_info.name = name
+        for parameter, own, unique in reversed(renamed.values()):
+            if parameter.param_info.name == unique:  # One that was built meanwhile got its own.
+                parameter.param_info.name = own
 
 
 @contextlib.contextmanager

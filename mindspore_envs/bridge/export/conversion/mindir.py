@@ -54,7 +54,7 @@ def python_value(attribute: Any) -> Any:
     kind = AttributeProto.AttributeType.Name(attribute.type)
     if kind in ("TUPLE", "LIST"):
         return tuple(map(python_value, attribute.values))
-    if kind == "TENSORS" and attribute.tensors[0].name.startswith("value"):
+    if kind == "TENSORS" and _has_values(attribute.tensors[0]):
         return _array(attribute.tensors[0])
     if kind in _INTEGERS or kind == "BOOL":
         number = attribute.ints[0] if attribute.ints else attribute.i
@@ -68,6 +68,11 @@ def python_value(attribute: Any) -> Any:
     if kind in ("UMONAD", "IOMONAD"):
         return Monad()
     return None if kind == "NONE" else attribute
+
+
+def _has_values(tensor: Any) -> bool:
+    """A dtype, too, is stored as a tensor."""
+    return bool(tensor.raw_data) or 0 in tensor.dims
 
 
 def _array(tensor: Any) -> Array:

@@ -7,15 +7,16 @@ from mindspore_envs.bridge.export.conversion.errors import NotConvertible
 _PYTHON = {"PyFunc", "PyExecute", "PyInterpret"}
 _RANDOM = re.compile(
     r"Rand|Dropout|Bernoulli|Multinomial|Uniform|Normal(?!iz)|Laplace|Poisson|Exponential|Cauchy"
-    r"|^Gamma|^Generator"
+    r"|^Gamma"
 )
 _BY_MASK = "Keep every element, and choose with ops.where."
 _FORMS_THAT_WORK = {
     "MaskedSelect": _BY_MASK,
     "NonZero": _BY_MASK,
     "NonZeroExt": _BY_MASK,
-    "Einsum": "Write it with ops.matmul.",
-    "Lgamma": "ONNX has no such function.",
+    "TensorToScalar": "Keep it a tensor, with no .item(), and index by it with ops.gather.",
+    "switch_layer": "Call every Cell, and choose with ops.where.",
+    "InstanceNorm": "Use nn.GroupNorm, with a group for each channel.",
     "CumProd": "For positive numbers, use x.log().cumsum(axis).exp().",
     "Median": "Use ops.sort, and take the middle.",
     "Print": "Take the print out.",

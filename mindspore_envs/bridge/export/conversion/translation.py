@@ -1,7 +1,6 @@
 """Following a compiled graph, with its calls, branches and loops, to build the ONNX graph."""
 
 import dataclasses
-import inspect
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -128,13 +127,15 @@ class Translation:
                     return _tensors(_values(arguments[0]))
                 case "UpdateState":
                     return Monad()
+                case "Generator":  # mint's dropout advances it even when it draws nothing.
+                    return (None,) * len(mindir.result_type(node))
                 case "Partial":
                     return Function(arguments[0].name, (*arguments[0].arguments, *arguments[1:]))
                 case "Switch":
                     return self._switch(*arguments)
             return self._compute(primitive, node, arguments)
         except UnsupportedForm as error:
-            raise refusals.untranslated(operator, mindir.place(node), str(error)) from None
+            raise refusals.untranslated(operator, mindir.place(node), str(error)) from error
 
     def _switch(self, choice: Any, if_true: Any, if_false: Any) -> Any:
         condition = self._graph.typed(_values(choice), bool).reshape(())
@@ -160,10 +161,12 @@ class Translation:
         attributes = {each.name: mindir.python_value(each) for each in primitive.attribute}
         call = Call(self._graph, attributes, mindir.result_type(node))
         try:
-            inspect.signature(translate).bind(call, *operands)
-        except TypeError:
-            raise UnsupportedForm("has other arguments in this release of MindSpore") from None
-        result = _checked(translate(call, *_values(tuple(operands))), call.result)
+            result = _checked(translate(call, *_values(tuple(operands))), call.result)
+        except NotConvertible:
+            raise
+        except (TypeError, ValueError, LookupError, AttributeError) as error:
+            # Operators' arguments differ between MindSpore's releases.
+            raise UnsupportedForm("is not translated with these arguments") from error
         if operator in IN_PLACE:
             return self._overwrite(operands[0], result)
         tensors = _tensors(result)

@@ -53,6 +53,9 @@ TABLE["Expm1"] = lambda call, x: x.cast(np.float64).apply("Exp") - 1
 TABLE["AddN"] = lambda call, terms: functools.reduce(operator.add, map(call.typed, terms))
 TABLE["Floor"] = lambda call, x: x.apply("Floor") if x.dtype.kind == "f" else x
 TABLE["Ceil"] = lambda call, x: x.apply("Ceil") if x.dtype.kind == "f" else x
+TABLE["Hypot"] = lambda call, x, y: (x * x + y * y).apply("Sqrt")
+TABLE["Addcmul"] = lambda call, x, y, z, scale: x + y * z * x.like(scale)
+TABLE["Addcdiv"] = lambda call, x, y, z, scale: x + y / z * x.like(scale)
 TABLE["Trunc"] = lambda call, x: _truncated(x)
 
 
@@ -231,3 +234,20 @@ def _select(call: Call, condition: Any, x: Any, y: Any) -> Value:
 @TABLE.add("MaskedFill", "MaskedFillScalar")
 def _masked_fill(call: Call, x: Value, mask: Value, filling: Any) -> Value:
     return mask.where(x.like(filling), x)
+
+
+@TABLE.add("Logit")
+def _logit(call: Call, x: Value, margin: float) -> Value:
+    x = x if margin < 0 else x.apply("Clip", margin, 1 - margin)
+    return (x / (x.like(1) - x)).apply("Log")
+
+
+@TABLE.add("IsClose")
+def _is_close(
+    call: Call, x: Value, y: Value, relative: float, absolute: float, nan_is_equal: bool
+) -> Value:
+    require(not nan_is_equal, "equal_nan=True")
+    x, y = _floating(x), _floating(y)
+    gap = (x - y).apply("Abs")
+    is_near = gap.apply("LessOrEqual", y.apply("Abs") * relative + absolute)
+    return is_near.apply("And", gap < math.inf).apply("Or", x.apply("Equal", y))

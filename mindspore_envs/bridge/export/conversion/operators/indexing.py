@@ -124,6 +124,23 @@ def _scatter_elements(
     return x.apply("ScatterElements", indices(places), updates, axis=axis, reduction=reduction)
 
 
+@TABLE.add("Scatter", "ScatterAddExt")
+def _scatter_along(
+    call: Call, x: Value, axis: int, places: Value, source: Value, reduce: int = 1
+) -> Value:
+    updates = sliced(source, dict(enumerate(map(slice, places.shape))))
+    return _scatter_elements(call, x, places, updates, axis, reduce)
+
+
+@TABLE.add("SearchSorted")
+def _search_sorted(
+    call: Call, edges: Value, x: Value, sorter: Any, dtype: Any, is_right: bool
+) -> Value:
+    require(edges.ndim == 1 and sorter is None, "a sorter, or several sequences")
+    is_before = x.reshape((*x.shape, 1)).apply("Less" if is_right else "LessOrEqual", x.like(edges))
+    return call.typed(is_before.apply("Not")).apply("ReduceSum", [-1], keepdims=0)
+
+
 @TABLE.add("TensorCopySlices")
 def _copy_slices(call: Call, x: Value, updates: Value, *bounds: Any) -> Value:
     parts = tuple(map(slice, *map(integers, bounds)))

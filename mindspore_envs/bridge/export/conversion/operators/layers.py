@@ -31,6 +31,24 @@ def _turned(x: Value) -> Value:
     return x.transpose([*range(x.ndim - 2), -1, -2])
 
 
+@TABLE.add("Addmm", "Baddbmm")
+def _add_product(call: Call, x: Value, y: Value, z: Value, beta: float, alpha: float) -> Value:
+    product = _product(call, y, z) * alpha
+    return x * beta + product if beta else product
+
+
+@TABLE.add("Cross")
+def _cross_product(call: Call, x: Value, y: Value, axis: int) -> Value:
+    axis = axis if abs(axis) <= x.ndim else x.shape.index(3)
+    x_next, y_next = (each.apply("Gather", [1, 2, 0], axis=axis) for each in (x, y))
+    return (x * y_next - x_next * y).apply("Gather", [1, 2, 0], axis=axis)
+
+
+@TABLE.add("Einsum")
+def _einsum(call: Call, operands: tuple[Value, ...]) -> Value:
+    return operands[0].apply("Einsum", *operands[1:], equation=call.attributes["equation"])
+
+
 @TABLE.add("BiasAdd")
 def _add_bias(call: Call, x: Value, bias: Value, layout: int = CHANNELS_FIRST) -> Value:
     node = x.made_by("Gemm") or x.made_by("Conv")

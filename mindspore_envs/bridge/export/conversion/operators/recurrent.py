@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from mindspore_envs.bridge.export.conversion.graph import Value
 from mindspore_envs.bridge.export.conversion.operators.call import (
     Call,
@@ -80,3 +82,44 @@ def _gru(call: Call, x: Value, hidden: Value, weights: Value) -> list[Value]:
         hidden = _gru_step(_gates(of_input, 3), _gates(of_state, 3), hidden)
         outputs.append(hidden)
     return [_sequence(outputs), _sequence([hidden])]
+
+
+def _require_defaults(call: Call, lengths: Value | None, **settings: Any) -> None:
+    """Those with which nn.LSTM and nn.GRU use the operators of Ascend."""
+    settings |= {"direction": "UNIDIRECTIONAL", "cell_depth": 1, "keep_prob": 1, "cell_clip": -1}
+    settings |= {"num_proj": 0, "time_major": True, "activation": "tanh"}
+    for name, usual in settings.items():
+        require(call.attributes[name] == usual, f"another {name} than {usual}")
+    require(lengths is None, "seq_length")
+
+
+@TABLE.add("DynamicRNN")
+def _lstm_on_ascend(
+    call: Call, x: Value, weights: Value, bias: Value, lengths: Value | None, *state: Value
+) -> list[Value]:
+    _require_defaults(call, lengths, cell_type="LSTM", use_peephole=False, forget_bias=0)
+    x, weights, bias = (each.cast(np.float32) for each in (x, weights, bias))
+    hidden, cell = (x.like(each).reshape(each.shape[1:]) for each in state)
+    outputs, cells = [], []
+    for step in _steps(x):
+        gates = _gates(joined([step, hidden], 1).apply("Gemm", weights, bias), 4)
+        hidden, cell = _lstm_step([gates[at] for at in (0, 2, 1, 3)], cell)
+        outputs.append(hidden)
+        cells.append(cell)
+    return [_sequence(outputs), _sequence(outputs), _sequence(cells)]
+
+
+@TABLE.add("DynamicGRUV2")
+def _gru_on_ascend(call: Call, x: Value, *operands: Any) -> list[Value]:
+    *weights, lengths, hidden = operands
+    _require_defaults(call, lengths, gate_order="rzh", reset_after=True)
+    require(None not in weights, "no bias")
+    x = x.cast(np.float32)
+    for_input, for_state, input_bias, state_bias = map(x.like, weights)
+    hidden, outputs = x.like(hidden), []
+    for step in _steps(x):
+        of_input = step.apply("Gemm", for_input, input_bias)
+        of_state = hidden.apply("Gemm", for_state, state_bias)
+        hidden = _gru_step(_gates(of_input, 3), _gates(of_state, 3), hidden)
+        outputs.append(hidden)
+    return [_sequence(outputs), _sequence(outputs)]

@@ -59,6 +59,12 @@ def _range(call: Call, start: Any, end: Any, step: Any, *settings: Any) -> Value
     return call.typed(start + step * np.arange(call.shape[0]))
 
 
+@TABLE.add("LinSpace", "LinSpaceExt")
+def _evenly_spaced(call: Call, start: Any, end: Any, *settings: Any) -> Value:
+    start, end = call.typed(start), call.typed(end)
+    return start + (end - start) * np.linspace(0, 1, call.shape[0])
+
+
 TABLE["Eye"] = lambda call, *_: call.typed(np.eye(*call.shape))
 TABLE.add("Transpose", "TransposeView")(lambda call, x, order: x.transpose(integers(order)))
 TABLE["TExt"] = lambda call, x: x.transpose(range(x.ndim)[::-1])
@@ -103,7 +109,7 @@ def _unstack(call: Call, x: Value, axis: int | None = None) -> list[Value]:
     return [part.reshape(call.shape) for part in split(x, [1] * x.shape[axis], axis)]
 
 
-@TABLE.add("Tile")
+@TABLE.add("Tile", "Repeat")
 def _tile(call: Call, x: Value, repeats: Any) -> Value:
     x = x.reshape((1,) * (len(call.shape) - x.ndim) + x.shape)
     if all(old in (1, new) for old, new in zip(x.shape, call.shape, strict=True)):

@@ -70,6 +70,13 @@ def _convolution_ext(
     )
 
 
+@TABLE.add("Convolution")
+def _any_convolution(call: Call, *operands: Any) -> Value:
+    *others, is_transposed, _output_padding, group = operands
+    require(not is_transposed, "transposed=True. Use nn.Conv2dTranspose")
+    return _convolution_ext(call, *others, group)
+
+
 @TABLE.add("Conv2DTranspose", "Conv2DBackpropInput", "Conv3DTranspose")
 def _transposed_convolution(call: Call, x: Value, kernel: Value, shape: Any = None) -> Value:
     window, before = _window(call, x), _listed_pads(call)[: x.ndim - 2]
@@ -110,6 +117,27 @@ def _padded_max_pool(call: Call, x: Value) -> list[Value]:
         ceil_mode=int(attributes["ceil_mode"]),
     )
     return [pooled]
+
+
+@TABLE.add("MaxPoolWithMask", "MaxPoolWithIndices")
+def _max_pool_by_arguments(call: Call, x: Value, kernel: Any, strides: Any, *rest: Any) -> Any:
+    settings = dict(zip(("pads", "dilation", "ceil_mode"), rest, strict=False))
+    settings |= {"kernel_size": kernel, "strides": strides or kernel}
+    return _padded_max_pool(call._replace(attributes=settings), x)
+
+
+@TABLE.add("AvgPool2D")
+def _padded_average_pool(call: Call, x: Value, kernel: Any, strides: Any, *rest: Any) -> Value:
+    pads, ceil_mode, counts_padding, divisor = rest
+    require(divisor is None, "divisor_override")
+    return x.apply(
+        "AveragePool",
+        kernel_shape=_spatial(x, kernel),
+        strides=_spatial(x, strides),
+        pads=_spatial(x, pads) * 2,
+        ceil_mode=int(ceil_mode),
+        count_include_pad=int(counts_padding),
+    )
 
 
 def _pool_3d(name: str, call: Call, x: Value, **settings: int) -> Value:
