@@ -1,5 +1,9 @@
 """What host inference refuses, and that the remedy works."""
 
+import sys
+import time
+import types
+
 import mindspore as ms
 import numpy as np
 import pytest
@@ -22,8 +26,8 @@ def check_refused(env, policy, message):
     assert Rollout(env, policy, 2)(env.reset())[1]["reward"].shape[0] == 2
 
 
-def with_elu(layer, x):
-    return ops.elu(layer(x))
+def with_lgamma(layer, x):
+    return ops.lgamma(layer(x).abs() + 1)
 
 
 def centred(layer, x):
@@ -54,7 +58,7 @@ class Silenced(nn.Cell):
 
 
 NETWORKS = {
-    "elu": (lambda: Applies(with_elu), r"cannot be exported to ONNX \(.+\)"),
+    "lgamma": (lambda: Applies(with_lgamma), "cannot be exported to ONNX.*Lgamma"),
     "centred": (lambda: Applies(centred), "mixes rows"),
     "rolled": (lambda: Applies(rolled), "mixes rows"),
     "silenced": (Silenced, "mixes rows"),
@@ -79,37 +83,58 @@ def test_mixing_is_seen_when_each_worker_has_one_instance(build):
     check_refused(env, Actor(Applies(centred), env.action_space), "mixes rows")
 
 
-def test_an_export_that_differs(build, monkeypatch):
-    env, export = build(Counter, 3), export_check.export
+def miscompile(monkeypatch, right, wrong):
+    """From now on, an export has one operator in place of another."""
+    to_onnx = export_check.to_onnx
 
-    def miscompiled(*arguments):
-        return export(*arguments).replace(b"Tanh", b"Relu")
+    def miscompiled(*arguments, **options):
+        converted = to_onnx(*arguments, **options)
+        for node in converted.model.graph.node:
+            node.op_type = wrong if node.op_type == right else node.op_type
+        return converted
 
-    monkeypatch.setattr(export_check, "export", miscompiled)
-    check_refused(env, actor_for(env), "gives other numbers")
-
-
-class Overrides(Actor):
-    def construct(self, observation):
-        return self.greedy(observation)
+    monkeypatch.setattr(export_check, "to_onnx", miscompiled)
 
 
-class Doubles(ObsNormEnv):
+def with_sigmoid(layer, x):
+    return ops.sigmoid(layer(x))
+
+
+def test_an_export_that_differs_only_in_what_the_head_is_given(build, monkeypatch):
+    """The wrong operator keeps the order of the logits, and so every greedy action."""
+    env = build(Counter, 3)
+    miscompile(monkeypatch, "Sigmoid", "Atan")
+    actor = Actor(Applies(with_sigmoid), env.action_space)
+    check_refused(env, actor, "gives other numbers")
+    with pytest.raises(ValueError, match="gives other numbers"):
+        actor.export("wrong.onnx", env)
+
+
+class OwnStep(Wrapper):
+    def step_with_info(self, action, ids=None):
+        return self.env.step_with_info(action)
+
+
+class Centring(Wrapper):
+    def reward(self, reward):
+        return reward - reward.mean()
+
+
+class Blurring(Wrapper):
     def observation(self, observation):
-        return 2 * observation
+        return observation + ops.standard_normal(observation.shape)
 
 
-def test_policies_and_environments_that_are_refused(build):
+def test_environments_that_are_refused(build):
     env = build(Counter, 2)
-    check_refused(env, count_up, "must be an Actor, and is a function")
-    check_refused(env, Overrides(dense(3, 4), env.action_space), "not its own construct")
     refused = {
-        "Wrapper": ObsNormEnv(Wrapper(env)),
-        "Doubles": Doubles(env),
-        "OpsCounter": OpsCounter(2),
+        "OwnStep has its own step_with_info": ObsNormEnv(OwnStep(env)),
+        "Centring.reward mixes rows": Centring(env),
+        "Blurring.observation is random": Blurring(env),
+        "OpsCounter works in graph operators": OpsCounter(2),
     }
-    for name, other in refused.items():
-        check_refused(other, actor_for(other), f"{name} works in graph operators")
+    for message, other in refused.items():
+        check_refused(other, actor_for(other), message)
     with pytest.raises(ValueError, match="this environment's action_space"):
         Rollout(env, Actor(dense(3, 4), Space(spaces.Discrete(4, start=1))), 2, inference="host")
     with pytest.raises(ValueError, match='must be "graph" or "host"'):
@@ -198,13 +223,12 @@ class Tempered(nn.Cell):
 
 
 CHANGES = {
-    "temperature": lambda network, patch: setattr(network, "temperature", 0.1),
-    "gain": lambda network, patch: setattr(network, "gain", 2.0),
-    "Tempered|network.gain": lambda network, patch: patch.setattr(Tempered, "gain", 2.0),
-    "scales": lambda network, patch: network.scales.insert(0, 3.0),
-    "mask": lambda network, patch: ops.assign(network.mask, ops.zeros(4)),
-    "SETTINGS": lambda network, patch: patch.setitem(SETTINGS, "temperature", 0.5),
-    "layer": lambda network, patch: setattr(network, "layer", dense(3, 4, seed=1)),
+    "Tempered.temperature": lambda network, patch: setattr(network, "temperature", 0.1),
+    "Tempered.gain": lambda network, patch: setattr(network, "gain", 2.0),
+    "a Python value|class": lambda network, patch: patch.setattr(Tempered, "gain", 2.0),
+    "a Python value|list": lambda network, patch: network.scales.insert(0, 3.0),
+    "a Python value|tensor": lambda network, patch: ops.assign(network.mask, ops.zeros(4)),
+    "a Python value|global": lambda network, patch: patch.setitem(SETTINGS, "temperature", 0.5),
 }
 
 
@@ -228,6 +252,26 @@ def test_a_changed_python_value_is_refused_until_the_rollout_is_built_again(
     check_log_prob(actor, numpy(Rollout(env, actor, 2, inference="host")(observation)[1]))
 
 
+CONFIG = sys.modules["test_config"] = types.ModuleType("test_config")
+
+
+def by_a_modules_value(layer, x):
+    return layer(x) / CONFIG.temperature
+
+
+def test_a_change_late_in_a_run_is_refused_a_second_later_at_most(build):
+    env, CONFIG.temperature = build(Counter, 2), 1.0
+    actor = Actor(Applies(by_a_modules_value), env.action_space)
+    rollout, observation = Rollout(env, actor, 2, inference="host"), env.reset()
+    for _ in range(10):
+        observation = rollout(observation)[0]
+    CONFIG.temperature = 0.01
+    time.sleep(1)
+    for _ in range(2):
+        with pytest.raises(ValueError, match="a Python value that the policy reads has changed"):
+            rollout(observation)
+
+
 @pytest.mark.slow_to_compile
 def test_only_a_change_that_matters_is_refused(build, mode):
     env = build(Counter, 2)
@@ -240,5 +284,5 @@ def test_only_a_change_that_matters_is_refused(build, mode):
     check_log_prob(actor, in_mode(mode, rollout)(env.reset())[1])
     assert_same(actor.network.layer.weight, weights)
     actor.network.temperature = 0.1
-    with pytest.raises(ValueError, match=r"network\.temperature has changed"):
+    with pytest.raises(ValueError, match=r"Tempered\.temperature has changed"):
         in_mode(mode, rollout)(env.reset())

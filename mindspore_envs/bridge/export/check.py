@@ -133,8 +133,8 @@ class CheckedExport:
     def _convert(self, inputs: list[Array], cpu_tanh: bool, any_rows: bool) -> None:
         trace = self.trace
         try:
-            with trace.converting():
-                converted = to_onnx(trace.flat, inputs, any_rows=any_rows, cpu_tanh=cpu_tanh)
+            with trace.converting(), trace.flat.for_compiling() as flat:
+                converted = to_onnx(flat, inputs, any_rows=any_rows, cpu_tanh=cpu_tanh)
         except NotConvertible as error:
             raise self._refuse(f"{self._name} cannot be exported to ONNX. {error}") from error
         self.model, graph = converted.model, converted.model.graph

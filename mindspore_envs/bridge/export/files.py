@@ -22,7 +22,8 @@ from mindspore_envs.policy.network import input_name, output_name, weight_name
 def mindir_file(network: nn.Cell, arguments: tuple[Nest, ...]) -> bytes:
     """A MindIR file that takes the arrays of nests like `arguments`."""
     try:
-        return to_mindir(flattened(network, arguments), arrays_in(arguments))
+        with flattened(network, arguments).for_compiling() as flat:
+            return to_mindir(flat, arrays_in(arguments))
     except NotConvertible as error:
         raise _refusal(str(error)) from error
 

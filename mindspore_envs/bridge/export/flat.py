@@ -27,6 +27,15 @@ class FlatNetwork(nn.Cell):
         """What the network returns."""
         return self.network(*put_together(self._outline, tensors))
 
+    @contextlib.contextmanager
+    def for_compiling(self) -> Iterator["FlatNetwork"]:
+        """A twin that is emptied afterwards. The compiler never frees a Cell that takes `*args`."""
+        twin = FlatNetwork(self.network, self._outline)
+        try:
+            yield twin
+        finally:
+            del twin.network
+
 
 def flattened(network: nn.Cell, arguments: tuple[Nest, ...]) -> FlatNetwork:
     """The flat form of a network that takes nests like these, whose leaves are arrays or `None`."""

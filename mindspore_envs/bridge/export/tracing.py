@@ -18,6 +18,7 @@ import numpy as np
 from mindspore import Parameter, Tensor, nn, ops
 
 from mindspore_envs.bridge.export.flat import FlatNetwork, arrays_in, cells_of, flattened
+from mindspore_envs.bridge.export.trials import on_trial
 from mindspore_envs.bridge.outline import compiling, put_together, take_apart
 from mindspore_envs.core.nests import Array, Nest
 from mindspore_envs.policy.noise import Noise
@@ -100,9 +101,9 @@ class Trace:
         self.feeds: list[Feed] = []
         self.held: list[nn.Cell] = []
         inputs = examples(rows)
-        with _noting_cells() as called, self._running():
+        with _noting_cells(flat) as called, self._running():
             outline, outputs = take_apart(flat.nest(*map(Tensor, inputs)))
-        self.cells = cells_of(flat, *self.held, *called)
+        self.cells = cells_of(*called, *self.held)
         self.num_inputs, self.first = len(inputs), self._run_of(outputs)
         self.result: Nest = put_together(outline, range(len(outputs)))
         self.noise_shapes = [feed.batch_shapes for feed in self.feeds]
@@ -193,18 +194,26 @@ def compiled_probe_of(key: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _noting_cells() -> Iterator[list[nn.Cell]]:
-    """Collect the Cells that this thread calls, which may be in a plain list or in a closure."""
-    called, call, thread = [], nn.Cell.__call__, threading.get_ident()
+def _noting_cells(network: nn.Cell) -> Iterator[list[nn.Cell]]:
+    """Collect the Cells that this thread calls, which may be in a plain list or in a closure.
+
+    What the calls do to their Parameters, as BatchNorm's do in training, is undone.
+    """
+    known: list[nn.Cell] = []
+    call, thread = nn.Cell.__call__, threading.get_ident()
+
+    def note(cell: nn.Cell) -> None:
+        known.extend(cells_of(cell))
+        undoing.enter_context(on_trial(list(cell.get_parameters())))
 
     @functools.wraps(call)
     def noted(cell: nn.Cell, *args: Any, **kwargs: Any) -> Any:
-        if threading.get_ident() == thread:
-            called.append(cell)
+        if threading.get_ident() == thread and cell not in known:
+            note(cell)
         return call(cell, *args, **kwargs)
 
-    nn.Cell.__call__ = noted
-    try:
-        yield called
-    finally:
-        nn.Cell.__call__ = call
+    with contextlib.ExitStack() as undoing:
+        note(network)
+        nn.Cell.__call__ = noted
+        undoing.callback(setattr, nn.Cell, "__call__", call)
+        yield known

@@ -98,4 +98,5 @@ def load_by_copying() -> None:
 
 
 def _has_values(value: Any) -> bool:
-    return isinstance(value, Tensor) and not value.has_init and not value.is_meta
+    is_meta = getattr(value, "is_meta", False)  # MindSpore 2.7 has no such tensors.
+    return isinstance(value, Tensor) and not value.has_init and not is_meta

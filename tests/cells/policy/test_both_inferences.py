@@ -17,6 +17,7 @@ from mindspore_envs.core.nests import map_leaves
 from tests.scripted import Counter, Echo
 from tests.scripted.games import Knockout
 from tests.scripted.networks import Mlp, Remembers
+from tests.scripted.policies import Fair, Halving, Laplace, League, Tempered
 from tests.scripted.teams import Relay
 from tests.support import assert_same, in_mode, numpy
 
@@ -32,20 +33,26 @@ WRAPPERS = {
     "stacked": lambda env: FrameStackEnv(env, 2),
     "normalised": lambda env: RewardNormEnv(ObsNormEnv(env, warmup=4)),
     "normalised stacks": lambda env: ObsNormEnv(FrameStackEnv(RewardNormEnv(env), 2), warmup=0),
+    "own hooks": Halving,
+    "own hooks among normalised stacks": lambda env: RewardNormEnv(
+        Halving(ObsNormEnv(Halving(FrameStackEnv(env, 2)), warmup=0))
+    ),
 }
 FEATURES = [
     list(SOURCES),
     list(WRAPPERS),
-    ["default head", "other head"],
+    ["default head", "other head", "own head"],
     ["feed-forward", "recurrent"],
     ["steady", "restarted"],
+    ["one Actor", "two Actors and a context"],
+    ["eager", "jit"],
 ]
 
 
-def can_combine(source, wrappers, head, memory, fate):
+def can_combine(source, wrappers, head, memory, *others):
     if source == "masked turns" and ("stack" in wrappers or memory == "recurrent"):
         return False
-    return source != "bits" or (head == "default head" and "normalised" not in wrappers)
+    return source != "bits" or (head != "other head" and "normalised" not in wrappers)
 
 
 def covering_all_pairs():
@@ -58,15 +65,18 @@ def covering_all_pairs():
         yield best
 
 
-def actor_for(env, head, memory):
+def actor_for(env, head, memory, seed=0):
     chosen, width = None, env.action_space.num_values
     if head == "other head" and env.action_space.is_discrete:
         chosen = heads.EpsilonGreedy(0.5)
     elif head == "other head":
         chosen, width = heads.SquashedGaussian(), 2 * width
+    elif head == "own head":
+        kinds = {spaces.Box: Laplace, spaces.MultiBinary: Fair, spaces.Discrete: Tempered}
+        chosen = kinds[type(env.action_space.gymnasium)]()
     network = (Remembers if memory == "recurrent" else Mlp)(env.observation_space, width)
     state = network.zeros() if memory == "recurrent" else None
-    return Actor(network, env.action_space, chosen, seed=0, state=state)
+    return Actor(network, env.action_space, chosen, seed=seed, state=state)
 
 
 def kill_a_worker(env):
@@ -76,15 +86,23 @@ def kill_a_worker(env):
         pass
 
 
-def played(build, inference, mode, source, wrappers, head, memory, fate):
+def played(build, inference, source, wrappers, head, memory, fate, cast, mode):
     """A first rollout, from which normalisers learn, and another once they are frozen."""
     workers = {"backend": "process", "num_workers": 2, "max_restarts": 2}
     inner = build(SOURCES[source], 3, seed=0, **(workers if fate == "restarted" else {}))
     env = WRAPPERS[wrappers](inner)
-    actor = actor_for(env, head, memory)
-    rollout = Rollout(env, actor, 5, inference=inference)
-    carried = (env.reset(), actor.initial_state()) if memory == "recurrent" else (env.reset(),)
-    run, results = in_mode(mode, rollout), []
+    policy = actor = actor_for(env, head, memory)
+    state, context = actor.initial_state() if memory == "recurrent" else None, None
+    if cast != "one Actor":
+        policy = League(actor, actor_for(env, head, memory, seed=1))
+        state, context = state and (state, state), {"seat": Tensor([1, 0, 1])}
+    rollout = Rollout(env, policy, 5, inference=inference)
+    carried = (env.reset(), state) if state else (env.reset(),)
+
+    def collect(*carried):
+        return rollout(*carried, context=context)
+
+    run, results = in_mode(mode, collect), []
     for _ in range(2):
         if fate == "restarted":
             kill_a_worker(inner)
@@ -100,14 +118,14 @@ def played(build, inference, mode, source, wrappers, head, memory, fate):
 @pytest.mark.slow
 @pytest.mark.parametrize("case", list(covering_all_pairs()), ids=", ".join)
 def test_both_give_the_same(build, case):
-    assert_same(played(build, "host", "eager", *case), played(build, "graph", "eager", *case), 2e-4)
+    expected = played(build, "graph", *case[:-1], "eager")
+    assert_same(played(build, "host", *case), expected, 2e-4)
 
 
 @pytest.mark.slow
-@pytest.mark.extended
-def test_both_give_the_same_when_the_host_rollout_is_compiled(build):
-    case = "masked team", "normalised stacks", "other head", "recurrent", "restarted"
-    assert_same(played(build, "host", "jit", *case), played(build, "graph", "eager", *case), 2e-4)
+def test_both_give_the_same_when_the_graph_rollout_is_compiled(build):
+    case = "masked team", "own hooks", "own head", "recurrent", "steady", "two Actors and a context"
+    assert_same(played(build, "graph", *case, "jit"), played(build, "host", *case, "eager"), 2e-4)
 
 
 def test_the_first_rollout_is_normalised(build):

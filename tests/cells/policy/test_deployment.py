@@ -294,16 +294,16 @@ def test_a_lone_environment_and_a_network_with_constants_for_each_row(build):
     assert_same((action, stacks), (actor.greedy(ms.Tensor(frames[:, 1:])), frames[:, 1:]), 1e-5)
 
 
-def with_elu(layer, x):
-    return ops.elu(layer(x))
+def with_lgamma(layer, x):
+    return ops.lgamma(layer(x).abs() + 1)
 
 
 @pytest.mark.slow
 def test_a_failed_export_keeps_the_old_file_and_mindir_takes_the_network(build, tmp_path):
     env = build(Counter, 3, seed=0)
-    actor, observation = Actor(Applies(with_elu), env.action_space), env.reset()
+    actor, observation = Actor(Applies(with_lgamma), env.action_space), env.reset()
     (tmp_path / "policy.onnx").write_text("old")
-    with pytest.raises(ValueError, match=r"exported to ONNX \(.*Elu.*A \.mindir file takes"):
+    with pytest.raises(ValueError, match=r"exported to ONNX.*Lgamma.*A \.mindir file takes"):
         actor.export("policy.onnx", env)
     assert (tmp_path / "policy.onnx").read_text() == "old"
     actor.export(tmp_path / "policy.mindir", env, batch_size=1)
@@ -323,19 +323,47 @@ def test_a_write_that_fails_leaves_the_old_file(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_files_that_would_be_wrong_are_refused(build, monkeypatch):
-    env, export = build(shows(spaces.Box(-1, 1, (3,)), spaces.Box(-9, 9, (4,))), 2), files.export
-    monkeypatch.setattr(files, "export", lambda *given: export(*given).replace(b"Tanh", b"Relu"))
-    with pytest.raises(ValueError, match="gives other numbers"):
-        actor_for(env).export("policy.onnx", env)
+def test_a_network_that_calls_python_is_refused(build):
+    env = build(shows(spaces.Box(-1, 1, (3,)), spaces.Box(-9, 9, (4,))), 2)
     absolute = HostOperator(np.abs, spaces.Box(-9, 9, (2, 3)), spaces.Box(-9, 9, (2, 3)))
 
     def calls_python(layer, x):
         return layer(absolute(x))
 
-    with pytest.raises(ValueError, match="it calls Python"):
+    with pytest.raises(ValueError, match="calls Python"):
         Actor(Applies(calls_python), env.action_space).export("policy.mindir", env)
     assert not [name for name in os.listdir() if name.startswith("policy")]
+
+
+def by_distribution(layer, x):
+    """Softmax along a middle axis, with the quantiles of a value for each of four actions."""
+    return ops.log_softmax(ops.elu(layer(x)).reshape(-1, 4, 8), 1).sum(-1)
+
+
+def test_every_action_of_a_file_is_right_and_home_is_understood(build, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "my 家"))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path / "my 家"))
+    env = build(Counter, 2)
+    actor = Actor(Applies(by_distribution, outputs=32), env.action_space)
+    actor.export("~/policy.onnx", env)
+    seen = np.random.default_rng(0).normal(size=(500, 3)).astype(np.float32)
+    assert_same(run(tmp_path / "my 家/policy.onnx", seen), actor.greedy(ms.Tensor(seen)))
+
+
+def with_a_critic(layer, x):
+    return layer(x["own"].reshape(x["own"].shape[0], 3)), {"value": x["critic"].sum(-1)}
+
+
+def test_a_part_that_only_the_critic_reads_may_be_left_out(build, capfd):
+    box = spaces.Box(-1, 1, (3,))
+    env = build(shows(spaces.Dict(critic=box, own=box), spaces.Box(-9, 9, (4,))), 2, seed=0)
+    actor, observation = Actor(Applies(with_a_critic), env.action_space), env.reset()
+    actor.export("policy.onnx", env)
+    session = session_of("policy.onnx")
+    for keys in (["own"], ["own", "critic"]):
+        given = {f"observation.{key}": numpy(observation[key]) for key in keys}
+        assert_same(session.run(None, given)[0], actor.greedy(observation), 1e-5)
+    assert "onnxruntime" not in capfd.readouterr().err
 
 
 class Skips(Wrapper):
@@ -371,4 +399,4 @@ def test_repeated_saves_do_not_leak(build, suffix):
         actor.export(f"policy.{suffix}", env)
         gc.collect()
         sizes.append(psutil.Process().memory_info().rss / 2**20)
-    assert np.median(np.diff(sizes[3:])) < 1  # The weights take 4 MiB.
+    assert np.median(np.diff(sizes[3:])) < 0.2  # The weights take 4 MiB.
