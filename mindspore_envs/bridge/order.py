@@ -8,6 +8,8 @@ from mindspore import Parameter, Tensor, ops
 
 from mindspore_envs.bridge import on_cpu
 
+
+FENCE_NAME = "mindspore_envs.order"
 _ZERO = Tensor.from_numpy(np.zeros((), np.float32))
 # Of a Parameter that a plain operator reads and the same graph assigns later, MindSpore first takes
 # a copy. That rounds float64, and before a CPU operator, the copy takes the assignments.
@@ -50,7 +52,7 @@ def in_float64_on_host(x: Tensor) -> Tensor:
 class _Fence:
     def __init__(self) -> None:
         self._parameter = Parameter(
-            Tensor(np.zeros((), np.float32)), "mindspore_envs.order", requires_grad=False
+            Tensor(np.zeros((), np.float32)), FENCE_NAME, requires_grad=False
         )
 
     def assign(self) -> None:

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable
 
 from mindspore_envs.bridge.patches import (
+    afterwards,
     captured_graphs,
     cell_arguments,
     compile_cache,
@@ -27,6 +28,7 @@ _WITHOUT: dict[Callable[[], None], str] = {
     ctrl_c.keep_python_handler: "Ctrl-C may kill the process",
     ctrl_c.wait_for_running_graphs: "Ctrl-C may cut a graph short",
     effects.order_io_as_memory: "a graph that prints and returns a dict may give stale values",
+    afterwards.do_waiting_work: "a host Rollout may have to be called once before it is compiled",
     remedies.add_to_errors: "some of MindSpore's errors lack their remedy",
     convolutions.keep_fast: "convolutions on the CPU may be slow",
     compile_cache.keep_off: "graphs may be wrong if the compile cache is on",
@@ -74,6 +76,11 @@ def for_weights() -> None:
 def for_host_state_on_a_device() -> None:
     """Apply what keeps the Parameters of host functions where graphs look for them."""
     _apply(host_state.return_before_graphs)
+
+
+def for_host_inference() -> None:
+    """Apply what lets a policy be exported for arguments that only the compiler has seen."""
+    _apply(afterwards.do_waiting_work)
 
 
 def for_host_operator() -> None:
