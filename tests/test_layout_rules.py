@@ -10,7 +10,6 @@ from tests.support import ROOT
 MODULES = sorted((ROOT / "mindspore_envs").rglob("*.py"))
 # Other packages' private names, each in its one place. docs/architecture.md gives the reasons.
 BORROWED = {
-    "flat.py": {"_complex_call"},
     "compiling.py": {"_cell_graph_executor", "_graph_executor"},
     "graphs.py": {"_pynative_executor"},
     "loading.py": {"_graph_executor"},

@@ -57,7 +57,7 @@ DROPOUT = nn.Dropout(p=0.5)
 GRU_CELL = nn.GRUCell(6, 6)
 LSTM_CELL = nn.LSTMCell(6, 6)
 RNN_CELL = nn.RNNCell(6, 6)
-GRU = nn.GRU(6, 6, batch_first=True)
+GRU = nn.GRU(6, 16, batch_first=True)
 LSTM = nn.LSTM(6, 6, batch_first=True)
 LSTM_2 = nn.LSTM(6, 3, 2, batch_first=True, bidirectional=True)
 MULTIHEAD_ATTENTION = nn.MultiheadAttention(6, 2, batch_first=True)
@@ -148,7 +148,6 @@ def activations(x, y, i, p):
         HARDTANH(x),
         functional.relu(x),
         functional.silu(x),
-        functional.softplus(x),
         functional.hardswish(x),
         functional.glu(x),
         mint.tanh(x),
@@ -226,7 +225,6 @@ def arithmetic(x, y, i, p):
         ops.addn([x, y, x]),
         mint.add(x, y, alpha=2),
         mint.sub(x, y),
-        mint.mul(x, 2),
         mint.div(x, y),
         mint.pow(x, 2),
         x.add(y),
@@ -276,7 +274,6 @@ def arithmetic(x, y, i, p):
         ops.hypot(x, y),
         ops.logit(ops.sigmoid(x)),
         ops.atan2(x * 0, y * 0),
-        ops.expm1(x * 1e-9) * 1e9,
         i.astype(ms.uint8) - 3,
         i > 2.5,
         i * 0.5,
@@ -434,6 +431,8 @@ def layers(x, y, i, p):
         CONV3D(p[:, None]),
         CONV2D_TRANSPOSE(p),
         MAX_POOL2D(p),
+        MAX_POOL2D(ZERO_PAD2D(p)),
+        AVG_POOL2D_2(ZERO_PAD2D(p)),
         MAX_POOL2D_2(p),
         MAX_POOL2D_3(p),
         AVG_POOL2D(p),
@@ -457,7 +456,6 @@ def layers(x, y, i, p):
         CONV2D_5(p),
         ops.max_pool2d(p, 3, 2, 1, ceil_mode=True),
         ADAPTIVE_MAX_POOL2D(p),
-        functional.dropout(x, 0.5, False),
     )
 
 
@@ -466,7 +464,7 @@ def sequence_layers(x, y, i, p):
         GRU_CELL(x, y),
         LSTM_CELL(x, (y, y))[1],
         RNN_CELL(x, y),
-        GRU(p[:, 0, :3], y[None])[0],
+        GRU(p[:, 0, :3], ops.tile(y, (1, 3))[None, :, :16])[0],
         LSTM(p[:, 0], (x[None], y[None]))[0],
         LSTM_2(p[:, 0])[0],
         MULTIHEAD_ATTENTION(p[:, 0], p[:, 1], p[:, 1])[0],
@@ -480,4 +478,10 @@ def control_flow(x, y, i, p):
     )
 
 
-FAMILIES = activations, arithmetic, shapes, reductions, layers, sequence_layers, control_flow
+def recent_mint(x, y, i, p):
+    return functional.softplus(x), mint.mul(x, 2), functional.dropout(x, 0.5, False)
+
+
+FAMILIES = [activations, arithmetic, shapes, reductions, layers, sequence_layers, control_flow]
+if tuple(map(int, ms.__version__.split(".")[:2])) >= (2, 10):  # A CPU could not always run these.
+    FAMILIES.append(recent_mint)

@@ -129,6 +129,16 @@ def test_the_tanh_of_the_cpu_is_imitated_only_on_request():
     assert operators(to_onnx(network, [x])) == ["Tanh"]
 
 
+def near_zero(x):
+    return ops.log1p(x), ops.expm1(x)
+
+
+def test_log1p_and_expm1_keep_the_digits_of_small_numbers():
+    x = X * np.float32(1e-9)
+    results = run(to_onnx(Calling(near_zero), [x]), [x])
+    np.testing.assert_allclose(results, [np.log1p(x), np.expm1(x)], rtol=1e-5)
+
+
 COUNT = Parameter(Tensor(np.float32(0)), "count")
 FENCE = Parameter(Tensor(np.float32(0)), FENCE_NAME)
 

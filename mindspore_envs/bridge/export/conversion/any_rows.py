@@ -114,5 +114,7 @@ class _Prelude:
 
     def _apply(self, operator: str, *inputs: str, output: str = "", **attributes: Any) -> str:
         output = output or f"rows{next(self._numbers)}"
-        self.nodes.append(onnx_package().helper.make_node(operator, inputs, [output], **attributes))
+        self.nodes.append(
+            onnx_package().helper.make_node(operator, inputs, [output], output, **attributes)
+        )
         return output

@@ -61,7 +61,7 @@ class _Root(nn.Cell):
     def __init__(self, network: nn.Cell) -> None:
         super().__init__(auto_prefix=False)
         # Not as a child, whose Parameters the compiler would keep until the next compilation.
-        vars(self)["networks"] = [network]
+        self.__dict__["networks"] = [network]
 
     def construct(self, *tensors: Tensor) -> Any:
         return self.networks[0](*tensors)

@@ -231,8 +231,9 @@ def _type_proto(value: Value) -> Any:
 
 
 def _node_proto(node: Node, outputs: list[str], names: dict[Value, str]) -> Any:
-    inputs = [names[value] for value in node.inputs]
-    return onnx_package().helper.make_node(node.operator, inputs, outputs, **node.attributes)
+    """It has a name, since ONNX Runtime 1.20 fails when it fuses several that have none."""
+    inputs, make_node = [names[value] for value in node.inputs], onnx_package().helper.make_node
+    return make_node(node.operator, inputs, outputs, outputs[0], **node.attributes)
 
 
 def _infer(node: Node, count: int) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
@@ -244,6 +245,8 @@ def _infer(node: Node, count: int) -> list[tuple[tuple[int, ...], np.dtype[Any]]
         for value in node.inputs[1:]
         if value.array is not None and value.ndim < 2
     }
+    # Older releases of ONNX have no rule for LessOrEqual and GreaterOrEqual.
+    node = dataclasses.replace(node, operator=node.operator.removesuffix("OrEqual"))
     try:
         types = onnx.shape_inference.infer_node_outputs(
             onnx.defs.get_schema(node.operator, _OPSET),

@@ -78,8 +78,3 @@ def _has_values(tensor: Any) -> bool:
 def _array(tensor: Any) -> Array:
     shape, dtype = tensor_type(tensor)
     return np.frombuffer(tensor.raw_data, dtype).reshape(shape)
-
-
-def place(node: Any) -> str:
-    """The Cells that a node lies in, from the outermost. MindIR holds no lines of source."""
-    return "/".join(node.domain.split("/")[1:-1])

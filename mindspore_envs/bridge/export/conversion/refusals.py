@@ -38,12 +38,11 @@ def assignment(operator: str, parameter: str) -> NotConvertible:
     )
 
 
-def untranslated(operator: str, place: str, reason: str = "") -> NotConvertible:
-    """`place` is the Cell in which the operator is used, or is empty."""
+def untranslated(operator: str, reason: str = "") -> NotConvertible:
+    """The error for an operator. MindIR does not say which line of source it came from."""
     refuse_python(operator)
-    named = f"{operator} (in {place})" if place else operator
     if _RANDOM.search(operator):
-        return NotConvertible(f"it draws random numbers, with {named}. Take them as an input.")
+        return NotConvertible(f"it draws random numbers, with {operator}. Take them as an input.")
     remedy = _FORMS_THAT_WORK.get(operator, "")
     reason = reason or "has no translation to ONNX"
-    return NotConvertible(f"its operator {named} {reason}. {remedy}".rstrip())
+    return NotConvertible(f"its operator {operator} {reason}. {remedy}".rstrip())

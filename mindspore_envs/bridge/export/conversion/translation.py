@@ -135,7 +135,7 @@ class Translation:
                     return self._switch(*arguments)
             return self._compute(primitive, node, arguments)
         except UnsupportedForm as error:
-            raise refusals.untranslated(operator, mindir.place(node), str(error)) from error
+            raise refusals.untranslated(operator, str(error)) from error
 
     def _switch(self, choice: Any, if_true: Any, if_false: Any) -> Any:
         condition = self._graph.typed(_values(choice), bool).reshape(())
@@ -157,7 +157,7 @@ class Translation:
             refusals.refuse_python(operator)
             raise refusals.assignment(operator, first.parameter.name)
         if not translate:
-            raise refusals.untranslated(operator, mindir.place(node))
+            raise refusals.untranslated(operator)
         attributes = {each.name: mindir.python_value(each) for each in primitive.attribute}
         call = Call(self._graph, attributes, mindir.result_type(node))
         try:
@@ -171,7 +171,7 @@ class Translation:
             return self._overwrite(operands[0], result)
         tensors = _tensors(result)
         if "View" in operator:
-            for tensor in (first, *(tensors if isinstance(tensors, tuple) else [tensors])):
+            for tensor in (operands[0], *(tensors if isinstance(tensors, tuple) else [tensors])):
                 tensor.shares_memory = True
         return tensors
 

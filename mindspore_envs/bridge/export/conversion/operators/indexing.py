@@ -141,6 +141,11 @@ def _search_sorted(
     return call.typed(is_before.apply("Not")).apply("ReduceSum", [-1], keepdims=0)
 
 
+TABLE["Bucketize"] = lambda call, x: _search_sorted(
+    call, x.like(call.attributes["boundaries"]), x, None, None, is_right=True
+)
+
+
 @TABLE.add("TensorCopySlices")
 def _copy_slices(call: Call, x: Value, updates: Value, *bounds: Any) -> Value:
     parts = tuple(map(slice, *map(integers, bounds)))
