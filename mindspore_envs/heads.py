@@ -1,7 +1,7 @@
 """The distributions that an `Actor` can draw its actions from, and the base of one's own."""
 
-from mindspore_envs.cells.policy.head import Head
-from mindspore_envs.cells.policy.heads import (
+from mindspore_envs.cells.heads.base import Head
+from mindspore_envs.cells.heads.library import (
     Bernoulli,
     Categorical,
     Deterministic,

@@ -1,5 +1,6 @@
 """Storing a trajectory on the host, so that a graph carries none of it round its loop."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,6 +8,9 @@ import numpy as np
 from mindspore_envs.batch.host import Moves
 from mindspore_envs.core.arguments import check_memory
 from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
+from mindspore_envs.policy.sampling import NoiseSource, advanced
+from mindspore_envs.policy.soundness import check_output
+from mindspore_envs.spaces.field import Shape
 from mindspore_envs.transforms.raw import RAW, RawValues
 
 TOO_LONG = "Lower num_steps, or name fewer keys in keep."
@@ -154,6 +158,42 @@ class SteppingRecorder(Recorder):
     def preview_store(self, action: Nest, *extras: Nest) -> Nest:
         following, row = self.previewed = self._stepped(self._preview, action, *extras)
         return following, row.done, _GOES_ON
+
+
+class DrawingRecorder(SteppingRecorder):
+    """Also does the host's work for a lone Actor, which then needs no operator of its own.
+
+    Each step comes with the noise for the next. In the extras that it is handed, `log_prob` is not
+    worked out yet, and holds each head's input and its mask, which is `()` if there is none.
+
+    Args:
+        source: It gives the Actor's present `NoiseSource`.
+        batch_shape: The leading axes of the Actor's rows.
+    """
+
+    def __init__(self, source: Callable[[], NoiseSource], batch_shape: Shape, *others: Any) -> None:
+        super().__init__(*others)
+        self._present_source, self._batch_shape = source, batch_shape
+
+    def begin_drawing(self, values: Sequence[Array], settings: Nest, *start: Nest) -> Nest:
+        """`begin`, with the first noise. `values` holds the stream, which moves past all steps."""
+        self._source, self._stream = self._present_source(), values[0].copy()
+        self._source.check_settings(settings)
+        first = (*self.begin(*start), self._source.noise(self._stream, 0, self._batch_shape))
+        return first, (advanced(self._stream, self.rows.num_steps),)
+
+    def preview_begin_drawing(self, settings: Nest, *start: Nest) -> Nest:
+        return *start, self._present_source().blanks(self._batch_shape)
+
+    def store(self, action: Nest, *extras: Nest) -> Nest:
+        for part, (output, mask) in zip(self._source.parts, extras[0]["log_prob"], strict=True):
+            check_output(part.field, output, None if isinstance(mask, tuple) else mask)
+        results = super().store(action, *extras)
+        return *results, self._source.noise(self._stream, self.time, self._batch_shape)
+
+    def preview_store(self, action: Nest, *extras: Nest) -> Nest:
+        noise = self._present_source().blanks(self._batch_shape)
+        return *super().preview_store(action, *extras), noise
 
 
 def trajectory_of(

@@ -62,24 +62,31 @@ class NoiseSource:
     """The host's side of a call to an Actor: it checks the heads' inputs, and gives their noise."""
 
     def __init__(self, parts: Sequence[PartSpec], rank: int) -> None:
-        self._parts, self._rank = parts, rank
+        self.parts, self._rank = parts, rank
         # The noise that was made ahead for a seed and a batch shape: its calls, and each part's.
         self._ahead: dict[tuple[int, Shape], tuple[range, list[Array]]] = {}
 
     def __reduce__(self) -> tuple[type, tuple[Sequence[PartSpec], int]]:
-        return NoiseSource, (self._parts, self._rank)
+        return NoiseSource, (self.parts, self._rank)
 
     def draw(self, values: Sequence[Array], asked: Sequence[Asked]) -> tuple[Nest, tuple[Array]]:
         """`values` holds the stream, whose next value comes with the result."""
-        for part, (output, mask, settings) in zip(self._parts, asked, strict=True):
+        for part, (output, mask, _) in zip(self.parts, asked, strict=True):
             check_output(part.field, output, mask)
-            for limit, setting in zip(part.limits, settings, strict=True):
-                limit.check(setting)
-        seed, call = position(values[0], self._rank)
-        calls, noises = self._block(seed, call, output.shape[:-1])
-        return tuple([noise[call - calls.start, ...] for noise in noises]), (
-            advanced(values[0], 1),
-        )
+        self.check_settings([settings for _, _, settings in asked])
+        return self.noise(values[0], 0, output.shape[:-1]), (advanced(values[0], 1),)
+
+    def check_settings(self, settings: Sequence[Sequence[Array]]) -> None:
+        """Raise unless the Parameters of each part's head lie within their limits."""
+        for part, values in zip(self.parts, settings, strict=True):
+            for limit, value in zip(part.limits, values, strict=True):
+                limit.check(value)
+
+    def noise(self, stream: Array, later: int, batch_shape: Shape) -> tuple[Array, ...]:
+        """Each part's noise for the call that comes `later` calls after the stream's next."""
+        seed, call = position(stream, self._rank)
+        calls, noises = self._block(seed, call + later, batch_shape)
+        return tuple([noise[call + later - calls.start, ...] for noise in noises])
 
     def _block(self, seed: int, call: int, batch_shape: Shape) -> tuple[range, list[Array]]:
         """A block that holds this call. It doubles while calls of one shape follow each other."""
@@ -87,17 +94,19 @@ class NoiseSource:
         if call in calls:
             return calls, noises
         rows = math.prod(batch_shape)
-        values = max(1, rows * sum(math.prod(part.noise.shape) for part in self._parts))
+        values = max(1, rows * sum(math.prod(part.noise.shape) for part in self.parts))
         length = min(2 * len(calls), BLOCK // values) if call == calls.stop else 1
         calls = range(call, call + max(1, length))
         noises = [
             noise.draw(seed, calls, range(rows)).reshape(len(calls), *batch_shape, *noise.shape)
-            for _, noise, _ in self._parts
+            for _, noise, _ in self.parts
         ]
         # An Actor mostly sees two shapes: the instances', and a training batch's.
         self._ahead = dict([*self._ahead.items()][-1:]) | {(seed, batch_shape): (calls, noises)}
         return calls, noises
 
     def preview(self, asked: Sequence[Asked]) -> tuple[Array, ...]:
-        batch_shape = asked[0][0].shape[:-1]
-        return tuple(blank(batch_shape + part.noise.shape, np.float32) for part in self._parts)
+        return self.blanks(asked[0][0].shape[:-1])
+
+    def blanks(self, batch_shape: Shape) -> tuple[Array, ...]:
+        return tuple(blank(batch_shape + part.noise.shape, np.float32) for part in self.parts)

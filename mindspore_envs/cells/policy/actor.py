@@ -28,13 +28,13 @@ from mindspore_envs.bridge.runtime import outside_graphs
 from mindspore_envs.bridge.stateful import StatefulFunction
 from mindspore_envs.bridge.tensors import as_tensor, as_variable, to_numpy, to_tensors
 from mindspore_envs.cells.environment import Environment
+from mindspore_envs.cells.heads.base import built
+from mindspore_envs.cells.heads.library import head_for
+from mindspore_envs.cells.heads.parts import Part, total
 from mindspore_envs.cells.masking import forget_where
-from mindspore_envs.cells.policy.calling import called, given_arguments, ordered_like
+from mindspore_envs.cells.policy.calling import called, given_arguments, ordered_like, replaced
 from mindspore_envs.cells.policy.deployment import export_greedy
 from mindspore_envs.cells.policy.examples import LastObservation, note_observation
-from mindspore_envs.cells.policy.head import built
-from mindspore_envs.cells.policy.heads import head_for
-from mindspore_envs.cells.policy.parts import Part, total
 from mindspore_envs.cells.policy.probes import ActorProbe
 from mindspore_envs.cells.policy.sequences import (
     as_sequence,
@@ -145,7 +145,7 @@ class Actor(CopiesDeeply, nn.Cell):
             Part(path, leaves[path], each, at) for at, (path, each) in enumerate(heads.items())
         )
         self._needs = tuple(part.needs for part in self._parts)
-        source = NoiseSource([part.spec for part in self._parts], rank())
+        self._source = source = NoiseSource([part.spec for part in self._parts], rank())
         self._noise = StatefulFunction(source.draw, source.preview, [self.stream])
         if () in heads:
             super().__setattr__("head", heads[()])
@@ -168,18 +168,19 @@ class Actor(CopiesDeeply, nn.Cell):
         else:
             outputs, masks = probe.outputs(outputs), probe.masks(masks)
             noises = probe.noises(outputs[0].shape[:-1])
-        sampled = [
-            self._parts[at].sampled(outputs[at], masks[at], noises[at])
-            for at in range(len(outputs))
-        ]
-        choice = put_together(self._outline, [part[0] for part in sampled])
-        action = put_together(self._outline, [part[1] for part in sampled])
-        keys = OWN_EXTRAS + tuple(extras.keys())
-        values = concatenated(
-            (choice, total([part[2] for part in sampled])), tuple(extras.values())
-        )
-        extras = {keys[at]: values[at] for at in range(len(keys))}
+        choice, action, drawn = self._sampled(outputs, masks, noises)
+        parts = self._parts
+        terms = [parts[at].log_prob(outputs[at], masks[at], drawn[at]) for at in range(len(parts))]
+        extras = _with_own(choice, total(terms), extras)
         return (action, state, extras) if self._is_recurrent else (action, extras)
+
+    def _sampled(self, outputs: Tensors, masks: tuple[Any, ...], noises: Tensors) -> Nest:
+        """The choice and the action as nests, and each part's choice."""
+        parts = self._parts
+        pairs = [parts[at].sampled(outputs[at], masks[at], noises[at]) for at in range(len(parts))]
+        drawn = tuple([pair[0] for pair in pairs])
+        action = put_together(self._outline, [pair[1] for pair in pairs])
+        return put_together(self._outline, drawn), action, drawn
 
     def greedy(self, observation: Nest, state: Nest = None, context: Nest = None) -> Nest:
         """The likeliest action. It draws nothing.
@@ -317,11 +318,50 @@ class ActorInternals(NamedTuple):
     """What the library's other cells know of an Actor."""
 
     parts: tuple[Part, ...]
+    source: NoiseSource
     row_state: Nest
 
 
 def internals_of(actor: Actor) -> ActorInternals:
-    return ActorInternals(actor._parts, actor._row_state)
+    return ActorInternals(actor._parts, actor._source, actor._row_state)
+
+
+def is_lone_actor(policy: Any) -> bool:
+    """Whether a policy is an Actor that does just what the library's does."""
+    return isinstance(policy, Actor) and all(
+        getattr(type(policy), name) is getattr(Actor, name) for name in ("construct", "__call__")
+    )
+
+
+def settings_in(actor: Actor) -> tuple[Tensors, ...]:
+    """For each part of the action, the Parameters of its head that have limits."""
+    return tuple([part.settings for part in actor._parts])
+
+
+def unscored(actor: Actor, observation: Nest, state: Nest, context: Nest, noises: Tensors) -> Nest:
+    """The Actor's `(action, state, extras)` for this noise, for `scored` to finish later.
+
+    In place of `log_prob`, the extras have each head's input, and its mask or `()`.
+    """
+    output, state = actor._network_step(observation, state, context)
+    outputs, masks, extras = actor._read(observation, output)
+    sampled = actor._sampled(outputs, masks, noises)
+    asked = [(outputs[at], () if masks[at] is None else masks[at]) for at in range(len(outputs))]
+    return sampled[1], state, _with_own(sampled[0], tuple(asked), extras)
+
+
+def scored(actor: Actor, extras: dict[str, Nest]) -> dict[str, Nest]:
+    """The extras of any number of `unscored` steps, with their `log_prob`."""
+    parts, asked, choices = actor._parts, extras["log_prob"], tensors_of(extras["choice"])
+    masks = [None if isinstance(pair[1], tuple) else pair[1] for pair in asked]
+    terms = [parts[at].log_prob(asked[at][0], masks[at], choices[at]) for at in range(len(parts))]
+    return replaced(extras, "log_prob", ops.stop_gradient(total(terms)))
+
+
+def _with_own(choice: Nest, log_prob: Nest, extras: dict[str, Nest]) -> dict[str, Nest]:
+    keys = OWN_EXTRAS + tuple(extras.keys())
+    values = concatenated((choice, log_prob), tuple(extras.values()))
+    return {keys[at]: values[at] for at in range(len(keys))}
 
 
 def _slots_of(outline: Outline) -> Nest:

@@ -87,11 +87,17 @@ def act(
     return action, state, extras
 
 
-def check_acts_in(actors: Space, environments: Space) -> None:
+def acts_in(actors: Space, environments: Space) -> bool:
+    """Whether an Actor's action space is an environment's, but for the batch shape."""
+
     def described(whole: Space) -> list[Any]:
         return [(path, leaf.gymnasium, leaf.np_dtype) for path, leaf in leaves_of(whole).items()]
 
-    if described(actors) != described(environments):
+    return described(actors) == described(environments)
+
+
+def check_acts_in(actors: Space, environments: Space) -> None:
+    if not acts_in(actors, environments):
         raise ValueError(
             f"The Actor acts in {actors.gymnasium}, and the environment takes "
             f"{environments.gymnasium}. Build it with this environment's action_space."
@@ -106,6 +112,12 @@ def check_memory_is_private(turn_based: bool, is_recurrent: bool) -> bool:
             "show each player what the others saw. Use a policy without a state."
         )
     return True
+
+
+def replaced(nest: dict[str, Nest], key: str, value: Nest) -> dict[str, Nest]:
+    """A copy of a dict, in which one key has another value."""
+    keys = tuple(nest.keys())
+    return as_variable({each: value if each == key else nest[each] for each in keys})
 
 
 def ordered_like(model: Nest, nest: Nest) -> Nest:

@@ -14,10 +14,10 @@ from mindspore_envs.bridge.export.tracing import Trace, traced
 from mindspore_envs.bridge.export.watch import Watch
 from mindspore_envs.bridge.outline import Tensors
 from mindspore_envs.cells.environment import wiring_of
-from mindspore_envs.cells.policy.actor import Actor, internals_of
+from mindspore_envs.cells.heads.library import is_stock
+from mindspore_envs.cells.heads.parts import total
+from mindspore_envs.cells.policy.actor import Actor, internals_of, is_lone_actor
 from mindspore_envs.cells.policy.examples import Examples, examples_of
-from mindspore_envs.cells.policy.heads import is_stock
-from mindspore_envs.cells.policy.parts import total
 from mindspore_envs.cells.policy.step import Deciding, ObservationHook, RewardHook, observing
 from mindspore_envs.cells.wrappers.chain import overrides
 from mindspore_envs.cells.wrappers.rescale_action import RescaleAction
@@ -39,13 +39,6 @@ _RAW = "raw/"
 def refusal(cause: str) -> ValueError:
     return ValueError(
         f'inference="host" cannot be used: {cause} Use inference="graph", which runs any policy.'
-    )
-
-
-def is_lone_actor(policy: Any) -> bool:
-    """Whether it is an Actor that does just what the library's does."""
-    return isinstance(policy, Actor) and all(
-        getattr(type(policy), name) is getattr(Actor, name) for name in ("construct", "__call__")
     )
 
 

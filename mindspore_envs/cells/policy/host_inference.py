@@ -16,10 +16,10 @@ from mindspore_envs.bridge.ranks import rank
 from mindspore_envs.bridge.stateful import StatefulFunction
 from mindspore_envs.bridge.tensors import NP_DTYPES, as_variable, to_tensors
 from mindspore_envs.cells.environment import Environment, wiring_of
-from mindspore_envs.cells.policy.actor import Actor, internals_of
+from mindspore_envs.cells.policy.actor import Actor, internals_of, is_lone_actor
 from mindspore_envs.cells.policy.calling import check_acts_in, ordered_like
 from mindspore_envs.cells.policy.examples import examples_of
-from mindspore_envs.cells.policy.host_export import HostExport, is_lone_actor, refusal
+from mindspore_envs.cells.policy.host_export import HostExport, refusal
 from mindspore_envs.cells.policy.members import ready_for_graphs
 from mindspore_envs.cells.policy.step import own_method_in
 from mindspore_envs.cells.spaces.space import in_order, layout_of
@@ -170,7 +170,8 @@ class HostInference:
             operators.close(why)  # type: ignore[union-attr]
         self._closed, self._policy, self._latest, self._by_form = why, None, None, {}
 
-    def __call__(self, observation: Nest, state: Nest, context: Nest) -> tuple[Nest, ...]:
+    def collect(self, observation: Nest, state: Nest, context: Nest) -> tuple[Nest, ...]:
+        """What a call of the Rollout gives."""
         operators, arguments = self._prepared(observation, state, context)
         return _returned(operators, operators.collect(*arguments))
 

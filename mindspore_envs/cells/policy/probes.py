@@ -9,7 +9,7 @@ from mindspore import nn
 
 from mindspore_envs.bridge.export.tracing import Trace
 from mindspore_envs.bridge.outline import Tensors
-from mindspore_envs.cells.policy.parts import Part
+from mindspore_envs.cells.heads.parts import Part
 
 
 @ms.jit_class

@@ -1,44 +1,32 @@
-"""Collecting a trajectory inside a graph."""
+"""Collecting a trajectory, with the policy in the graph or beside the instances."""
 
-import math
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from mindspore import Tensor, nn, ops
+from mindspore import nn, ops
 
 from mindspore_envs.batch.engine_handle import CLOSED
 from mindspore_envs.bridge.copying import CopiesDeeply
-from mindspore_envs.bridge.function import HostFunction
 from mindspore_envs.bridge.outline import (
-    Outline,
-    Tensors,
     compiling,
-    detach,
-    put_together,
     take_apart,
-    tensors_of,
 )
-from mindspore_envs.bridge.tensors import to_numpy, to_tensors
 from mindspore_envs.cells.environment import Environment, wiring_of
-from mindspore_envs.cells.masking import forget_where
 from mindspore_envs.cells.policy.calling import (
-    act,
     as_context,
     check_context,
     check_memory_is_private,
     given_arguments,
-    ordered_like,
-    tuple_depth,
 )
+from mindspore_envs.cells.policy.graph_inference import graph_inference
 from mindspore_envs.cells.policy.host_inference import HostInference
 from mindspore_envs.cells.policy.members import cells_in, ready_for_graphs, stream_separator
-from mindspore_envs.cells.spaces.space import in_order, layout_of, leaves_of, parts_in
-from mindspore_envs.cells.wrappers.chain import chain_of, layers_of, normalizers_of
-from mindspore_envs.core.arguments import check_memory, whole_number
-from mindspore_envs.core.nests import Nest, map_leaves
+from mindspore_envs.cells.spaces.space import leaves_of, parts_in
+from mindspore_envs.cells.wrappers.chain import layers_of, normalizers_of
+from mindspore_envs.core.arguments import whole_number
+from mindspore_envs.core.nests import Nest
 from mindspore_envs.policy.collector import Recording
-from mindspore_envs.policy.recorder import TOO_LONG, Recorder, SteppingRecorder
 from mindspore_envs.transforms.raw import RawValues
 
 # The time to compile grows faster than the square of the fields, and beyond this takes minutes.
@@ -93,20 +81,15 @@ class Rollout(CopiesDeeply, nn.Cell):
         if inference not in ("graph", "host"):
             raise ValueError(f'inference must be "graph" or "host", got {inference!r}.')
         self.env = env
-        self._on_host: Any = None
-        self.policy = policy
         self.num_steps = whole_number("num_steps", num_steps)
-        self._keep = _checked_keys(keep, tuple(parts_in(env.info_space)))
+        keys = _checked_keys(keep, tuple(parts_in(env.info_space)))
         self._fields = max(len(leaves_of(x)) for x in (env.observation_space, env.action_space))
         self._is_on_host = inference == "host"
         # Without `next_observation` no buffer could take the trajectory.
-        self._raw = raw = RawValues(
-            normalizers_of(env)[0].transforms if "next_observation" in self._keep else ()
-        )
-        if self._is_on_host:
-            self._on_host = HostInference(env, policy, Recording(self.num_steps, self._keep, raw))
-        else:
-            self._prepare_loop(env, raw)
+        raw = RawValues(normalizers_of(env)[0].transforms if "next_observation" in keys else ())
+        self._recording = Recording(self.num_steps, keys, raw)
+        self._calls: Any = None
+        self.policy = policy
         *_, innermost = map(wiring_of, layers_of(env))
         if innermost.driver is not None:
             innermost.releases.append(weakref.WeakMethod(self._release))
@@ -117,8 +100,13 @@ class Rollout(CopiesDeeply, nn.Cell):
             return
         if not callable(value):
             raise TypeError(f"policy must be callable, got {value!r}.")
-        if self._on_host is not None:
-            self._on_host.take(value)
+        if not self._is_on_host:
+            # It holds the same Cells as this one does, so it need not be a child.
+            vars(self)["_calls"] = graph_inference(self.env, value, self._recording)
+        elif self._calls is None:
+            self._calls = HostInference(self.env, value, self._recording)
+        else:
+            self._calls.take(value)
         ready_for_graphs(cells_in(value))
         self._set_streams_apart = stream_separator(cells_in(value))
         # A Cell's attribute cannot go from a Cell to a function.
@@ -128,33 +116,8 @@ class Rollout(CopiesDeeply, nn.Cell):
 
     def _release(self) -> None:
         """Free the trajectory's storage. A compiled function keeps this cell alive for ever."""
-        self._raw.forget()
-        if self._is_on_host:
-            self._on_host.close(CLOSED)
-        else:
-            for function in (self._begin, self._store, self._fetch):
-                function.close(CLOSED)
-
-    def _prepare_loop(self, env: Environment, raw: RawValues) -> None:
-        # A lower bound, which needs no policy. The first step checks the whole.
-        layout, leads = layout_of(env.observation_space, "observation")
-        step = sum(
-            math.prod(lead + field.shape) * field.dtype.itemsize
-            for field, lead in zip(layout.fields, leads, strict=True)
-        )
-        check_memory(2 * self.num_steps * step, "This trajectory", TOO_LONG)
-        self._action_depth = tuple_depth(env.action_space)
-        chain = chain_of(env)
-        self._is_fused = chain.driver is not None
-        recorder: Recorder
-        if chain.driver is not None:
-            recorder = SteppingRecorder(self.num_steps, self._keep, raw, *chain.moves(chain.driver))
-            self._store = chain.function(recorder.store, recorder.preview_store)
-        else:
-            recorder = Recorder(self.num_steps, self._keep, raw)
-            self._store = HostFunction(recorder.store, recorder.preview_store)
-        self._fetch = HostFunction(recorder.fetch, recorder.preview_fetch)
-        self._begin = HostFunction(recorder.begin, recorder.preview_begin)
+        self._recording.raw.forget()
+        self._calls.close(CLOSED)
 
     def __call__(self, observation: Nest, state: Nest = None, context: Nest = None) -> Any:
         return super().__call__(*given_arguments(observation, state, context))
@@ -163,18 +126,7 @@ class Rollout(CopiesDeeply, nn.Cell):
         if compiling() and not _can_compile(self._fields):
             return ()  # Not reached. It keeps the compiler from starting on the rest first.
         self._before_rollout(state, context)
-        if self._is_on_host:
-            return self._on_host(observation, state, context)
-        # A dict that crosses a loop loses its static type, so only its tensors do.
-        observation = in_order(self.env.observation_space, observation)
-        outline = take_apart((observation, state))[0]
-        tensors = tensors_of(self._begin(observation, tensors_of(state)))
-        tensors = detach(self._all_steps(outline, tensors, context))
-        observation, state = put_together(outline, tensors)
-        trajectory = self._fetch(tensors)
-        if state is None:
-            return observation, trajectory
-        return observation, state, trajectory
+        return self._calls.collect(observation, state, context)
 
     def send(self, observation: Nest, state: Nest = None, context: Nest = None) -> None:
         """Start a rollout with the weights as they are now, and return at once.
@@ -184,7 +136,7 @@ class Rollout(CopiesDeeply, nn.Cell):
         _check_can_send(self._is_on_host)
         context = context if compiling() else as_context(context)
         self._before_rollout(state, context)
-        self._on_host.send(observation, state, context)
+        self._calls.send(observation, state, context)
 
     def _before_rollout(self, state: Nest, context: Nest) -> bool:
         check_memory_is_private(self.env.turn_based, state is not None)
@@ -196,57 +148,7 @@ class Rollout(CopiesDeeply, nn.Cell):
     def recv(self) -> tuple[Nest, ...]:
         """Wait for what a call would have given at the moment of `send`. Normalisers learn now."""
         _check_can_send(self._is_on_host)
-        return self._on_host.recv()
-
-    def _all_steps(self, outline: Outline, tensors: Tensors, context: Nest) -> Tensors:
-        """The observation and the state after the last step."""
-
-        context_outline, given = take_apart(context)
-
-        # The compiler makes a variable of each constant that a recursive function is passed.
-        def advance(tensors: Tensors) -> tuple[Tensors, Tensor]:
-            return self._advance(outline, tensors, put_together(context_outline, given))
-
-        if compiling():
-            return _remaining_steps(advance, tensors)
-        for _ in range(self.num_steps):
-            tensors = advance(tensors)[0]
-        return tensors
-
-    def _advance(self, outline: Outline, tensors: Tensors, context: Nest) -> tuple[Tensors, Tensor]:
-        """Take one step. It gives the next observation and state, and whether steps remain."""
-        observation, given_state = put_together(outline, tensors)
-        if not self._is_fused and not compiling():
-            # It may be the environment's own Parameter, which the step would change.
-            observation = to_tensors(map_leaves(to_numpy, observation))
-        action, state, extras = act(
-            self.policy, self._action_depth, observation, given_state, context
-        )
-        if self._is_fused:
-            following, done, goes_on = self._store(action, extras)
-        else:
-            following, reward, done, info = self.env.step_with_info(action)
-            kept = tuple([info[key] for key in self._keep])
-            goes_on = self._store(observation, action, extras, reward, done, kept)
-            following = in_order(self.env.observation_space, following)
-        if state is not None:
-            state = forget_where(done, ordered_like(given_state, state))
-        next_outline, tensors = take_apart((following, state))
-        _check_state(outline, next_outline)
-        return tensors, goes_on
-
-
-# Not a method, which the compiler would copy at each call, without end.
-def _remaining_steps(advance: Callable[..., Any], tensors: Tensors) -> Tensors:
-    """A graph's loop, as a tail call, since a `while` may silently stack a tuple that it carries.
-
-    The policy stands in the graph only once. After `ms.set_seed`, every copy of a random operator
-    would give the same numbers, so no step is unrolled or put before the loop.
-    """
-    following, goes_on = advance(tensors)
-    if goes_on:
-        return _remaining_steps(advance, following)
-    return following
+        return self._calls.recv()
 
 
 @ops.constexpr
@@ -256,16 +158,6 @@ def _can_compile(fields: int) -> bool:
             f"A compiled Rollout takes spaces of at most {_MOST_COMPILED_FIELDS} fields, and one "
             f"has {fields}. Call it outside the compiled function, or join the fields, as with "
             "make(..., wrappers=[gymnasium.wrappers.FlattenObservation])."
-        )
-    return True
-
-
-@ops.constexpr(check=False)
-def _check_state(given: Outline, returned: Outline) -> bool:
-    if given != returned:
-        raise ValueError(
-            "A recurrent policy must return a state with the keys, shapes and dtypes "
-            f"that it was given: it took {given} and gave {returned}."
         )
     return True
 

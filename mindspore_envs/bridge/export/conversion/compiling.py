@@ -1,6 +1,7 @@
 """Compiling a network into MindIR in memory, and leaving it as it was."""
 
 import contextlib
+import gc
 import re
 import threading
 from collections.abc import Iterator, Sequence
@@ -34,7 +35,7 @@ def compiled(network: nn.Cell, inputs: Sequence[Array]) -> Compiled:
     executor, root = api._cell_graph_executor, _Root(network)
     tensors = [Tensor(np.array(array)) for array in inputs]
     try:
-        with turn, as_loaded(), _unique_names(), _outside_training():
+        with turn, as_loaded(), _unique_names(), _outside_training(), _sparing_old_objects():
             phase, _ = executor.compile(root, *tensors, phase="export.mindir", do_convert=False)
             file = executor._graph_executor.get_func_graph_proto(phase, "mind_ir", False)
             parameters = executor._graph_executor.get_params(phase)
@@ -65,6 +66,19 @@ class _Root(nn.Cell):
 
     def construct(self, *tensors: Tensor) -> Any:
         return self.networks[0](*tensors)
+
+
+@contextlib.contextmanager
+def _sparing_old_objects() -> Iterator[None]:
+    """The compiler ends with a collection of garbage, which would walk all that was imported."""
+    if gc.get_freeze_count():  # The program has seen to that itself.
+        yield
+        return
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 @contextlib.contextmanager

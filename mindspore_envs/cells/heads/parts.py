@@ -7,8 +7,8 @@ import mindspore as ms
 from mindspore import Tensor, ops
 
 from mindspore_envs.bridge.outline import Tensors
-from mindspore_envs.cells.policy.head import Head, choice_shape, settings_of
-from mindspore_envs.cells.policy.heads import SquashedGaussian
+from mindspore_envs.cells.heads.base import Head, choice_shape, settings_of
+from mindspore_envs.cells.heads.library import SquashedGaussian
 from mindspore_envs.cells.spaces.space import Path, Space, field_of, is_float
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.policy.noise import KINDS, Noise
@@ -47,15 +47,13 @@ class Part:
         self._is_scaled = field.has_real_bounds and not is_unit
 
     def sampled(self, output: Tensor, mask: Any, noise: Tensor) -> Tensors:
-        """The choice in the action's shape, the action, and the log-probability."""
-        batch_shape, output = output.shape[:-1], self._masked(output, mask)
-        choice = self._as_choice(self.head.sample(output, noise), batch_shape, "sample")
+        """The choice in the action's shape, and the action."""
+        batch_shape = output.shape[:-1]
+        choice = self.head.sample(self._masked(output, mask), noise)
+        choice = self._as_choice(choice, batch_shape, "sample")
         if not self.head.reparameterized or self._is_discrete:
             choice = ops.stop_gradient(choice)
-        log_prob = self.head.log_prob_of_sample(output, choice)
-        _check_summed(self._name, log_prob.shape, batch_shape)
-        shaped = _reshaped(choice, batch_shape + self._shape)
-        return shaped, self._action(choice, batch_shape), log_prob
+        return _reshaped(choice, batch_shape + self._shape), self._action(choice, batch_shape)
 
     def score(self, output: Tensor, mask: Any, choice: Tensor) -> Tensors:
         """The log-probability of a choice in the action's shape, and the entropy."""
@@ -72,7 +70,9 @@ class Part:
     def log_prob(self, output: Tensor, mask: Any, choice: Tensor) -> Tensor:
         """The log-probability of a choice that `sampled` gave."""
         choice = _reshaped(choice, output.shape[:-1] + self._choice_shape)
-        return self.head.log_prob_of_sample(self._masked(output, mask), choice)
+        log_prob = self.head.log_prob_of_sample(self._masked(output, mask), choice)
+        _check_summed(self._name, log_prob.shape, output.shape[:-1])
+        return log_prob
 
     def best(self, output: Tensor, mask: Any) -> Tensor:
         """The greedy action."""

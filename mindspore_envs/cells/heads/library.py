@@ -11,7 +11,7 @@ from mindspore import Parameter, Tensor, ops
 
 from mindspore_envs.bridge.parameters import untrained
 from mindspore_envs.bridge.tensors import to_numpy
-from mindspore_envs.cells.policy.head import Head
+from mindspore_envs.cells.heads.base import Head
 from mindspore_envs.cells.spaces.space import Space, field_of
 from mindspore_envs.policy.soundness import FORBIDDEN, NOT_FINITE, Limit
 from mindspore_envs.spaces.field import Shape

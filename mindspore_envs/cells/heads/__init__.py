@@ -1,0 +1,1 @@
+"""The distributions that an Actor draws from, written in MindSpore operators."""
