@@ -139,7 +139,8 @@ class CheckedExport:
             raise self._refuse(f"{self._name} cannot be exported to ONNX. {error}") from error
         self.model, graph = converted.model, converted.model.graph
         known = {id(weight): weight_name(at) for at, weight in enumerate(self.weights)}
-        known |= {id(probe.parameter): probe.name for probe in (*trace.taps, *trace.feeds)}
+        known |= {id(tap.parameter): tap.name for tap in trace.taps}
+        known |= {id(feed.parameter): feed.name for feed in trace.feeds}
         if strays := [weight.name for weight in converted.weights if id(weight) not in known]:
             raise self._refuse(
                 f"{self._name} reads the Parameter {strays[0]!r}, which none of its Cells holds. "

@@ -32,7 +32,8 @@ def rename(graph: Any, names: Mapping[str, str]) -> None:
 
 def expose(graph: Any, tap: str) -> list[str]:
     """Make an output of each tensor that the input `tap` is added to, and give their names."""
-    onnx, names = onnx_package(), []
+    onnx = onnx_package()
+    names: list[tuple[str, str]] = []
     (kind,) = [value.type.tensor_type.elem_type for value in graph.input if value.name == tap]
     for node in graph.node:
         if tap in node.input:

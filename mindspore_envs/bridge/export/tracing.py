@@ -42,7 +42,7 @@ class Tap:
     """Passes on a float32 or a bool tensor, and shows it. `seen` has those of the last run."""
 
     def __init__(self, name: str, dtype: Any) -> None:
-        self.name, self.parameter = name, _placeholder((1,), dtype)
+        self.name, self.parameter = name, _placeholder((), dtype)
         self.seen: list[Array] = []
 
     def __call__(self, x: Tensor) -> Tensor:

@@ -38,6 +38,7 @@ class Head(CopiesDeeply, nn.Cell):
     noise = "uniform"
     reparameterized = False
     space: Space
+    _is_built = False
     # The range that each of these Parameters must lie in whenever an action is drawn.
     _limits: ClassVar[dict[str, Limit]] = {}
 
@@ -122,18 +123,18 @@ def built(heads: Mapping[Path, Head], leaves: Mapping[Path, Space]) -> dict[Path
     Where one head is given for several parts, the later ones get copies. Each learns for itself,
     and they share only settings such as `epsilon`. Two Actors that are given one head share all.
     """
-    named = {id(x) for head in heads.values() if _is_built(head) for x in head.get_parameters()}
+    named = {id(x) for head in heads.values() if head._is_built for x in head.get_parameters()}
     own: dict[Path, Head] = {}
     for at, (path, head) in enumerate(heads.items()):
         if any(head is earlier for earlier in list(heads.values())[:at]):
             head = _copy(head, [x for x in head.get_parameters() if is_untrained(x)])
-        elif _is_built(head) and head.space.gymnasium != leaves[path].gymnasium:
+        elif head._is_built and head.space.gymnasium != leaves[path].gymnasium:
             head = _copy(head, list(head.get_parameters()))
         own[path] = head
     for path, head in own.items():
-        if not _is_built(head):
+        if not head._is_built:
             head.build(leaves[path])
-            head.space, vars(head)["is_built"] = leaves[path], True
+            head.space, head._is_built = leaves[path], True
         for name, parameter in head.parameters_and_names():
             if id(parameter) not in named:
                 parameter.name = ".".join(map(str, ("head", *path, name)))
@@ -141,11 +142,7 @@ def built(heads: Mapping[Path, Head], leaves: Mapping[Path, Space]) -> dict[Path
     return own
 
 
-def _is_built(head: Head) -> bool:
-    return vars(head).get("is_built", False)
-
-
 def _copy(head: Head, shared: list[Parameter]) -> Head:
     twin = copy.deepcopy(head, {id(parameter): parameter for parameter in shared})
-    vars(twin)["is_built"] = False
+    twin._is_built = False
     return twin

@@ -169,6 +169,7 @@ class Gaussian(Head):
 
     noise = "normal"
     log_std: Parameter
+    _first_log_std: float
     # Beyond this, a deviation is zero or infinite in float32.
     _limits: ClassVar = {"log_std": Limit(-85, 85, NOT_FINITE)}
 

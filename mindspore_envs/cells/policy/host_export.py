@@ -95,7 +95,7 @@ class HostExport:
     ) -> None:
         env, self._engine = layers[0], _driver_of(layers).engine
         self._layers, self._num_steps, self._rows = layers, num_steps, self._engine.largest_share
-        self._lone = policy if is_lone_actor(policy) else None
+        self._lone: Any = policy if is_lone_actor(policy) else None
         self._strips_rows = not env.batched and not self._lone
         deciding = Deciding(policy, layers, "log_prob" if self._lone else "", self._strips_rows)
         examples = examples_of(env)

@@ -102,7 +102,7 @@ class Rollout(CopiesDeeply, nn.Cell):
             raise TypeError(f"policy must be callable, got {value!r}.")
         if not self._is_on_host:
             # It holds the same Cells as this one does, so it need not be a child.
-            vars(self)["_calls"] = graph_inference(self.env, value, self._recording)
+            object.__setattr__(self, "_calls", graph_inference(self.env, value, self._recording))
         elif self._calls is None:
             self._calls = HostInference(self.env, value, self._recording)
         else:

@@ -45,7 +45,7 @@ class Observing(nn.Cell):
 
     def __init__(self, inner: "Observing | None" = None) -> None:
         super().__init__(auto_prefix=False)
-        self.inner = inner
+        self.inner: Any = inner
         self.stacks: list[dict[Path, Array]] = [] if inner is None else inner.stacks
 
     def construct(self, observation: Nest, frames: Tensors, started: Any) -> Seen:
@@ -78,7 +78,8 @@ class _Stacked(Observing):
         self._space, transform = cell.env.observation_space, wiring_of(cell).transform
         memory = transform.memory if transform else {}
         fields = layout_of(self._space, "observation")[0].fields
-        earlier, zeros = sum(map(len, inner.stacks)), {}
+        earlier = sum(map(len, inner.stacks))
+        zeros: dict[Path, Array] = {}
         # For each field that is stacked, its number among all frames, and the axis of frames.
         places = []
         for (path, leaf), field in zip(leaves_of(self._space).items(), fields, strict=True):

@@ -22,6 +22,7 @@ _NEEDS_WIDE_INTEGERS = {
     *("ArgMax", "ArgMin", "TopK", "CumSum", "Trilu"),
     *("ReduceSum", "ReduceProd", "ReduceMean", "ReduceMax", "ReduceMin"),
 }
+_BROADCASTING = {"Add", "Sub", "Mul", "Div", "Max", "Min"}
 # These have no kernel for float64, and compute in float32.
 _NEEDS_FLOAT32 = {
     *("Elu", "Celu", "Selu", "LeakyRelu", "Softplus", "Softsign", "HardSigmoid", "HardSwish"),
@@ -168,6 +169,11 @@ class Graph:
         self, operator: str, inputs: Sequence[Value], outputs: int = 1, **attributes: Any
     ) -> list[Value]:
         """Add a node, with casts round it if ONNX Runtime has no kernel for its dtype."""
+        if operator in _BROADCASTING and len(inputs) == 2:
+            inputs = [_as_number(*inputs), _as_number(*inputs[::-1])]
+            if shape := _column_shape(inputs):
+                flat = [x.reshape(shape[:-1]) if x.ndim else x for x in inputs]
+                return [self.apply(operator, flat)[0].reshape(shape)]
         first = int(operator == "Where")
         dtype = inputs[first].dtype
         wider = _WIDER.get(dtype.name) if operator in _NEEDS_WIDE_INTEGERS else None
@@ -220,6 +226,28 @@ class Graph:
         )
         opsets = [onnx.helper.make_opsetid("", _OPSET)]
         return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+
+
+def _as_number(vector: Value, rows: Value) -> Value:
+    """A vector of one value as that value. ONNX Runtime spends 8 ns a row to repeat a vector."""
+    if vector.ndim != 1 or rows.ndim < 2 or vector.shape[0] not in (1, rows.shape[-1]):
+        return vector
+    if vector.array is not None and vector.size and (vector.array == vector.array[0]).all():
+        return vector.graph.constant(vector.array[0, ...])
+    return vector.reshape(()) if vector.size == 1 else vector
+
+
+def _column_shape(operands: Sequence[Value]) -> tuple[int, ...] | None:
+    """Their shape, if its last axis of length one is better left out, for the same reason.
+
+    An operator on an input stays as it is, since a caller may look for it.
+    """
+    shapes = {x.shape for x in operands if x.ndim}
+    if len(shapes) != 1 or any(not x.ndim and not x.node and x.array is None for x in operands):
+        return None
+    (shape,) = shapes
+    gains = any(not x.ndim or x.made_by("Reshape") for x in operands)
+    return shape if gains and len(shape) > 1 and shape[-1] == 1 else None
 
 
 def _element_type(dtype: Any) -> int:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
-import psutil  # MindSpore requires it.
+import psutil
 
 from mindspore_envs.bridge.export.conversion.errors import NotConvertible
 
