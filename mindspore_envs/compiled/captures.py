@@ -107,13 +107,13 @@ class Captures:
             self._hash.update(value.tobytes())
         elif isinstance(value, _NEVER_COMPILED):
             pass
-        elif isinstance(value, types.ModuleType) and is_library(value.__name__):
+        elif isinstance(value, types.ModuleType) and _is_library(value.__name__):
             self._note(value.__name__)
         elif isinstance(value, (types.ModuleType, EnvConfig, ReadOnlyModel)):
             self._owners.append((name, value, set()))
         elif isinstance(value, types.MethodType):
             self._visit(name, value.__func__)
-        elif isinstance(value, types.FunctionType) and not is_library(value.__module__):
+        elif isinstance(value, types.FunctionType) and not _is_library(value.__module__):
             self._visit_function(value)
         else:
             self._hold(value)
@@ -156,7 +156,7 @@ def is_known_to_numba(module: str | None) -> bool:
     return (module or "").partition(".")[0] in _KNOWN_TO_NUMBA
 
 
-def is_library(module: str | None) -> bool:
+def _is_library(module: str | None) -> bool:
     return is_known_to_numba(module) or (module or "").partition(".")[0] in sys.stdlib_module_names
 
 

@@ -21,7 +21,6 @@ from mindspore_envs.compiled.env import CompiledEnv, is_jitted, mark_in_use, sta
 from mindspore_envs.compiled.game import Declaration
 from mindspore_envs.compiled.mujoco_env import CompiledMujoco
 from mindspore_envs.compiled.random import Random, scramble
-from mindspore_envs.compiled.random_sources import refuse_random_sources
 from mindspore_envs.compiled.state import defaults_of, persistent_names
 from mindspore_envs.compiled.watch import ArrayWatch
 from mindspore_envs.core import stored
@@ -133,8 +132,7 @@ class CompiledEngine(Engine):
                 is_costly=bool(self._physics),
             )
         else:
-            refuse_random_sources(env)
-            self._run = kernel.Interpreter(self._batch, self.size)
+            self._run = kernel.Interpreter(env, self._batch, self.size)
         self._rollout_threads = RolloutThreads(self.may_go_on)
         # The interpreter reads the arrays themselves, so it follows an edit.
         self._watch = ArrayWatch(captures.arrays if is_jitted(env) else [])

@@ -22,7 +22,7 @@ from mindspore_envs.compiled.compiler.intrinsics import add_atomically, call_at,
 from mindspore_envs.compiled.compiler.rewriting import RETURNS_PARTS
 from mindspore_envs.compiled.compiler.row_types import BATCH_TYPES, first_row, row_type
 from mindspore_envs.compiled.compiler.rows import Group
-from mindspore_envs.compiled.random_sources import unseeded
+from mindspore_envs.compiled.global_generators import unseeded
 from mindspore_envs.core.disk_cache import cached
 from mindspore_envs.core.nests import Array
 

@@ -11,6 +11,7 @@ from mindspore_envs.compiled.compiler import episodes
 from mindspore_envs.compiled.compiler.building import ALONE, FOLLOWING, YIELD
 from mindspore_envs.compiled.compiler.rows import Group
 from mindspore_envs.compiled.compiler.thread_pool import ThreadPool
+from mindspore_envs.compiled.global_generators import DrawWatch
 from mindspore_envs.core.errors import failure_from
 from mindspore_envs.core.nests import Array
 from mindspore_envs.core.system import yield_address
@@ -39,10 +40,13 @@ class _Job(NamedTuple):
 
 
 class Interpreter:
-    def __init__(self, batch: Group, size: int) -> None:
-        self._batch, self._size = batch, size
+    def __init__(self, env: object, batch: Group, size: int) -> None:
+        self._batch, self._size, self._draws = batch, size, DrawWatch(env)
 
     def __call__(self, task: int, ids: Array | None) -> None:
+        self._draws.run(self._run, task, ids)
+
+    def _run(self, task: int, ids: Array | None) -> None:
         cursor, chosen = np.zeros((2, 1), np.int64)
         try:
             with np.errstate(over="ignore"):  # The random stream wraps round by design.

@@ -1,23 +1,23 @@
-"""Random numbers that the seed would not control are refused, and nothing else is."""
+"""Draws from the global generators are refused, and draws that the seed controls are not."""
 
 # ruff: noqa: NPY002
 
+import contextlib
 import random
-import secrets
 import types
+from concurrent.futures import ThreadPoolExecutor
 from random import choice
 
 import numba
 import numpy as np
 import pytest
 from gymnasium.utils import seeding
-from numpy.random import permutation
 
+from mindspore_envs import check_env
 from tests.scripted.compiled import CompiledCounter, driven
 
-GENERATOR = np.random.default_rng(0)
 helpers = types.ModuleType("helpers")
-vars(helpers).update(random=random, noise=lambda: np.random.rand())
+vars(helpers).update(noise=lambda: np.random.rand())
 jitted_noise = numba.njit(lambda: np.random.rand())
 
 
@@ -42,40 +42,54 @@ def drawing_with(draw, jit=False):
     return Draws()
 
 
-def aliased(env, rng):
-    space = env.action_space
-    return space.sample()
+def play(env, steps=20):
+    with driven(env) as batch:
+        batch.reset()
+        for _ in range(steps):
+            batch.step(np.zeros(2, np.int32))
 
 
-def imported(env, rng):
-    from random import gauss
+@contextlib.contextmanager
+def another_thread():
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        yield pool
 
-    return gauss(0, 1)
 
-
+@pytest.mark.parametrize("company", [contextlib.nullcontext, another_thread])
 @pytest.mark.parametrize(
     ("draw", "name"),
     [
-        (lambda env, rng: np.random.permutation(3)[0], "np.random.permutation"),
-        (lambda env, rng: sum(np.random.ranf() for _ in range(2)), "np.random.ranf"),
-        (lambda env, rng: np.random.default_rng().random(), "np.random.default_rng"),
-        (lambda env, rng: permutation(3)[0], "permutation"),
-        (lambda env, rng: random.random(), "random.random"),
-        (lambda env, rng: secrets.randbelow(3), "secrets.randbelow"),
-        (lambda env, rng: helpers.random.random(), "helpers.random.random"),
-        (lambda env, rng: helpers.noise(), "np.random.rand"),
-        (lambda env, rng: choice([1, 2]), "choice"),
-        (lambda env, rng: GENERATOR.random(), "GENERATOR.random"),
-        (lambda env, rng: env.noise(), "self.random.random"),
-        (lambda env, rng: env.action_space.sample(), "env.action_space.sample"),
-        (lambda env, rng: jitted_noise(), "np.random.rand"),
-        (aliased, "space.sample"),
-        (imported, "gauss"),
+        (lambda env, rng: np.random.permutation(9)[0], "np.random"),
+        (lambda env, rng: np.random.normal(), "np.random"),
+        (lambda env, rng: np.random.ranf(), "np.random"),
+        (lambda env, rng: helpers.noise(), "np.random"),
+        (lambda env, rng: jitted_noise(), "np.random"),
+        (lambda env, rng: random.random(), "random"),
+        (lambda env, rng: choice([1, 2]), "random"),
     ],
 )
-def test_the_interpreter_refuses_another_source(draw, name):
-    with pytest.raises(TypeError, match=rf"Draws draws from {name},.*Draw from the rng"):
-        driven(drawing_with(draw))
+def test_the_interpreter_refuses_a_global_generator(draw, name, company):
+    with company(), pytest.raises(TypeError, match=rf"Draws draws from {name},.*Draw from the rng"):
+        play(drawing_with(draw))
+
+
+def test_with_no_other_thread_the_first_draw_is_refused(monkeypatch):
+    monkeypatch.setattr("sys._current_frames", lambda: {0: None})
+    with pytest.raises(TypeError, match="draws from random"):
+        play(drawing_with(lambda *_: random.random()), steps=0)
+
+
+def test_the_draws_of_another_thread_are_not_the_environments():
+    with another_thread() as pool:
+        play(drawing_with(lambda *_: pool.submit(np.random.rand).result()))
+        play(drawing_with(lambda *_: pool.submit(random.random).result()))
+
+
+def test_check_env_finds_a_generator_of_ones_own():
+    assert not check_env(lambda: drawing_with(lambda env, rng: rng.random()), 5, backend="compiled")
+    found = check_env(lambda: drawing_with(lambda env, rng: env.noise()), 5, backend="compiled")
+    assert "Draw only from the rng" in str(found)
 
 
 @pytest.mark.slow
@@ -120,6 +134,6 @@ def test_noise_in_observe_comes_from_the_state():
             return state.time, state.total, np.random.rand()
 
     with pytest.raises(TypeError, match="keep a draw in the state"):
-        driven(Noisy(jit=False))
+        play(Noisy(jit=False))
     with driven(CompiledCounter(jit=False), seed=0) as batch:
         assert len(set(batch.reset()[:, 2])) == 2
