@@ -44,19 +44,22 @@ class DrawWatch:
 
     def run(self, code: Callable[..., None], *arguments: Any) -> None:
         was_alone, before = len(sys._current_frames()) == 1, _states()
-        is_profiled = self._is_in_doubt and sys.getprofile() is None
-        called = _generators_called(code, arguments) if is_profiled else code(*arguments)
+        called: set[str] = set()
+        if is_profiled := self._is_in_doubt and sys.getprofile() is None:
+            called = _generators_called(code, arguments)
+        else:
+            code(*arguments)
         after = _states()
         if after == before:
             return
         for (name, is_shared), earlier, later in zip(_GENERATORS, before, after, strict=True):
-            if earlier != later and (was_alone or not is_shared or name in (called or ())):
+            if earlier != later and (was_alone or not is_shared or name in called):
                 raise unseeded(self._env, name)
         self._is_in_doubt = not is_profiled
 
 
 def _states() -> tuple[Any, ...]:
-    numpys = np.random.get_bit_generator()  # type: ignore[no-untyped-call]
+    numpys = np.random.get_bit_generator()
     is_twister = type(numpys) is np.random.MT19937
     return (
         _twister_at(numpys.ctypes.state_address) if is_twister else repr(numpys.state),
