@@ -1,9 +1,13 @@
 """Nests of tensors as the graph compiler can handle them: a static outline and a flat tuple.
 
-These functions are compiled. They keep to loops, tuples and dict displays, since anything that
-falls back to Python loses its static type, and `ops.PyFunc` then refuses it.
+No other module knows the form of an outline's nodes. The functions down to `detach` are compiled.
+They keep to loops, tuples and dict displays, since anything that falls back to Python loses its
+static type, and `ops.PyFunc` then refuses it. Those after it are for Python and for a constexpr.
 """
 
+import itertools
+from collections.abc import Callable, Iterable
+from operator import itemgetter
 from typing import Any
 
 import mindspore as ms
@@ -15,6 +19,10 @@ from mindspore_envs.core.nests import Nest
 # constants nested more than six deep.
 Outline = tuple[Any, ...]
 Tensors = tuple[Tensor, ...]
+Node = tuple[Any, ...]
+# Leaves that show only their kind, for an outline whose forms and constants are kept beside it.
+ANY_TENSOR: Node = ("tensor",)
+ANY_CONSTANT: Node = ("constant",)
 
 
 @ops.constexpr(check=False)
@@ -109,3 +117,67 @@ def detach(tensors: Tensors) -> Tensors:
     for tensor in tensors:
         detached = concatenated(detached, (ops.stop_gradient(tensor),))
     return detached
+
+
+def tuple_node(parts: Any) -> Node:
+    """The node that follows those of a tuple's parts."""
+    return ("tuple", len(parts))
+
+
+def dict_node(parts: dict[Any, Nest]) -> Node:
+    """The node that follows those of a dict's values."""
+    return ("dict", len(parts), tuple(parts))
+
+
+def forms_in(outline: Outline) -> list[tuple[tuple[int, ...], str]]:
+    """The shape of each tensor, and the name of its dtype."""
+    return [node[1:] for node in outline if node[0] == "tensor"]
+
+
+def constants_in(outline: Outline) -> list[Any]:
+    """The leaves that are not tensors."""
+    return [node[1] for node in outline if node[0] == "constant"]
+
+
+def outline_of_arrays(nest: Nest) -> Outline:
+    """An outline of this nest in which each array stands for a tensor."""
+    return tuple(ANY_TENSOR if node[0] == "constant" else node for node in take_apart(nest)[0])
+
+
+def folded(
+    nodes: Iterable[Node],
+    tensors: Iterable[Any],
+    constants: Iterable[Any],
+    make_tuple: Callable[[list[Any]], Any] = tuple,
+    make_dict: Callable[[Iterable[tuple[Any, Any]]], Any] = dict,
+) -> list[Any]:
+    """A value for each outline in `nodes`, built from these leaves with these containers."""
+    leaves = {"tensor": iter(tensors), "constant": iter(constants)}
+    stack: list[Any] = []
+    for kind, *details in nodes:
+        if kind in leaves:
+            stack.append(next(leaves[kind]))
+            continue
+        first = len(stack) - details[0]
+        if kind == "tuple":
+            stack[first:] = [make_tuple(stack[first:])]
+        else:
+            stack[first:] = [make_dict(zip(details[1], stack[first:], strict=True))]
+    return stack
+
+
+def assembler(outline: Outline) -> Callable[[Any], Nest]:
+    """`put_together` for one outline, with the walk over it done beforehand."""
+
+    def of_constant(constant: Any) -> Callable[[Any], Nest]:
+        return lambda arrays: constant
+
+    def of_tuple(parts: list[Any]) -> Callable[[Any], Nest]:
+        return lambda arrays: tuple([part(arrays) for part in parts])
+
+    def of_dict(items: Iterable[tuple[Any, Any]]) -> Callable[[Any], Nest]:
+        parts = list(items)
+        return lambda arrays: {key: part(arrays) for key, part in parts}
+
+    tensors, constants = map(itemgetter, itertools.count()), map(of_constant, constants_in(outline))
+    return folded(outline, tensors, constants, of_tuple, of_dict)[0]

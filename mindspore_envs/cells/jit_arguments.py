@@ -14,6 +14,14 @@ from typing import Any
 import numpy as np
 from mindspore import Parameter, Tensor, nn, ops
 
+from mindspore_envs.bridge.outline import (
+    ANY_CONSTANT,
+    ANY_TENSOR,
+    Node,
+    dict_node,
+    folded,
+    tuple_node,
+)
 from mindspore_envs.core.nests import Nest
 
 _PLAIN = frozenset({types.NoneType, types.EllipsisType, bool, int, str, bytes})
@@ -30,7 +38,7 @@ class Arguments:
 
     Attributes:
         tensors: The data.
-        form: A node for each leaf and container, children first.
+        form: The outline of the positional arguments, and then that of the keyword arguments.
         layouts: The shape and the dtype of each tensor.
         parameters: The Parameters among the data. MindSpore compiles a graph for each.
         constants: The other leaves.
@@ -41,7 +49,7 @@ class Arguments:
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], has_self: bool) -> None:
         self.tensors: list[Tensor] = []
-        self.form: list[tuple[Any, ...]] = []
+        self.form: list[Node] = []
         self.parameters: list[Hashable] = []
         self.constants: list[Any] = []
         self.values: list[Hashable] = []
@@ -49,7 +57,7 @@ class Arguments:
         if has_self:
             self._add_constant(args[0], _Same(args[0]))
         self._add_each(args[has_self:])
-        self.form.append(("tuple", len(args)))
+        self.form.append(tuple_node(args))
         self._add_dict(kwargs)
         self.layouts = tuple(map(_layout_of, self.tensors))
 
@@ -57,21 +65,21 @@ class Arguments:
         for part in parts:
             if type(part) is Tensor:  # Most are, and a call for each would slow every step.
                 self.tensors.append(part)
-                self.form.append(("tensor",))
+                self.form.append(ANY_TENSOR)
             else:
                 self._add(part)
 
     def _add(self, nest: Nest) -> None:
         if isinstance(nest, Tensor):
             self.tensors.append(nest)
-            self.form.append(("tensor",))
+            self.form.append(ANY_TENSOR)
             if isinstance(nest, Parameter):
                 self.parameters.append(_Same(nest))
         elif isinstance(nest, _DATA):
             is_python_float = isinstance(nest, float) and not isinstance(nest, np.generic)
             array = np.array(nest, np.float32 if is_python_float else None, order="C")
             self.tensors.append(Tensor.from_numpy(array))
-            self.form.append(("tensor",))
+            self.form.append(ANY_TENSOR)
         elif isinstance(nest, dict):
             self._add_dict(nest)
         elif isinstance(nest, tuple | list):
@@ -81,22 +89,22 @@ class Arguments:
                     "as its `_asdict()`."
                 )
             self._add_each(nest)
-            self.form.append(("tuple", len(nest)))
+            self.form.append(tuple_node(nest))
         else:
             self._add_constant(nest, value_of(nest))
 
     def _add_dict(self, nest: dict[Any, Nest]) -> None:
         self._add_each(nest.values())
-        self.form.append(("dict", len(nest), tuple(nest)))
+        self.form.append(dict_node(nest))
 
     def _add_constant(self, constant: Any, value: Hashable) -> None:
-        self.form.append(("constant",))
+        self.form.append(ANY_CONSTANT)
         self.constants.append(constant)
         self.values.append(value)
 
     def rebuilt(self) -> list[Nest]:
         """The positional and the keyword arguments, as the function gets them."""
-        return self._folded(self.tensors, self.constants, tuple, dict)
+        return folded(self.form, self.tensors, self.constants)
 
     def as_function_of_tensors(
         self, function: Callable[..., Any], finish: Callable[[Any], Any]
@@ -113,7 +121,8 @@ class Arguments:
             return f"constant_{len(scope) - 1}"
 
         tensors = [f"tensor_{at}" for at in range(len(self.tensors))]
-        args, kwargs = self._folded(
+        args, kwargs = folded(
+            self.form,
             tensors,
             [named(constant) for constant in self.constants],
             lambda parts: "(" + "".join(f"{part}, " for part in parts) + ")",
@@ -133,22 +142,6 @@ class Arguments:
         # The compiler looks here for the source of a function whose file does not have it.
         flat.source = source.splitlines(keepends=True)[1:3], 2
         return flat
-
-    def _folded(
-        self, tensors: list[Any], constants: list[Any], make_tuple: Any, make_dict: Any
-    ) -> list[Any]:
-        leaves = {"tensor": iter(tensors), "constant": iter(constants)}
-        stack: list[Any] = []
-        for kind, *details in self.form:
-            if kind in leaves:
-                stack.append(next(leaves[kind]))
-                continue
-            first = len(stack) - details[0]
-            if kind == "tuple":
-                stack[first:] = [make_tuple(stack[first:])]
-            else:
-                stack[first:] = [make_dict(zip(details[1], stack[first:], strict=True))]
-        return stack
 
 
 class _Same:

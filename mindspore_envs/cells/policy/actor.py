@@ -18,6 +18,7 @@ from mindspore_envs.bridge.outline import (
     Tensors,
     compiling,
     concatenated,
+    forms_in,
     put_together,
     take_apart,
     tensors_of,
@@ -325,7 +326,7 @@ def internals_of(actor: Actor) -> ActorInternals:
 
 
 def _slots_of(outline: Outline) -> Nest:
-    shapes = [node[1] for node in outline if node[0] == "tensor"]
+    shapes = [shape for shape, _ in forms_in(outline)]
     return put_together(outline, [Slot(index, shape) for index, shape in enumerate(shapes)])
 
 

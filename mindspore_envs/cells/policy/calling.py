@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from mindspore import Tensor, ops
 
-from mindspore_envs.bridge.outline import Outline
+from mindspore_envs.bridge.outline import Outline, constants_in, forms_in
 from mindspore_envs.bridge.tensors import as_variable
 from mindspore_envs.cells.spaces.space import Space, leaves_of, parts_in
 from mindspore_envs.core.nests import Nest, leaves
@@ -55,13 +55,14 @@ def as_context(context: Nest) -> Nest:
 @ops.constexpr(check=False)
 def check_context(outline: Outline, batch_shape: tuple[int, ...]) -> bool:
     """Raise unless each leaf of a context is a tensor with a row for each instance."""
-    for kind, *details in outline:
-        if kind == "constant" and len(outline) + (details[0] is not None) > 1:
-            raise TypeError(f"context must hold only tensors, and holds {details[0]!r:.60}.")
-        if kind == "tensor" and tuple(details[0][: len(batch_shape)]) != tuple(batch_shape):
+    for constant in constants_in(outline):
+        if constant is not None or len(outline) > 1:  # `None` by itself is no context.
+            raise TypeError(f"context must hold only tensors, and holds {constant!r:.60}.")
+    for shape, _ in forms_in(outline):
+        if tuple(shape[: len(batch_shape)]) != tuple(batch_shape):
             raise ValueError(
                 f"Each tensor of the context must have a row for each of the {batch_shape[0]} "
-                f"instances, and one has the shape {details[0]}. Repeat a value that they share, "
+                f"instances, and one has the shape {shape}. Repeat a value that they share, "
                 "or keep it in a Parameter."
             )
     return True

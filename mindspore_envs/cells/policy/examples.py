@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from mindspore import ops
 
-from mindspore_envs.bridge.outline import Outline, put_together
+from mindspore_envs.bridge.outline import Outline, forms_in, put_together
 from mindspore_envs.bridge.tensors import NP_DTYPES
 from mindspore_envs.cells.environment import Environment
 from mindspore_envs.cells.spaces.space import Space, layout_of, leaves_of
@@ -74,7 +74,7 @@ class LastObservation:
 
     def examples(self, agents: Shape, row_state: Nest) -> Examples | None:
         batch = self.lead[: len(self.lead) - len(agents)]
-        tensors = [node[1:] for node in self.outline if node[0] == "tensor"]
+        tensors = forms_in(self.outline)
         if (
             not tensors
             or batch + agents != self.lead

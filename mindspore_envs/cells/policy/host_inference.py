@@ -10,7 +10,14 @@ import mindspore as ms
 from mindspore import ops
 
 from mindspore_envs.bridge.export.watch import Watch
-from mindspore_envs.bridge.outline import Outline, Tensors, compiling, put_together, take_apart
+from mindspore_envs.bridge.outline import (
+    Outline,
+    Tensors,
+    compiling,
+    forms_in,
+    put_together,
+    take_apart,
+)
 from mindspore_envs.bridge.patches import afterwards, for_host_inference
 from mindspore_envs.bridge.ranks import rank
 from mindspore_envs.bridge.stateful import StatefulFunction
@@ -217,8 +224,7 @@ def _no_result(preview: Callable[..., Nest], *arguments: Nest) -> None:
 
 
 def _leaves(outline: Outline, skipped_axes: int = 0) -> list[Any]:
-    tensors = [node[1:] for node in outline if node[0] == "tensor"]
-    return [blank(shape[skipped_axes:], NP_DTYPES[dtype]) for shape, dtype in tensors]
+    return [blank(shape[skipped_axes:], NP_DTYPES[dtype]) for shape, dtype in forms_in(outline)]
 
 
 def _blanks(outline: Outline, is_batched: bool) -> Nest:
@@ -255,5 +261,5 @@ def _check_state(expected: Outline, given: Outline) -> None:
 
 
 def _described(outline: Outline) -> Nest:
-    tensors = [f"{node[2]} of shape {node[1]}" for node in outline if node[0] == "tensor"]
+    tensors = [f"{dtype} of shape {shape}" for shape, dtype in forms_in(outline)]
     return put_together(outline, tensors)
