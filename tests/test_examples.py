@@ -284,6 +284,30 @@ def test_self_play_learns_to_take_the_last_stick(run_here):
     assert float(re.search(r"won (\S+)%", output)[1]) > 85
 
 
+def win_rates(output):
+    """For each older checkpoint, the last one's share of wins from each seat."""
+    return np.array(re.findall(r"(?m)^ +\d+ +(\S+)% +(\S+)%$", output), float)
+
+
+@pytest.mark.xdist_group("built-in games")
+def test_the_league_begins_to_beat_its_first_checkpoint_from_either_seat(run_here):
+    rates = win_rates(run_here("league.py --steps 100000 --checkpoints 2 --episodes 512"))
+    assert rates.shape == (2, 2)
+    assert (rates[0] > 65).all()  # Chance wins 56% from the first seat, and 44% from the second.
+
+
+@pytest.mark.xdist_group("built-in games")
+@pytest.mark.extended
+def test_the_league_beats_its_first_checkpoint_in_nine_games_of_ten(run_here):
+    rates = win_rates(run_here("league.py"))
+    assert rates.shape == (4, 2)
+    assert (rates[0] > 90).all()
+
+
+def test_evolution_solves_cartpole(run_here):
+    assert score(run_here("evolution.py")) >= 475
+
+
 @pytest.mark.parametrize(
     ("name", "env_id"),
     [("ppo-pendulum-v1", "Pendulum-v1"), ("ppo-cartpole-normalized-v1", "CartPole-v1")],
