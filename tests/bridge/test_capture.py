@@ -1,81 +1,17 @@
 """Under `capture_mode="trace"` or `"bytecode"`, every host call is refused before it acts."""
 
 import sys
+from pathlib import Path
 
-import mindspore as ms
 import pytest
-from mindspore import Tensor
 
-from mindspore_envs import ObsNormEnv, ReplayBuffer, Rollout, jit
-from tests.scripted import Counter
+from tests.support import python
 
-pytestmark = pytest.mark.slow
 NO_BYTECODE = pytest.mark.skipif(sys.version_info >= (3, 12), reason="MindSpore refuses it")
 
 
-def always_one(observation):
-    return Tensor([1])
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("capture", ["trace", pytest.param("bytecode", marks=NO_BYTECODE)])
-@pytest.mark.parametrize(
-    "call", ["step", "reset", "normalised", "rollout", "add", "sample", "new", "old", "jit"]
-)
-def test_a_host_call_is_refused_and_the_remedy_works(build, capture, call):
-    env, action = build(lambda: Counter(99), 1), Tensor([1])
-    normalised, rollout = ObsNormEnv(env), Rollout(env, always_one, 2)
-    observation, trajectory = rollout(normalised.reset())
-    buffer = ReplayBuffer(env, 99)
-
-    def step(action):
-        return env.step(action)[0]
-
-    def add(action):
-        buffer.add(trajectory)
-        return action
-
-    inner = {
-        "step": step,
-        "reset": lambda _: env.reset(),
-        "normalised": lambda action: normalised.step(action)[0],
-        "rollout": lambda _: rollout(observation)[0],
-        "add": add,
-        "sample": lambda _: env.action_space.sample(),
-        "new": ms.jit(step),
-        "old": ms.jit(step),
-        "jit": jit(step),
-    }[call]
-    if call in ("old", "jit"):
-        inner(action)
-
-    def caller(action):
-        return inner(action) * 1
-
-    def progress():
-        return env.get_attr("steps")[0], env.get_attr("resets"), int(buffer.size())
-
-    captured, before = ms.jit(caller, capture_mode=capture), progress()
-    for _ in range(2):
-        with pytest.raises(TypeError, match=f'capture_mode="{capture}".*Leave capture_mode out'):
-            captured(action)
-    assert progress() == before
-    if call == "step":
-        for compiled in (ms.jit(caller), jit(caller)):
-            steps = progress()[0]
-            assert [int(compiled(action)[0, 0]) for _ in range(2)] == [steps + 1, steps + 2]
-
-
-@pytest.mark.parametrize("capture", ["trace", pytest.param("bytecode", marks=NO_BYTECODE)])
-def test_a_function_with_no_host_call_may_be_captured_between_steps(build, capture):
-    env = build(lambda: Counter(99), 1)
-
-    @ms.jit
-    def double(x):
-        return 2 * x
-
-    @ms.jit(capture_mode=capture)
-    def odd(x):
-        return double(x) + 1
-
-    env.reset()
-    assert [int(odd(env.step(Tensor([1]))[0])[0, 0]) for _ in range(3)] == [3, 5, 7]
+def test_host_calls_are_refused_and_other_functions_are_captured(capture, tmp_path):
+    """A trace reads the source of every frame, and those of `python -m` and of xdist have none."""
+    python(Path(__file__).with_name("capture_cases.py"), capture, cwd=tmp_path)
