@@ -9,8 +9,8 @@ from gymnasium import spaces
 from mindspore import Tensor, nn, ops
 
 from mindspore_envs import Actor, ObsNormEnv, Rollout, RunningMeanStd, Space
-from mindspore_envs.bridge.export import check as export_check
 from mindspore_envs.bridge.outline import compiling
+from tests.bridge.test_export import miscompile
 from tests.scripted import Counter, Echo
 from tests.scripted.networks import Applies, actor_for, dense
 from tests.support import ROOT, assert_same, in_mode, moments, numpy, python, script
@@ -154,7 +154,7 @@ class Coarse(nn.Cell):
 
 
 def test_an_accelerators_rounding_is_not_taken_for_a_wrong_export(build, monkeypatch):
-    env, export, get_context = build(Counter, 16), export_check.export, ms.get_context
+    env, get_context = build(Counter, 16), ms.get_context
     actor = Actor(Coarse(), env.action_space)
     with pytest.raises(ValueError, match="gives other numbers"):
         Rollout(env, actor, 2, inference="host")
@@ -163,9 +163,9 @@ def test_an_accelerators_rounding_is_not_taken_for_a_wrong_export(build, monkeyp
     )
     rollout = Rollout(env, actor, 2, inference="host")
     actor.network.gain = 1.002
-    with pytest.raises(ValueError, match="gain has changed"):
+    with pytest.raises(ValueError, match=r"Coarse\.gain"):
         rollout(env.reset())
-    monkeypatch.setattr(export_check, "export", lambda *x: export(*x).replace(b"Relu", b"Tanh"))
+    miscompile(monkeypatch, "Relu", "Tanh")
     with pytest.raises(ValueError, match="gives other numbers"):
         Rollout(env, actor, 2, inference="host")
 

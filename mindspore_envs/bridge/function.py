@@ -4,7 +4,7 @@ import functools
 import itertools
 import weakref
 from collections.abc import Callable
-from operator import is_, itemgetter
+from operator import is_
 from typing import Any
 
 import mindspore as ms
@@ -16,13 +16,17 @@ from mindspore_envs.bridge.order import after_all_before, read_for_host
 from mindspore_envs.bridge.outline import (
     Outline,
     Tensors,
+    assembler,
     compiling,
     concatenated,
     detach,
+    forms_in,
+    outline_of_arrays,
     put_together,
     take_apart,
 )
 from mindspore_envs.bridge.patches import for_host_function, for_host_operator
+from mindspore_envs.bridge.patches.loading import keep_memory_of_this_graph
 from mindspore_envs.bridge.runtime import (
     check_caller,
     this_thread,
@@ -69,28 +73,23 @@ class HostFunction:
     `run` borrows its arguments, and may reuse its result's memory at the next call. `preview` is
     called while compiling, with blanks for the tensors, and returns blanks shaped like the result.
     Operators are built for the dtypes and shapes that really come, so no bits are reinterpreted.
-    The first `num_state` tensors are Parameters that only the host uses, and they stay there. With
-    `takes_weights`, any other may be a view of a weight, and so is read on the device.
+    The first `num_state` tensors are Parameters that only the host uses, and they stay there. Any
+    other may be a view of a weight, which the compiler does not tell, and so is read on the device.
     """
 
     def __init__(
-        self,
-        run: Callable[..., Nest],
-        preview: Callable[..., Nest],
-        num_state: int = 0,
-        takes_weights: bool = False,
+        self, run: Callable[..., Nest], preview: Callable[..., Nest], num_state: int = 0
     ) -> None:
         for_host_function()
         self.run = run
         self.preview = preview
         self.num_state = num_state
-        self.takes_weights = takes_weights
         self.handle = next(_handles)
         _functions[self.handle] = self
         self.last_checked = _NO_RESULT
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.run, self.preview, self.num_state, self.takes_weights
+        return self.run, self.preview, self.num_state
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         """A copy takes a handle of its own. With the original's, a graph would call that."""
@@ -106,8 +105,9 @@ class HostFunction:
             return self._call_directly(arguments)
         outline, tensors = take_apart(arguments)
         operator, result_outline = _build_operator(self.handle, outline)
+        _note_host_operator()
         after_all_before()
-        inputs = _as_inputs(tensors, self.num_state, self.takes_weights)
+        inputs = _as_inputs(tensors, self.num_state)
         return put_together(result_outline, detach(operator.launch(inputs)))
 
     def _call_directly(self, arguments: tuple[Nest, ...]) -> Nest:
@@ -119,13 +119,16 @@ class HostFunction:
         return to_tensors(self.run(*map_leaves(to_numpy, arguments)))
 
 
-def _as_inputs(tensors: Tensors, num_state: int, takes_weights: bool) -> Tensors:
+@ops.constexpr(reuse_result=False)
+def _note_host_operator() -> bool:
+    keep_memory_of_this_graph()
+    return True
+
+
+def _as_inputs(tensors: Tensors, num_state: int) -> Tensors:
     inputs = tensors[:num_state]
     for x in tensors[num_state:]:
-        if isinstance(x, Parameter):
-            read = read_for_host(x)
-        else:
-            read = ops.stop_gradient(read_for_host(x) if takes_weights else x)
+        read = read_for_host(x) if isinstance(x, Parameter) else ops.stop_gradient(read_for_host(x))
         inputs = concatenated(inputs, (read,))
     return inputs
 
@@ -148,7 +151,7 @@ class _Operator:
 def _build_operator(handle: int, outline: Outline) -> tuple[_Operator, Outline]:
     refuse_capture()
     for_host_operator()
-    inputs = [_blank_for(*node[1:]) for node in outline if node[0] == "tensor"]
+    inputs = [_blank_for(shape, dtype) for shape, dtype in forms_in(outline)]
     result = _functions[handle].preview(*put_together(outline, inputs))
     outputs = [] if result is None else leaves(result)
     signature = [(array.shape, array.dtype) for array in outputs]
@@ -159,10 +162,7 @@ def _build_operator(handle: int, outline: Outline) -> tuple[_Operator, Outline]:
         [MS_DTYPES[array.dtype] for array in outputs or [NOTHING]],
         [array.shape for array in outputs or [NOTHING]],
     )
-    nodes = take_apart(result if outputs else NOTHING)[0]
-    return _Operator(primitive), tuple(
-        ("tensor",) if node[0] == "constant" else node for node in nodes
-    )
+    return _Operator(primitive), outline_of_arrays(result if outputs else NOTHING)
 
 
 def _blank_for(shape: Any, dtype: str) -> Array:
@@ -176,32 +176,11 @@ def _blank_for(shape: Any, dtype: str) -> Array:
     return blank(shape, NP_DTYPES[dtype])
 
 
-def _assembler(outline: Outline) -> Callable[[Any], Nest]:
-    """`put_together` for one outline, with the walk over it done beforehand."""
-    stack: list[Callable[[Any], Nest]] = []
-    positions = itertools.count()
-    for kind, *details in outline:
-        if kind == "tensor":
-            stack.append(itemgetter(next(positions)))
-        elif kind == "constant":
-            stack.append(lambda arrays, constant=details[0]: constant)  # type: ignore[misc]
-        else:
-            first = len(stack) - details[0]
-            stack[first:] = [_container_assembler(stack[first:], *details[1:])]
-    return stack[0]
-
-
-def _container_assembler(parts: list[Any], keys: Any = None) -> Callable[[Any], Nest]:
-    if keys is None:
-        return lambda arrays: tuple([part(arrays) for part in parts])
-    return lambda arrays: {key: part(arrays) for key, part in zip(keys, parts, strict=True)}
-
-
 def _callback(
     handle: int, outline: Outline, dtypes: list[np.dtype[Any]], signature: list[Any]
 ) -> Callable[..., tuple[Array, ...]]:
-    assemble, reference = _assembler(outline), weakref.ref(_functions[handle])
-    has_scalars = any(node[:2] == ("tensor", ()) for node in outline)
+    assemble, reference = assembler(outline), weakref.ref(_functions[handle])
+    has_scalars = any(shape == () for shape, _ in forms_in(outline))
 
     # MindSpore keeps this closure for ever, so it holds the function only weakly.
     def callback(*inputs: Any) -> tuple[Array, ...]:

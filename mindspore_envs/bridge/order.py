@@ -8,7 +8,6 @@ from mindspore import Parameter, Tensor, ops
 
 from mindspore_envs.bridge import on_cpu
 
-
 FENCE_NAME = "mindspore_envs.order"
 _ZERO = Tensor.from_numpy(np.zeros((), np.float32))
 # Of a Parameter that a plain operator reads and the same graph assigns later, MindSpore first takes
@@ -28,17 +27,17 @@ def after_all_before() -> None:
         _fence().assign()
 
 
-def read_for_host(parameter: Parameter) -> Tensor:
-    """In a graph, a Parameter as the input of a CPU operator, without moving it off the device.
+def read_for_host(x: Tensor) -> Tensor:
+    """In a graph, `x` as the input of a CPU operator. If it is a weight, it stays on the device.
 
     MindSpore moves a Parameter to the device of whatever uses it, and a graph that has run goes on
     with the memory that it had. If a graph took a weight to the CPU, the next operator on the
     device would take it back, and neither side would see the other's updates again. Only float64,
     which accelerators lack or run slowly, stays on the host.
     """
-    if _is_on_a_device() and parameter.dtype != ms.float64:
-        return ops.stop_gradient(_read_on_the_device(parameter))
-    return parameter
+    if _is_on_a_device() and x.dtype != ms.float64:
+        return ops.stop_gradient(_read_on_the_device(x))
+    return x
 
 
 def in_float64_on_host(x: Tensor) -> Tensor:

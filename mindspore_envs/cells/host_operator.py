@@ -35,7 +35,7 @@ class HostOperator(CopiesDeeply):
         if not callable(fn):
             raise TypeError(f"fn must be callable, got {fn!r}.")
         checked = _CheckedFunction(fn, inputs, outputs)
-        self._function = HostFunction(checked.run, checked.preview, takes_weights=True)
+        self._function = HostFunction(checked.run, checked.preview)
 
     def __call__(self, *arguments: Nest) -> Nest:
         return self._function(*arguments)

@@ -222,6 +222,32 @@ def host_operator_on_disguised_weights(learner):
 
 
 @call
+def disguised_weights_as_actions_and_values(learner):
+    env = started(envs.make(lambda: Echo(spaces.Box(-9, 9, (2,))), 2))
+    steps = {"done": Tensor([[False, True]] * 2), "info": {"terminated": Tensor([[False] * 2] * 2)}}
+
+    def run():
+        view = learner.network.bias.reshape(2, 2)
+        trajectory = {"reward": view, "done": steps["done"], "info": steps["info"]}
+        return flat(env.step(view)[0], *envs.advantages(trajectory, view, view, 0.9, 0.8))
+
+    return run
+
+
+@call
+def advantages_of_a_constant_trajectory(learner):
+    env = counters()
+    steps = envs.Rollout(env, lambda _: env.action_space.sample(), 6)(env.reset())[1]
+
+    def run():
+        value = learner.network(steps["observation"]).sum(-1)
+        next_value = learner.network(steps["info"]["next_observation"]).sum(-1)
+        return flat(*envs.advantages(steps, value, next_value, 0.9, 0.8))
+
+    return run
+
+
+@call
 def scale_and_clip(learner):
     """A space of integers computes on the CPU."""
     space = envs.Space(spaces.Box(-1000, 1000, (4,), np.int32))

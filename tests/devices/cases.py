@@ -11,7 +11,7 @@ import traceback
 from pathlib import Path
 
 import mindspore as ms
-from mindspore import Tensor, ops
+from mindspore import Tensor
 
 import mindspore_envs as envs
 from tests.devices import placements
@@ -25,10 +25,6 @@ def run(name, placement, mode):
     """Rounds, and between them all that moves a Parameter: eager work, saving and loading."""
     learner = Learner()
     call = BUILDERS[name](learner)
-    if mode == "ms.jit":
-        # With or without the library, its loops lose a Parameter that reaches the device later.
-        for parameter in (*learner.optimizer.parameters, *learner.optimizer.get_parameters()):
-            ops.assign(parameter, parameter)
     one_round = MODES[mode](getattr(placements, placement)(call, learner))
     once, twice = Tensor(1, ms.int32), Tensor(2, ms.int32)
 
@@ -41,9 +37,7 @@ def run(name, placement, mode):
     results["round after eager work"] = one_round(twice)
     results["parameters before loading"] = values_of(learner)
 
-    # `ms.jit` misses what is loaded into a Parameter that none of the library's cells holds.
-    saved = ms.load_checkpoint("learner.ckpt")
-    ms.load_param_into_net(learner.kept, {name: saved[name] for name in values_of(learner.kept)})
+    ms.load_param_into_net(learner, ms.load_checkpoint("learner.ckpt"))
     results["round after loading"] = one_round(once)
     results["last parameters"] = values_of(learner)
     # Only now are they read, so one that shares memory with a later result has changed.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.devices.support import script_on
+from tests.devices.support import run_on, script_on
 
 LOADED_WEIGHT = """
     from mindspore import Parameter, Tensor, ops
@@ -32,3 +32,13 @@ LOADED_WEIGHT = """
 @pytest.mark.parametrize("device", ["Ascend", "GPU"])
 def test_a_loop_sees_loads_and_keeps_its_updates(device, tmp_path):
     script_on(device, LOADED_WEIGHT, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("device", "cores"),
+    [("Ascend", "32"), ("GPU", "2"), pytest.param("Ascend", "2", marks=pytest.mark.extended)],
+)
+def test_a_dqn_sees_loads_and_keeps_its_updates_under_every_compiler(device, cores, tmp_path):
+    run_on(
+        device, "-m", "tests.devices.trainers", cwd=tmp_path, variables={"STAND_IN_CORES": cores}
+    )

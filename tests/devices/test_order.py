@@ -1,5 +1,7 @@
 """Program order and the choice of backend on a device, in the forms that users write."""
 
+import re
+
 import pytest
 
 from tests.devices.support import script_on
@@ -76,10 +78,33 @@ FIRST_ASCEND = """
     assert Stepper()(action).asnumpy().tolist() == [1, 1]
 """
 
+PLAIN_BRANCH = """
+    from mindspore import Tensor
+    from mindspore_envs import jit, make
+
+    make("CartPole-v1")
+
+    @jit
+    def count(x):
+        if x[0] > 0:
+            x = x + 1
+        return x
+
+    print(count(Tensor([1.0])).tolist())
+"""
+
 
 @pytest.mark.parametrize("device", ["Ascend", "GPU"])
 def test_helpers_with_loops_and_branches_run_in_order_and_keep_their_updates(device, tmp_path):
     script_on(device, HELPERS, tmp_path)
+
+
+@pytest.mark.extended
+def test_a_branch_that_ascend_cannot_compile_on_a_small_host_gets_a_remedy(tmp_path):
+    refusal = script_on("Ascend", PLAIN_BRANCH, tmp_path, check=False).stderr
+    remedy = re.search(r"Start the program with (\w+)=(\S+)", refusal)
+    for variables in ({remedy[1]: remedy[2]}, {"STAND_IN_CORES": "17"}):
+        assert "[2.0]" in script_on("Ascend", PLAIN_BRANCH, tmp_path, variables=variables).stdout
 
 
 def test_on_the_first_ascend_jit_runs_and_the_default_backend_gets_a_remedy(tmp_path):

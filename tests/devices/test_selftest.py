@@ -19,8 +19,8 @@ ORDER = [
     ("bridge/order.py", "if _is_on_a_device():", "if False:"),
     ("cells/policy/rollout.py", "self._fetch(tensors)", "self._fetch(())"),
 ]
-UPDATES = [("bridge/function.py", "read_for_host(x) if isinstance(x, Parameter) else ", "")]
-ROUNDING = [("cells/policy/host_inference.py", '== "CPU"', '!= ""')]
+UPDATES = [("bridge/function.py", "read_for_host(x)", "ops.stop_gradient(x)")]
+ROUNDING = [("cells/policy/host_export.py", "is_on_cpu() and not is_rough", "not is_rough")]
 BACKEND = [("cells/jit.py", 'backend="ms_backend"', 'backend=""')]
 
 

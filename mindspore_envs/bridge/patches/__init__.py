@@ -8,6 +8,8 @@ import os
 import warnings
 from collections.abc import Callable
 
+import mindspore as ms
+
 from mindspore_envs.bridge.patches import (
     afterwards,
     captured_graphs,
@@ -55,9 +57,11 @@ def for_large_object() -> None:
 
 
 def for_host_function() -> None:
-    """Apply nothing unless the compile cache is on, which is read before we hear of a graph."""
+    """Apply what would come too late once we hear of a graph. On the CPU, that is seldom any."""
     if compile_cache.is_on():
         _apply(compile_cache.keep_off)
+    if ms.get_context("device_target") != "CPU":
+        for_weights()
 
 
 def before_compiling() -> None:

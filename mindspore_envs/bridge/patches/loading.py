@@ -20,6 +20,8 @@ _MARK = "keeps_memory_of_weights"
 _in_place: "weakref.WeakValueDictionary[int, Parameter]" = weakref.WeakValueDictionary()
 # The name of each of them that a load gave another shape, and so new memory.
 reshapings: list[str] = []
+# It changes whenever the compiler meets a host operator.
+_host_operators = 0
 
 
 def keep_memory(parameter: Parameter) -> None:
@@ -32,36 +34,61 @@ def keep_memory_of_weights(function: Callable[..., Any]) -> None:
     vars(function)[_MARK] = True
 
 
+def keep_memory_of_this_graph() -> None:
+    """On a device, apply `keep_memory` to each Parameter of the graph that is being compiled."""
+    global _host_operators
+    _host_operators += 1
+
+
 def settle_before_first_run() -> None:
     """From now on, move the Parameters of `keep_memory` to the device before a graph first runs.
 
     A graph with an `if` or a `while` leaves a Parameter on the host if it finds it there, and keeps
     to that memory. The next operator or graph moves the Parameter, and the two then drift apart.
+    So a graph that holds one of them, or a host operator, has all its Parameters treated alike.
     """
     wrap_method("_JitExecutor", "compile", _then_settling)
+    wrap_method("_CellGraphExecutor", "compile", _then_settling_cell)
 
 
 def _then_settling(method: Callable[..., str]) -> Callable[..., str]:
     @functools.wraps(method)
     def compile_and_settle(executor: Any, *args: Any, **kwargs: Any) -> str:
-        graphs = len(api.ms_compile_cache)
+        graphs, operators = len(api.ms_compile_cache), _host_operators
         phase = method(executor, *args, **kwargs)
         if len(api.ms_compile_cache) != graphs:
-            _settle(executor, phase, args)
+            _settle(executor, phase, args, hasattr(executor.fn, _MARK), operators)
         return phase
 
     return compile_and_settle
 
 
-def _settle(executor: Any, phase: str, arguments: tuple[Any, ...]) -> None:
-    is_marked, has_device = hasattr(executor.fn, _MARK), ms.get_context("device_target") != "CPU"
+def _then_settling_cell(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def compile_and_settle(executor: Any, *args: Any, **kwargs: Any) -> Any:
+        operators = _host_operators
+        phase, is_new = method(executor, *args, **kwargs)
+        if is_new:
+            _settle(executor, phase, args, False, operators)
+        return phase, is_new
+
+    return compile_and_settle
+
+
+def _settle(
+    executor: Any, phase: str, arguments: tuple[Any, ...], is_marked: bool, operators_before: int
+) -> None:
+    has_device = ms.get_context("device_target") != "CPU"
     if not is_marked and not has_device:
         return
-    for value in (*executor._graph_executor.get_params(phase).values(), *arguments):
-        if is_marked and isinstance(value, Parameter):
-            keep_memory(value)
-        if has_device and id(value) in _in_place and _must_move(value):
-            ops.assign(value, value)
+    values = (*executor._graph_executor.get_params(phase).values(), *arguments)
+    parameters = [value for value in values if isinstance(value, Parameter)]
+    calls_host = _host_operators != operators_before
+    if is_marked or calls_host or any(id(parameter) in _in_place for parameter in parameters):
+        for parameter in parameters:
+            keep_memory(parameter)
+            if has_device and _must_move(parameter):
+                ops.assign(parameter, parameter)
 
 
 def _must_move(parameter: Any) -> bool:

@@ -13,6 +13,10 @@ _REMEDIES = {
         "environment. Compile with mindspore_envs.jit or ms.jit(function, backend='ms_backend'). "
         "Under GRAPH_MODE, first call ms.set_context(jit_level='O0')."
     ),
+    "ConditionSwitch by kbk": (
+        "On an Ascend whose host has 16 cores or fewer, MindSpore fails to compile some ifs on a "
+        "tensor. Start the program with MS_DEV_RUNTIME_CONF=switch_inline:False in its environment."
+    ),
     "Failed to infer for primitive:PyFunc": (
         "A value before this call of an environment was left to Python, and so has no type. If a "
         "helper has a while or an if on a tensor and returns None, make it return a tensor, such "

@@ -18,7 +18,8 @@ A vendor has a package:
 - `api.py` has `find(symbol)`, which gives the function that answers a `Call`, or None.
 
 A call that nothing answers ends the program, and is named. `STAND_IN_LOG=1` lists each symbol at
-its first call. The stand-ins need Linux on x86-64, g++ and binutils.
+its first call. Ascend's host claims two cores, or `STAND_IN_CORES`. The stand-ins need Linux on
+x86-64, g++ and binutils.
 """
 
 VENDORS = {"Ascend": "ascend", "Ascend910A": "ascend", "GPU": "cuda"}

@@ -2,8 +2,10 @@
 #define _GLIBCXX_USE_CXX11_ABI 0
 #include <unistd.h>
 
+#include <cstdlib>
 #include <map>
 #include <string>
+#include <thread>
 
 // While the plug-in loads, its own code enters its error messages in this map of GE's.
 namespace ge {
@@ -17,6 +19,13 @@ StatusFactory *StatusFactory::Instance() {
   return factory;
 }
 }  // namespace ge
+
+// From 17 cores on, MindSpore launches kernels from threads of their own, and runs many graphs in
+// another way. Those threads spin, so the tests claim as many only where they mean to.
+unsigned std::thread::hardware_concurrency() noexcept {
+  const char *cores = std::getenv("STAND_IN_CORES");
+  return cores ? std::atoi(cores) : 2;
+}
 
 // A callback follows the work on its stream, and that has always ended.
 extern "C" int aclrtLaunchCallback(void (*callback)(void *), void *argument) {
