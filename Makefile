@@ -26,7 +26,7 @@ test-quick: $(VENV)/with-test $(VENV)/torch
 
 # These need g++ and binutils. tests/devices/support.py limits the time of each program.
 test-devices: $(VENV)/with-test
-	$(PARALLEL_PYTEST) tests/devices
+	$(PARALLEL_PYTEST) tests/devices -m "not extended"
 
 test-pysc2: .venv-pysc2/ready
 	PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION=python .venv-pysc2/bin/python -m pytest tests/pysc2 \
