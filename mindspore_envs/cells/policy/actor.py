@@ -18,6 +18,7 @@ from mindspore_envs.bridge.outline import (
     Tensors,
     compiling,
     concatenated,
+    forms_in,
     put_together,
     take_apart,
     tensors_of,
@@ -365,7 +366,7 @@ def _with_own(choice: Nest, log_prob: Nest, extras: dict[str, Nest]) -> dict[str
 
 
 def _slots_of(outline: Outline) -> Nest:
-    shapes = [node[1] for node in outline if node[0] == "tensor"]
+    shapes = [shape for shape, _ in forms_in(outline)]
     return put_together(outline, [Slot(index, shape) for index, shape in enumerate(shapes)])
 
 
