@@ -91,7 +91,7 @@ def test_a_parameter_that_is_read_and_then_assigned_is_rounded_unless_it_goes_st
     @ms.jit
     def both():
         for _ in range(2):
-            ops.assign(read, copying(read))
+            ops.assign(read, copying(ops.stop_gradient(read)))
             straight()
 
     both()

@@ -156,3 +156,14 @@ def test_jit_sees_a_load_that_changes_the_shape():
     for value in (2.0, 3.0):
         rate.set_data(value)
         assert scaled(1.0) == value and rate.shape == ()
+
+
+def test_an_eager_optimiser_goes_on_learning_after_a_load(build):
+    """It runs a graph of its own, which is not one of `jit`."""
+    build("CartPole-v1")
+    weight = ms.Parameter(Tensor([0.0]), "weight")
+    optimizer = nn.Adam([weight], 1.0)
+    optimizer((Tensor([1.0]),))
+    ms.load_param_into_net(optimizer, {"weight": ms.Parameter(Tensor([5.0]))})
+    optimizer((Tensor([1.0]),))
+    assert weight.item() == pytest.approx(4, abs=1e-3)

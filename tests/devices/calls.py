@@ -223,7 +223,7 @@ def host_operator_on_disguised_weights(learner):
 
 @call
 def disguised_weights_as_actions_and_values(learner):
-    env = started(envs.make(lambda: Echo(spaces.Box(-9, 9, (2,))), 2))
+    env = started(envs.make(lambda: Echo(spaces.Box(-9, 9, (2,))), 2, seed=0))
     steps = {"done": Tensor([[False, True]] * 2), "info": {"terminated": Tensor([[False] * 2] * 2)}}
 
     def run():
@@ -237,7 +237,7 @@ def disguised_weights_as_actions_and_values(learner):
 @call
 def advantages_of_a_constant_trajectory(learner):
     env = counters()
-    steps = envs.Rollout(env, lambda _: env.action_space.sample(), 6)(env.reset())[1]
+    steps = random_rollout(env, 6)(env.reset())[1]
 
     def run():
         value = learner.network(steps["observation"]).sum(-1)

@@ -8,7 +8,8 @@ import pytest
 from tests.devices.support import run_on
 from tests.support import assert_same
 
-pytestmark = pytest.mark.slow
+# In one worker, the tests share the CPU's results.
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("calls")]
 TOLERANCE = 1e-4
 
 

@@ -54,13 +54,15 @@ def results(tmp_path_factory):
 
 
 CASES = [(example, device) for example in COMMANDS for device in ("Ascend", "GPU")]
+# The other cases run each of these programs, and each of these devices.
+EXTENDED = dict.fromkeys([("ppo", "Ascend"), ("normalized", "GPU")], (pytest.mark.extended,))
 
 
 @pytest.mark.parametrize(
     ("example", "device"),
     [
-        pytest.param(example, device, marks=pytest.mark.xdist_group(example))
-        for example, device in [*CASES, ("ppo", "Ascend910A")]
+        pytest.param(*case, marks=[pytest.mark.xdist_group(case[0]), *EXTENDED.get(case, ())])
+        for case in [*CASES, ("ppo", "Ascend910A")]
     ],
 )
 def test_four_rounds_leave_the_weights_episodes_and_buffer_that_the_cpu_does(

@@ -35,7 +35,7 @@ def keep_memory_of_weights(function: Callable[..., Any]) -> None:
 
 
 def keep_memory_of_this_graph() -> None:
-    """On a device, apply `keep_memory` to each Parameter of the graph that is being compiled."""
+    """Apply `keep_memory` to each Parameter of the graph that is being compiled."""
     global _host_operators
     _host_operators += 1
 
@@ -79,12 +79,12 @@ def _settle(
     executor: Any, phase: str, arguments: tuple[Any, ...], is_marked: bool, operators_before: int
 ) -> None:
     has_device = ms.get_context("device_target") != "CPU"
-    if not is_marked and not has_device:
-        return
     values = (*executor._graph_executor.get_params(phase).values(), *arguments)
     parameters = [value for value in values if isinstance(value, Parameter)]
-    calls_host = _host_operators != operators_before
-    if is_marked or calls_host or any(id(parameter) in _in_place for parameter in parameters):
+    is_ours = is_marked or _host_operators != operators_before
+    # On the CPU, even the graph inside an eager optimiser would go on with the old memory. On a
+    # device, a graph that has nothing of ours may mean to keep some Parameters on the host.
+    if not has_device or is_ours or any(id(parameter) in _in_place for parameter in parameters):
         for parameter in parameters:
             keep_memory(parameter)
             if has_device and _must_move(parameter):
