@@ -100,6 +100,7 @@ class Rollout(CopiesDeeply, nn.Cell):
             return
         if not callable(value):
             raise TypeError(f"policy must be callable, got {value!r}.")
+        ready_for_graphs(cells_in(value) + cells_in(self.env))
         if not self._is_on_host:
             # It holds the same Cells as this one does, so it need not be a child.
             object.__setattr__(self, "_calls", graph_inference(self.env, value, self._recording))
@@ -107,7 +108,6 @@ class Rollout(CopiesDeeply, nn.Cell):
             self._calls = HostInference(self.env, value, self._recording)
         else:
             self._calls.take(value)
-        ready_for_graphs(cells_in(value))
         self._set_streams_apart = stream_separator(cells_in(value))
         # A Cell's attribute cannot go from a Cell to a function.
         if hasattr(self, "policy"):
