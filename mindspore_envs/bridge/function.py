@@ -26,7 +26,6 @@ from mindspore_envs.bridge.outline import (
     take_apart,
 )
 from mindspore_envs.bridge.patches import for_host_function, for_host_operator
-from mindspore_envs.bridge.patches.loading import keep_memory_of_this_graph
 from mindspore_envs.bridge.runtime import (
     check_caller,
     this_thread,
@@ -105,7 +104,6 @@ class HostFunction:
             return self._call_directly(arguments)
         outline, tensors = take_apart(arguments)
         operator, result_outline = _build_operator(self.handle, outline)
-        _note_host_operator()
         after_all_before()
         inputs = _as_inputs(tensors, self.num_state)
         return put_together(result_outline, detach(operator.launch(inputs)))
@@ -117,12 +115,6 @@ class HostFunction:
             return to_tensors(self.run(arguments[0].asnumpy(), None))
         wait_for_graphs()
         return to_tensors(self.run(*map_leaves(to_numpy, arguments)))
-
-
-@ops.constexpr(reuse_result=False)
-def _note_host_operator() -> bool:
-    keep_memory_of_this_graph()
-    return True
 
 
 def _as_inputs(tensors: Tensors, num_state: int) -> Tensors:

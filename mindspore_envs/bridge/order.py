@@ -7,6 +7,7 @@ import numpy as np
 from mindspore import Parameter, Tensor, ops
 
 from mindspore_envs.bridge import on_cpu
+from mindspore_envs.bridge.patches.loading import keep_memory_of_this_graph
 
 FENCE_NAME = "mindspore_envs.order"
 _ZERO = Tensor.from_numpy(np.zeros((), np.float32))
@@ -60,6 +61,8 @@ class _Fence:
 
 @ops.constexpr(reuse_result=False)
 def _is_on_a_device() -> bool:
+    """Whatever puts an operator on the CPU asks this, and so makes its graph one of ours."""
+    keep_memory_of_this_graph()
     return ms.get_context("device_target") != "CPU"
 
 

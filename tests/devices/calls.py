@@ -222,14 +222,12 @@ def host_operator_on_disguised_weights(learner):
 
 
 @call
-def disguised_weights_as_actions_and_values(learner):
-    env = started(envs.make(lambda: Echo(spaces.Box(-9, 9, (2,))), 2, seed=0))
-    steps = {"done": Tensor([[False, True]] * 2), "info": {"terminated": Tensor([[False] * 2] * 2)}}
+def disguised_weights_as_actions(learner):
+    env = started(envs.make(lambda: Echo(spaces.Box(-9, 9, (4,))), seed=0))
 
     def run():
-        view = learner.network.bias.reshape(2, 2)
-        trajectory = {"reward": view, "done": steps["done"], "info": steps["info"]}
-        return flat(env.step(view)[0], *envs.advantages(trajectory, view, view, 0.9, 0.8))
+        actions = disguises(learner.network.bias)
+        return flat(*[env.step_with_info(x)[3]["next_observation"] for x in actions])
 
     return run
 

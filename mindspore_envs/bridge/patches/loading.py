@@ -20,7 +20,7 @@ _MARK = "keeps_memory_of_weights"
 _in_place: "weakref.WeakValueDictionary[int, Parameter]" = weakref.WeakValueDictionary()
 # The name of each of them that a load gave another shape, and so new memory.
 reshapings: list[str] = []
-# It changes whenever the compiler meets a host operator.
+# It changes whenever the compiler meets an operator of ours that runs on the CPU.
 _host_operators = 0
 
 
