@@ -223,7 +223,7 @@ def host_operator_on_disguised_weights(learner):
 
 @call
 def disguised_weights_as_actions(learner):
-    env = started(envs.make(lambda: Echo(spaces.Box(-9, 9, (4,))), seed=0))
+    env = started(envs.make(lambda: Echo(spaces.Box(-9, 9, (4,))), seed=0, autoreset=True))
 
     def run():
         actions = disguises(learner.network.bias)

@@ -17,7 +17,7 @@ SOME_CHECKS = """
 # Each file, a fix in it, and the code as it is without that fix.
 ORDER = [
     ("bridge/order.py", "if _is_on_a_device():", "if False:"),
-    ("cells/policy/rollout.py", "self._fetch(tensors)", "self._fetch(())"),
+    ("cells/policy/graph_inference.py", "self._fetch(tensors)", "self._fetch(())"),
 ]
 UPDATES = [("bridge/function.py", "read_for_host(x)", "ops.stop_gradient(x)")]
 ROUNDING = [("cells/policy/host_export.py", "is_on_cpu() and not is_rough", "not is_rough")]
