@@ -13,7 +13,7 @@ BORROWED = {
     "compiling.py": {"_cell_graph_executor", "_graph_executor"},
     "graphs.py": {"_pynative_executor"},
     "loading.py": {"_graph_executor"},
-    "places.py": {"_address"},
+    "places.py": {"_address", "_setconst_inputs", "_setconst_outputs"},
     "simulation.py": {"_address"},
     "dm_env.py": {"_random"},
     "envpool_control.py": {
@@ -24,6 +24,7 @@ BORROWED = {
     "vector.py": {"_add_info"},
     "guard.py": {"_getframe", "_current_frames"},  # Documented, despite their names.
     "interrupts.py": {"_getframe", "_current_frames", "_exit"},
+    "global_generators.py": {"_current_frames", "_helperlib"},
     "capture.py": {
         *("_jit_trace", "_jit_trace_end", "_set_compile_only"),
         *("_trace_compile_cache", "_using_trace"),
