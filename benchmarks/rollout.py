@@ -20,7 +20,7 @@ from benchmarks.contenders import GENERATORS, foreign, lean_factory, python_loop
 from benchmarks.memory import peak_growth
 from benchmarks.timing import CORES, SLOW_BATCH, Contender, Row, compare
 from benchmarks.wrappers import PONGS, native_pong
-from mindspore_envs import Actor, Environment, Rollout, jit, make, make_atari
+from mindspore_envs import Actor, Environment, Rollout, Wrapper, jit, make, make_atari
 
 STEPS = 128
 LOG_STD = -0.5
@@ -224,6 +224,30 @@ def large_compiled() -> list[Row]:
     return _compiled(4096)
 
 
+class _Scaled(Wrapper):
+    def reward(self, reward: Tensor) -> Tensor:
+        return 0.1 * reward
+
+
+class _Hooked(_Scaled):
+    def observation(self, observation: Tensor) -> Tensor:
+        return 0.5 * observation
+
+    def action(self, action: Tensor) -> Tensor:
+        return 1 - action
+
+
+def with_hooks() -> list[Row]:
+    def behind(wrapper: Callable[[Environment], Environment]) -> Contender:
+        env = wrapper(make("CartPole-v1", 64, backend="compiled", seed=0))
+        return ours(env, mlp(env))
+
+    rows, peers = [], {"ours without it": behind(lambda env: env)}
+    for name, wrapper in (("a reward hook", _Scaled), ("all three hooks", _Hooked)):
+        rows += compare(f"Rollout, 64 CartPole, compiled, behind {name}", behind(wrapper), peers)
+    return rows
+
+
 def pong() -> list[Row]:
     native, env = native_pong(PONGS), make_atari("ALE/Pong-v5", PONGS, **WORKERS)
     network = AtariNetwork(env)
@@ -316,6 +340,7 @@ CASES = [
     few_cartpoles,
     small_compiled,
     large_compiled,
+    with_hooks,
     pong,
     gradient_beside_pong,
     on_ray,

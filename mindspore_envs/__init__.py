@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from mindspore_envs.evaluation import evaluate as evaluate
     from mindspore_envs.factory import make as make
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 # Names load at first use, so that a worker process never imports MindSpore.
 _MODULES = {

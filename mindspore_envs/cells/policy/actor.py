@@ -321,10 +321,12 @@ class ActorInternals(NamedTuple):
     parts: tuple[Part, ...]
     source: NoiseSource
     row_state: Nest
+    # Actors are numbered as they are built or copied.
+    number: int
 
 
 def internals_of(actor: Actor) -> ActorInternals:
-    return ActorInternals(actor._parts, actor._source, actor._row_state)
+    return ActorInternals(actor._parts, actor._source, actor._row_state, actor._number)
 
 
 def is_lone_actor(policy: Any) -> bool:

@@ -10,7 +10,7 @@ from mindspore_envs.bridge.export.flat import cells_of
 from mindspore_envs.bridge.function import returns_nothing
 from mindspore_envs.bridge.parameters import load_in_place
 from mindspore_envs.bridge.stateful import StatefulFunction
-from mindspore_envs.cells.policy.actor import Actor
+from mindspore_envs.cells.policy.actor import Actor, internals_of
 from mindspore_envs.policy.sampling import set_apart
 
 
@@ -32,14 +32,21 @@ def parameters_in(cells: Iterable[nn.Cell]) -> list[Parameter]:
     return list({id(x): x for cell in cells for x in cell.get_parameters(expand=False)}.values())
 
 
-def ready_for_graphs(cells: Iterable[nn.Cell]) -> None:
-    """Let graphs see the loads of their Parameters, and rename any whose name is taken."""
-    parameters = parameters_in(cells)
+def ready_for_graphs(cells: list[nn.Cell]) -> None:
+    """Let graphs see the loads of their Parameters, and rename any whose name is taken.
+
+    The oldest Actor keeps its names. The others get a number before theirs, which MindSpore
+    overlooks when it loads their checkpoints into a new Actor.
+    """
+    actors = sorted(
+        (x for x in cells if isinstance(x, Actor)), key=lambda x: internals_of(x).number
+    )
+    parameters = parameters_in([*cells_of(*actors), *cells])
     taken, seen = {parameter.name for parameter in parameters}, set()
     for parameter in parameters:
         load_in_place(parameter)
         if (name := parameter.name) in seen:
-            names = (f"{name}.{number}" for number in itertools.count(1))
+            names = (f"{number}.{name}" for number in itertools.count(1))
             parameter.name = next(each for each in names if each not in taken)
             taken.add(parameter.name)
         seen.add(name)

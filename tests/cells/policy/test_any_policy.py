@@ -138,8 +138,10 @@ def test_an_actor_and_its_copy_go_in_as_they_are_and_never_share_their_noise(bui
     env = build("Pendulum-v1", 3, seed=0)
     actor = actor_for(env)
     twin, names = copy.deepcopy(actor), list(actor.parameters_dict())
-    collect = jit(Rollout(env, Both(actor, twin), 4, inference=inference))
+    collect = jit(Rollout(env, Both(twin, actor), 4, inference=inference))
     assert list(actor.parameters_dict()) == names
+    ms.save_checkpoint(twin, "twin.ckpt")
+    assert ms.load_param_into_net(actor_for(env), ms.load_checkpoint("twin.ckpt"))[0] == []
     for _ in range(2):
         twin.load_state_dict(actor.state_dict())
         steps = numpy(collect(env.reset())[1])
