@@ -17,7 +17,12 @@ from mindspore_envs.cells.policy.calling import (
     check_memory_is_private,
     tuple_depth,
 )
-from mindspore_envs.cells.policy.members import cells_in, ready_for_graphs, stream_separator
+from mindspore_envs.cells.policy.members import (
+    cells_in,
+    check_takes,
+    ready_for_graphs,
+    stream_separator,
+)
 from mindspore_envs.cells.wrappers.transform_wrapper import frozen_normalizers
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.nests import Array, Nest, map_leaves
@@ -67,6 +72,7 @@ def evaluate(
     episodes = whole_number("episodes", episodes)
     limit = np.inf if max_steps is None else whole_number("max_steps", max_steps)
     check_memory_is_private(env.turn_based, state is not None)
+    check_takes(policy, context is not None)
     context = as_context(context)
     check_context(take_apart(context)[0], env.done_space.shape)
     ready_for_graphs(cells := cells_in(policy))

@@ -70,7 +70,10 @@ class CheckedExport:
             inputs = trace.examples(trace.rows)
             run = trace.run(inputs)
             if not agree(run.arrays, trace.run(inputs).arrays):
-                raise refuse(f"{name} is random, or changes as it runs. {_IN_EVALUATION}")
+                raise refuse(
+                    f"{name} is random, or changes as it runs. Only an Actor may draw, and nothing "
+                    f"may assign to a Parameter. {_IN_EVALUATION}"
+                )
             if other_rows is not None:
                 self._check_rows(inputs, run, trace.examples(other_rows))
             self._convert(inputs[: trace.num_inputs], cpu_tanh, any_rows)
@@ -127,7 +130,8 @@ class CheckedExport:
         if (differs & ~is_tipped).any() or is_tipped.mean() > 10 * self._tolerance:
             raise self._refuse(
                 f"{self._name} mixes rows, so its output for one instance depends on the others, "
-                f"or on its place. Pass what differs by instance as context=. {_IN_EVALUATION}"
+                "or on its place. Treat each row alone; a policy can take what differs by instance "
+                f"as its context. {_IN_EVALUATION}"
             )
 
     def _convert(self, inputs: list[Array], cpu_tanh: bool, any_rows: bool) -> None:

@@ -1,7 +1,6 @@
 """A rollout as one operator: the policy is exported, and runs beside the instances."""
 
 import functools
-import inspect
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -27,7 +26,7 @@ from mindspore_envs.cells.policy.actor import Actor, internals_of, is_lone_actor
 from mindspore_envs.cells.policy.calling import check_acts_in, ordered_like
 from mindspore_envs.cells.policy.examples import examples_of
 from mindspore_envs.cells.policy.host_export import HostExport, refusal
-from mindspore_envs.cells.policy.members import ready_for_graphs
+from mindspore_envs.cells.policy.members import arguments_of, ready_for_graphs
 from mindspore_envs.cells.policy.step import own_method_in
 from mindspore_envs.cells.spaces.space import in_order, layout_of
 from mindspore_envs.cells.wrappers.chain import layers_of
@@ -139,7 +138,7 @@ class HostInference:
             if state is not None:
                 state = to_tensors(state if env.batched else map_leaves(lambda x: x[0], state))
         form, by_form = (take_apart(state)[0], _NOTHING), {}
-        if _can_be_called(policy.network if is_lone_actor(policy) else policy, state is not None):
+        if _can_be_called(policy, state is not None):
             by_form[form] = self._latest = self._converted(policy, form)
         self._policy, self._state, self._by_form = policy, state, by_form
 
@@ -233,13 +232,13 @@ def _blanks(outline: Outline, is_batched: bool) -> Nest:
     return put_together(outline, _leaves(outline, is_batched))
 
 
-def _can_be_called(function: Any, with_state: bool) -> bool:
+def _can_be_called(policy: Any, with_state: bool) -> bool:
     """Whether it is sure to need no context, and no state of a form that only a call shows."""
-    signature = inspect.signature(getattr(function, "construct", function))
-    needed = [x for x in signature.parameters.values() if x.default is x.empty]
+    arguments = arguments_of(policy)
+    needed = [x for x in arguments.values() if x.default is x.empty]
     required = [x for x in needed if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
     unknown = {"context"} if with_state else {"context", "state"}
-    return len(required) <= 1 + with_state and not unknown & signature.parameters.keys()
+    return len(required) <= 1 + with_state and not unknown & arguments.keys()
 
 
 def _check_environment(layers: list[Any]) -> None:

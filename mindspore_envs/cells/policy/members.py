@@ -1,7 +1,8 @@
 """The Actors and the Parameters that a policy holds."""
 
+import inspect
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from mindspore import Parameter, nn
@@ -10,7 +11,7 @@ from mindspore_envs.bridge.export.flat import cells_of
 from mindspore_envs.bridge.function import returns_nothing
 from mindspore_envs.bridge.parameters import load_in_place
 from mindspore_envs.bridge.stateful import StatefulFunction
-from mindspore_envs.cells.policy.actor import Actor, internals_of
+from mindspore_envs.cells.policy.actor import Actor, internals_of, is_lone_actor
 from mindspore_envs.policy.sampling import set_apart
 
 
@@ -50,6 +51,25 @@ def ready_for_graphs(cells: list[nn.Cell]) -> None:
             parameter.name = next(each for each in names if each not in taken)
             taken.add(parameter.name)
         seen.add(name)
+
+
+def arguments_of(policy: Any) -> Mapping[str, inspect.Parameter]:
+    """The arguments of a policy, or of a lone Actor's network."""
+    policy = policy.network if is_lone_actor(policy) else policy
+    return inspect.signature(getattr(policy, "construct", policy)).parameters
+
+
+def check_takes(policy: Any, has_context: bool) -> None:
+    """Raise if the policy needs a context and is given none, or is given one and takes none."""
+    arguments = arguments_of(policy)
+    if "context" in arguments:
+        if not has_context and arguments["context"].default is inspect.Parameter.empty:
+            raise TypeError("This policy needs a context. Pass context= to the call.")
+    elif has_context and all(x.kind is not x.VAR_KEYWORD for x in arguments.values()):
+        raise TypeError(
+            "This policy takes no context. Add an argument named context to it, or to the network "
+            "of an Actor, or leave context= out."
+        )
 
 
 def stream_separator(cells: Iterable[nn.Cell]) -> StatefulFunction | None:

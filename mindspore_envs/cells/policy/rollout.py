@@ -21,7 +21,12 @@ from mindspore_envs.cells.policy.calling import (
 )
 from mindspore_envs.cells.policy.graph_inference import graph_inference
 from mindspore_envs.cells.policy.host_inference import HostInference
-from mindspore_envs.cells.policy.members import cells_in, ready_for_graphs, stream_separator
+from mindspore_envs.cells.policy.members import (
+    cells_in,
+    check_takes,
+    ready_for_graphs,
+    stream_separator,
+)
 from mindspore_envs.cells.spaces.space import leaves_of, parts_in
 from mindspore_envs.cells.wrappers.chain import layers_of, normalizers_of
 from mindspore_envs.core.arguments import whole_number
@@ -120,6 +125,7 @@ class Rollout(CopiesDeeply, nn.Cell):
         self._calls.close(CLOSED)
 
     def __call__(self, observation: Nest, state: Nest = None, context: Nest = None) -> Any:
+        check_takes(self.policy, context is not None)
         return super().__call__(*given_arguments(observation, state, context))
 
     def construct(self, observation: Nest, state: Nest = None, context: Nest = None) -> Any:
@@ -134,7 +140,9 @@ class Rollout(CopiesDeeply, nn.Cell):
         It needs `inference="host"`. Until `recv`, the environment refuses every call but `close`.
         """
         _check_can_send(self._is_on_host)
-        context = context if compiling() else as_context(context)
+        if not compiling():
+            check_takes(self.policy, context is not None)
+            context = as_context(context)
         self._before_rollout(state, context)
         self._calls.send(observation, state, context)
 

@@ -77,6 +77,10 @@ def test_a_context_without_a_row_for_each_instance_is_refused_and_nothing_moves(
         rollout(env.reset(), context=np.ones((3, 4)))
     with pytest.raises(TypeError, match="context must be a tensor"):
         rollout(env.reset(), context={"name": "red"})
+    with pytest.raises(TypeError, match="needs a context"):
+        rollout(env.reset())
+    with pytest.raises(TypeError, match="takes no context"):
+        evaluate(env, actor_for(env), context=[0, 1])
     assert env.get_attr("steps") == [0, 0]
 
 

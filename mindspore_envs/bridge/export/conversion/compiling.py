@@ -46,7 +46,9 @@ def compiled(network: nn.Cell, inputs: Sequence[Array]) -> Compiled:
             raise
         if exported := re.search(r"Cannot export a (\w+) CNode", str(error)):
             refuse_python(exported[1])
-        raise NotConvertible(f"MindSpore cannot compile it. It says: {error}") from error
+        # Its stacks follow a rule of dashes, and stay in the error that this one is raised from.
+        reason = str(error).partition("\n---")[0].strip()
+        raise NotConvertible(f"MindSpore cannot compile it. It says: {reason}") from error
     finally:
         executor.del_net_res(root, root.compile_cache)
         root.compile_cache.clear()
