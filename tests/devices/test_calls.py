@@ -69,6 +69,16 @@ def test_every_call_gives_the_cpus_values(device, placement, mode, on_the_cpu, t
     assert_all_same(results_of("cases", placement, mode, on=device, folder=tmp_path), expected)
 
 
+def test_a_view_of_a_weight_is_fresh_in_a_helpers_loop(tmp_path):
+    """Only in this placement does a CPU operator that takes the view itself go wrong."""
+    placement, call = "in_a_helpers_loop", "disguised_weights_as_actions"
+    got, expected = (
+        results_of("cases", placement, mode, call, on=on, folder=tmp_path)
+        for on, mode in (("GPU", "jit"), ("CPU", "eager"))
+    )
+    assert_all_same(got, expected)
+
+
 @pytest.mark.extended
 def test_the_kernels_of_the_cuda_stand_in_give_the_cpus_values(tmp_path):
     got, expected = (results_of("cuda_operators", on=on, folder=tmp_path) for on in ("GPU", "CPU"))
