@@ -63,8 +63,6 @@ class Driver:
         self.unseen_info = set(options.info or ()) - set(options.optional_info or ())
         if self.unseen_info:
             self.unseen_info -= engine.info_keys_seen()
-        # With restarts, how many lost episodes each instance's `step` has reported.
-        self.losses = np.zeros(self.size, np.int32) if options.max_restarts else None
         if not engine.starts_seeded and (self.batched or options.seed is not None):
             self.seed(options.seed)
 
@@ -192,8 +190,6 @@ class Driver:
             self._status.set(rows, done[rows] * ENDED)
         if self.unseen_info:
             self._check_info_came(engine, engine.table.info["episode_over"][rows_of(ids)])
-        if self.losses is not None:
-            self.losses[rows_of(ids)] += engine.table.info["restarted"][rows_of(ids)]
         results = self._results if with_info else self._step_results
         return results if ids is None else _select(results, ids)
 
@@ -346,7 +342,7 @@ class Driver:
         branching, ids = engine.branching or refuse_branching(), self._check_ids(ids)
         snapshot, count = snapshots.check_form(snapshot, branching.form)
         rows = snapshots.check_rows(rows, count, self.size if ids is None else len(ids))
-        snapshots.check_source(snapshot, rows, branching.source)
+        snapshot = branching.accepted(snapshot, rows)
         has_ended = snapshots.ended_at(snapshot, rows)
         if self.autoreset and np.count_nonzero(has_ended):
             raise ValueError(
@@ -391,6 +387,9 @@ class Driver:
 
     def render_mode(self) -> str | None:
         return self._call(lambda engine: engine.render_mode())
+
+    def render_fps(self) -> float | None:
+        return self._call(lambda engine: engine.render_fps())
 
     def get_state(self) -> dict[str, Array]:
         return self._call(self._get_state)

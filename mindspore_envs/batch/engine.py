@@ -1,6 +1,7 @@
 """The interface that every backend implements."""
 
 import abc
+import contextlib
 from typing import Any, NoReturn
 
 from mindspore_envs.batch.rollouts import RolloutPlan, RolloutRunner
@@ -41,10 +42,9 @@ class Branching(abc.ABC):
 
     form: Form
 
-    @property
     @abc.abstractmethod
-    def source(self) -> int:
-        """The number by which a row of a snapshot names its environment and config."""
+    def accepted(self, snapshot: dict[str, Array], rows: Array) -> dict[str, Array]:
+        """The snapshot in today's format, if these rows are from such an environment as this."""
 
     @abc.abstractmethod
     def snapshot(self, ids: Ids, has_ended: Array) -> dict[str, Array]:
@@ -182,6 +182,11 @@ class Engine(abc.ABC):
 
     def render_mode(self) -> str | None:
         return next(filter(None, self.get_attr("render_mode")), None)
+
+    def render_fps(self) -> float | None:
+        with contextlib.suppress(ValueError, AttributeError):  # There may be nobody to ask.
+            return (self.get_attr("metadata")[0] or {}).get("render_fps")
+        return None
 
     def render(self, ids: Ids) -> list[Any]:
         if not self.render_mode():

@@ -37,7 +37,7 @@ class Viewed(Protocol):
 
 
 class _View:
-    def __init__(self, env: Viewed, renders_arrays: bool) -> None:
+    def __init__(self, env: Viewed, renders_arrays: bool, fps: float | None = None) -> None:
         self._env = env
         self._spaces = [
             instance_space(space, env.batched)
@@ -46,7 +46,7 @@ class _View:
         self._layout = Layout(self._spaces[0], "observation")
         self.render_mode: str | None = "rgb_array" if renders_arrays else None
         modes = [self.render_mode] if self.render_mode else []
-        self.metadata: dict[str, Any] = {"render_modes": modes, "render_fps": 30}
+        self.metadata: dict[str, Any] = {"render_modes": modes, "render_fps": fps or 30}
 
     def _observed(self, observation: Nest) -> Nest:
         """NumPy values of the space's own dtypes."""
@@ -71,8 +71,8 @@ def _unwrapped(array: Any, field: Any) -> Any:
 
 
 class EnvView(_View, gymnasium.Env[Any, Any]):
-    def __init__(self, env: Viewed, renders_arrays: bool) -> None:
-        super().__init__(env, renders_arrays)
+    def __init__(self, env: Viewed, renders_arrays: bool, fps: float | None = None) -> None:
+        super().__init__(env, renders_arrays, fps)
         self.observation_space, self.action_space = self._spaces
 
     def reset(
@@ -94,8 +94,8 @@ class EnvView(_View, gymnasium.Env[Any, Any]):
 class VectorView(_View, VectorEnv[Any, Any, Any]):
     honours_reset_mask = True
 
-    def __init__(self, env: Viewed, renders_arrays: bool) -> None:
-        super().__init__(env, renders_arrays)
+    def __init__(self, env: Viewed, renders_arrays: bool, fps: float | None = None) -> None:
+        super().__init__(env, renders_arrays, fps)
         self.num_envs = env.num_envs
         self.single_observation_space, self.single_action_space = self._spaces
         self.observation_space, self.action_space = (

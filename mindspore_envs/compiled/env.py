@@ -29,11 +29,15 @@ class CompiledEnv(abc.ABC, Generic[Config, State]):
         config: The config class's defaults if left out.
         jit: `False` runs the same code in the interpreter, for a debugger.
         changes: Fields of the config to replace.
+
+    Attributes:
+        render_fps: The frames a second that `to_gymnasium` reports, for videos.
     """
 
     config: Config
     observation_space: Any
     action_space: Any
+    render_fps: float = 30
     _jit: bool
     _config_class: ClassVar[Any] = EnvConfig
     _state_class: ClassVar[Any] = EnvState

@@ -26,8 +26,8 @@ class CompiledMujoco(_Base, Generic[Config, State]):
 
     Args:
         config: The config class's defaults if left out.
-        model: A path or an `MjModel`, in place of the class's `model`. Once the environment is
-            built, `self.model` is a read-only copy.
+        model: An `MjModel`, or the path of an MJCF, URDF or `.mjb` file, in place of the class's
+            `model`. Once the environment is built, `self.model` is a read-only copy.
         per_instance: The values of the model that each instance has for itself, such as
             `("body_mass", "opt.gravity")`, in place of the class's `per_instance`.
         width: This and the other arguments of rendering are those of Gymnasium's `MujocoEnv`.
@@ -76,8 +76,14 @@ class CompiledMujoco(_Base, Generic[Config, State]):
 
     @functools.cached_property
     def action_space(self) -> spaces.Box:
-        is_limited = self.model.actuator_ctrllimited.astype(bool)[:, None]
-        bounds = np.where(is_limited, self.model.actuator_ctrlrange, (-np.inf, np.inf))
+        if not self.model.nu:
+            raise ValueError(
+                f"{type(self).__name__}'s model has no actuators, so there is no default "
+                "action_space. A URDF file has none. Add some to the model, or define action_space "
+                "and apply forces through physics.qfrc_applied."
+            )
+        ranges = self.model.actuator_ctrlrange
+        bounds = np.where(ranges[:, :1] < ranges[:, 1:], ranges, (-np.inf, np.inf))
         low, high = bounds.astype(np.float32).T
         return spaces.Box(low, high)
 

@@ -3,8 +3,7 @@
 import contextlib
 import copy
 import dataclasses
-import hashlib
-import operator
+import math
 import os
 import warnings
 from collections.abc import Iterator
@@ -17,11 +16,6 @@ from mindspore_envs.core.errors import require
 
 # The release that is tested. An older `mj_setConst` leaves some derived values as they were.
 _OLDEST = (4, 2)
-# Enough to tell two models apart, and the same in every release of MuJoCo.
-_TELLING = (
-    "qpos0 body_pos body_mass geom_size geom_friction jnt_range dof_damping dof_armature "
-    "actuator_gear opt.timestep opt.gravity opt.integrator"
-)
 
 
 def unknown_version(version: str, finding: str) -> ImportError:
@@ -95,9 +89,11 @@ def load_model(source: Any, owner: str) -> ReadOnlyModel:
                 f"{owner}'s model is the path {path!r:.200}, and there is no such file. For XML "
                 "text, give mujoco.MjModel.from_xml_string(text)."
             )
+        is_binary = path.lower().endswith(".mjb")
+        load = mujoco.MjModel.from_binary_path if is_binary else mujoco.MjModel.from_xml_path
         try:
             with warning_in_python():
-                model = mujoco.MjModel.from_xml_path(path)
+                model = load(path)
         except (ValueError, mujoco.FatalError) as error:
             raise ValueError(f"MuJoCo cannot load {owner}'s model, {path}: {error}") from None
     else:
@@ -108,18 +104,11 @@ def load_model(source: Any, owner: str) -> ReadOnlyModel:
             f"{owner}'s model enables sleep or IPC contacts, whose state MuJoCo cannot save. "
             "Disable them in the model."
         )
+    if not 0 < model.opt.timestep < math.inf:
+        raise ValueError(f"{owner}'s model needs a timestep above 0, got {model.opt.timestep}.")
     return ReadOnlyModel(model)
 
 
-def copy_of(model: ReadOnlyModel) -> Any:
-    """An `MjModel` that may be changed."""
-    return copy.copy(model._source)
-
-
-def fingerprint(model: ReadOnlyModel) -> str:
-    """In half precision, so that it does not depend on how a machine rounds."""
-    with np.errstate(over="ignore"):
-        parts = [
-            np.float16(x) + np.float16(0) for x in operator.attrgetter(*_TELLING.split())(model)
-        ]
-    return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16]
+def source_of(model: ReadOnlyModel) -> Any:
+    """The `MjModel` itself, which threads share, and so nobody may change."""
+    return model._source

@@ -79,14 +79,18 @@ def check_rows(rows: Any, count: int, instances: int) -> Array:
     return array.astype(np.intp, copy=False) if array.ndim else np.full(instances, most, np.intp)
 
 
-def check_source(snapshot: dict[str, Array], rows: Array, source: int) -> None:
+def foreign_rows(snapshot: dict[str, Array], rows: Array, source: int) -> Array:
     """Only the rows that are asked for count, so a table of snapshots may have blank ones."""
     is_foreign = _flags_at(rows, np.not_equal, snapshot["source"], source)
-    if np.count_nonzero(is_foreign):
-        raise ValueError(
-            f"Row {rows[is_foreign.argmax()]} of the snapshot is from another environment or "
-            f"config, or was never filled. {_SAME_SOURCE}"
-        )
+    return rows[is_foreign] if np.count_nonzero(is_foreign) else rows[:0]
+
+
+def foreign(row: int, differences: list[str]) -> ValueError:
+    finding = f": they differ in {', '.join(differences)}" if differences else ""
+    return ValueError(
+        f"Row {row} of the snapshot is from another environment or config"
+        f"{finding or ', or has another MuJoCo model, or was never filled'}. {_SAME_SOURCE}"
+    )
 
 
 def ended_at(snapshot: dict[str, Array], rows: Array) -> Array:

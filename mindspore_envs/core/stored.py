@@ -31,12 +31,13 @@ def check_setup(saved: Any, own: Any) -> None:
         then, now = dict(json.loads(str(saved))), json.loads(str(own))
     except (ValueError, TypeError, RecursionError):
         raise ValueError("The state's setup is damaged. Use an earlier save.") from None
-    for name, value in now.items():
-        if then.get(name, value) != value:
-            raise ValueError(
-                f"The state's {name} is {then[name]!s:.300}, and this one needs {value:.300}. "
-                "Build one to match."
-            )
+    names = [name for name, value in now.items() if then.get(name, value) != value]
+    if names:
+        name, more = names[0], f" They also differ in {', '.join(names[1:]):.600}."
+        raise ValueError(
+            f"The state's {name} is {then[name]!s:.300}, and this one needs {now[name]:.300}."
+            f"{more if names[1:] else ''} Build one to match."
+        )
 
 
 def is_file(source: Any) -> bool:

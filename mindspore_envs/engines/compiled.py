@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 # A rollout is split among threads in multiples of the first, so that chunks stay long, and only
 # where each gets the second, below which they would mostly wait for the GIL.
 _SHARE_UNIT, _LEAST_SHARE = 128, 512
+_NO_LIMIT = 2**31 - 1
 
 
 def open_engine(source: Any, options: Options) -> Engine:
@@ -59,12 +60,14 @@ def open_engine(source: Any, options: Options) -> Engine:
                 f"No compiled environment is called {source!r}. Choose one of {list(BUILT_IN)}, "
                 "or write a CompiledEnv."
             )
-        source = BUILT_IN[source]
+        env_id, source = source, BUILT_IN[source]
         # Gymnasium's spellings, so that only `backend` need change.
         if kwargs.pop("render_mode", None) not in (None, "rgb_array"):
             raise ValueError('A compiled environment renders only in the mode "rgb_array".')
-        if "max_episode_steps" in kwargs:
-            kwargs["max_steps"] = kwargs.pop("max_episode_steps")
+        # To Gymnasium, `None` is the task's usual limit, and -1 is none. MiniGrid keeps its own.
+        limit = kwargs.pop("max_episode_steps", None)
+        if limit is not None and not (limit == -1 and env_id.startswith("MiniGrid")):
+            kwargs["max_steps"] = _NO_LIMIT if limit == -1 else limit
     env = source(**kwargs) if callable(source) else source
     if not isinstance(env, CompiledEnv):
         raise TypeError(
@@ -140,7 +143,12 @@ class CompiledEngine(Engine):
         self._names_read = captures.names
         observe = functools.partial(self._run, episodes.OBSERVE)
         self.branching = CompiledBranching(
-            self.table, self._stored(flag), self._header, observe, self.config.max_steps
+            self.table,
+            self._stored(flag),
+            self._format_1_header,
+            observe,
+            self.config.max_steps,
+            self._physics,
         )
         self.seed(seeds_for(None, self.size))
 
@@ -245,18 +253,29 @@ class CompiledEngine(Engine):
     def set_attr(self, name: str, value: Any, ids: Ids) -> None:
         column = self._persistent_column(name)
         remedy = "Give one value, or pass each=True with a value for each instance."
-        column[rows_of(ids)] = stored.fitted(name, np.asarray(value), column[0], remedy)
+        fitted = stored.fitted(name, np.asarray(value), column[0], remedy)
+        if self._physics:
+            self._physics.check_values(name, fitted[None])
+        column[rows_of(ids)] = fitted
 
-    def _header(self) -> dict[str, Array]:
-        """Its config, and the attributes that its constructor set and its code reads."""
-        own = {
+    def _attributes(self) -> dict[str, str]:
+        """Those that its constructor set and its code reads."""
+        return {
             f"self.{name}": described(value)
             for name, value in vars(self._env).items()
             if name in self._names_read and name not in ("config", "max_steps")
         }
-        if self._physics:
-            own["self.model"] = self._physics.fingerprint
-        return self._header_with(own, described)
+
+    def _format_1_header(self) -> dict[str, Array]:
+        model = {"self.model": self._physics.format_1_fingerprint} if self._physics else {}
+        return self._header_with(self._attributes() | model, described)
+
+    def _header(self) -> dict[str, Array]:
+        """Format 2 adds a MuJoCo model's values, so other environments have no use for it."""
+        if not self._physics:
+            return self._format_1_header()
+        own = {name: text for name, text in self._attributes().items() if name != "self.model"}
+        return stored.with_setup(self._header_with(own, described), self._physics.facts)
 
     def _header_with(self, own: dict[str, str], to_text: Callable[[Any], str]) -> dict[str, Array]:
         config = json.dumps(
@@ -277,8 +296,16 @@ class CompiledEngine(Engine):
         return self._header() | copies
 
     def check_state(self, state: Any, status: Array) -> dict[str, Array]:
-        earlier = self._header_with({}, repr)
-        return stored.read(state, self._header(), self._stored(status), earlier)
+        header, columns = self._header(), self._stored(status)
+        if not self._physics:
+            return stored.read(state, header, columns, self._header_with({}, repr))
+        room = stored.room_for(columns.values())
+        found = stored.opened(state, header, room, self._format_1_header())
+        arrays = stored.columns_from(found, columns)
+        if found["format_version"] == 1:
+            arrays = self._physics.from_format_1(arrays)
+        self._physics.check_stored(arrays)
+        return arrays
 
     def set_state(self, state: dict[str, Array], status: Array) -> None:
         for key, column in self._stored(status).items():
@@ -288,6 +315,9 @@ class CompiledEngine(Engine):
     def render_mode(self) -> str | None:
         can_render = self._physics or type(self._env).render is not CompiledEnv.render
         return "rgb_array" if can_render else None
+
+    def render_fps(self) -> float:
+        return self._env.render_fps
 
     def render(self, ids: Ids) -> list[Any]:
         states: Any = self._batch.members["state"]

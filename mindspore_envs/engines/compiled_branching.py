@@ -1,25 +1,39 @@
 """Copying the instances of a compiled batch into the rows of a snapshot, and back."""
 
 import functools
+import json
 import zlib
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mindspore_envs.batch.engine import Branching, Ids, rows_of
 from mindspore_envs.batch.table import Table, copy_rows
 from mindspore_envs.compiled.random import scramble
+from mindspore_envs.core import snapshots
 from mindspore_envs.core.nests import Array, blank
 from mindspore_envs.spaces.agents import AGENT_INFO
 from mindspore_envs.spaces.info import RESERVED_INFO
 
+if TYPE_CHECKING:
+    from mindspore_envs.compiled.physics.simulation import Simulation
+
 # The generator stays with its instance, and a snapshot's endings say whether a game is over.
 _LEFT_OUT = ("stream", "seed", "has_seed", "is_over", "status")
 _ENDINGS = ("terminated", "truncated")
+# A row has room only for a checksum. What the latest ones stood for lets a refusal say more.
+_MEANINGS: dict[int, dict[str, object]] = {}
+_MOST_MEANINGS = 32
+
+
+def _checksum(*texts: object) -> int:
+    """Users store it with snapshots, so it must never change. A blank row's 0 is nobody's."""
+    return zlib.crc32("\n".join(map(str, texts)).encode()) % (2**31 - 1) + 1
 
 
 class CompiledBranching(Branching):
-    """`columns` and `header` are those of a saved state. `observe` writes observations."""
+    """`columns` and `header` are a saved state's, in format 1. `observe` writes observations."""
 
     def __init__(
         self,
@@ -28,9 +42,10 @@ class CompiledBranching(Branching):
         header: Callable[[], dict[str, Array]],
         observe: Callable[[Ids], None],
         max_steps: int,
+        physics: "Simulation | None",
     ) -> None:
         self._table, self._columns, self._header = table, columns, header
-        self._observe, self._max_steps = observe, max_steps
+        self._observe, self._max_steps, self._physics = observe, max_steps, physics
         self._copied = {key: column for key, column in columns.items() if key not in _LEFT_OUT}
         self._reported = {key: f"state.{key}" for key in table.info if key not in RESERVED_INFO}
         self._reported |= {"episode_return": "total", "episode_length": "steps"}
@@ -38,11 +53,40 @@ class CompiledBranching(Branching):
         self.form |= dict.fromkeys(_ENDINGS, blank((), bool)) | {"source": blank((), np.int32)}
 
     @functools.cached_property
-    def source(self) -> int:
-        """Users store it with snapshots, so it must never change. A blank row's 0 is nobody's."""
+    def _format_1_source(self) -> int:
         header = self._header()
-        text = "\n".join(str(header[key]) for key in sorted(header) if key != "format_version")
-        return zlib.crc32(text.encode()) % (2**31 - 1) + 1
+        return _checksum(header["config"], header["environment"])
+
+    @functools.cached_property
+    def _meaning(self) -> dict[str, object]:
+        header = self._header()
+        config = json.loads(str(header["config"]))
+        if self._physics:
+            del config["self.model"]
+            config |= self._physics.facts_in_use
+        return {"class": str(header["environment"]), **config}
+
+    @functools.cached_property
+    def source(self) -> int:
+        """The number by which a row of a snapshot names its environment, config and model."""
+        meaning = self._meaning
+        text = json.dumps(meaning, sort_keys=True)
+        source = _checksum(text) if self._physics else self._format_1_source
+        _MEANINGS[source] = meaning
+        for oldest in list(_MEANINGS)[:-_MOST_MEANINGS]:
+            _MEANINGS.pop(oldest, None)
+        return source
+
+    def accepted(self, snapshot: dict[str, Array], rows: Array) -> dict[str, Array]:
+        others = snapshots.foreign_rows(snapshot, rows, self.source)
+        if not len(others):
+            return snapshot
+        for row in snapshots.foreign_rows(snapshot, others, self._format_1_source)[:1]:
+            own = self._meaning
+            theirs = _MEANINGS.get(int(snapshot["source"][row]), own)
+            names = [name for name in own | theirs if own.get(name) != theirs.get(name)]
+            raise snapshots.foreign(row, names[:1] if "class" in names else names)
+        return self._physics.from_format_1(snapshot) if self._physics else snapshot
 
     def snapshot(self, ids: Ids, has_ended: Array) -> dict[str, Array]:
         rows = rows_of(ids)

@@ -44,6 +44,7 @@ class Acrobot(CompiledEnv[AcrobotConfig, AcrobotState]):
     """Each link has unit mass, length and moment of inertia, and its weight at its middle."""
 
     action_space = spaces.Discrete(3)
+    render_fps = 15
 
     @property
     def observation_space(self) -> spaces.Box:

@@ -35,6 +35,7 @@ class CartPoleState(EnvState):
 
 class CartPole(CompiledEnv[CartPoleConfig, CartPoleState]):
     action_space = spaces.Discrete(2)
+    render_fps = 50
 
     @property
     def observation_space(self) -> spaces.Box:

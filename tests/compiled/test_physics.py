@@ -203,7 +203,7 @@ def test_what_is_derived_follows_an_edited_position(pucks):
 
 def test_a_state_of_another_model_is_refused(pucks):
     other = pucks(model=mujoco.MjModel.from_xml_string(XML.replace('"90 0', '"80 0')))
-    with pytest.raises(ValueError, match=r"self\.model.*Build one to match"):
+    with pytest.raises(ValueError, match=r"model\.actuator_gear.*Build one to match"):
         other.set_state(pucks().get_state())
 
 

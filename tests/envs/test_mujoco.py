@@ -1,6 +1,7 @@
 """The built-in MuJoCo tasks, against Gymnasium's."""
 
 import inspect
+import itertools
 from pathlib import Path
 
 import gymnasium
@@ -100,7 +101,7 @@ def test_the_arguments_mean_what_gymnasiums_do(build, env_id, kwargs):
 
 
 @pytest.mark.parametrize("env_id", IDS)
-def test_each_argument_has_gymnasiums_default(env_id):
+def test_each_argument_hto_gymnasiums_default(env_id):
     original, ours = gymnasium.make(env_id).unwrapped, BUILT_IN[env_id]()
     arguments = inspect.signature(type(original)).parameters
     defaults = {name: each.default for name, each in arguments.items() if name != "kwargs"}
@@ -112,7 +113,7 @@ def test_each_argument_has_gymnasiums_default(env_id):
 
 
 @pytest.mark.parametrize(("env_id", "jit"), CASES)
-def test_episodes_start_as_gymnasiums_do(build, env_id, jit):
+def test_episodes_start_to_gymnasiums_do(build, env_id, jit):
     original, count = gymnasium.make(env_id).unwrapped, 500
     starts = np.array([(original.reset(seed=x), original.state_vector())[1] for x in range(count)])
     env = build(
@@ -138,7 +139,7 @@ def test_there_are_eleven_and_their_default_backend_is_still_gymnasium(build):
     assert build("HalfCheetah-v5", 1).get_attr("frame_skip") == [5]
 
 
-def test_a_file_of_ones_own_is_found_as_gymnasium_finds_it():
+def test_a_file_of_ones_own_is_found_to_gymnasium_finds_it():
     text = (ASSETS / "hopper.xml").read_text()
     Path("mine.xml").write_text(text.replace('timestep="0.002"', 'timestep="0.001"'))
     for path in ("./mine.xml", Path("mine.xml"), str(Path("mine.xml").resolve())):
@@ -149,11 +150,30 @@ def test_a_file_of_ones_own_is_found_as_gymnasium_finds_it():
         BUILT_IN["Hopper-v5"](frame_skip=0)
 
 
-def test_a_stored_state_goes_on_as_gymnasium_does(build):
-    saved, original = np.load(ROOT / "tests/data/ant-state-v1.npz"), gymnasium.make("Ant-v5")
-    kwargs = {"jit": False, "per_instance": ["opt.gravity"]}
+def test_the_frame_rate_and_the_time_limit_are_gymnasiums(build):
+    for env_id in IDS:
+        assert BUILT_IN[env_id]().render_fps == gymnasium.make(env_id).metadata["render_fps"]
+    for env_id, fps in [("HalfCheetah-v5", 20), ("CartPole-v1", 50), ("Acrobot-v1", 15)]:
+        for options in ({}, {"backend": "compiled", "env_kwargs": {"jit": False}}):
+            assert build(env_id, **options).to_gymnasium().metadata["render_fps"] == fps
+    for limit, expected in [(None, [50]), (-1, []), (55, [55])]:
+        ours = {"max_episode_steps": limit, "jit": False}
+        for env in (
+            gymnasium.make("Reacher-v5", max_episode_steps=limit),
+            build("Reacher-v5", backend="compiled", env_kwargs=ours).to_gymnasium(),
+        ):
+            env.reset()
+            ends = (at for at in range(1, 60) if env.step(np.zeros(2, np.float32))[3])
+            assert list(itertools.islice(ends, 1)) == expected
+
+
+@pytest.mark.parametrize("name", ["state-v1", "state-v2", "snapshot-v1", "snapshot-v2"])
+def test_a_stored_state_goes_on_to_gymnasium_does(build, name):
+    """The snapshot of format 1 has a free body's `body_pos` changed, which it could then."""
+    saved, original = np.load(ROOT / f"tests/data/ant-{name}.npz"), gymnasium.make("Ant-v5")
+    kwargs = {"jit": False, "per_instance": ["opt.gravity"] + ["body_pos"] * ("snapshot" in name)}
     env = build("Ant-v5", 1, backend="compiled", narrow=False, env_kwargs=kwargs)
-    env.set_state(saved)
+    (env.restore if "snapshot" in name else env.set_state)(saved)
     original.reset()
     original.unwrapped.model.opt.gravity[2] = -20
     for name in ("qpos", "qvel", "qacc_warmstart", "xpos"):

@@ -24,14 +24,19 @@ _PROGRAMS, _MOST_FUNCTIONS = 3, 5
 # Where some bytes lie in a workspace, and where they lie for row 0.
 TRANSFER = np.dtype([("place", "i8"), ("column", "i8"), ("stride", "i8"), ("size", "i8")])
 # Each of these is the address and the length of an array of transfers.
-_LISTS = ("inputs", "outputs", "watched", "values", "applied", "own_model", "first_model")
+_LISTS = (
+    *("inputs", "outputs", "watched", "values", "applied", "own_model", "first_model"),
+    *("sources", "loaded_sources", "settable", "usual"),
+)
+# Where a number lies in a workspace, its bounds, and where the message for it lies.
+BOUND = np.dtype([("place", "i8"), ("low", "f8"), ("high", "f8"), ("text", "i8"), ("size", "i8")])
 SYMBOLS = ("guard", "stop_clock", "start_clock", "mjcb_time", "mj_setConst", "mj_resetData")
 WORKSPACE = np.dtype(
     [
         ("trap", TRAP),
         *[(name, "i8") for name in ("is_taken", "thread", "model", "data", "checksums")],
         *[(name, "i8") for name in ("get_thread", *SYMBOLS)],
-        *[(name, "i8", 2) for name in _LISTS],
+        *[(name, "i8", 2) for name in (*_LISTS, "bounds")],
         ("programs", "i8", (_PROGRAMS, _MOST_FUNCTIONS)),
     ]
 )
@@ -136,24 +141,62 @@ def _run(address: int, function: int) -> None:
 
 
 @_compiled
+def _differs(one: Any, other: Any, row: int) -> bool:
+    these, those, differs = _words(one, row), _words(other, row), False
+    for at in range(len(these)):
+        differs |= these[at] != those[at]
+    return differs
+
+
+@_compiled
+def _any_differs(listed: Array, others: Array, row: int) -> bool:
+    these, those, differs = _transfers(listed), _transfers(others), False
+    for index in range(len(these)):
+        differs |= _differs(these[index], those[index], row)
+    return differs
+
+
+@_compiled
+def _copy_columns(targets: Array, sources: Array, row: int) -> None:
+    these, those = _transfers(targets), _transfers(sources)
+    for index in range(len(these)):
+        to, source = these[index], those[index]
+        _copy(to.column + row * to.stride, source.column + row * source.stride, to.size)
+
+
+@_compiled
+def _check_bounds(address: int) -> None:
+    space = _workspace(address)
+    for each in numba.carray(pointer_to(space.bounds[0]), space.bounds[1], BOUND):
+        if not each.low <= numba.carray(pointer_to(each.place), 1, np.float64)[0] <= each.high:
+            _copy(space.trap.text.ctypes.data, each.text, each.size)
+            space.trap.level = 1
+            return
+
+
+@_compiled
 def _load_model(address: int, row: int) -> None:
     """What MuJoCo derives from the instance's own values is kept until one of those changes."""
     space = _workspace(address)
-    values, applied, has_changed = _transfers(space.values), _transfers(space.applied), False
-    for index in range(len(values)):
-        now, before = _words(values[index], row), _words(applied[index], row)
-        for at in range(len(now)):
-            has_changed |= now[at] != before[at]
-    if not has_changed:
+    if not _any_differs(space.values, space.applied, row):
         _load(space.own_model, row)
         return
     _load(space.first_model, row)
     _load(space.values, row)
-    _run(address, space.mj_setConst)
-    _load(space.values, row)  # In case one of them is itself derived.
-    if not space.trap.level:
-        _store(space.applied, row)
-        _store(space.own_model, row)
+    _check_bounds(address)
+    if _any_differs(space.sources, space.loaded_sources, row):
+        _run(address, space.mj_setConst)
+        settable, usual = _transfers(space.settable), _transfers(space.usual)
+        for index in range(len(settable)):
+            each = settable[index]
+            if _differs(each, usual[index], row):
+                _copy(each.place, each.column + row * each.stride, each.size)
+    if space.trap.level:
+        # If the values stayed, the reset that might mend them would fail too.
+        _copy_columns(space.values, space.applied, row)
+        return
+    _store(space.own_model, row)
+    _copy_columns(space.applied, space.values, row)
 
 
 @_compiled

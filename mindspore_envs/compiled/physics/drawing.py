@@ -1,18 +1,19 @@
 """Rendering an instance, with Gymnasium's renderer and a model of its own."""
 
+import copy
 import functools
 import operator
 from collections.abc import Mapping
 from typing import Any
 
 from mindspore_envs.compiled.mujoco_env import CompiledMujoco, rendering_of
-from mindspore_envs.compiled.mujoco_model import copy_of, mujoco_package, warning_in_python
+from mindspore_envs.compiled.mujoco_model import mujoco_package, source_of, warning_in_python
 from mindspore_envs.core.nests import Array
 
 
 class Drawing:
     def __init__(self, env: CompiledMujoco[Any, Any]) -> None:
-        self._settings, self._model = rendering_of(env), copy_of(env.model)
+        self._settings, self._model = rendering_of(env), copy.copy(source_of(env.model))
         self.data = mujoco_package().MjData(self._model)
         screen = self._model.vis.global_
         screen.offwidth = max(screen.offwidth, self._settings["width"])

@@ -2,6 +2,7 @@
 
 import ctypes
 import difflib
+import functools
 import operator
 from collections.abc import Collection
 from typing import Any
@@ -19,12 +20,14 @@ STATE = (
 )
 # These arrays move and change their length at every step.
 _IN_ARENA = ("efc_", "iefc_", "efm_", "iacc", "ifrc_")
-_MAY_DIFFER = ("body_", "geom_", "jnt_", "dof_", "site_", "pair_", "tendon_", "actuator_")
+_MAY_DIFFER = (
+    *("qpos", "body_", "geom_", "jnt_", "dof_", "site_", "pair_", "eq_", "tendon_", "actuator_"),
+)
 # They are large, and nothing that may differ by instance changes them.
 _ASSETS = ("tex_", "mesh_", "hfield_", "skin_", "oct_", "bvh_")
 
 
-def _arrays_of(owner: Any) -> dict[str, Array]:
+def arrays_of(owner: Any) -> dict[str, Array]:
     values = {name: getattr(owner, name) for name in dir(owner) if not name.startswith("_")}
     return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
 
@@ -50,12 +53,42 @@ def _header_of(model: Any) -> Array:
     return _memory(model._address, model.stat.center.ctypes.data + model.stat.center.nbytes)
 
 
+def struct_of(model: Any) -> tuple[Array, slice, Array]:
+    """The bytes of an `mjModel`, the part of them that is pointers, and its arrays' buffer."""
+    from mujoco.introspect.structs import STRUCTS
+
+    names = [field.name for field in STRUCTS["mjModel"].fields]
+    names, start = names[names.index("buffer") :], len(_header_of(model))
+    struct = _memory(model._address, model._address + start + 8 * len(names))
+    slots = dict(zip(names, struct[start:].view(np.int64).tolist(), strict=True))
+    if any(x.size and slots.get(name) != x.ctypes.data for name, x in arrays_of(model).items()):
+        raise library().unknown("its model has another layout")
+    pointers = slice(start, start + 8 * names.index("signature"))
+    return struct, pointers, _memory(slots["buffer"], slots["buffer"] + model.nbuffer)
+
+
+def derivation() -> tuple[Collection[str], Collection[str]]:
+    """The names of the arrays that `mj_setConst` reads, and of those that it writes."""
+    kind = mujoco_package().MjModel
+    try:
+        return kind._setconst_inputs, kind._setconst_outputs
+    except AttributeError:
+        raise library().unknown("it does not say what mj_setConst reads") from None
+
+
+@functools.cache
+def _option_offset(name: str) -> int:
+    """Found in a model of its own, because threads may be stepping any other."""
+    model = mujoco_package().MjModel.from_xml_string("<mujoco/>")
+    return _scalar(model.opt, name, np.float64, _header_of(model)).ctypes.data - model._address
+
+
 def data_places(model: Any, data: Any, names: Collection[str]) -> dict[str, Array]:
     """Views of the state, and of the other values that have one of these names."""
     mujoco, struct = mujoco_package(), _memory(data._address, data.energy.ctypes.data)
     views = {
         name: array
-        for name, array in _arrays_of(data).items()
+        for name, array in arrays_of(data).items()
         # MuJoCo trusts its arrays of indices, so nobody may write to those.
         if name in STATE or (array.dtype == np.float64 and not name.startswith(_IN_ARENA))
     }
@@ -70,7 +103,7 @@ def data_places(model: Any, data: Any, names: Collection[str]) -> dict[str, Arra
 
 def model_places(model: Any, names: Collection[str]) -> dict[str, Array]:
     """Views of the values that are to differ by instance."""
-    floats = {name: x for name, x in _arrays_of(model).items() if x.dtype.kind == "f"}
+    floats = {name: x for name, x in arrays_of(model).items() if x.dtype.kind == "f"}
     known = [name for name in floats if name.startswith(_MAY_DIFFER)]
     known += [f"opt.{name}" for name in ("gravity", "wind", "timestep", "density", "viscosity")]
     views = {}
@@ -84,14 +117,15 @@ def model_places(model: Any, names: Collection[str]) -> dict[str, Array]:
             )
         view = operator.attrgetter(name)(model)
         if isinstance(view, float):
-            view = _scalar(model.opt, name.removeprefix("opt."), np.float64, _header_of(model))
+            offset = _option_offset(name.removeprefix("opt."))
+            view = np.ndarray((), np.float64, _header_of(model), offset)
         views[name] = view
     return views
 
 
 def model_blocks(model: Any) -> list[Array]:
     """A few runs of bytes that hold all that `mj_setConst` may write, and no pointer."""
-    arrays = [(x.ctypes.data, x.nbytes, name) for name, x in _arrays_of(model).items() if x.size]
+    arrays = [(x.ctypes.data, x.nbytes, name) for name, x in arrays_of(model).items() if x.size]
     first, last = min(arrays), max(arrays)
     if last[0] + last[1] - first[0] > model.nbuffer:
         raise library().unknown("the arrays of its model do not lie in one buffer")
@@ -109,6 +143,6 @@ def model_blocks(model: Any) -> list[Array]:
     starts, counts = model.body_bvhadr[model.body_bvhnum > 0], model.body_bvhnum
     if len(starts):
         own = slice(starts.min(), (starts + counts[counts > 0]).max())
-        volumes = [x[own] for name, x in _arrays_of(model).items() if name.startswith("bvh_")]
+        volumes = [x[own] for name, x in arrays_of(model).items() if name.startswith("bvh_")]
         blocks += [x.reshape(-1).view(np.uint8) for x in volumes]
     return blocks

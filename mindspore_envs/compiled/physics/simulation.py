@@ -11,10 +11,12 @@ import numpy as np
 from mindspore_envs.compiled.compiler.rows import Group
 from mindspore_envs.compiled.env import CompiledEnv
 from mindspore_envs.compiled.mujoco_env import CompiledMujoco
-from mindspore_envs.compiled.mujoco_model import copy_of, fingerprint, mujoco_package
-from mindspore_envs.compiled.physics import calls, places
+from mindspore_envs.compiled.mujoco_model import mujoco_package, source_of
+from mindspore_envs.compiled.physics import calls, identity, places
 from mindspore_envs.compiled.physics.drawing import Drawing
 from mindspore_envs.compiled.physics.library import address_of, library
+from mindspore_envs.compiled.physics.limits import limits_of
+from mindspore_envs.compiled.physics.models import WorkingModel, settable_parts, working_models
 from mindspore_envs.compiled.physics.rows import Physics, WithPhysics
 from mindspore_envs.core.arguments import check_memory
 from mindspore_envs.core.nests import Array
@@ -31,31 +33,33 @@ class Simulation:
     Attributes:
         values: The columns of the model's values that differ by instance.
         stored: Every column that a saved state needs, by its key there.
-        fingerprint: Tells its model from another.
     """
 
     def __init__(
         self, env: CompiledMujoco[Any, Any], names: Collection[str], size: int, threads: int
     ) -> None:
-        self._env, self._size, self.fingerprint = env, size, fingerprint(env.model)
-        models = [copy_of(env.model) for _ in range(threads)]
-        pairs = [(model, mujoco_package().MjData(model)) for model in models]
-        self._data = self._columns(places.data_places(*pairs[0], names))
-        self.values = self._columns(places.model_places(models[0], env.per_instance))
+        self._env, self._size, self._names = env, size, names
+        model = self._model = source_of(env.model)
+        self._datas = [mujoco_package().MjData(model) for _ in range(threads)]
+        self._data = self._columns(places.data_places(model, self._datas[0], names))
+        self._loaded = places.model_places(model, env.per_instance)
+        self.values = self._columns(self._loaded)
+        self._limits = limits_of(model, self.values)
         self._checksums = np.zeros(size, np.int32)
         self._has_derived = any(name not in places.STATE for name in self._data)
         stored = self._data | {f"model.{name}": column for name, column in self.values.items()}
         stored |= {"checksum": self._checksums} if self._has_derived else {}
         self.stored = {f"physics.{name}": column for name, column in stored.items() if column.size}
-        self._keep_models(models[0])
         memory = np.zeros((threads + 1) * calls.WORKSPACE_BYTES, np.uint8)
         self._workspaces: Array = np.ndarray(
             threads, calls.WORKSPACE, memory, -memory.ctypes.data % 64, (calls.WORKSPACE_BYTES,)
         )
         # The workspaces hold the addresses of these.
-        self._kept: list[Any] = [pairs]
-        for space, pair in zip(self._workspaces, pairs, strict=True):
-            self._fill(space, *pair)
+        self._kept: list[Any] = []
+        for space, data in zip(self._workspaces, self._datas, strict=True):
+            self._fill(space, data)
+        if self.values:
+            self._give_own_models()
         self._links = calls.links_to(self._workspaces, size)
         # With `jit=False`, an author can keep a `physics` for longer than its environment.
         self._unlink = weakref.finalize(self, calls.unlink, self._links)
@@ -66,37 +70,103 @@ class Simulation:
         check_memory(needed, f"The physics of {self._size:,} instances", "Lower num_envs.")
         return {name: np.repeat(view[None], self._size, 0) for name, view in views.items()}
 
-    def _keep_models(self, model: Any) -> None:
+    def _point(self, space: Any, name: str, array: Array) -> None:
+        self._kept.append(array)
+        space[name] = array.ctypes.data, len(array)
+
+    def _list(self, space: Any, name: str, pairs: Iterable[tuple[Array, Array]]) -> None:
+        """Each pair is a place in the workspace, and its column."""
+        rows = [(x.ctypes.data, y.ctypes.data, y.strides[0], x.nbytes) for x, y in pairs]
+        self._point(space, name, np.array([x for x in rows if x[-1]], calls.TRANSFER))
+
+    def _give_own_models(self) -> None:
         """With values of its own, an instance also has its own copy of what follows from them."""
-        blocks = places.model_blocks(model) if self.values else []
-        self._first_model = [np.broadcast_to(x.copy(), (self._size, len(x))) for x in blocks]
-        self._own_model = list(self._columns(dict(enumerate(blocks))).values())
-        # Unlike the values, so that the first call derives the rest as any later one would.
-        self._applied = [~x.reshape(self._size, -1).view(np.uint8) for x in self.values.values()]
+        model, loaded, values = self._model, self._loaded, self.values
+        blocks, applied = places.model_blocks(model), self._columns(loaded)
+        own_blocks = self._columns(dict(enumerate(blocks))).values()
+        sources = [x for x in values if x in places.derivation()[0] or x.startswith("opt.")]
 
-    def _fill(self, space: Any, model: Any, data: Any) -> None:
-        views = places.data_places(model, data, self._data)
-        values = places.model_places(model, self.values).values()
-        blocks = places.model_blocks(model) if self.values else []
+        def for_all(array: Array) -> Array:
+            return np.broadcast_to(array, (self._size, *array.shape))
 
-        def of_data(names: Iterable[str]) -> list[tuple[Array, Array]]:
-            return [(views[name], self._data[name]) for name in names if name in views]
+        settable, usual = [], []
+        for name, index, value in settable_parts(model, values):
+            place = getattr(model, name)[index]
+            column = values.get(name, for_all(getattr(model, name)))
+            settable.append((place, column[(slice(None), *index)]))
+            usual.append((place, for_all(value)))
+        lists = {
+            "values": [(loaded[name], values[name]) for name in values],
+            "applied": [(loaded[name], applied[name]) for name in values],
+            "own_model": list(zip(blocks, own_blocks, strict=True)),
+            "first_model": [(block, for_all(block)) for block in blocks],
+            "sources": [(loaded[name], values[name]) for name in sources],
+            "loaded_sources": [(loaded[name], for_all(loaded[name])) for name in sources],
+            "settable": settable,
+            "usual": usual,
+        }
+        models = working_models(model, len(self._workspaces))
+        self._kept += [lists, models]
+        for space, own in zip(self._workspaces, models, strict=True):
+            space["model"] = own.address
+            for name, pairs in lists.items():
+                self._list(space, name, [(own.place_of(view), column) for view, column in pairs])
+            self._point(space, "bounds", self._bounds(own))
 
+    def _bounds(self, model: WorkingModel) -> Array:
+        rows = []
+        for limit in self._limits:
+            self._kept.append(text := np.frombuffer(limit.message.encode() + b"\0", np.uint8))
+            view = self._loaded[limit.name][limit.index]
+            start = model.place_of(view).ctypes.data
+            for at, bounds in enumerate(np.broadcast(view, limit.low, limit.high)):
+                rows.append((start + 8 * at, *bounds[1:], text.ctypes.data, len(text)))
+        return np.array(rows, calls.BOUND)
+
+    def check_values(self, name: str, values: Array) -> None:
+        """Refuse what a step would. `values` has a row for each of some instances."""
+        for limit in self._limits:
+            if limit.name == name and not limit.admits(values):
+                raise ValueError(limit.message)
+
+    def check_stored(self, arrays: dict[str, Array]) -> None:
+        for name in self.values:
+            if (key := f"physics.model.{name}") in arrays:
+                self.check_values(name, arrays[key])
+
+    def from_format_1(self, arrays: dict[str, Array]) -> dict[str, Array]:
+        """It may hold changes that had no effect, and which are now refused."""
+        arrays = {key: array.copy() for key, array in arrays.items()}
+        for limit in self._limits:
+            if limit.loaded is not None:
+                arrays[f"physics.model.{limit.name}"][(slice(None), *limit.index)] = limit.loaded
+        return arrays
+
+    @functools.cached_property
+    def facts(self) -> dict[str, str]:
+        """What tells its model from another."""
+        return identity.facts_of(self._model, self._names)
+
+    @functools.cached_property
+    def facts_in_use(self) -> dict[str, str]:
+        return identity.in_use(self.facts)
+
+    @functools.cached_property
+    def format_1_fingerprint(self) -> str:
+        return identity.format_1_fingerprint(self._model)
+
+    def _fill(self, space: Any, data: Any) -> None:
+        views = places.data_places(self._model, data, self._data)
         lists = {
             # Derived arrays go in too, since a call does not compute all of them anew.
-            "inputs": of_data(name for name in views if name != "ncon"),
-            "outputs": of_data(views),
-            "watched": of_data(_WATCHED if self._has_derived else ()),
-            "values": zip(values, self.values.values(), strict=True),
-            "applied": zip(values, self._applied, strict=True),
-            "own_model": zip(blocks, self._own_model, strict=True),
-            "first_model": zip(blocks, self._first_model, strict=True),
+            "inputs": [name for name in views if name != "ncon"],
+            "outputs": list(views),
+            "watched": [name for name in _WATCHED if self._has_derived and name in views],
         }
-        for name, pairs in lists.items():
-            rows = [(x.ctypes.data, y.ctypes.data, y.strides[0], x.nbytes) for x, y in pairs]
-            self._kept.append(transfers := np.array([x for x in rows if x[-1]], calls.TRANSFER))
-            space[name] = transfers.ctypes.data, len(transfers)
-        space["model"], space["data"] = model._address, data._address
+        for name, listed in lists.items():
+            self._list(space, name, [(views[each], self._data[each]) for each in listed])
+        # A step only reads its model, so threads share it unless instances have values in it.
+        space["model"], space["data"] = self._model._address, data._address
         space["checksums"] = self._checksums.ctypes.data
         space["get_thread"] = address_of(ctypes.pythonapi.PyThread_get_thread_ident)
         for name in calls.SYMBOLS:
@@ -143,9 +213,9 @@ class Simulation:
 
     def recover(self) -> None:
         """A fork may have caught another thread in the middle of a call."""
-        for space, (model, data) in zip(self._workspaces, self._kept[0], strict=True):
+        for space, data in zip(self._workspaces, self._datas, strict=True):
             if space["is_taken"]:
-                mujoco_package().mj_resetData(model, data)
+                mujoco_package().mj_resetData(self._model, data)
                 space["is_taken"] = space["trap"]["level"] = 0
 
     def close(self) -> None:

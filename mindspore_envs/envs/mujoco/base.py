@@ -46,6 +46,11 @@ class Task(CompiledMujoco[Config, State]):
                 warnings.filterwarnings("ignore", "MuJoCo: .* is deprecated")
             super().__init__(config, model=more.pop("model", path), **more)
 
+    @property
+    def render_fps(self) -> int:
+        config: Any = self.config
+        return max(1, round(1 / (self.model.opt.timestep * config.frame_skip)))
+
 
 def unbounded(size: int) -> spaces.Box:
     return spaces.Box(-np.inf, np.inf, (size,), np.float64)
