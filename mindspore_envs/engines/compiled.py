@@ -254,9 +254,10 @@ class CompiledEngine(Engine):
         column = self._persistent_column(name)
         remedy = "Give one value, or pass each=True with a value for each instance."
         fitted = stored.fitted(name, np.asarray(value), column[0], remedy)
-        if self._physics:
-            self._physics.check_values(name, fitted[None])
-        column[rows_of(ids)] = fitted
+        if self._physics and name in self._physics.values:
+            self._physics.assign(name, fitted, self.listed(ids))
+        else:
+            column[rows_of(ids)] = fitted
 
     def _attributes(self) -> dict[str, str]:
         """Those that its constructor set and its code reads."""

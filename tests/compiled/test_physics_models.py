@@ -194,6 +194,42 @@ def test_a_task_that_makes_such_a_change_is_told(rigs):
         rigs(names=["geom_size"], task=Growing)
 
 
+class Weighing(Rig):
+    observation_space = spaces.Box(0, np.inf, (1,), np.float64)
+
+    def reset(self, state, physics, rng):
+        physics.model.body_mass[3] = rng.uniform(1.0, 2.0)
+
+    def step(self, state, physics, action, rng):
+        return physics.model.body_subtreemass[3], False
+
+    def observe(self, state, physics):
+        return (physics.model.body_subtreemass[3],)
+
+
+@pytest.mark.parametrize("jit", [pytest.param(True, marks=pytest.mark.extended), False])
+def test_a_task_reads_what_follows_from_its_instances_values(build, jit):
+    options = {"model": model_of(), "per_instance": "body_mass", "jit": jit}
+    env, other = (build(Weighing(**options), 2, narrow=False, seed=x) for x in (0, 5))
+    seen = env.reset().numpy()
+    assert seen[:, 0].tolist() == [mass[3] for mass in env.get_attr("body_mass")]
+    assert (other.restore(env.snapshot()).numpy() == seen).all()
+    env.set_attr("body_mass", np.full(6, 7.0), [1])
+    assert env.step(np.zeros((2, 1)))[1].tolist() == pytest.approx([seen[0, 0], 7])
+
+    class Writing(Weighing):
+        def reset(self, state, physics, rng):
+            physics.model.body_subtreemass[3] = 1
+
+    class Replacing(Weighing):
+        def reset(self, state, physics, rng):
+            physics.model.body_subtreemass = physics.model.body_mass
+
+    for task in (Writing, Replacing):
+        with pytest.raises((TypeError, EnvFailure), match=r"read-?only"):
+            build(task(**options)).reset()
+
+
 @pytest.mark.filterwarnings("ignore:MuJoCo")
 def test_models_of_each_kind(build):
     mujoco.mj_saveModel(model_of(), "rig.mjb")

@@ -53,6 +53,8 @@ class FieldType:
         return array._getvalue()
 
     def check(self, name: Any, kind: Any) -> None:
+        if self.shape and not self.value_type.mutable:
+            raise TypingError(f"Cannot modify readonly array {name}.")
         shape, elements = _form_of(kind)
         if len(shape) != len(self.shape) or any(
             length not in (None, expected)

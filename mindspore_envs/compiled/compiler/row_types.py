@@ -57,6 +57,8 @@ class RowType(types.Type):
                 kind = (
                     RebindableField(*form, key in group.strided) if is_bound else FieldType(*form)
                 )
+                if key in group.read_only:
+                    kind.value_type = kind.value_type.copy(readonly=True)
             self.members[key] = kind
             self._spans[key] = slice(len(self.leaves), len(self.leaves) + len(kind.leaves))
             self.leaves += kind.leaves

@@ -26,6 +26,8 @@ class Group:
     strided: frozenset[str] = frozenset()
     # Whether code that a kernel calls writes to these columns by addresses of its own.
     has_other_writers: bool = False
+    # The array columns that only such code may write to.
+    read_only: frozenset[str] = frozenset()
 
     def columns(self) -> list[Array]:
         return [

@@ -18,7 +18,7 @@ from mindspore_envs.compiled.physics.library import TRAP
 from mindspore_envs.core.disk_cache import cached
 from mindspore_envs.core.nests import Array
 
-STEP, FORWARD, RESET, SEAL, REFRESH = range(5)
+STEP, FORWARD, RESET, SEAL, REFRESH, DERIVE = range(6)
 # The first three tasks each have a program: a function that is repeated, and those that follow it.
 _PROGRAMS, _MOST_FUNCTIONS = 3, 5
 # Where some bytes lie in a workspace, and where they lie for row 0.
@@ -26,7 +26,7 @@ TRANSFER = np.dtype([("place", "i8"), ("column", "i8"), ("stride", "i8"), ("size
 # Each of these is the address and the length of an array of transfers.
 _LISTS = (
     *("inputs", "outputs", "watched", "values", "applied", "own_model", "first_model"),
-    *("sources", "loaded_sources", "settable", "usual"),
+    *("sources", "loaded_sources", "settable", "usual", "derived"),
 )
 # Where a number lies in a workspace, its bounds, and where the message for it lies.
 BOUND = np.dtype([("place", "i8"), ("low", "f8"), ("high", "f8"), ("text", "i8"), ("size", "i8")])
@@ -196,6 +196,7 @@ def _load_model(address: int, row: int) -> None:
         _copy_columns(space.values, space.applied, row)
         return
     _store(space.own_model, row)
+    _store(space.derived, row)
     _copy_columns(space.applied, space.values, row)
 
 
@@ -203,6 +204,8 @@ def _load_model(address: int, row: int) -> None:
 def _advance(address: int, row: int, task: int, count: int) -> None:
     space = _workspace(address)
     _load_model(address, row)
+    if task == DERIVE:
+        return
     _load(space.inputs, row)
     for _ in range(count):
         _run(address, space.programs[task, 0])
@@ -222,9 +225,14 @@ def _simulate(link: Array, task: int, count: int) -> None:
         checksum = _checksum(space.watched, row)
         kept = numba.carray(pointer_to(space.checksums + 4 * row), 1, np.int32)
         is_edited, kept[0] = kept[0] != checksum, checksum
-        if task == SEAL or not is_edited:
+        if task == SEAL:
             return
-        task = FORWARD
+        if is_edited:
+            task = FORWARD
+        elif space.derived[1] and _any_differs(space.values, space.applied, row):
+            task = DERIVE
+        else:
+            return
     address = _take(first, link[_COUNT])
     space = _workspace(address)
     call_at(space.stop_clock, (space.mjcb_time,))

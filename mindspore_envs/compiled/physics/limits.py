@@ -22,10 +22,10 @@ _RANGES = {
 
 
 class Limit(NamedTuple):
-    """Bounds on the numbers at `index` in the model's array `name`."""
+    """Bounds on the numbers at `where` in the model's array `name`."""
 
     name: str
-    index: tuple[Any, ...]
+    where: tuple[Any, ...]
     low: Any
     high: Any
     message: str
@@ -33,7 +33,7 @@ class Limit(NamedTuple):
 
     def admits(self, values: Array) -> bool:
         """`values` has a row for each instance."""
-        part = values[(slice(None), *self.index)]
+        part = values[(slice(None), *self.where)]
         return bool(((self.low <= part) & (part <= self.high)).all())
 
 

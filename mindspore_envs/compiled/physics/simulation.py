@@ -45,6 +45,9 @@ class Simulation:
         self._loaded = places.model_places(model, env.per_instance)
         self.values = self._columns(self._loaded)
         self._limits = limits_of(model, self.values)
+        # What the task reads of the model's arrays that follow from those values.
+        outputs = [x for x in places.derivation()[1] if x in names and x not in self.values]
+        self._derived = self._columns({x: getattr(model, x) for x in outputs if self.values})
         self._checksums = np.zeros(size, np.int32)
         self._has_derived = any(name not in places.STATE for name in self._data)
         stored = self._data | {f"model.{name}": column for name, column in self.values.items()}
@@ -104,6 +107,7 @@ class Simulation:
             "loaded_sources": [(loaded[name], for_all(loaded[name])) for name in sources],
             "settable": settable,
             "usual": usual,
+            "derived": [(getattr(model, name), x) for name, x in self._derived.items()],
         }
         models = working_models(model, len(self._workspaces))
         self._kept += [lists, models]
@@ -117,13 +121,24 @@ class Simulation:
         rows = []
         for limit in self._limits:
             self._kept.append(text := np.frombuffer(limit.message.encode() + b"\0", np.uint8))
-            view = self._loaded[limit.name][limit.index]
+            view = self._loaded[limit.name][limit.where]
             start = model.place_of(view).ctypes.data
             for at, bounds in enumerate(np.broadcast(view, limit.low, limit.high)):
                 rows.append((start + 8 * at, *bounds[1:], text.ctypes.data, len(text)))
         return np.array(rows, calls.BOUND)
 
-    def check_values(self, name: str, values: Array) -> None:
+    def assign(self, name: str, value: Array, rows: Iterable[int]) -> None:
+        """Give instances one value. If MuJoCo refuses it, it does so for the first."""
+        self._check_values(name, value[None])
+        for row in rows:
+            self.values[name][row] = value
+            if self._derived:
+                try:
+                    calls.simulate(self._links[row], calls.DERIVE, 1)
+                except calls.MujocoError as error:
+                    raise ValueError(f"MuJoCo refuses this {name}: {error}") from None
+
+    def _check_values(self, name: str, values: Array) -> None:
         """Refuse what a step would. `values` has a row for each of some instances."""
         for limit in self._limits:
             if limit.name == name and not limit.admits(values):
@@ -132,14 +147,14 @@ class Simulation:
     def check_stored(self, arrays: dict[str, Array]) -> None:
         for name in self.values:
             if (key := f"physics.model.{name}") in arrays:
-                self.check_values(name, arrays[key])
+                self._check_values(name, arrays[key])
 
     def from_format_1(self, arrays: dict[str, Array]) -> dict[str, Array]:
         """It may hold changes that had no effect, and which are now refused."""
         arrays = {key: array.copy() for key, array in arrays.items()}
         for limit in self._limits:
             if limit.loaded is not None:
-                arrays[f"physics.model.{limit.name}"][(slice(None), *limit.index)] = limit.loaded
+                arrays[f"physics.model.{limit.name}"][(slice(None), *limit.where)] = limit.loaded
         return arrays
 
     @functools.cached_property
@@ -190,9 +205,11 @@ class Simulation:
         env, own = self._env, self.values
         options = {name[4:]: x for name, x in own.items() if name.startswith("opt.")}
         arrays: dict[str, Any] = {name: x for name, x in own.items() if "." not in name}
-        model = Group(
-            "model", arrays | {"opt": Group("opt", {**options}, env.model.opt)}, env.model
-        )
+        for name, column in self._derived.items():
+            arrays[name] = column.view()
+            arrays[name].flags.writeable = False
+        arrays["opt"] = Group("opt", {**options}, env.model.opt)
+        model = Group("model", arrays, env.model, read_only=frozenset(self._derived))
         physics = Group("physics", {**self._data, "model": model, "_link": self._links}, Physics)
         task = Group(type(env).__name__, {}, env)
         methods = type("WithPhysics", (WithPhysics,), {"config": env.config})
