@@ -200,6 +200,7 @@ def load_run(path: Path, ppo: PPO) -> tuple[int, list, Any]:
             )
     except Exception as error:  # Damage shows as any of a dozen errors.
         raise SystemExit(f"{path} is damaged ({error}). Start without --resume.") from None
+    weights = optional_in(ppo) | weights
     shapes = {each.name: each.shape for each in ppo.get_parameters()}
     if rounds != ppo.rounds or shapes != {name: each.shape for name, each in weights.items()}:
         raise SystemExit(f"{path} is of another run. Pass its flags, or see upgrade_run.py.")
@@ -219,9 +220,15 @@ def save(model: nn.Cell, curve: list, title: str, folder: Path, label: str = "me
     print(f"Saved {folder / 'agent.ckpt'} and {folder / 'curve.png'}")
 
 
+def optional_in(model: nn.Cell) -> dict:
+    """The Parameters of normalisers that a save from before version 0.3 lacks."""
+    return {x.name: x for x in model.get_parameters() if x.name.endswith((".missed", ".settings"))}
+
+
 def load(model: Agent, path: str) -> None:
     """MindSpore only warns of a name that it misses, and would leave those weights untrained."""
     saved = {"stream": model.actor.stream} | ms.load_checkpoint(path)  # Greedy play draws no noise.
+    saved = optional_in(model) | saved
     if odd := sorted(saved.keys() ^ {each.name for each in model.get_parameters()}):
         raise SystemExit(f"{path} does not fit, in {odd}. Pass its --env and --normalize.")
     ms.load_param_into_net(model, saved)

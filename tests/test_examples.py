@@ -228,7 +228,9 @@ def test_a_saved_run_of_each_version_opens_whole_and_goes_on(
 
     def load_and_look(path, learner, *total):
         finished, *rest = load_run(path, learner, *total)
-        assert_same({each.name: each for each in learner.get_parameters()}, weights(path))
+        added = (".missed", ".settings")  # The normalisers of version 0.3 have these too.
+        found = {x.name: x for x in learner.get_parameters() if not x.name.endswith(added)}
+        assert_same(found, weights(path))
         assert finished == np.load(stored)["progress"][0] > 0
         assert not total or learner.buffer.size() == 2 * finished
         loaded.append(learner)

@@ -4,7 +4,10 @@ They are for float64, which accelerators lack or run slowly, and for the state o
 MindSpore moves a Parameter to the device of whatever uses it, so that state stays on the host.
 """
 
-from mindspore import ops
+from mindspore import Parameter, Tensor, ops
+
+from mindspore_envs.bridge.runtime import is_forked
+from mindspore_envs.core.nests import Array
 
 assign = ops.Assign().set_device("CPU")
 cast = ops.Cast().set_device("CPU")
@@ -21,3 +24,11 @@ sqrt = ops.Sqrt().set_device("CPU")
 # a copy, on the device and through float32. An operator with a side effect is given it as it is.
 add_to_parameter = ops.Add().set_device("CPU").add_prim_attr("side_effect_mem", True)
 parameter_exceeds = ops.Greater().set_device("CPU").add_prim_attr("side_effect_mem", True)
+
+
+def write(parameter: Parameter, values: Array) -> None:
+    """`assign` from Python, which also works in a forked child."""
+    if is_forked():
+        parameter.asnumpy()[...] = values
+    else:
+        assign(parameter, Tensor.from_numpy(values))

@@ -1,5 +1,6 @@
 """Parameters that load by assignment, so that compiled graphs go on seeing them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import mindspore as ms
@@ -25,6 +26,9 @@ class _Untrained:
     given: Array
     # What the last `set_data` replaced: its values, and `given`.
     replaced: tuple[Array, Array] | None = None
+    # It is given the name and the new values, and raises `ValueError` to refuse them.
+    check: Callable[[str, Array], None] | None = None
+    refusals = 0
 
     @property
     def name(self) -> str:
@@ -38,10 +42,16 @@ class _Untrained:
     def set_data(self: Any, data: Any, slice_shape: bool = False) -> Any:
         wait_for_graphs()
         values = to_numpy(data)
-        if np.shape(values) not in ((), self.shape):
-            raise ValueError(f"{self.name} has shape {self.shape}, got {np.shape(values)}.")
-        self.replaced = self.asnumpy().copy(), self.given
-        self.given = np.full(self.shape, values, NP_DTYPES[str(self.dtype)])
+        try:
+            if np.shape(values) not in ((), self.shape):
+                raise ValueError(f"{self.name} has shape {self.shape}, got {np.shape(values)}.")
+            values = np.full(self.shape, values, NP_DTYPES[str(self.dtype)])
+            if self.check:
+                self.check(self.name, values)
+        except ValueError:
+            self.refusals += 1
+            raise
+        self.replaced, self.given = (self.asnumpy().copy(), self.given), values
         self._write(self.given)
         return self
 
@@ -54,27 +64,38 @@ class _Untrained:
 
     def _write(self, values: Array) -> None:
         """An operator on another device would move it away from the graphs that use it."""
-        (on_cpu.assign if self.on_host else ops.assign)(self, Tensor(values))
+        if self.on_host:
+            on_cpu.write(self, np.array(values))
+        else:
+            ops.assign(self, Tensor(values))
 
     def __reduce_ex__(self: Any, protocol: Any) -> tuple[Any, ...]:
         # A copy lets a parent Cell rename it, since a graph refuses two Parameters of one name.
-        return untrained, (self.asnumpy().copy(), self.name, False, self.on_host)
+        return untrained, (self.asnumpy().copy(), self.name, False, self.on_host, self.check)
 
     def __deepcopy__(self, memo: Any) -> Parameter:
         build, arguments = self.__reduce_ex__(None)
         return build(*arguments)
 
 
-def untrained(value: Array, name: str, keeps_name: bool = False, on_host: bool = True) -> Parameter:
+def untrained(
+    value: Array,
+    name: str,
+    keeps_name: bool = False,
+    on_host: bool = True,
+    check: Callable[[str, Array], None] | None = None,
+) -> Parameter:
     """A Parameter of the library's own. Without `on_host`, it lies on the device, as a weight does.
 
-    With `keeps_name`, a checkpoint finds it under that name whatever Cell holds it.
+    With `keeps_name`, a checkpoint finds it under that name whatever Cell holds it. `check`
+    sees the name and every value that is loaded, and may raise `ValueError`.
     """
     parameter = Parameter(Tensor(value), name, requires_grad=False)
     # Parameter's constructor ignores subclasses, and builds a class of its own.
     parameter.__class__ = type("Parameter", (_Untrained, type(parameter)), {})
     keep_memory(parameter)
     parameter.keeps_name, parameter.on_host, parameter.given = keeps_name, on_host, value
+    parameter.check = check
     if on_host and ms.get_context("device_target") != "CPU":
         for_host_state_on_a_device()
         keep_on_host(parameter)

@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import functools
 import inspect
+import os
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -14,10 +15,12 @@ from mindspore import Tensor, ops
 from mindspore_envs.bridge.capture import refuse_capture
 from mindspore_envs.bridge.outline import compiling
 from mindspore_envs.core.interrupts import wait_for_other_threads
+from mindspore_envs.core.system import before_fork
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 _ANY_TENSOR = Tensor.from_numpy(np.zeros((), bool))
 threads_in_callback: set[int] = set()
+_FIRST_PROCESS = os.getpid()
 
 
 class _RuntimeThread(threading.local):
@@ -35,10 +38,26 @@ class _RuntimeThread(threading.local):
 this_thread = _RuntimeThread()
 
 
+def is_forked() -> bool:
+    """Whether this is a forked child, where an operator hangs if the parent has run any."""
+    return os.getpid() != _FIRST_PROCESS
+
+
 def wait_for_graphs() -> None:
     """A compiled call can return before its callbacks have run; reading any tensor waits."""
     check_caller()
     _ANY_TENSOR.asnumpy()
+
+
+def _finish_operators() -> None:
+    """A child has none of MindSpore's threads, and would wait for ever for what they had left."""
+    # A graph may itself be waiting for any other thread.
+    thread = threading.current_thread()
+    if thread is threading.main_thread() and thread.ident not in threads_in_callback:
+        _ANY_TENSOR.asnumpy()
+
+
+before_fork(_finish_operators)
 
 
 def outside_graphs(method: _Method) -> _Method:

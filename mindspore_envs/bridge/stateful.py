@@ -56,7 +56,7 @@ class StatefulFunction:
         tensors = to_tensors(result)
         for parameter, old, new in zip(self._parameters, before, after, strict=True):
             if new is not old:
-                on_cpu.assign(parameter, Tensor.from_numpy(new))
+                on_cpu.write(parameter, new)
         return tensors
 
 

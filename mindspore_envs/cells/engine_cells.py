@@ -23,12 +23,17 @@ from mindspore_envs.cells.environment import (
     Environment,
     Step,
     StepWithInfo,
+    after_reset,
     described,
+    has_only_step,
+    log_beneath,
+    read_info_from,
     seed_actions,
     wiring_of,
 )
 from mindspore_envs.cells.spaces.agents import per_agent
 from mindspore_envs.cells.spaces.space import Space
+from mindspore_envs.cells.step_log import StepLog
 from mindspore_envs.cells.wiring import fuses
 from mindspore_envs.core.nests import Array, Nest, map_leaves
 from mindspore_envs.engines.registry import batch_size_of, open_driver
@@ -37,6 +42,8 @@ from mindspore_envs.spaces.field import GymSpace
 
 
 class EngineEnvironment(Environment):
+    _has_steps_beneath = True
+
     def __init__(self, source: Any, options: Options) -> None:
         super().__init__()
         size = batch_size_of(source) or options.size
@@ -57,8 +64,10 @@ class EngineEnvironment(Environment):
         self._snapshot = HostFunction(driver.snapshot, driver.preview.snapshot)
         seed_actions(self, options.seed)
         wiring = wiring_of(self)
-        wiring.driver, wiring.losses = driver, driver.losses
+        wiring.driver = driver
         wiring.info_spaces = {key: self._space(space) for key, space in spec.declared.items()}
+        if has_only_step(self):
+            read_info_from(StepLog(self), self, self.autoreset)
 
     def __repr__(self) -> str:
         if not hasattr(self, "_source_name"):  # It is being built, or could not be.
@@ -74,10 +83,14 @@ class EngineEnvironment(Environment):
         return Space(space, batch_shape, narrow=self._driver.spec.narrow)
 
     def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
-        return as_variable(self._calls.reset(ids, options))
+        return after_reset(self, self._calls.reset(ids, options), ids)
 
     def step(self, action: Nest, ids: Any = None) -> Step:
-        return self._calls.step(action, ids)
+        if log_beneath(self) is None:
+            return self._calls.step(action, ids)
+        results = self._calls.step_with_info(action, ids)
+        log_beneath(self).add(results[0], results[2], results[3], ids)
+        return results[:3]
 
     def step_with_info(self, action: Nest, ids: Any = None) -> StepWithInfo:
         return self._calls.step_with_info(action, ids)
@@ -176,7 +189,7 @@ class BatchedEnvironment(EngineEnvironment):
         super().__init__(source, Options(num_envs, **options))
 
     def reset_where(self, mask: Any) -> Nest:
-        return as_variable(self._calls.reset_where(mask))
+        return after_reset(self, self._calls.reset_where(mask), mask)
 
     def send(self, action: Nest, ids: Any = None) -> None:
         self._calls.send(action, ids)

@@ -11,10 +11,11 @@ from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.outline import concatenated
 from mindspore_envs.bridge.patches import for_environment
 from mindspore_envs.bridge.runtime import outside_graphs
-from mindspore_envs.bridge.tensors import to_numpy
+from mindspore_envs.bridge.tensors import as_variable, to_numpy
 from mindspore_envs.cells.derived_info import EpisodeTotals, derived_info
 from mindspore_envs.cells.gymnasium_views import EnvView, VectorView
 from mindspore_envs.cells.spaces.space import Space, of_parts, parts_in
+from mindspore_envs.cells.step_log import LogReader, StepLog
 from mindspore_envs.cells.wiring import Wiring, is_fusing
 from mindspore_envs.compiled.config import EnvConfig, refuse_change
 from mindspore_envs.core.nests import Array, Nest, map_leaves
@@ -55,11 +56,22 @@ class Environment(CopiesDeeply, nn.Cell):
     agents: tuple[Any, ...] = ()
     turn_based: bool = False
     config: Any = None
+    # Whether a subclass's own `step` has other steps beneath it, which know how episodes end.
+    _has_steps_beneath = False
+    # The log of those steps, and the log that a wrapper with its own `step` keeps of this cell's.
+    _log_beneath: Any = None
+    _log: Any = None
+    _reader: LogReader
+    # The methods that were there before this object's own took their places.
+    _own_step: Any
+    _unlogged_reset: Any
+    _unlogged_reset_where: Any
+    _unlogged_step_with_info: Any
 
     def __init__(self) -> None:
         super().__init__(auto_prefix=False)
         for_environment()
-        derives_info = defined_at(self, "step") < defined_at(self, "step_with_info")
+        derives_info = has_only_step(self) and not self._has_steps_beneath
         self._wiring = Wiring(derives_info, is_fusing(type(self)))
         if derives_info:
             self._count_episodes()
@@ -94,7 +106,7 @@ class Environment(CopiesDeeply, nn.Cell):
     def info_space(self) -> Space:
         count = Space(unbounded(np.int32), self.done_space.batch_shape)
         parts = standard_info(self.observation_space, self.reward_space, self.done_space, count)
-        if self._wiring.inner is not None and not self._wiring.derives_info:
+        if self._wiring.inner is not None:
             parts |= parts_in(self._wiring.inner.info_space)
         parts |= self._wiring.info_spaces | {"next_observation": self.observation_space}
         return of_parts(parts, self.done_space.batch_shape)
@@ -208,7 +220,7 @@ class Environment(CopiesDeeply, nn.Cell):
         The view closes it. Several agents' or objectives' rewards are summed, and kept in
         `info["rewards"]`.
         """
-        return (VectorView if self.batched else EnvView)(self, _renders_arrays(self))
+        return (VectorView if self.batched else EnvView)(self, *_rendering(self))
 
     def close(self) -> None:
         """Free the instances and workers. Closing twice is harmless; `with` closes on leaving."""
@@ -221,17 +233,14 @@ class Environment(CopiesDeeply, nn.Cell):
 
     def _count_episodes(self) -> None:
         # Only this object's entry points are replaced, so a `super().step` inside counts once.
-        self._totals = EpisodeTotals(self, self._wiring)
+        self._totals = EpisodeTotals(self)
         self._own_reset, self._own_reset_where = self.reset, self.reset_where
         self._own_step = self.step
         for name in ("reset", "reset_where", "step", "step_with_info"):
             setattr(self, name, getattr(self, f"_counted_{name}"))
 
     def _counted_reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
-        if options is not None:
-            observation = self._own_reset(ids, options)
-        else:
-            observation = self._own_reset() if ids is None else self._own_reset(ids)
+        observation = _with_given(self._own_reset, ids, options)
         self._totals.clear(ids)
         return observation
 
@@ -258,6 +267,82 @@ class Environment(CopiesDeeply, nn.Cell):
             (observation, reward, done), self._totals.add(before, reward, done, ids)
         )
 
+    def _reading_step(self, action: Nest, ids: Any = None) -> Step:
+        self._log_beneath.begin()
+        results = self._own_step(action) if ids is None else self._own_step(action, ids)
+        self._reader.check()
+        return results
+
+    def _reading_step_with_info(self, action: Nest, ids: Any = None) -> StepWithInfo:
+        self._log_beneath.begin()
+        observation, reward, done = (
+            self._own_step(action) if ids is None else self._own_step(action, ids)
+        )
+        return observation, reward, done, self._reader.info(observation, done, ids)
+
+    def _logged_reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
+        observation = _with_given(self._unlogged_reset, ids, options)
+        self._log.add_reset(ids)
+        return observation
+
+    def _logged_reset_where(self, mask: Any) -> Nest:
+        observation = self._unlogged_reset_where(mask)
+        self._log.add_reset(mask)
+        return observation
+
+    def _logged_step(self, action: Nest, ids: Any = None) -> Step:
+        return self._logged_step_with_info(action, ids)[:3]
+
+    def _logged_step_with_info(self, action: Nest, ids: Any = None) -> StepWithInfo:
+        results = _with_given(self._unlogged_step_with_info, action, ids)
+        self._log.add(results[0], results[2], results[3], ids)
+        return results
+
+
+def log_of(env: Environment) -> StepLog:
+    """The log of its steps and resets, whoever calls them. It starts now if there is none yet."""
+    if env._log is None:
+        env._log = StepLog(env)
+        env._unlogged_reset, env._unlogged_reset_where = env.reset, env.reset_where
+        env._unlogged_step_with_info = env.step_with_info
+        names = ["reset", "reset_where", "step_with_info"]
+        # A user's `step_with_info` may call the user's `step`, which must not call it back.
+        if has_only_step(env) or not _is_users(env, "step"):
+            names.append("step")
+        for name in names:
+            setattr(env, name, getattr(env, f"_logged_{name}"))
+    return env._log
+
+
+def read_info_from(log: StepLog, env: Environment, has_finals: bool) -> None:
+    """Have its `step_with_info` call its own `step`, and take the info from `log`."""
+    env._log_beneath, env._reader = log, LogReader(env, log, has_finals)
+    env._own_step = env.step
+    for name in ("step", "step_with_info"):
+        setattr(env, name, getattr(env, f"_reading_{name}"))
+
+
+def log_beneath(env: Environment) -> Any:
+    """The `StepLog` from which its info comes, or `None`."""
+    return env._log_beneath
+
+
+def after_reset(env: Environment, observation: Nest, rows: Any) -> Nest:
+    """What a reset beneath a subclass's own `step` returns. `rows` are ids or a mask."""
+    if env._log_beneath is not None:
+        env._log_beneath.add_reset(rows)
+    return as_variable(observation)
+
+
+def has_only_step(env: Environment) -> bool:
+    """Whether its class wrote `step` after the last `step_with_info`."""
+    return defined_at(env, "step") < defined_at(env, "step_with_info")
+
+
+def _is_users(env: Environment, method: str) -> bool:
+    owner = type(env).__mro__[defined_at(env, method)]
+    return not owner.__module__.startswith("mindspore_envs.")
+
 
 def wiring_of(env: Environment) -> Wiring:
     return env._wiring
@@ -277,16 +362,19 @@ def defined_at(env: Environment, method: str) -> int:
 def has_final_observations(env: Environment) -> bool:
     """Whether `next_observation` differs from `observation` when an episode ends."""
     wiring = env._wiring
-    if wiring.derives_info:
-        return False
-    return env.autoreset if wiring.inner is None else has_final_observations(wiring.inner)
+    if wiring.inner is None or not wiring.inner.autoreset:
+        return env.autoreset and not wiring.derives_info
+    return has_final_observations(wiring.inner)
 
 
-def _renders_arrays(env: Environment) -> bool:
+def _rendering(env: Environment) -> tuple[bool, float | None]:
+    """Whether its frames are arrays, and how many of those make a second."""
     wiring = env._wiring
     if wiring.inner is not None:
-        return _renders_arrays(wiring.inner)
-    return wiring.driver is not None and wiring.driver.render_mode() == "rgb_array"
+        return _rendering(wiring.inner)
+    if wiring.driver is None:
+        return False, None
+    return wiring.driver.render_mode() == "rgb_array", wiring.driver.render_fps()
 
 
 def seed_actions(env: Environment, seed: Any) -> None:
@@ -295,8 +383,14 @@ def seed_actions(env: Environment, seed: Any) -> None:
         env.action_space.seed(derived_seed(first, 0))
 
 
-# A user's environment need not take the arguments that it has no use for, so these two pass on
+# A user's environment need not take the arguments that it has no use for, so these pass on
 # only those that were given.
+
+
+def _with_given(method: Any, first: Any, second: Any) -> Any:
+    if second is not None:
+        return method(first, second)
+    return method() if first is None else method(first)
 
 
 def reset_of(env: Environment, ids: Any, options: dict[str, Any] | None) -> Nest:

@@ -1,4 +1,4 @@
-"""Zeroing some rows of a nest of tensors."""
+"""Zeroing or replacing some rows of a nest of tensors."""
 
 from mindspore import Tensor, ops
 
@@ -14,6 +14,18 @@ def forget_where(done: Tensor, state: Nest) -> Nest:
         ended = done.reshape(_row_shape(done.shape, tensor.shape))
         kept = concatenated(kept, (ops.masked_fill(tensor, ended, ops.zeros((), tensor.dtype)),))
     return put_together(outline, kept)
+
+
+def rows_where(flags: Tensor, flagged: Nest, others: Nest) -> Nest:
+    """The flagged rows of one nest, and the other rows of a nest of the same form."""
+    outline, tensors = take_apart(flagged)
+    rest = take_apart(others)[1]
+    chosen: tuple[Tensor, ...] = ()
+    for at in range(len(tensors)):
+        shape = tensors[at].shape
+        is_flagged = ops.broadcast_to(flags.reshape(_row_shape(flags.shape, shape)), shape)
+        chosen = concatenated(chosen, (ops.select(is_flagged, tensors[at], rest[at]),))
+    return put_together(outline, chosen)
 
 
 @ops.constexpr

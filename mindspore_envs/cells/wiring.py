@@ -8,7 +8,6 @@ from mindspore import Parameter
 
 from mindspore_envs.batch.driver import Driver
 from mindspore_envs.cells.spaces.space import Space
-from mindspore_envs.core.nests import Array
 from mindspore_envs.transforms.base import Transform
 
 _Class = TypeVar("_Class", bound=type)
@@ -19,20 +18,18 @@ _FUSING: set[type] = set()
 class Wiring:
     """Every `Environment` has one, which `wiring_of` gives."""
 
-    # It defines only `step`, so its info is worked out from that.
+    # It defines only `step` and has nothing beneath it, so its info is worked out from that.
     derives_info: bool
     # It does just what its `driver` or its `transform` does, so a cell around it may call that.
     fuses: bool
     driver: Driver | None = None
     transform: Transform | None = None
-    # The count, mean and variance of each of the transform's statistics.
+    # The `Moments` of each of the transform's statistics.
     parameters: tuple[Parameter, ...] = ()
     # The environment that it wraps.
     inner: Any = None
     # The keys of its info beyond the standard ones, and beyond those of the inner environment.
     info_spaces: dict[str, Space] = dataclasses.field(default_factory=dict)
-    # `Driver.losses` of the driver beneath it, however deep.
-    losses: Array | None = None
     first_seed: int | None = None
     # What frees the storage of each Rollout over its driver.
     releases: list["weakref.WeakMethod[Any]"] = dataclasses.field(default_factory=list)

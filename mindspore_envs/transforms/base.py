@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from mindspore_envs.core.nests import Array, Nest
 from mindspore_envs.spaces.field import Shape
-from mindspore_envs.transforms.moments import Moments
+from mindspore_envs.transforms.moments import Moments, Switch
 
 Statistics = tuple[Moments, ...]
 # What a transform holds of each instance. Its keys are part of a saved state.
@@ -42,6 +42,7 @@ class Transform:
         reads: The keys of info that it needs, if the environment has them.
         shapes: The feature shape of each of its statistics.
         arguments: Those that the memory's shapes do not show. A saved state must have the same.
+        optional_memory: The keys of its memory that a state saved by an earlier release may lack.
         memory: Of all instances. Only a `Pipeline` changes it.
     """
 
@@ -49,6 +50,7 @@ class Transform:
     arguments: tuple[tuple[str, float], ...] = ()
     reads: tuple[str, ...] = ()
     shapes: tuple[Shape, ...] = ()
+    optional_memory: frozenset[str] = frozenset()
     changes_observations = False
     changes_actions = False
 
@@ -84,18 +86,32 @@ class Normalizer(Transform):
     """A transform that learns. A replay buffer stores what came to it, and applies it later.
 
     Attributes:
+        switch: Freezes this normaliser alone.
+        switches: Each freezes one of its statistics, which other normalisers may share.
         is_needed: Whether anyone looks at what it gives.
         warmup: It changes nothing until it has counted more than this many rows.
         raw: What came to it in the last step or rollout; `None` until `RawValues` needs that.
     """
 
-    frozen = False
     is_needed = True
     warmup = 0
     raw: dict[str, Array] | None = None
 
+    def __init__(self, memory: Memory) -> None:
+        super().__init__(memory)
+        self.switch = Switch()
+        self.switches: tuple[Switch, ...] = ()
+
+    @property
+    def frozen(self) -> bool:
+        return not any(map(self.learns, range(len(self.switches))))
+
+    def learns(self, index: int) -> bool:
+        """Whether it adds to the statistics of this number."""
+        return not (self.switch.is_frozen or self.switches[index].is_frozen)
+
     def check(self, statistics: Statistics) -> None:
-        if self.frozen and self.is_needed and not any(moments.size for moments in statistics):
+        if not any(moments.size for moments in statistics) and self.frozen and self.is_needed:
             raise ValueError(
                 "This normaliser has no statistics, and is frozen, as `evaluate` and share= make "
                 "it. First load a checkpoint into a Cell that holds it, or let it learn: reset and "
@@ -109,8 +125,8 @@ class Normalizer(Transform):
                 "steps. Build it with share= the real environment's, or call its freeze()."
             )
 
-    def merged(self, moments: Moments, samples: Array) -> Moments:
-        return moments if self.frozen else moments.merged(samples)
+    def merged(self, statistics: Statistics, index: int, samples: Array) -> Moments:
+        return statistics[index].merged(samples) if self.learns(index) else statistics[index]
 
     def blank_raw(self) -> dict[str, Array]:
         """Arrays like those of `raw_of`, with no time axis."""

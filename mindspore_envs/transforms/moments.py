@@ -1,6 +1,6 @@
 """A count, a mean and a variance, and merging samples into them."""
 
-import math
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,30 +10,43 @@ from mindspore_envs.core.nests import Array
 from mindspore_envs.spaces.field import Shape
 
 EPSILON = 1e-8
+# Sums of the squares of larger values would overflow.
+_LARGEST = 1e140
+
+
+@dataclasses.dataclass
+class Switch:
+    """Whether one set of statistics is frozen, for all who would add to it."""
+
+    is_frozen: bool = False
 
 
 class Moments(NamedTuple):
-    """Float64 arrays that are never written to, since they may be borrowed from Parameters."""
+    """Float64 arrays that are never written to, since they may be borrowed from Parameters.
+
+    `size` counts the samples, and `missed` those of them in which each feature was not finite.
+    """
 
     size: Array
     mean: Array
     var: Array
+    missed: Array
 
     @classmethod
     def of_nothing(cls, shape: Shape) -> "Moments":
-        return cls(np.zeros(()), np.zeros(shape), np.ones(shape))
+        return cls(np.zeros(()), np.zeros(shape), np.ones(shape), np.zeros(shape))
 
     def merged(self, samples: Array) -> "Moments":
         """Merge in a batch by its own mean and spread, so that a large mean costs no precision.
 
-        Samples that are not finite are left out: one would spoil the statistics for good.
+        Values that are not finite are left out: one would spoil the statistics for good.
         """
         mean, var = self._as_numbers()
         rows = samples.astype(np.float64).reshape(-1, *self.mean.shape)
-        if not math.isfinite(np.vdot(rows, rows)):
-            rows = rows[np.isfinite(rows).reshape(len(rows), -1).all(1)]
         if not len(rows):
             return self
+        if not np.vdot(rows, rows) < _LARGEST**2 or np.count_nonzero(self.missed):
+            return self._merged_by_feature(rows)
         seen, added = self.size.item(), len(rows)
         total = seen + added
         centre = np.add.reduce(rows) / float(added)
@@ -41,7 +54,21 @@ class Moments(NamedTuple):
         shift, share = centre - mean, added / total
         squares = np.add.reduce(rows * rows)
         var = (var + shift * shift * share) * (seen / total) + squares / total
-        return Moments(np.array(total), np.asarray(mean + shift * share), np.asarray(var))
+        mean = np.asarray(mean + shift * share)
+        return Moments(np.array(total), mean, np.asarray(var), self.missed)
+
+    def _merged_by_feature(self, rows: Array) -> "Moments":
+        is_finite = np.abs(rows) < _LARGEST
+        size = np.count_nonzero(is_finite.reshape(len(rows), -1).any(1))
+        counts = is_finite.sum(0)
+        mean = np.where(is_finite, rows, 0).sum(0) / np.maximum(counts, 1)
+        var = (np.where(is_finite, rows - mean, 0) ** 2).sum(0) / np.maximum(counts, 1)
+        batch = Moments(np.array(size, float), mean, var, size - counts)
+        return self._summed([(1, self), (1, batch)])
+
+    def _counts(self) -> Array:
+        """The number of values of each feature."""
+        return np.maximum(self.size - self.missed, 0)
 
     def equals(self, other: "Moments") -> bool:
         return all(map(np.array_equal, self, other))
@@ -50,15 +77,24 @@ class Moments(NamedTuple):
         """With the samples that took `before` to `after`."""
         if self.equals(before):
             return after
-        signed = [(self.size, self), (after.size, after), (-before.size, before)]
-        total = sum(size for size, _ in signed)
-        if after.size == before.size or not total:
+        if after.size == before.size:
             return self
+        return self._summed([(1, self), (1, after), (-1, before)])
+
+    def _summed(self, terms: list[tuple[int, "Moments"]]) -> "Moments":
+        """Sets of samples, each added or taken away. A feature with no values stays as it is."""
+        size = sum(sign * each.size for sign, each in terms)
+        signed = [(sign * each._counts(), each) for sign, each in terms]
+        counts = sum(count for count, _ in signed)
+        has_values, divisor = counts > 0, np.where(counts > 0, counts, 1)
         # Sums about a mean, so that a large one costs no precision.
-        shift = sum(size * (each.mean - after.mean) for size, each in signed) / total
-        mean = after.mean + shift
-        var = sum(size * (each.var + (each.mean - mean) ** 2) for size, each in signed) / total
-        return Moments(np.asarray(total), np.asarray(mean), np.asarray(np.maximum(var, 0)))
+        about = np.where(self._counts() > 0, self.mean, terms[1][1].mean)
+        mean = about + sum(count * (each.mean - about) for count, each in signed) / divisor
+        var = sum(count * (each.var + (each.mean - mean) ** 2) for count, each in signed) / divisor
+        mean = np.where(has_values, mean, self.mean)
+        var = np.where(has_values, np.maximum(var, 0), self.var)
+        missed = sum(sign * each.missed for sign, each in terms)
+        return Moments(np.asarray(size), mean, var, np.asarray(np.maximum(missed, 0)))
 
     def _as_numbers(self) -> tuple[Any, Any]:
         """Without features they are Python floats, which are far quicker than 0-d arrays."""
@@ -68,6 +104,6 @@ class Moments(NamedTuple):
         return (self._as_numbers()[1] + EPSILON) ** 0.5
 
 
-def in_threes(values: Sequence[Array]) -> list[Moments]:
-    """From the values of Parameters: a count, a mean and a variance for each."""
-    return list(map(Moments, values[0::3], values[1::3], values[2::3]))
+def as_moments(values: Sequence[Array]) -> list[Moments]:
+    """From the values of Parameters, which follow the fields of one `Moments` after another."""
+    return list(map(Moments, values[0::4], values[1::4], values[2::4], values[3::4]))

@@ -19,6 +19,7 @@ class Part(NamedTuple):
         lead: The axes of the batch, and of the agents if it has them.
         dtype: That of the standardised values.
         alive: The number of the field that says which agents are there, if it has their axis.
+        is_new: Whether earlier releases left it raw, and so saved nothing of it.
     """
 
     place: int
@@ -26,6 +27,7 @@ class Part(NamedTuple):
     lead: Shape
     dtype: Any
     alive: int | None
+    is_new: bool = False
 
 
 class StandardizeObservations(Normalizer):
@@ -47,6 +49,8 @@ class StandardizeObservations(Normalizer):
         for part, (raw, shown) in zip(parts, self._keys, strict=True):
             memory[raw] = np.zeros(part.lead + part.field.shape, part.field.dtype)
             memory[shown] = np.zeros(part.lead + part.field.shape, part.dtype)
+            if part.is_new:
+                self.optional_memory |= {raw, shown}
         super().__init__(memory)
 
     def apply(self, rows: Rows, statistics: Statistics, memory: Memory) -> tuple[Rows, Memory]:
@@ -89,17 +93,19 @@ class StandardizeObservations(Normalizer):
 
     def _counted(self, statistics: Statistics, fields: list[Array], chosen: Any) -> Statistics:
         merged = []
-        for part, moments in zip(self._parts, statistics, strict=True):
+        for index, part in enumerate(self._parts):
             values = fields[part.place][chosen]
             if part.alive is not None:
                 values = values[_is_real(values, fields[part.alive][chosen])]
-            merged.append(self.merged(moments, values))
+            merged.append(self.merged(statistics, index, values))
         return tuple(merged)
 
     def resume(self, rows: Rows, statistics: Statistics, saved: Memory) -> tuple[Rows, Memory]:
         """Show what was shown then: a restored run may not have loaded its statistics yet."""
         rows, latest = self.apply(rows, statistics, saved)
         for part, (raw, shown) in zip(self._parts, self._keys, strict=True):
+            if raw not in saved:
+                continue
             is_edited = differs(saved[raw], np.asarray(latest[raw]), rows.starts.ndim - 1)
             kept = saved[shown].copy()
             kept[is_edited] = latest[shown][is_edited]

@@ -10,7 +10,7 @@ from mindspore_envs.core.nests import Array, Nest
 from mindspore_envs.spaces.field import Shape
 from mindspore_envs.spaces.layout import Layout
 from mindspore_envs.transforms.base import Memory, Normalizer, Rows, Transform
-from mindspore_envs.transforms.moments import Moments, in_threes
+from mindspore_envs.transforms.moments import Moments, as_moments
 
 _Result = TypeVar("_Result")
 _OBSERVATIONS = ("observation", "next_observation")
@@ -47,8 +47,8 @@ class Pipeline:
     def using(
         self, method: Callable[..., _Result], values: Sequence[Array], *arguments: Any
     ) -> tuple[_Result, tuple[Array, ...]]:
-        """Call `method` with these statistics, three arrays for each. Also gives the new ones."""
-        given = iter(in_threes(values))
+        """Call `method` with these statistics, four arrays for each. Also gives the new ones."""
+        given = iter(as_moments(values))
         self.statistics = [tuple([next(given) for _ in each.shapes]) for each in self.transforms]
         try:
             if method != self.on_restore:  # A checkpoint may be loaded after a state.
@@ -64,8 +64,9 @@ class Pipeline:
         return all(
             moments.size >= max(rows, transform.warmup + 1)
             for transform, statistics in zip(self.transforms, self.statistics, strict=True)
-            if isinstance(transform, Normalizer) and not transform.frozen
-            for moments in statistics
+            if isinstance(transform, Normalizer)
+            for index, moments in enumerate(statistics)
+            if transform.learns(index)
         )
 
     def check_branching(self) -> None:

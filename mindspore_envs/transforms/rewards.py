@@ -60,7 +60,7 @@ class ScaleRewards(Normalizer):
             present, latest["has_left"] = self._present(rows, memory["has_left"])
             is_real = present if is_real is None else present & is_real[..., None]
         counted = returns if is_real is None else returns[is_real]
-        return (self.merged(statistics[0], counted),), latest
+        return (self.merged(statistics, 0, counted),), latest
 
     def _present(self, rows: Rows, has_left: Array) -> tuple[Array, Array]:
         """The agents that took each step, and those that have left after the last."""

@@ -119,7 +119,7 @@ def test_a_target_network_holds_the_statistics_as_that_refusal_says(build, froze
     online, target = run(x)
     env.step([1, 2])
     later, same = run(x)
-    assert online == target == same != later
+    assert online == target == same and (later == same) == frozen
 
 
 def test_a_checkpoint_of_another_width_changes_nothing():

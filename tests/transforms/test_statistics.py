@@ -43,7 +43,7 @@ def test_statistics_stay_accurate(mode):
     assert moments(statistics)[1][0] - mean[0] == pytest.approx(1000 * share, rel=1e-5)
     assert moments(statistics)[2][0] == pytest.approx((1 - share) * (var[0] + 1e6 * share))
     before = moments(statistics)
-    statistics.add([[np.nan, 1], [1, np.inf]])
+    statistics.add([[np.nan, np.inf]])
     statistics.freeze()
     run(Tensor(data[0]))
     assert_same(moments(statistics), before)

@@ -5,9 +5,9 @@ from mindspore import nn
 
 from mindspore_envs.bridge.ranks import gathered
 from mindspore_envs.bridge.runtime import outside_graphs
-from mindspore_envs.cells.wrappers.running_mean_std import RunningMeanStd
+from mindspore_envs.cells.wrappers.running_mean_std import RunningMeanStd, parameters_of
 from mindspore_envs.core.nests import Array
-from mindspore_envs.transforms.moments import Moments, in_threes
+from mindspore_envs.transforms.moments import Moments, as_moments
 
 
 @outside_graphs
@@ -23,7 +23,7 @@ def merge_statistics(cell: nn.Cell, /) -> None:
     if not isinstance(cell, nn.Cell):
         raise TypeError(f"cell must be an environment or another Cell, got {type(cell).__name__}.")
     held = [each for _, each in cell.cells_and_names() if isinstance(each, RunningMeanStd)]
-    parameters = [x for each in held for x in (each.count, each.mean, each.var)]
+    parameters = [x for each in held for x in parameters_of(each)]
     if not parameters:
         return
     # What a Parameter was last set to is what the ranks have in common, and must count only once.
@@ -43,4 +43,4 @@ def merge_statistics(cell: nn.Cell, /) -> None:
 
 def _split_like(arrays: list[Array], row: Array) -> list[Moments]:
     parts = np.split(row, np.cumsum([array.size for array in arrays[:-1]]))
-    return in_threes([part.reshape(x.shape) for part, x in zip(parts, arrays, strict=True)])
+    return as_moments([part.reshape(x.shape) for part, x in zip(parts, arrays, strict=True)])

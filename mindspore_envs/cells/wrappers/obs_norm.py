@@ -1,5 +1,6 @@
 """Normalising observations, with statistics that go into checkpoints."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -21,15 +22,15 @@ from mindspore_envs.cells.spaces.space import (
 )
 from mindspore_envs.cells.wiring import fuses
 from mindspore_envs.cells.wrappers.running_mean_std import (
-    RunningMeanStd,
     has_more_than,
     standardized,
+    statistics_for,
 )
 from mindspore_envs.cells.wrappers.transform_wrapper import NormalizerWrapper, check_share
 from mindspore_envs.cells.wrappers.wrapper import check_wrappable
 from mindspore_envs.core.arguments import positive_number, whole_number
 from mindspore_envs.core.nests import Nest
-from mindspore_envs.spaces.agents import ALIVE
+from mindspore_envs.spaces.agents import ACTION_MASK, ALIVE
 from mindspore_envs.transforms.observations import Part, StandardizeObservations
 
 _CLIP, _WARMUP = 10, 30
@@ -45,11 +46,12 @@ class ObsNormEnv(NormalizerWrapper):
         env: Any `Environment`.
         clip: The limit on a standardised value; 10 by default.
         warmup: Observations stay raw until more than this many were seen; 30 by default.
-        keys: The parts of a nested observation to take. By default its float parts, except masks.
+        keys: The parts of a nested observation to take. By default its float parts, except masks:
+            those whose names end in the word `mask`, or have that word and bounds of 0 and 1.
         share: Another `ObsNormEnv`, whose statistics this one uses, and whose `clip`, `warmup`
             and `keys` are the defaults. It then starts frozen.
-        name: The Parameters are `<name>.count`, `.mean` and `.var`, or `<name>.<key>.count` and so
-            on for a nested observation.
+        name: The Parameters are `<name>.count`, `.mean`, `.var`, `.missed` and `.settings`, or
+            `<name>.<key>.count` and so on for a nested observation.
 
     Attributes:
         statistics: The `RunningMeanStd`; for a nested observation, a dict of them by dotted key.
@@ -82,8 +84,12 @@ class ObsNormEnv(NormalizerWrapper):
         shapes = {path: leaves[path].feature_shape for path in taken if path in leaves}
         if share is not None and shapes != share._shapes:
             raise ValueError(f"share has statistics for {share._shapes}, and env has {shapes}.")
+        settings = {"clip": clip, "warmup": warmup, "len(keys)": len(taken)}
+        # Earlier releases left raw every part with these letters in its name.
+        new = {path for path in taken if "mask" in str(path).lower()}
+        names = {path: ".".join(map(str, (name, *path))) for path in taken}
         cells = {
-            path: RunningMeanStd(shapes[path], ".".join(map(str, (name, *path))))
+            path: statistics_for(shapes[path], names[path], settings, path in new)
             if share is None
             else getattr(share, _attribute_for(share._taken.index(path)))
             for path in taken
@@ -105,6 +111,7 @@ class ObsNormEnv(NormalizerWrapper):
                 own[path].batch_shape,
                 own[path].np_dtype,
                 places[ALIVE,] if path in per_agent else None,
+                path in new,
             )
             for path in taken
         ]
@@ -168,22 +175,37 @@ def _widened(leaf: Space, clip: float) -> spaces.Box:
     )
 
 
+def _is_mask(path: Path, leaf: Space) -> bool:
+    """`padding_mask` is one, and `unmasked_speed` is not. `mask_size` is if it lies in [0, 1]."""
+    low, high = leaf.boundary
+    is_flags = bool((low == 0).all() and (high == 1).all())
+    for key in path:
+        words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(key))]
+        if words[-1:] in (["mask"], ["masks"]):
+            return True
+        if is_flags and any(word.endswith(("mask", "masks")) for word in words):
+            return True
+    return False
+
+
 def _taken_paths(leaves: dict[Path, Space], keys: Any) -> tuple[Any, ...]:
     able = [
         path
         for path, leaf in leaves.items()
-        if not leaf.is_discrete and leaf.np_dtype != np.bool_ and "mask" not in str(path).lower()
+        if not leaf.is_discrete and leaf.np_dtype != np.bool_ and ACTION_MASK not in path
     ]
     if keys is None:
-        taken = [path for path in able if not path or is_float(leaves[path])]
+        floats = [path for path in able if not path or is_float(leaves[path])]
+        taken = [path for path in floats if not _is_mask(path, leaves[path])]
     else:
         keys = [keys] if isinstance(keys, (str, int)) else list(keys)
-        choices = list(dict.fromkeys(path[0] for path in able if path))
+        able = [path for path in able if path and not _is_mask(path[1:], leaves[path])]
+        choices = list(dict.fromkeys(path[0] for path in able))
         if any(key not in choices for key in keys):
             raise ValueError(
-                f"keys may name {choices}, the Box parts that are not masks; got {keys}."
+                f"keys may name {choices}, the Box parts other than {ACTION_MASK}; got {keys}."
             )
-        taken = [path for path in able if path and path[0] in keys]
+        taken = [path for path in able if path[0] in keys]
     if not taken:
         raise ValueError("ObsNormEnv found nothing to normalise: it needs a Box, or keys= for one.")
     return tuple(taken)

@@ -3,6 +3,9 @@
 import numpy as np
 from gymnasium import spaces
 
+from mindspore_envs.bridge.outline import compiling
+from mindspore_envs.bridge.runtime import is_forked
+from mindspore_envs.bridge.tensors import to_numpy
 from mindspore_envs.cells.environment import Environment, seed_actions, wiring_of
 from mindspore_envs.cells.spaces.space import (
     Path,
@@ -17,7 +20,7 @@ from mindspore_envs.cells.spaces.space import (
 from mindspore_envs.cells.wiring import fuses
 from mindspore_envs.cells.wrappers.chain import chain_of
 from mindspore_envs.cells.wrappers.wrapper import Wrapper
-from mindspore_envs.core.nests import Nest
+from mindspore_envs.core.nests import Nest, map_leaves
 from mindspore_envs.transforms.actions import ScaleActions
 
 
@@ -50,7 +53,15 @@ class RescaleAction(Wrapper):
             )
 
     def action(self, action: Nest) -> Nest:
+        if not compiling():  # noqa: SIM102 - the compiler must not meet `is_forked`.
+            if is_forked() and wiring_of(self).transform:
+                return self._scaled_in_numpy(action)
         return map_fields(_scaled, self.env.action_space, action)
+
+    def _scaled_in_numpy(self, action: Nest) -> Nest:
+        layout, transform = layout_of(self.env.action_space, "action")[0], wiring_of(self).transform
+        assert transform is not None
+        return layout.join(transform.act(layout.split(map_leaves(to_numpy, action))))
 
 
 def _scaled(leaf: Space, action: Nest, path: Path) -> Nest:

@@ -3,7 +3,7 @@
 from mindspore_envs.cells.environment import Environment
 from mindspore_envs.cells.spaces.space import leaves_of
 from mindspore_envs.cells.wiring import fuses
-from mindspore_envs.cells.wrappers.running_mean_std import RunningMeanStd
+from mindspore_envs.cells.wrappers.running_mean_std import RunningMeanStd, statistics_for
 from mindspore_envs.cells.wrappers.transform_wrapper import NormalizerWrapper, check_share
 from mindspore_envs.cells.wrappers.wrapper import check_wrappable
 from mindspore_envs.spaces.agents import ALIVE
@@ -23,7 +23,7 @@ class RewardNormEnv(NormalizerWrapper):
         discount: The discount of that return, which the end of an episode or a reset clears;
             0.99 by default, or that of `share`.
         share: Another `RewardNormEnv`, whose statistics this one uses. It then starts frozen.
-        name: The Parameters are `<name>.count`, `.mean` and `.var`.
+        name: The Parameters are `<name>.count`, `.mean`, `.var`, `.missed` and `.settings`.
 
     Attributes:
         statistics: The `RunningMeanStd` of the discounted return.
@@ -47,7 +47,11 @@ class RewardNormEnv(NormalizerWrapper):
         if not 0 <= discount <= 1:
             raise ValueError(f"discount must lie between 0 and 1, got {discount}.")
         shape = env.reward_space.feature_shape
-        statistics = RunningMeanStd(shape, name) if share is None else share.statistics
+        statistics = (
+            statistics_for(shape, name, {"discount": discount})
+            if share is None
+            else share.statistics
+        )
         if statistics.shape != shape:
             raise ValueError(f"share has rewards of shape {statistics.shape}, and env {shape}.")
         lead, paths = env.reward_space.batch_shape, list(leaves_of(env.observation_space))

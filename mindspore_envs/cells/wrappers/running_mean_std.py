@@ -1,11 +1,12 @@
 """Running statistics that are Parameters, and are updated on the host."""
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import mindspore as ms
 import numpy as np
-from mindspore import Tensor, nn, ops
+from mindspore import Parameter, Tensor, nn, ops
 
 from mindspore_envs.bridge import on_cpu
 from mindspore_envs.bridge.copying import CopiesDeeply
@@ -14,9 +15,11 @@ from mindspore_envs.bridge.outline import Tensors, compiling
 from mindspore_envs.bridge.parameters import untrained
 from mindspore_envs.bridge.runtime import outside_graphs, wait_for_graphs
 from mindspore_envs.bridge.stateful import StatefulFunction, Values
+from mindspore_envs.cells.spaces.field_ops import leading_shape
 from mindspore_envs.core.arguments import whole_number
+from mindspore_envs.core.nests import Array
 from mindspore_envs.spaces.field import Shape
-from mindspore_envs.transforms.moments import EPSILON, Moments
+from mindspore_envs.transforms.moments import EPSILON, Moments, Switch
 
 _ZERO, _EPSILON = Tensor(np.zeros(())), Tensor(np.array(EPSILON))
 _TOO_WIDE_FOR_FLOAT32 = (ms.float64, ms.int32, ms.int64, ms.uint32, ms.uint64)
@@ -29,14 +32,23 @@ class RunningMeanStd(CopiesDeeply, nn.Cell):
 
     Args:
         shape: The shape of the features.
-        name: Its Parameters are `<name>.count`, `<name>.mean` and `<name>.var`, whatever Cell holds
+        name: Its Parameters are `<name>.count`, `.mean`, `.var` and `.missed`, whatever Cell holds
             it. Two in one Cell need different names. A copy's are renamed as other Parameters are.
 
     Attributes:
-        count: The number of samples. Like the other two, a float64 Parameter that is not trained.
+        count: The number of samples. Like the others, a float64 Parameter that is not trained.
         mean: Their mean.
         var: Their variance, 1 before the first.
+        missed: For each feature, in how many of the samples it was not finite, and was left out.
+
+    Raises:
+        ValueError: If `x` does not end in `shape`, or a value is loaded that no samples could give.
     """
+
+    # Whether earlier releases left this part of an observation raw, and so saved nothing of it.
+    _is_new = False
+    # If a normaliser built it, a Parameter with that one's arguments.
+    _settings: Any
 
     def __init__(self, shape: int | Iterable[int] = (), name: str = "running_mean_std") -> None:
         super().__init__(auto_prefix=False)
@@ -44,13 +56,14 @@ class RunningMeanStd(CopiesDeeply, nn.Cell):
         self.shape = tuple(whole_number("shape", length) for length in lengths)
         if not isinstance(name, str) or not name:
             raise TypeError(f"name must be a string, got {name!r}.")
-        self.mean = untrained(np.zeros(self.shape), f"{name}.mean", keeps_name=True)
-        self.var = untrained(np.ones(self.shape), f"{name}.var", keeps_name=True)
-        # Last, so that a checkpoint of another shape is refused before any of it is loaded.
-        self.count = untrained(np.zeros(()), f"{name}.count", keeps_name=True)
+        self.mean = untrained(np.zeros(self.shape), f"{name}.mean", True, check=_check_finite)
+        at_least_zero = functools.partial(untrained, keeps_name=True, check=_check_not_negative)
+        self.var = at_least_zero(np.ones(self.shape), f"{name}.var")
+        self.missed = at_least_zero(np.zeros(self.shape), f"{name}.missed")
+        # After those, so that a checkpoint of another shape is refused before any of it is loaded.
+        self.count = at_least_zero(np.zeros(()), f"{name}.count")
         self._updater = updater = _Updater(self.shape)
-        parameters = self.count, self.mean, self.var
-        self._update = StatefulFunction(updater.update, updater.check, parameters)
+        self._update = StatefulFunction(updater.update, updater.check, parameters_of(self))
 
     def cells_and_names(self, cells: Any = None, name_prefix: str = "") -> Iterator[Any]:
         for other in cells or ():
@@ -67,48 +80,123 @@ class RunningMeanStd(CopiesDeeply, nn.Cell):
 
     # Not `update`: the compiler turns `name.update(x)` into `name = name.update(x)`.
     def add(self, x: Any) -> None:
-        """Count the rows of `x`, which has any leading axes, except those that are not finite."""
+        """Count the rows of `x`, which has any leading axes, but no value that is not finite."""
         self._update(x)
 
     @outside_graphs
     def freeze(self) -> None:
-        """Make `add` do nothing, in graphs already compiled too."""
-        self._updater.frozen = True
+        """Stop `add` and every normaliser changing the statistics, in compiled graphs too."""
+        self._updater.switch.is_frozen = True
 
     @outside_graphs
     def unfreeze(self) -> None:
         """Undo `freeze`."""
-        self._updater.frozen = False
+        self._updater.switch.is_frozen = False
 
     def construct(self, x: Tensor) -> Tensor:
+        leading_shape(x.shape, self.shape)
         return standardized(self, x, ms.float32)
+
+
+def parameters_of(statistics: RunningMeanStd) -> tuple[Parameter, ...]:
+    """In the order of `Moments`."""
+    return statistics.count, statistics.mean, statistics.var, statistics.missed
+
+
+def switch_of(statistics: RunningMeanStd) -> Switch:
+    return statistics._updater.switch
+
+
+def statistics_for(
+    shape: Shape, name: str, settings: dict[str, float], is_new: bool = False
+) -> RunningMeanStd:
+    """A normaliser's statistics, which refuse a checkpoint that was saved with other `settings`.
+
+    With `is_new`, a checkpoint of an earlier release lacks them.
+    """
+    statistics, values = RunningMeanStd(shape, name), np.array(list(settings.values()), float)
+    check = functools.partial(_check_settings, settings, statistics.count)
+    statistics._settings = untrained(values, f"{name}.settings", True, check=check)
+    statistics._is_new = is_new
+    return statistics
+
+
+def _check_finite(name: str, values: Array) -> None:
+    if not np.isfinite(values).all():
+        raise ValueError(f"{name} must be finite, got {values}. Load an earlier checkpoint.")
+
+
+def _check_not_negative(name: str, values: Array) -> None:
+    _check_finite(name, values)
+    if (values < 0).any():
+        raise ValueError(f"{name} cannot be negative, got {values}. Load an earlier checkpoint.")
+
+
+def _check_settings(own: dict[str, float], count: Parameter, name: str, values: Array) -> None:
+    saved = dict(zip(own, values.tolist(), strict=True))
+    # A warm-up that is over makes no difference. The count is loaded first.
+    if "warmup" in own and count.asnumpy() > max(own["warmup"], saved["warmup"]):
+        del saved["warmup"]
+    for key, value in saved.items():
+        if not np.isclose(value, own[key], rtol=1e-6, atol=0):
+            raise ValueError(
+                f"{name} was saved by a normaliser with {key}={value:g}, and this one has "
+                f"{key}={own[key]:g}. Build it with the arguments that it was trained with."
+            )
 
 
 def loading_whole(
     statistics: Sequence[RunningMeanStd], visited: Any, walk: Iterator[Any]
 ) -> Iterator[Any]:
-    """Pass on a walk over cells, and refuse if only some of these Parameters were set during it.
+    """Pass on a walk over cells, during which all of these statistics may be set, or none.
 
     MindSpore loads a checkpoint in such a walk, and only warns of the names that it lacks.
     """
     unvisited = [each for each in statistics if each not in (visited or ())]
-    before = [(x, x.replaced) for each in unvisited for x in (each.count, each.mean, each.var)]
+    parameters = [x for each in unvisited for x in _all_parameters(each)]
+    marks, refusals = {id(x): x.replaced for x in parameters}, sum(x.refusals for x in parameters)
+
+    def was_set(parameter: Parameter) -> bool:
+        return parameter.replaced is not marks[id(parameter)]
+
+    def put_back() -> None:
+        for parameter in filter(was_set, parameters):
+            parameter.put_back()
+            parameter.replaced = marks[id(parameter)]
+
     try:
         yield from walk
+    except GeneratorExit:  # An error in the loader's loop ends the walk.
+        if sum(x.refusals for x in parameters) != refusals:
+            put_back()
+        raise
     except _PartlyLoaded:
-        # If the set was one of these, they are all put back below.
-        if all(parameter.replaced is mark for parameter, mark in before):
-            raise
-    missing = [parameter.name for parameter, mark in before if parameter.replaced is mark]
-    if missing and len(missing) < len(before):
-        for parameter, mark in before:
-            if parameter.replaced is not mark:
-                parameter.put_back()
+        put_back()
+        raise
+    if not any(map(was_set, parameters)):
+        return
+    # Format 1 has no settings, nothing missed, and no statistics of the parts that it left raw.
+    left_raw = [x for x in unvisited if x._is_new and not was_set(x.count)]
+    needed = [x for each in unvisited if each not in left_raw for x in parameters_of(each)[:3]]
+    if missing := [parameter.name for parameter in needed if not was_set(parameter)]:
+        put_back()
         raise _PartlyLoaded(
             f"The checkpoint has only some of a normaliser's statistics, and lacks {missing}. None "
             "of them was loaded. Load one that was saved with the whole normaliser, or leave all "
             "its Parameters out."
         )
+    for each in unvisited:
+        if each in left_raw:
+            for parameter, values in zip(parameters_of(each), Moments.of_nothing(()), strict=True):
+                parameter.set_data(values)
+            each.freeze()
+        elif not was_set(each.missed):
+            each.missed.set_data(0)
+
+
+def _all_parameters(statistics: RunningMeanStd) -> list[Parameter]:
+    settings = [statistics._settings] if hasattr(statistics, "_settings") else []
+    return [*parameters_of(statistics), *settings]
 
 
 class _PartlyLoaded(ValueError):
@@ -159,12 +247,12 @@ def _in_float32(statistics: RunningMeanStd) -> Tensors:
 
 def _moments(statistics: RunningMeanStd) -> Moments:
     wait_for_graphs()
-    return Moments(statistics.count.asnumpy(), statistics.mean.asnumpy(), statistics.var.asnumpy())
+    return Moments(*[parameter.asnumpy() for parameter in parameters_of(statistics)])
 
 
 class _Updater:
     def __init__(self, shape: Shape) -> None:
-        self._shape, self.frozen = shape, False
+        self._shape, self.switch = shape, Switch()
 
     def check(self, x: Any) -> None:
         shape, came = self._shape, np.shape(x)
@@ -173,4 +261,4 @@ class _Updater:
 
     def update(self, values: Values, x: Any) -> tuple[None, Values]:
         self.check(x)
-        return None, values if self.frozen else Moments(*values).merged(np.asarray(x))
+        return None, values if self.switch.is_frozen else Moments(*values).merged(np.asarray(x))

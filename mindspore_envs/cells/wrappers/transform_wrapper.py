@@ -22,7 +22,12 @@ from mindspore_envs.cells.environment import (
     wiring_of,
 )
 from mindspore_envs.cells.wrappers.chain import Chain, chain_of, layers_of
-from mindspore_envs.cells.wrappers.running_mean_std import RunningMeanStd, loading_whole
+from mindspore_envs.cells.wrappers.running_mean_std import (
+    RunningMeanStd,
+    loading_whole,
+    parameters_of,
+    switch_of,
+)
 from mindspore_envs.cells.wrappers.wrapper import Wrapper, route_through
 from mindspore_envs.core import stored
 from mindspore_envs.core.describing import described
@@ -41,9 +46,7 @@ class TransformWrapper(Wrapper):
         super().__init__(env)
         wiring = wiring_of(self)
         wiring.transform = transform
-        wiring.parameters = tuple(
-            x for each in statistics for x in (each.count, each.mean, each.var)
-        )
+        wiring.parameters = tuple(x for each in statistics for x in parameters_of(each))
         twins = sum(type(wiring_of(cell).transform) is type(transform) for cell in layers_of(env))
         self._memory = _SavedMemory(env, Chain(env, [self]), f"{transform.title}.{twins}.")
         route_through(self, _Route(chain_of(env, self), self._memory))
@@ -64,6 +67,7 @@ class _SavedMemory:
         self._env, self._prefix = env, stored.WRAPPER + title
         transform = own.transforms[0]
         self._memory = transform.memory
+        self._optional = {self._prefix + key for key in transform.optional_memory}
         setup = {f"{transform.title} {name}": described(x) for name, x in transform.arguments}
         self._setup = {self._prefix + "setup": np.array(json.dumps(setup))} if setup else {}
         self._restore = own.function(own.pipeline.on_restore, own.pipeline.on_restore, learns=False)
@@ -97,6 +101,8 @@ class _SavedMemory:
             state = state if stored.is_file(state) else {k: state[k] for k in state if k not in own}
             for key in own.keys() & self._setup.keys():  # The first release saved none.
                 stored.check_setup(own.pop(key), self._setup[key])
+            if not own.keys() & self._optional:
+                memory = {key: x for key, x in memory.items() if key not in self._optional}
             own = stored.columns_from(own, memory)
         saved = {key.removeprefix(self._prefix): array for key, array in own.items()}
         return self._restore(self._env.set_state(state), [saved])
@@ -181,15 +187,16 @@ class NormalizerWrapper(TransformWrapper):
         super().__init__(env, normalizer, statistics)
         self._normalizer = normalizer
         object.__setattr__(self, "_statistics", tuple(statistics))
-        self._is_frozen = normalizer.frozen = is_shared
+        normalizer.switch.is_frozen = is_shared
+        normalizer.switches = tuple(map(switch_of, statistics))
 
     def cells_and_names(self, cells: Any = None, name_prefix: str = "") -> Iterator[Any]:
         return loading_whole(self._statistics, cells, super().cells_and_names(cells, name_prefix))
 
     @property
     def frozen(self) -> bool:
-        """Whether the statistics are left as they are."""
-        return self._is_frozen
+        """Whether the statistics are left as they are, by its `freeze` or by their own."""
+        return self._normalizer.frozen
 
     @outside_graphs
     def freeze(self) -> None:
@@ -204,7 +211,7 @@ class NormalizerWrapper(TransformWrapper):
     def _set_frozen(self, is_frozen: bool) -> None:
         if driver := wiring_of(list(layers_of(self))[-1]).driver:
             driver.check_idle()
-        self._is_frozen = self._normalizer.frozen = is_frozen
+        self._normalizer.switch.is_frozen = is_frozen
 
 
 def check_share(kind: Any, share: Any, env: Environment) -> None:

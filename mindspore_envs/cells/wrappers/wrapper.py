@@ -5,6 +5,7 @@ from typing import Any
 
 from mindspore import Tensor, ops
 
+from mindspore_envs.bridge.outline import compiling
 from mindspore_envs.bridge.ranks import seed_for_rank
 from mindspore_envs.bridge.tensors import as_variable, to_numpy
 from mindspore_envs.cells.environment import (
@@ -12,14 +13,20 @@ from mindspore_envs.cells.environment import (
     Environment,
     Step,
     StepWithInfo,
+    after_reset,
     defined_at,
     described,
+    has_final_observations,
+    has_only_step,
+    log_beneath,
+    log_of,
+    read_info_from,
     reset_of,
     seed_actions,
     step_with_info_of,
     wiring_of,
 )
-from mindspore_envs.cells.masking import forget_where
+from mindspore_envs.cells.masking import forget_where, rows_where
 from mindspore_envs.core.nests import Array, Nest
 
 _FORWARDED = (*SPACES, "reward_space", "done_space", "autoreset")
@@ -31,16 +38,25 @@ class Wrapper(Environment):
     Override `observation`, `action` or `reward`: they apply everywhere, to `next_observation`,
     subsets, `send` and `recv` too. Set a space that changes after calling `super().__init__(env)`.
 
-    You may override `step_with_info`, `step` or `reset` instead. From `step` alone, info is derived
-    as for any `Environment`, and every `done` counts as terminated. `send` and `reset_where` then
-    refuse to go round your method, unless you write them too. So does `restore`, which also refuses
-    to go round `reward`.
+    A random `observation` gives one value for each observation: `next_observation` is the
+    observation that is shown, except where an episode ends.
+
+    You may override `step`, `step_with_info` or `reset` instead. With `step` alone, the info is
+    that of the wrapped environment, and an ending that you add counts as terminated. `send` and
+    `reset_where` refuse to go round your method, unless you write them too. So does `restore`,
+    which also refuses to go round `reward`.
+
+    Raises:
+        ValueError: From a `step` of your own, if it steps an instance again after its episode has
+            ended. From `step_with_info`, if that `step` changes the observations of an environment
+            that resets itself: `observation` does that.
 
     Attributes:
         env: The wrapped environment.
     """
 
     _route: Any = None
+    _has_steps_beneath = True
 
     def __init__(self, env: Environment) -> None:
         check_wrappable(self, env)
@@ -54,10 +70,12 @@ class Wrapper(Environment):
         self._restore_refusal = _restore_refusal(self)
         if at("step_with_info") < at("step"):
             self.step = self._step_without_info  # type: ignore[method-assign]
-        wiring = wiring_of(self)
-        wiring.inner, wiring.losses = env, wiring_of(env).losses
-        if wiring.derives_info and wiring.losses is not None:
-            wiring.info_spaces = {"restarted": env.done_space}
+        self._changes_observations = type(self).observation is not Wrapper.observation
+        self._changes_rewards = type(self).reward is not Wrapper.reward
+        self._inner_has_finals = env.autoreset and not wiring_of(env).derives_info
+        wiring_of(self).inner = env
+        if has_only_step(self):
+            read_info_from(log_of(env), self, has_final_observations(env))
 
     def __repr__(self) -> str:
         if not all(hasattr(self, name) for name in ("env", *SPACES)):  # It is being built.
@@ -82,13 +100,15 @@ class Wrapper(Environment):
         return reward
 
     def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
-        return as_variable(self.observation(reset_of(self._beneath(), ids, options)))
+        return after_reset(self, self.observation(reset_of(self._beneath(), ids, options)), ids)
 
     def reset_where(self, mask: Any) -> Nest:
         _refuse_if(self._skips_own_reset, "reset_where", "reset")
-        return as_variable(self.observation(self._beneath().reset_where(mask)))
+        return after_reset(self, self.observation(self._beneath().reset_where(mask)), mask)
 
     def step(self, action: Nest, ids: Any = None) -> Step:
+        if log_beneath(self) is not None:
+            return self._step_for_log(action, ids)[:3]
         action = self.action(action)
         inner = self._beneath()
         observation, reward, done = inner.step(action) if ids is None else inner.step(action, ids)
@@ -98,12 +118,33 @@ class Wrapper(Environment):
         return step_with_info_of(self, action, ids)[:3]
 
     def step_with_info(self, action: Nest, ids: Any = None) -> StepWithInfo:
+        if log_beneath(self) is not None:
+            return self._step_for_log(action, ids)
         return self._changed(step_with_info_of(self._beneath(), self.action(action), ids))
+
+    def _step_for_log(self, action: Nest, ids: Any) -> StepWithInfo:
+        """The log must hold what a subclass's `step` is given, which is after the hooks."""
+        log_beneath(self).pause()
+        results = self._changed(step_with_info_of(self._beneath(), self.action(action), ids))
+        log_beneath(self).resume(results[0], results[2], results[3], ids)
+        return results
 
     def _changed(self, results: StepWithInfo) -> StepWithInfo:
         observation, reward, done, info = results
-        info = _with_next(info, self.observation(info["next_observation"]))
-        return as_variable(self.observation(observation)), self.reward(reward), done, info
+        shown = as_variable(self.observation(observation))
+        following = self._following(shown, done, info["next_observation"])
+        return shown, self.reward(reward), done, _with_next(info, following)
+
+    def _following(self, shown: Nest, done: Tensor, following: Nest) -> Nest:
+        """Where no episode ended it is the same observation, to which a hook gives one value."""
+        if not self._changes_observations:
+            return self.observation(following)
+        if not self._inner_has_finals:
+            return shown
+        if not compiling():  # noqa: SIM102 - the compiler must not meet `asnumpy`.
+            if not done.asnumpy().any():
+                return shown
+        return as_variable(rows_where(done, self.observation(following), shown))
 
     def send(self, action: Nest, ids: Any = None) -> None:
         _refuse_if(self._skips_own_step, "send", "step")
@@ -112,6 +153,8 @@ class Wrapper(Environment):
     def recv(self) -> StepWithInfo:
         _refuse_if(self._skips_own_step, "recv", "step")
         observation, reward, done, info = self._changed(self._beneath().recv())
+        if not (self._changes_observations or self._changes_rewards):
+            return observation, reward, done, info
         padding = ops.logical_not(info["valid"])
         shown = (observation, reward, info["next_observation"])
         observation, reward, following = forget_where(padding, shown)
@@ -167,12 +210,7 @@ def check_wrappable(wrapper: Wrapper, env: Any) -> None:
 def _restore_refusal(wrapper: Wrapper) -> str:
     """These methods may remember an episode, or pay a branch that has ended."""
     name, remedy = type(wrapper).__name__, "Restore an environment without this wrapper"
-    if wiring_of(wrapper).derives_info:
-        return (
-            f"restore cannot bring back the episode totals that {name} derives from its own step. "
-            f"{remedy}, or write step_with_info instead of step, and override restore too."
-        )
-    for method in ("step_with_info", "reset", "reward"):
+    for method in ("step_with_info", "step", "reset", "reward"):
         if defined_at(wrapper, method) < defined_at(wrapper, "restore"):
             return (
                 f"restore would go round {name}'s own {method}. {remedy}, or override restore too, "

@@ -241,7 +241,7 @@ def test_a_choice_out_of_range_scores_nan(either_mode, space, head, choices):
 def test_a_huge_bound_is_no_bound(bound, dtype):
     space = Space(spaces.Box(-bound, bound, (1,), dtype), narrow=False)
     unbounded = Actor(Through(), Space(spaces.Box(-np.inf, np.inf, (1,))), seed=0)
-    actor, means = Actor(Through(), space, seed=0), ops.full((50, 1), 3.0)
+    actor, means = Actor(Through(), space, seed=0), ops.full((50, 1), 3.0, dtype=ms.float32)
     assert_same(numpy(actor(means)[0]).tolist(), numpy(unbounded(means)[0]).tolist(), 0.5)
     assert numpy(actor.greedy(means)).tolist() == [[3]] * 50
     with pytest.raises(ValueError, match="not huge"):

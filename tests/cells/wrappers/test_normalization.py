@@ -111,7 +111,7 @@ def test_two_sets_of_statistics_need_two_names(build):
         return nn.CellList(envs)
 
     ms.save_checkpoint(pair("other"), "two.ckpt")
-    assert len(ms.load_checkpoint("two.ckpt")) == 6
+    assert len(ms.load_checkpoint("two.ckpt")) == 10
     with pytest.raises(ValueError, match=r"would keep only one.*another name="):
         ms.save_checkpoint(pair("obs_norm"), "one.ckpt")
     with pytest.raises(ValueError, match="would keep only one"):
