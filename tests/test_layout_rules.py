@@ -35,6 +35,7 @@ BORROWED = {
     "disk_cache.py": {"_cache"},
     "field_types.py": {"_getvalue"},
     "rewriting.py": {"_definitions"},
+    "passes.py": {"_definitions"},
 }
 NAMED_TUPLE_API = {"_replace", "_fields", "_asdict"}
 

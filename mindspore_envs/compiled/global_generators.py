@@ -26,8 +26,8 @@ def unseeded(env: object, source: str) -> TypeError:
     return TypeError(
         f"{type(env).__name__} draws from {source}, which neither the seed nor a saved state "
         "controls. Draw from the rng that reset and step are given: it has random, uniform, "
-        "integers, normal, choice, permutation and shuffle. For noise in observe, keep a draw in "
-        "the state."
+        "integers, normal, exponential, choice, permutation and shuffle. For noise in observe, "
+        "keep a draw in the state."
     )
 
 

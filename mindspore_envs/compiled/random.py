@@ -5,11 +5,21 @@ from typing import Any
 
 import numpy as np
 
+from mindspore_envs.compiled.random_arguments import (
+    as_dtype,
+    as_word,
+    bounds,
+    limits_of,
+    population,
+    reals,
+    shape_of,
+)
 from mindspore_envs.core.nests import Array
 
 # SplitMix64 (Steele, Lea and Flood): one word of state, and no branch.
 _INCREMENT = np.uint64(0x9E3779B97F4A7C15)
 _MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+_ONE = np.uint64(1)
 
 
 def scramble(word: Any) -> Any:
@@ -18,60 +28,208 @@ def scramble(word: Any) -> Any:
     return word ^ (word >> np.uint64(31))
 
 
-def population(options: Any) -> Array:
-    """A count stands for the integers below it."""
-    return np.asarray(options) if np.ndim(options) else np.arange(options)
-
-
 class Random:
-    """The `rng` that a compiled environment's methods are handed: this instance's own stream."""
+    """The `rng` that a compiled environment's methods are handed: this instance's own stream.
+
+    Its methods take the arguments of `numpy.random.Generator`'s, and raise the same errors, but
+    draw other numbers. `size` is an integer or a tuple. Bounds and scales may be arrays, which are
+    broadcast, and each element gets a draw of its own.
+    """
 
     stream: np.uint64
 
-    def random(self) -> float:
-        """A number in [0, 1)."""
+    def random(self, size: Any = None) -> Any:
+        """A number in [0, 1), or an array of them."""
+        if size is None:
+            return self._unit()
+        return self._uniforms(0.0, 1.0, shape_of(size, 0, 0))
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+        """A number in [low, high), or an array of them.
+
+        Raises:
+            ValueError: `high` is below `low`.
+            OverflowError: The range is not finite.
+        """
+        return self._uniforms(reals(low), reals(high), shape_of(size, low, high))
+
+    def integers(
+        self,
+        low: Any,
+        high: Any = None,
+        size: Any = None,
+        dtype: Any = np.int64,
+        endpoint: bool = False,
+    ) -> Any:
+        """An integer in [low, high) or in [0, low), or an array of them.
+
+        With `endpoint`, the upper bound may be drawn too.
+
+        Raises:
+            ValueError: The range is empty, or `dtype` cannot hold it.
+        """
+        if high is None:
+            return self._integers(0, bounds(low), shape_of(size, 0, low), dtype, endpoint)
+        return self._integers(bounds(low), bounds(high), shape_of(size, low, high), dtype, endpoint)
+
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        """A number from a normal distribution, or an array of them.
+
+        Raises:
+            ValueError: `scale` is negative.
+        """
+        return self._normals(reals(loc), reals(scale), shape_of(size, loc, scale))
+
+    def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
+        """A number from an exponential distribution whose mean is `scale`, or an array of them.
+
+        Raises:
+            ValueError: `scale` is negative.
+        """
+        return self._exponentials(reals(scale), shape_of(size, scale, 0))
+
+    def choice(self, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
+        """One item of an array or tuple, or an integer below a count, or an array of them.
+
+        `p` gives each one's chance. With `replace=False`, none is drawn twice.
+
+        Raises:
+            ValueError: There are too few items, or `p` is not a distribution over them.
+        """
+        items = population(a)
+        if size is None:
+            return items[self._place(len(items), p)]
+        places = np.empty(shape_of(size, 0, 0), np.int64)
+        self._fill_places(places.reshape(-1), len(items), replace, p)
+        return items[places.reshape(-1)].reshape(places.shape + items.shape[1:])
+
+    def permutation(self, x: Any) -> Array:
+        """A shuffled copy of an array or tuple, or of the integers below a count."""
+        items = population(x)
+        return items[self._order(len(items))]
+
+    def shuffle(self, x: Any) -> None:
+        """Shuffle an array or list in place, along its first axis."""
+        before = x.copy()
+        for place, origin in enumerate(self._order(len(x))):
+            x[place] = before[origin]
+
+    def _unit(self) -> float:
         self.stream = self.stream + _INCREMENT
         return float(np.int64(scramble(self.stream) >> np.uint64(11))) * 2.0**-53
 
-    def uniform(self, low: float = 0.0, high: float = 1.0) -> float:
-        """A number between `low` and `high`."""
-        return low + (high - low) * self.random()
+    # Each of the next four draws one number if `shape` is None. numba compiles only that branch.
 
-    def integers(self, low: int, high: int | None = None) -> int:
-        """An integer in [low, high), or in [0, low)."""
-        if high is None:
-            return int(low * self.random())
-        return low + int((high - low) * self.random())
+    def _uniforms(self, low: Any, high: Any, shape: Any) -> Any:
+        if shape is None:
+            return self._uniform(low, high)
+        values = np.empty(shape)
+        lows, highs = np.broadcast_to(low, shape), np.broadcast_to(high, shape)
+        for index in np.ndindex(shape):
+            values[index] = self._uniform(lows[index], highs[index])
+        return values
 
-    def normal(self, loc: float = 0.0, scale: float = 1.0) -> float:
-        """A number from a normal distribution."""
-        radius = math.sqrt(-2.0 * math.log(1.0 - self.random()))
-        return loc + scale * radius * math.cos(math.tau * self.random())
+    def _integers(self, low: Any, high: Any, shape: Any, dtype: Any, endpoint: bool) -> Any:
+        if shape is None:
+            return self._integer(low, high, dtype, endpoint)
+        values = np.empty(shape, dtype)
+        lows, highs = np.broadcast_to(low, shape), np.broadcast_to(high, shape)
+        for index in np.ndindex(shape):
+            values[index] = self._integer(lows[index], highs[index], dtype, endpoint)
+        return values
 
-    def choice(self, options: Any, p: Any = None) -> Any:
-        """One of an array or tuple, or an integer below a count. `p` gives each one's chance."""
-        items = population(options)
-        if not len(items):
+    def _normals(self, loc: Any, scale: Any, shape: Any) -> Any:
+        if shape is None:
+            return self._normal(loc, scale)
+        values = np.empty(shape)
+        locs, scales = np.broadcast_to(loc, shape), np.broadcast_to(scale, shape)
+        for index in np.ndindex(shape):
+            values[index] = self._normal(locs[index], scales[index])
+        return values
+
+    def _exponentials(self, scale: Any, shape: Any) -> Any:
+        if shape is None:
+            return self._exponential(scale)
+        values, scales = np.empty(shape), np.broadcast_to(scale, shape)
+        for index in np.ndindex(shape):
+            values[index] = self._exponential(scales[index])
+        return values
+
+    def _uniform(self, low: float, high: float) -> float:
+        if not math.isfinite(high - low):
+            raise OverflowError("rng.uniform needs a finite range.")
+        if high < low:
+            raise ValueError("rng.uniform needs low <= high.")
+        return low + (high - low) * self._unit()
+
+    def _integer(self, low: Any, high: Any, dtype: Any, endpoint: bool) -> Any:
+        if low > high or (low == high and not endpoint):
+            raise ValueError("rng.integers needs low < high, or low <= high with endpoint=True.")
+        # Unsigned words hold the width of any range.
+        first, last = as_word(low), as_word(high) - np.uint64(not endpoint)
+        least, most = limits_of(dtype)
+        if low < least or (high > 0 and (last > most or high > 2.0**64)):
+            raise ValueError("The bounds of rng.integers must fit its dtype.")
+        width = 2.0**64 if last - first + _ONE == 0 else float(last - first + _ONE)
+        return as_dtype(first + np.uint64(width * self._unit()), dtype)
+
+    def _normal(self, loc: float, scale: float) -> float:
+        if scale < 0:
+            raise ValueError("rng.normal needs scale >= 0.")
+        radius = math.sqrt(-2.0 * math.log(1.0 - self._unit()))
+        return loc + scale * radius * math.cos(math.tau * self._unit())
+
+    def _exponential(self, scale: float) -> float:
+        if scale < 0:
+            raise ValueError("rng.exponential needs scale >= 0.")
+        return scale * -math.log1p(-self._unit())
+
+    def _below(self, count: int) -> int:
+        if not count:
             raise ValueError("rng.choice needs at least one option.")
+        return int(count * self._unit())
+
+    def _weighted(self, ends: Array) -> Any:
+        return np.searchsorted(ends, self._unit() * ends[-1], side="right")
+
+    def _place(self, count: int, p: Any) -> Any:
         if p is None:
-            return items[self.integers(len(items))]
-        chances = np.asarray(p)
-        if len(chances) != len(items) or chances.min() < 0 or not abs(chances.sum() - 1) < 1e-5:
-            raise ValueError("rng.choice needs a chance for each option, and they must sum to 1.")
+            return self._below(count)
+        return self._weighted(np.cumsum(_chances(p, count)))
+
+    def _fill_places(self, places: Array, count: int, replace: bool, p: Any) -> None:
+        if not replace and len(places) > count:
+            raise ValueError("With replace=False, rng.choice cannot draw more than there are.")
+        if p is None:
+            unused = np.arange(0 if replace else count)
+            for at in range(len(places)):
+                if replace:
+                    places[at] = self._below(count)
+                else:
+                    other = at + self._below(count - at)
+                    places[at], unused[other] = unused[other], unused[at]
+            return
+        chances = _chances(p, count).astype(np.float64)
+        if not replace and len(places) > np.count_nonzero(chances):
+            raise ValueError("With replace=False, rng.choice needs enough chances above 0.")
         ends = np.cumsum(chances)
-        return items[np.searchsorted(ends, self.random() * ends[-1], side="right")]
+        for at in range(len(places)):
+            places[at] = self._weighted(ends)
+            if not replace:
+                chances[places[at]] = 0
+                ends = np.cumsum(chances)
 
-    def permutation(self, options: Any) -> Array:
-        """A shuffled copy of an array or tuple, or of the integers below a count."""
-        items = population(options)
-        order = np.arange(len(items))
-        for last in range(len(items) - 1, 0, -1):
-            other = self.integers(last + 1)
+    def _order(self, count: int) -> Array:
+        order = np.arange(count)
+        for last in range(count - 1, 0, -1):
+            other = self._below(last + 1)
             order[last], order[other] = order[other], order[last]
-        return items[order]
+        return order
 
-    def shuffle(self, items: Any) -> None:
-        """Shuffle an array in place, along its first axis."""
-        before = items.copy()
-        for place, origin in enumerate(self.permutation(len(items))):
-            items[place] = before[origin]
+
+def _chances(p: Any, count: int) -> Array:
+    chances = np.asarray(p)
+    is_whole = chances.ndim == 1 and chances.size == count and abs(chances.sum() - 1) < 1e-5
+    if not is_whole or chances.min() < 0:
+        raise ValueError("rng.choice needs a chance for each option, and they must sum to 1.")
+    return chances

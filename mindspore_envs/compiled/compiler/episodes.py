@@ -7,7 +7,7 @@ are those of a class in `views`, which write what the agents see.
 from typing import Any
 
 from mindspore_envs.compiled.compiler.intrinsics import outcome, plus, promise_no_overlap
-from mindspore_envs.compiled.compiler.rows import close_state, open_state, row_at
+from mindspore_envs.compiled.compiler.rows import close_state, given_action, open_state, row_at
 from mindspore_envs.core.nests import Array
 
 # The bits of a task. With none of them, it only observes.
@@ -49,7 +49,8 @@ def _step(batch: Any, start: int, stop: int, cursor: Array, with_info: bool) -> 
         cursor[0] = index
         row = row_at(batch, index)
         state = open_state(row.state)
-        reward, terminated, truncated = outcome(row.env.step(state, row.action, row.rng))
+        action = given_action(row.action)
+        reward, terminated, truncated = outcome(row.env.step(state, action, row.rng))
         row.reward = reward
         steps, total = row.totals.steps + 1, plus(row.totals.total, reward)
         truncated |= steps >= row.env.config.max_steps

@@ -8,8 +8,10 @@ from numba import types
 from numba.core import cgutils
 from numba.core.errors import TypingError
 from numba.extending import intrinsic, lower_builtin, overload, type_callable
+from numba.np import numpy_support
 
-from mindspore_envs.compiled.random import population
+from mindspore_envs.compiled import random_arguments
+from mindspore_envs.compiled.compiler.rows import given_action
 
 _OUTCOME_RULE = (
     "step must return (reward, terminated), a number and a flag, or those and truncated; got {}."
@@ -54,11 +56,91 @@ def _compiled_plus(total: Any, reward: Any) -> Any:
     return _add_in_place if is_flat else plus
 
 
-@overload(population, **_INLINED)
+@overload(random_arguments.population, **_INLINED)
 def _compiled_population(options: Any) -> Any:
     if isinstance(options, types.Integer):
         return lambda options: np.arange(options)
     return lambda options: np.asarray(options)
+
+
+def _is_single(kind: Any) -> bool:
+    return isinstance(kind, _SCALARS) or getattr(kind, "ndim", None) == 0
+
+
+@overload(random_arguments.shape_of, **_INLINED)
+def _compiled_shape_of(size: Any, first: Any, second: Any) -> Any:
+    if isinstance(size, types.Integer):
+        return lambda size, first, second: (np.int64(size),)
+    if isinstance(size, types.BaseTuple) and all(isinstance(x, types.Integer) for x in size):
+        return lambda size, first, second: np.empty(size, np.bool_).shape
+    if not isinstance(size, types.NoneType):
+        raise TypingError(random_arguments.SIZE_RULE)
+    if _is_single(first) and _is_single(second):
+        return lambda size, first, second: None
+    return lambda size, first, second: np.add(np.asarray(first), np.asarray(second)).shape
+
+
+@overload(random_arguments.reals, **_INLINED)
+def _compiled_reals(value: Any) -> Any:
+    if isinstance(value, _SCALARS):
+        is_float = isinstance(value, types.Float)
+        return (lambda value: value) if is_float else lambda value: np.float64(value)
+    if _is_single(value):
+        return lambda value: random_arguments.reals(value.item())
+    return lambda value: np.asarray(value).astype(np.float64)
+
+
+@overload(random_arguments.bounds, **_INLINED)
+def _compiled_bounds(value: Any) -> Any:
+    is_word = getattr(value, "dtype", value) == types.uint64
+    if isinstance(value, types.Float):
+        return _truncated
+    if isinstance(value, _SCALARS):
+        return (lambda value: value) if is_word else lambda value: np.int64(value)
+    if _is_single(value):
+        return lambda value: random_arguments.bounds(value.item())
+    if is_word:
+        return lambda value: np.asarray(value)
+    return lambda value: np.asarray(value).astype(np.int64)
+
+
+def _truncated(value: Any) -> Any:
+    if not abs(value) < 2.0**63:
+        raise ValueError("The bounds of rng.integers must fit its dtype.")
+    return np.int64(value)
+
+
+@overload(random_arguments.as_word, **_INLINED)
+def _compiled_as_word(integer: Any) -> Any:
+    return lambda integer: np.uint64(integer)
+
+
+def _dtype_named(kind: Any) -> Any:
+    """What `np.int8`, `np.dtype("int8")` or `int` stands for."""
+    if isinstance(kind, types.DTypeSpec):
+        return numpy_support.as_dtype(kind.dtype)
+    if getattr(kind, "typing_key", None) in (int, bool):
+        return np.dtype(kind.typing_key)
+    raise TypingError(random_arguments.DTYPE_RULE)
+
+
+@overload(random_arguments.as_dtype, **_INLINED)
+def _compiled_as_dtype(word: Any, dtype: Any) -> Any:
+    scalar_type = _dtype_named(dtype).type
+    return lambda word, dtype: scalar_type(word)
+
+
+@overload(random_arguments.limits_of, **_INLINED)
+def _compiled_limits_of(dtype: Any) -> Any:
+    if _dtype_named(dtype).kind not in "biu":
+        raise TypingError(random_arguments.DTYPE_RULE)
+    least, most = random_arguments.limits_of(_dtype_named(dtype))
+    return lambda dtype: (least, most)
+
+
+@overload(given_action, **_INLINED)
+def _compiled_given_action(action: Any) -> Any:
+    return lambda action: action
 
 
 def promise_no_overlap(batch: Any) -> None:

@@ -49,7 +49,7 @@ class Interpreter:
     def _run(self, task: int, ids: Array | None) -> None:
         cursor, chosen = np.zeros((2, 1), np.int64)
         try:
-            with np.errstate(over="ignore"):  # The random stream wraps round by design.
+            with np.errstate(all="ignore"):  # As in a kernel, where the random stream wraps round.
                 for index in range(self._size) if ids is None else ids.tolist():
                     episodes.run(self._batch, task, index, index + 1, cursor, chosen)
         except Exception as error:

@@ -5,10 +5,12 @@ import types
 import weakref
 from typing import Any
 
+import numba
 import numpy as np
-from numba.core import compiler, compiler_machinery, ir, ir_utils, untyped_passes
+from numba.core import compiler, compiler_machinery, ir, ir_utils, typed_passes, untyped_passes
 from numba.typed import Dict
 
+from mindspore_envs.compiled.compiler.arithmetic.passes import ReplaceOperations, RestoreOperations
 from mindspore_envs.compiled.compiler.named_parts import no_parts, part_setter
 from mindspore_envs.compiled.compiler.numpy_rules import (
     CONVERSIONS,
@@ -27,6 +29,8 @@ class Compiler(compiler.CompilerBase):
     def define_pipelines(self) -> list[Any]:
         pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
         pipeline.add_pass_after(_Pass, untyped_passes.GenericRewrites)
+        pipeline.add_pass_after(ReplaceOperations, _Pass)
+        pipeline.add_pass_after(RestoreOperations, typed_passes.NopythonTypeInference)
         pipeline.finalize()
         return [pipeline]
 
@@ -39,14 +43,14 @@ class _Pass(compiler_machinery.FunctionPass):
         super().__init__()
 
     def run_pass(self, state: Any) -> bool:
-        _Rewriter(state.func_ir).rewrite()
+        _Rewriter(state.func_ir, state.args).rewrite()
         state.typingctx.refresh()  # The rewriter may have defined functions.
         return True
 
 
 class _Rewriter:
-    def __init__(self, function: Any) -> None:
-        self._function = function
+    def __init__(self, function: Any, argument_types: Any) -> None:
+        self._function, self._argument_types = function, argument_types
         function._definitions = ir_utils.build_definitions(function.blocks)
         self._dicts = returned_dicts(function) if function.func_id.code in RETURNS_PARTS else set()
 
@@ -85,6 +89,9 @@ class _Rewriter:
                 self._rewrite_call(line.value)
             elif line.value.op == "getattr":
                 self._rewrite_method(line.value)
+            elif (answer := self._answer_about_none(line.value)) is not None:
+                line.value = ir.Const(answer, line.loc)
+                return line
             elif line.value.op == "binop":
                 line.value.lhs = self._in_order(line.value.lhs)
             if line.target.is_temp and line.value.op in ("binop", "unary", "call"):
@@ -100,6 +107,20 @@ class _Rewriter:
             if not is_dict and operation != "build_list":
                 return True
         return False
+
+    def _answer_about_none(self, test: Any) -> bool | None:
+        """The value of `argument is None`. numba drops the branch not taken only if it is None."""
+        if test.op != "binop" or test.fn not in (operator.is_, operator.is_not):
+            return None
+        left, right = (
+            ir_utils.guard(ir_utils.get_definition, self._function, side)
+            for side in (test.lhs, test.rhs)
+        )
+        if not (isinstance(left, ir.Arg) and isinstance(right, ir.Const) and right.value is None):
+            return None
+        kinds = numba.types.Number, numba.types.BaseTuple, numba.types.Array, numba.types.List
+        is_given = isinstance(self._argument_types[left.index], kinds)
+        return test.fn is operator.is_not if is_given else None
 
     def _in_order(self, operand: Any) -> Any:
         return self._apply(evaluated, operand) if operand.name in self._early else operand

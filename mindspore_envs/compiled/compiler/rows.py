@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from mindspore_envs.compiled.compiler.arithmetic.interpreted import plain, ruled, with_ruled_result
 from mindspore_envs.compiled.env import CompiledEnv
+from mindspore_envs.compiled.random import Random
 from mindspore_envs.core.errors import Misfit
 from mindspore_envs.core.nests import Array
 
@@ -65,6 +67,11 @@ def open_state(state: Any) -> Any:
     return _OpenState(state._group, state._index)
 
 
+def given_action(action: Any) -> Any:
+    """The action as the author's code sees it."""
+    return _GivenRow(action._group, action._index) if isinstance(action, Row) else ruled(action)
+
+
 def close_state(state: Any) -> None:
     """Copy the arrays that fields were bound to into their columns."""
     copies = {name: array.copy() for name, array in state._bound.items()}
@@ -102,12 +109,14 @@ class Row:
             return self[name]
         value = getattr(self._group.owner, name)
         is_method = inspect.isfunction(inspect.getattr_static(self._group.owner, name, None))
+        if is_method and self._group.owner is Random and not name.startswith("_"):
+            return with_ruled_result(value.__get__(self))
         return value.__get__(self) if is_method else value
 
     def __setattr__(self, name: Any, value: Any) -> None:
         if name not in self._group.members:
             raise AttributeError(f"{self._group.name} has no field {name!r}.")
-        member = self._group.members[name]
+        member, value = self._group.members[name], plain(value)
         if isinstance(member, Group):
             for key, part in zip(member.members, _parts_for(member, value), strict=True):
                 Row(member, self._index).__setattr__(key, part)
@@ -119,11 +128,16 @@ class Row:
             self._store(name, member, value)
 
     def _store(self, name: Any, column: Array, value: Any) -> None:
-        column[self._index] = value
+        column[self._index] = np.asarray(value)  # Too large an integer then wraps, as in a kernel.
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{key}={self[key]!r}" for key in self._group.members)
         return f"{self._group.name}({fields})"
+
+
+class _GivenRow(Row):
+    def __getitem__(self, key: Any) -> Any:
+        return given_action(super().__getitem__(key))
 
 
 class _OpenState(Row):
@@ -134,11 +148,11 @@ class _OpenState(Row):
         vars(self).update(_bound={})
 
     def __getitem__(self, key: Any) -> Any:
-        return self._bound[key] if key in self._bound else super().__getitem__(key)
+        return ruled(self._bound[key] if key in self._bound else super().__getitem__(key))
 
     def _store(self, name: Any, column: Array, value: Any) -> None:
         if column.ndim == 1:
-            column[self._index] = value
+            super()._store(name, column, value)
             return
         can_be_bound = (
             type(value) is np.ndarray
@@ -146,7 +160,7 @@ class _OpenState(Row):
             and value.flags.writeable
             and not any(np.may_share_memory(value, shared) for shared in self._group.constants)
         )
-        self._bound[name] = value if can_be_bound else np.array(value, column.dtype, order="C")
+        self._bound[name] = value if can_be_bound else np.asarray(value).astype(column.dtype, "C")
 
 
 def _parts_for(group: Group, value: Any) -> list[Any]:

@@ -1,0 +1,1 @@
+"""One meaning for each operator, in a kernel and with `jit=False`."""
