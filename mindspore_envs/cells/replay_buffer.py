@@ -15,7 +15,7 @@ from mindspore_envs.bridge.tensors import as_variable, to_numpy
 from mindspore_envs.cells.environment import Environment, wiring_of
 from mindspore_envs.cells.spaces.agents import instance_space
 from mindspore_envs.cells.spaces.space import Space, is_narrow, leaves_of, parts_in
-from mindspore_envs.cells.wrappers.chain import Chain, normalizers_of
+from mindspore_envs.cells.wrappers.chain import Chain, normalizers_of, overrides
 from mindspore_envs.cells.wrappers.rescale_action import RescaleAction
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.nests import Array, Nest
@@ -76,6 +76,7 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
         )
         self._buffer: Buffer | None = buffer
         self._add = HostFunction(buffer.add, buffer.preview_add)
+        self._unnormalized = HostFunction(buffer.unnormalized, buffer.preview_unnormalized)
         self._sample = normalizers.function(buffer.sample, buffer.preview_sample, learns=False)
         self._sequences = normalizers.function(
             buffer.sample_sequences, buffer.preview_sequences, learns=False
@@ -89,7 +90,8 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
 
         Its info must have `terminated` and `next_observation`, and also `restarted`,
         `agent_terminated` and `agent_truncated` where the environment has them.
-        A Rollout keeps them all by default.
+        A Rollout keeps them all by default. Behind normalisers, a value that was changed after
+        it was normalised is refused with a `ValueError`: change what `unnormalized` gives.
         """
         if compiling():
             self._add(trajectory)
@@ -97,13 +99,24 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
             _wait_before_adding(trajectory)
             self._opened().add(trajectory, to_numpy)
 
+    def unnormalized(self, trajectory: dict[str, Nest]) -> dict[str, Nest]:
+        """A copy of a `Rollout`'s trajectory with the values that came to the normalisers.
+
+        Change its rewards or observations in the environment's own units, and give it to `add`.
+        Its `raw` is an empty dict, which tells `add` that nothing in it is normalised.
+        """
+        return as_variable(self._unnormalized(trajectory))
+
     def add_episode(self, episode: Any) -> None:
         """Store one instance's episode, such as Minari's. If it is refused, nothing is stored.
 
         It has `observations`, which are one more than the steps, `actions`, `rewards`,
-        `terminations`, `truncations` and any declared `extras`, as keys or as attributes. They are
-        the instance's own values, from beneath the library's wrapper cells, and lie in its spaces.
-        Each is an array by step, a dict or tuple of such arrays, or a list of the steps' values.
+        `terminations`, `truncations` and any declared `extras`, as keys or as attributes. Each
+        is an array by step, a dict or tuple of such arrays, or a list of the steps' values.
+
+        They are the values beneath the library's wrapper cells, and outside any of your own that
+        change them. A Box's bounds are not checked, and keys that the observation space lacks are
+        left out.
         """
         if compiling():
             self._add_episode(episode)
@@ -156,7 +169,7 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
         """
         self._buffer = None
         adding, sampling = (self._add, self._add_episode), (self._sample, self._sequences)
-        for function in (*adding, *sampling, self._update, self._size):
+        for function in (*adding, *sampling, self._unnormalized, self._update, self._size):
             function.close(_CLOSED)
 
     def __enter__(self) -> "ReplayBuffer":
@@ -210,18 +223,28 @@ def _intake_for(env: Environment, normalizers: Chain, extras: Any) -> Intake:
         batch_shape,
         (len(env.agents),) if env.agents else (),
         tuple(parts_in(env.info_space)),
-        RawValues(normalizers.transforms),
+        RawValues(normalizers.transforms, normalizers.pipeline.layout),
     )
 
 
+def _beneath(env: Environment, hook: str) -> tuple[list[Environment], Environment]:
+    """Its cells down to the first of the user's that may change what `hook` does, and that one."""
+    cells = []
+    while (wiring := wiring_of(env)).inner is not None:
+        if not wiring.fuses and overrides(env, hook, "step", "step_with_info"):
+            break
+        cells.append(env)
+        env = wiring.inner
+    return cells, env
+
+
 def _episode_intake_for(env: Environment, intake: Intake) -> EpisodeIntake:
-    source, stackers, scales_actions = env, [], False
-    while (wiring := wiring_of(source)).fuses and wiring.inner is not None:
-        if isinstance(wiring.transform, StackFrames):
-            stackers.append(wiring.transform)
-        scales_actions |= isinstance(source, RescaleAction)
-        source = wiring.inner
+    cells, source = _beneath(env, "observation")
+    transforms = [wiring_of(cell).transform for cell in reversed(cells)]
+    stackers = [each for each in transforms if isinstance(each, StackFrames)]
     # A normaliser of observations lies outside all that stack, and is applied when sampling.
     seen = _layout(env, source.observation_space, "observation") if stackers else intake.observation
+    cells, source = _beneath(env, "action")
+    scales_actions = any(isinstance(cell, RescaleAction) for cell in cells)
     action = _layout(env, source.action_space, "action")
-    return EpisodeIntake(intake, seen, action, stackers[::-1], scales_actions)
+    return EpisodeIntake(intake, seen, action, stackers, scales_actions)

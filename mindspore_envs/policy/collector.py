@@ -20,7 +20,7 @@ from mindspore_envs.policy.recorder import TOO_LONG, Row, TimeSeries, trajectory
 from mindspore_envs.policy.sampling import advanced, position
 from mindspore_envs.policy.step import ExportedStep
 from mindspore_envs.transforms.frames import StackFrames
-from mindspore_envs.transforms.moments import Moments, in_threes
+from mindspore_envs.transforms.moments import Moments, as_moments
 from mindspore_envs.transforms.pipeline import Pipeline
 from mindspore_envs.transforms.raw import RawValues
 
@@ -123,7 +123,7 @@ class Collector:
     def recv(self, values: Sequence[Array]) -> tuple[Nest, tuple[Array, ...]]:
         """`values` are the statistics, which may have been loaded or added to since `send`."""
         before, result, after = self._driver.recv_rollout(self._owner())
-        sets = map(Moments.joined, *map(in_threes, (values, before, after)))
+        sets = map(Moments.joined, *map(as_moments, (values, before, after)))
         return result, tuple(leaves(list(sets)))
 
     def _collect(
@@ -189,7 +189,7 @@ class Collector:
         if "log_prob" in record:
             extras = {"choice": extras["choice"], "log_prob": record["log_prob"]} | extras
         rows = Row(record["action"], extras, results.reward, results.done, kept)
-        return trajectory_of(seen, rows, self._keep, raw)
+        return self._raw.attached(trajectory_of(seen, rows, self._keep), raw)
 
 
 class _Loaded:

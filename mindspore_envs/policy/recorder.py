@@ -11,7 +11,7 @@ from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
 from mindspore_envs.policy.sampling import NoiseSource, advanced
 from mindspore_envs.policy.soundness import check_output
 from mindspore_envs.spaces.field import Shape
-from mindspore_envs.transforms.raw import RAW, RawValues
+from mindspore_envs.transforms.raw import RawValues
 
 TOO_LONG = "Lower num_steps, or name fewer keys in keep."
 _GOES_ON, _HAS_ENDED = np.ones((), bool), np.zeros((), bool)
@@ -120,13 +120,13 @@ class Recorder:
 
     def fetch(self, last: Nest) -> Nest:
         """The trajectory. `last` is what the loop gave, whose form tells one call from another."""
-        return trajectory_of(self.observations.nest, self.rows.nest, self.keep, self._raw.nest)
+        steps = trajectory_of(self.observations.nest, self.rows.nest, self.keep)
+        return self._raw_values.attached(steps, self._raw.nest)
 
     def preview_fetch(self, last: Nest) -> Nest:
         observation, row = self.previewed
-        return trajectory_of(
-            self.observations.blank(observation), self.rows.blank(row), self.keep, self._raw.nest
-        )
+        steps = trajectory_of(self.observations.blank(observation), self.rows.blank(row), self.keep)
+        return self._raw_values.attached(steps, self._raw.nest)
 
 
 class SteppingRecorder(Recorder):
@@ -196,9 +196,7 @@ class DrawingRecorder(SteppingRecorder):
         return *super().preview_store(action, *extras), noise
 
 
-def trajectory_of(
-    observations: Nest, rows: Row, keep: tuple[str, ...], raw: dict[str, Array]
-) -> dict[str, Nest]:
+def trajectory_of(observations: Nest, rows: Row, keep: tuple[str, ...]) -> dict[str, Nest]:
     return {
         "observation": observations,
         "action": rows.action,
@@ -206,4 +204,4 @@ def trajectory_of(
         "done": rows.done,
         "info": dict(zip(keep, rows.kept, strict=True)),
         "extras": rows.extras,
-    } | ({RAW: raw} if raw else {})
+    }

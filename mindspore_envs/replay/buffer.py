@@ -75,10 +75,16 @@ class Buffer:
         return np.array(self._ring.size, np.int32)
 
     def add(self, trajectory: Nest, read: Callable[[Any], Any] = _as_it_is) -> None:
-        self._store(self._intake.steps_of(trajectory, read), is_live=True)
+        self._store(self._intake.steps_of(trajectory, read, is_blank=False), is_live=True)
 
     def preview_add(self, trajectory: Nest) -> None:
-        self._intake.steps_of(trajectory, _as_it_is)
+        self._intake.steps_of(trajectory, _as_it_is, is_blank=True)
+
+    def unnormalized(self, trajectory: Nest) -> Nest:
+        return self._intake.unnormalized(trajectory)
+
+    def preview_unnormalized(self, trajectory: Nest) -> Nest:
+        return self._intake.unnormalized(trajectory, is_blank=True)
 
     def add_episode(self, episode: Nest) -> None:
         self._store(self._episodes.steps_of(episode, self._ring.capacity), is_live=False)

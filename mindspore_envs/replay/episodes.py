@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from mindspore_envs.core.nests import Array, Nest
 from mindspore_envs.replay.intake import Intake, of_one_instance
@@ -59,7 +60,7 @@ class EpisodeIntake:
                 f"this one has {count:,}. Raise capacity, or add a part of a long one."
             )
         extras = intake.split_extras(episode.get("extras"), "episode", _columns)
-        seen = _columns(self.observation, episode["observations"])
+        seen = _columns(self.observation, episode["observations"], may_have_more=True)
         given = {
             "observations": (self.observation.fields, seen),
             "actions": (self.action.fields, _columns(self.action, episode["actions"])),
@@ -76,8 +77,8 @@ class EpisodeIntake:
 
     def steps_of(self, episode: Any, capacity: int) -> Steps:
         observation, action, extras, (reward,), (stops,), (truncated,) = (
-            [_within_space(field, array) for field, array in pairs]
-            for pairs in self.arrays_of(episode, capacity).values()
+            [_checked(field, array, key in ("actions", "rewards")) for field, array in pairs]
+            for key, pairs in self.arrays_of(episode, capacity).items()
         )
         ends = np.arange(len(reward)) == len(reward) - 1
         cuts, agents = np.zeros_like(ends), self.intake.agents
@@ -100,14 +101,15 @@ class EpisodeIntake:
         return of_one_instance(steps)
 
 
-def _columns(layout: Layout, values: Nest) -> list[Any]:
-    return layout.split(_by_part(layout.nest, values, layout.name))
+def _columns(layout: Layout, values: Nest, may_have_more: bool = False) -> list[Any]:
+    return layout.split(_by_part(layout.nest, values, layout.name, may_have_more))
 
 
-def _by_part(nest: Nest, values: Nest, name: str) -> Nest:
+def _by_part(nest: Nest, values: Nest, name: str, may_have_more: bool) -> Nest:
     """`values` with the steps innermost. A list is by step, and a tuple or a dict by part.
 
     Lengths cannot tell the two apart, since an episode may have as many rows as a Tuple has parts.
+    With `may_have_more`, further keys are left out, as the environment's filter left them out.
     """
     if isinstance(nest, Field):
         return values
@@ -117,7 +119,9 @@ def _by_part(nest: Nest, values: Nest, name: str) -> Nest:
     def has_parts(value: Any) -> bool:
         if is_tuple:
             return isinstance(value, tuple) and len(value) == len(nest)
-        return isinstance(value, Mapping) and value.keys() == keys
+        if not isinstance(value, Mapping):
+            return False
+        return value.keys() >= keys if may_have_more else value.keys() == keys
 
     if isinstance(values, list) and all(map(has_parts, values)):
         values = {key: [step[key] for step in values] for key in keys}
@@ -129,7 +133,7 @@ def _by_part(nest: Nest, values: Nest, name: str) -> Nest:
             f"An episode's {name} must be a {whole}, with an array in each, or a list with such "
             f"a value for each step. Got {values!r:.60}."
         )
-    parts = [_by_part(nest[key], values[key], f"{name}[{key!r}]") for key in keys]
+    parts = [_by_part(nest[key], values[key], f"{name}[{key!r}]", may_have_more) for key in keys]
     return tuple(parts) if is_tuple else dict(zip(keys, parts, strict=True))
 
 
@@ -149,14 +153,20 @@ def _formed(field: Field, values: Any, steps: int, has_final: bool) -> Array:
     return field.check_form(values, (length,), exact_kind=False)
 
 
-def _within_space(field: Field, array: Array) -> Array:
+def _checked(field: Field, array: Array, refuses_nan: bool) -> Array:
+    """Simulators do not keep to a Box's bounds, so those are not checked, here or in a step."""
     array = field.cast(array)
-    is_inside = (array >= field.low) & (array <= field.high)
-    if not is_inside.all():
-        index = np.unravel_index(is_inside.argmin(), array.shape)
+    if not isinstance(field.space, spaces.Box):
+        is_wrong, rule = (array < field.low) | (array > field.high), f"lie in {field.space}"
+    elif refuses_nan:
+        is_wrong, rule = np.isnan(array), "be a number"
+    else:
+        return array
+    if is_wrong.any():
+        index = np.unravel_index(is_wrong.argmax(), array.shape)
         raise ValueError(
-            f"{field.name} must lie in {field.space}, and is {array[index]} in step {index[0]}. "
-            "Clip the episode's values, or build the buffer for the environment that gave them."
+            f"{field.name} must {rule}, and is {array[index]} in step {index[0]}. Correct the "
+            "episode, or build the buffer for the environment that gave it."
         )
     return array
 

@@ -76,9 +76,14 @@ class Intake:
         remaining = iter(fields)
         return {key: layout.join(remaining) for key, layout in self.extras.items()}
 
-    def steps_of(self, trajectory: Any, read: Callable[[Any], Any]) -> Steps:
-        """`read` turns a tensor into an array. Only what is stored is read, since that is slow."""
+    def unnormalized(self, trajectory: Any, is_blank: bool = False) -> dict[str, Nest]:
         self._check_keys(trajectory)
+        return {**self.raw.undone(trajectory, None if is_blank else np.asarray), RAW: {}}
+
+    def steps_of(self, trajectory: Any, read: Callable[[Any], Any], is_blank: bool) -> Steps:
+        """`read` turns a tensor into an array. Only what is needed is read, since that is slow."""
+        self._check_keys(trajectory)
+        trajectory = self.raw.undone(trajectory, None if is_blank else read)
         done, info = read(trajectory["done"]), trajectory["info"]
         lead = np.shape(done)[:1] + self.batch_shape
         if len(lead) == len(self.batch_shape) or not lead[0]:
@@ -94,13 +99,9 @@ class Intake:
                 raise ValueError(f"{name} must have shape {lead + agents}, got {values.shape}.")
             return values
 
-        shown = {
-            "observation": self.observation.split(trajectory["observation"]),
-            "next_observation": self.observation.split(info["next_observation"]),
-            "reward": trajectory["reward"],
-        }
-        raw = self.raw.undone(shown, trajectory.get(RAW, {}))
-        observation = typed(self.observation.fields, raw["observation"])
+        observation = typed(
+            self.observation.fields, self.observation.split(trajectory["observation"])
+        )
         stops = flags("terminated", info["terminated"])
         ends = flags("done", done) | stops
         cuts = lost = np.zeros(lead, bool)
@@ -116,10 +117,10 @@ class Intake:
             cuts = cut.any(-1)
         steps = Steps(
             observation,
-            typed(self.observation.fields, raw["next_observation"]),
+            typed(self.observation.fields, self.observation.split(info["next_observation"])),
             typed(self.action.fields, self.action.split(trajectory["action"])),
             typed(self.extra_fields, self.split_extras(trajectory.get("extras"), "trajectory")),
-            typed(self.reward.fields, [raw["reward"]])[0],
+            typed(self.reward.fields, [trajectory["reward"]])[0],
             ends,
             cuts,
             stops,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from mindspore_envs.core.nests import Array, Nest
+from mindspore_envs.core.nests import Array
 from mindspore_envs.spaces.field import Shape
 from mindspore_envs.transforms.moments import Moments, Switch
 
@@ -133,9 +133,8 @@ class Normalizer(Transform):
         raise NotImplementedError
 
     def raw_of(self, rows: Rows, memory: Memory) -> dict[str, Array]:
-        """Copies of what `apply` would replace in the transitions that end at `rows`."""
-        raise NotImplementedError
+        """Copies of what `apply` would replace in the transitions that end at `rows`.
 
-    def undone(self, transitions: dict[str, Nest], raw: dict[str, Array]) -> dict[str, Nest]:
-        """Transitions, whose observations are lists of fields, with `raw` put back."""
+        Their keys are `reward`, or `observation.<n>` and `next_observation.<n>` for field `n`.
+        """
         raise NotImplementedError

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mindspore_envs.core.nests import Array, Nest, differs
+from mindspore_envs.core.nests import Array, differs
 from mindspore_envs.spaces.field import Field, Shape
 from mindspore_envs.transforms.base import Memory, Normalizer, Rows, Statistics
 
@@ -126,12 +126,6 @@ class StandardizeObservations(Normalizer):
             found[f"observation.{at}"] = before
             found[f"next_observation.{at}"] = (rows.final or rows.observation)[at].copy()
         return found
-
-    def undone(self, transitions: dict[str, Nest], raw: dict[str, Array]) -> dict[str, Nest]:
-        return transitions | {
-            key: [raw.get(f"{key}.{at}", field) for at, field in enumerate(transitions[key])]
-            for key in _RAW_KEYS
-        }
 
 
 def _is_real(values: Array, alive: Array) -> Array:

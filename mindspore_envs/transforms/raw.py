@@ -1,24 +1,35 @@
 """The values that came to an environment's normalisers, which a replay buffer stores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from mindspore_envs.core.nests import Array, Nest, blank
+from mindspore_envs.spaces.layout import Layout
 from mindspore_envs.transforms.base import Normalizer
 
-# Where a trajectory has them.
+# Where a trajectory has them. If that is an empty dict, the trajectory's own values are raw.
 RAW = "raw"
+# Beside each is what the normaliser made of it, which tells whether the trajectory was edited.
+_SHOWN = "shown."
+_OBSERVATIONS = ("observation", "next_observation")
 
 
 class RawValues:
-    """From now on, these normalisers keep what came to them."""
+    """From now on, these normalisers keep what came to them. `layout` is their observations'."""
 
-    def __init__(self, normalizers: Sequence[Normalizer]) -> None:
-        self._normalizers = normalizers
+    def __init__(self, normalizers: Sequence[Normalizer], layout: Layout) -> None:
+        self._normalizers, self._layout = normalizers, layout
         self._step: dict[str, Array] = {}
         for normalizer in normalizers:
             own = {key: blank(x.shape, x.dtype) for key, x in normalizer.blank_raw().items()}
             normalizer.raw = normalizer.raw or own
             self._step |= own
+        self._keys = {prefix + key for key in self._step for prefix in ("", _SHOWN)}
+        self._field_keys = [
+            [f"{name}.{at}" for at in range(len(layout.fields))] for name in _OBSERVATIONS
+        ]
 
     def forget(self) -> None:
         """Let go of the last rollout's values."""
@@ -33,13 +44,57 @@ class RawValues:
         raw = {key: x for each in self._normalizers for key, x in (each.raw or {}).items()}
         return {key: raw[key] for key in self._step}
 
-    def undone(self, transitions: dict[str, Nest], raw: dict[str, Array]) -> dict[str, Nest]:
-        """Transitions, whose observations are lists of fields, as they came to the normalisers."""
-        if raw.keys() != self._step.keys():
+    def attached(self, trajectory: dict[str, Nest], raw: dict[str, Array]) -> dict[str, Nest]:
+        """A Rollout's trajectory with its raw values, if there are normalisers."""
+        if not raw:
+            return trajectory
+        shown = self._by_key(trajectory)
+        return trajectory | {RAW: raw | {_SHOWN + key: shown[key] for key in raw}}
+
+    def undone(
+        self, trajectory: Mapping[str, Nest], read: Callable[[Any], Any] | None
+    ) -> Mapping[str, Nest]:
+        """The trajectory with the values that came to the normalisers, in place of theirs.
+
+        `read` turns a tensor into an array. Without it the values are blanks, and not compared.
+        """
+        raw = trajectory.get(RAW)
+        if raw == {} or (raw is None and not self._keys):
+            return trajectory
+        if not isinstance(raw, Mapping) or raw.keys() != self._keys:
             raise ValueError(
                 "Behind normalisers a buffer stores the raw values that a Rollout supplies, and "
-                "this trajectory's do not fit. Build both with the same, outermost, environment."
+                "this trajectory's do not fit. Build both with the same, outermost, environment, "
+                'and keep the trajectory\'s "raw".'
             )
-        for normalizer in self._normalizers:
-            transitions = normalizer.undone(transitions, raw)
-        return transitions
+        values = self._by_key(trajectory)
+        for key in self._step:
+            if read and not _is_same(read(values[key]), read(raw[_SHOWN + key])):
+                raise ValueError(
+                    f"The trajectory's {self._name_of(key)} was changed after it was normalised, "
+                    "and a buffer stores raw values. Take `steps = buffer.unnormalized(steps)` "
+                    "first, make the change in that, and add it."
+                )
+            values[key] = raw[key]
+        seen, following = (self._layout.join(map(values.get, keys)) for keys in self._field_keys)
+        info = {**trajectory["info"], "next_observation": following}
+        return {**trajectory, "observation": seen, "reward": values["reward"], "info": info}
+
+    def _by_key(self, trajectory: Mapping[str, Nest]) -> dict[str, Any]:
+        """What normalisers may change, under the keys of their raw values."""
+        values = {"reward": trajectory["reward"]}
+        nests = trajectory["observation"], trajectory["info"]["next_observation"]
+        for keys, nest in zip(self._field_keys, nests, strict=True):
+            values.update(zip(keys, self._layout.split(nest), strict=True))
+        return values
+
+    def _name_of(self, key: str) -> str:
+        name, _, at = key.partition(".")
+        return self._layout.fields[int(at)].name.replace("observation", name, 1) if at else name
+
+
+def _is_same(given: Any, shown: Any) -> bool:
+    given, shown = np.asarray(given), np.asarray(shown)
+    if given.shape != shown.shape:
+        return False
+    return not np.count_nonzero(given != shown) or np.array_equal(given, shown, equal_nan=True)

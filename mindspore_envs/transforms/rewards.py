@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mindspore_envs.core.nests import Array, Nest, blank
+from mindspore_envs.core.nests import Array, blank
 from mindspore_envs.spaces.agents import AGENT_INFO, leaving
 from mindspore_envs.spaces.field import Shape
 from mindspore_envs.transforms.base import Memory, Normalizer, Rows, Statistics
@@ -79,9 +79,6 @@ class ScaleRewards(Normalizer):
 
     def raw_of(self, rows: Rows, memory: Memory) -> dict[str, Array]:
         return {"reward": np.array(rows.reward, np.float32)}
-
-    def undone(self, transitions: dict[str, Nest], raw: dict[str, Array]) -> dict[str, Nest]:
-        return transitions | {"reward": raw["reward"]}
 
 
 def _cleared(values: Array, instances: Array) -> Array:

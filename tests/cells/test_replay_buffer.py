@@ -188,6 +188,58 @@ def test_behind_normalisers_it_stores_raw_values(build, mode, inference):
     assert_same(batch["reward"], reward / np.float32(numpy(paid.statistics.var)) ** 0.5, 1e-5)
 
 
+def normalized_goals(build):
+    space = spaces.Dict(goal=spaces.Box(-9, 9, (2,)), tag=spaces.Discrete(5))
+    env = RewardNormEnv(ObsNormEnv(build(lambda: Echo(space), 2, seed=0), warmup=0))
+    return env, Rollout(env, random_policy(env), 4)(env.reset())[1]
+
+
+def test_a_change_to_normalised_values_is_refused(build):
+    env, steps = normalized_goals(build)
+    buffer, steps = ReplayBuffer(env, 99), numpy(steps)
+    following = steps["info"]["next_observation"]
+    mirrored = {"next_observation": following | {"goal": -following["goal"]}}
+    for change, name in [
+        ({"reward": steps["reward"] + 5}, "reward"),
+        ({"observation": following}, r"observation\['goal'\]"),
+        ({"info": steps["info"] | mirrored}, r"next_observation\['goal'\]"),
+    ]:
+        for method in (buffer.add, buffer.unnormalized):
+            with pytest.raises(ValueError, match=rf"'s {name} was changed.*buffer.unnormalized"):
+                method(steps | change)
+    assert buffer.size() == 0
+    buffer.add(
+        map_leaves(lambda x: x[1:, ::-1].astype(float if x.dtype == "f" else x.dtype), steps)
+    )
+    assert buffer.size() == 6
+
+    steps = normalized_goals(build)[1]
+    steps["reward"] += 5
+    with pytest.raises(ValueError, match="reward was changed"):
+        buffer.add(steps)
+
+
+def test_a_bonus_and_a_new_goal_are_stored_behind_normalisers(build, either_mode):
+    env, steps = normalized_goals(build)
+    buffer = ReplayBuffer(env, 99, seed=0)
+
+    def add(steps):
+        steps = buffer.unnormalized(steps)
+        steps["reward"] = steps["reward"] + 5
+        steps["observation"]["goal"] = steps["observation"]["goal"] * 0 + 3
+        buffer.add(steps)
+        return buffer.size()
+
+    assert in_mode(either_mode, add)(steps) == 8
+    stored = buffer.get_state()
+    assert stored["reward"].tolist() == [6] * 8
+    assert stored["observation.0"].tolist() == [[3, 3]] * 8
+    batch = buffer.sample(50)
+    actions = steps["action"]["goal"].reshape(8, 2)[batch["index"]]
+    echoed = env.env.normalize(batch["next_observation"] | {"goal": actions})
+    assert_same(batch["next_observation"], echoed, 1e-5)
+
+
 def test_mistakes_are_refused_and_change_nothing(build):
     env = build("CartPole-v1", autoreset=True, seed=0)
     buffer = ReplayBuffer(env, 9, prioritized=True)

@@ -17,6 +17,7 @@ from mindspore_envs import (
     RescaleAction,
     RewardNormEnv,
     Rollout,
+    Wrapper,
 )
 from mindspore_envs.checking import random_policy
 from mindspore_envs.core.nests import map_leaves
@@ -139,9 +140,8 @@ def test_a_bad_episode_is_refused_and_nothing_is_stored(build):
         (good | {"actions": good["actions"][:3]}, "4 rewards, so action must have 4 rows, got 3"),
         (good | {"truncations": [False] * 5}, "truncations must have 4 rows, got 5"),
         (good | {"actions": good["actions"][:, 0]}, r"action must have shape \(4, 1\)"),
-        (good | {"actions": [[0], [0], [2.5], [0]]}, "action must lie in Box.*2.5 in step 2"),
-        (good | {"observations": good["observations"] * 9}, "observation must lie in Box"),
-        (good | {"rewards": [0, np.nan, 0, 0]}, "reward must lie.*nan in step 1"),
+        (good | {"actions": [[0], [0], [np.nan], [0]]}, "action must be a number.*in step 2"),
+        (good | {"rewards": [0, np.nan, 0, 0]}, "reward must be a number.*nan in step 1"),
         (good | {"rewards": 1.0}, "rewards must be an array or a list"),
         (good | {"terminations": [0, 0, 0, 2]}, "terminations holds 2"),
         (good | {"terminations": [0, 1, 0, 0]}, "ends in step 1.*a call of its own"),
@@ -153,6 +153,32 @@ def test_a_bad_episode_is_refused_and_nothing_is_stored(build):
         with pytest.raises((ValueError, TypeError), match=message):
             buffer.add_episode(episode)
         np.testing.assert_equal(buffer.get_state(), before)
+
+
+def test_values_beyond_a_box_are_stored_and_filtered_keys_are_left_out(build):
+    box = spaces.Box(-1, 1, (1,))
+    buffer = ReplayBuffer(build(lambda: Echo(spaces.Dict(a=spaces.Dict(x=box))), 2), 8, seed=0)
+    seen = {"a": {"x": np.float32([[1.04], [-7]]), "y": [0, 0]}, "mission": ["go", "go"]}
+    episode = swing(1) | {"observations": seen, "actions": {"a": {"x": [[1.5]]}}}
+    by_step = [{"a": {"x": x}, "mission": "go"} for x in seen["a"]["x"]]
+    for observations in (seen, by_step):
+        buffer.add_episode(episode | {"observations": observations})
+    batch = in_order(buffer)
+    for key, value in [("observation", 1.04), ("next_observation", -7), ("action", 1.5)]:
+        assert_same(batch[key], {"a": {"x": np.float32([[value]] * 2)}})
+    with pytest.raises(TypeError, match="action must be a dict with the keys"):
+        buffer.add_episode(episode | {"actions": episode["actions"] | {"b": [0]}})
+
+
+def test_a_hook_for_rewards_does_not_hide_the_cells_beneath_it(build):
+    class Doubles(Wrapper):
+        def reward(self, reward):
+            return 2 * reward
+
+    buffer = ReplayBuffer(Doubles(FrameStackEnv(RescaleAction(build("Pendulum-v1", 2)), 2)), 8)
+    buffer.add_episode(swing(1) | {"actions": [[1.0]]})
+    batch = numpy(buffer.sample(1))
+    assert (batch["action"].item(), batch["observation"].shape) == (0.5, (1, 2, 3))
 
 
 def test_discrete_values_may_be_floats_but_must_be_in_the_space(build):

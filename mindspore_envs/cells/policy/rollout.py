@@ -91,7 +91,10 @@ class Rollout(CopiesDeeply, nn.Cell):
         self._fields = max(len(leaves_of(x)) for x in (env.observation_space, env.action_space))
         self._is_on_host = inference == "host"
         # Without `next_observation` no buffer could take the trajectory.
-        raw = RawValues(normalizers_of(env)[0].transforms if "next_observation" in keys else ())
+        chain = normalizers_of(env)[0]
+        raw = RawValues(
+            chain.transforms if "next_observation" in keys else (), chain.pipeline.layout
+        )
         self._recording = Recording(self.num_steps, keys, raw)
         self._calls: Any = None
         self.policy = policy
