@@ -13,7 +13,8 @@ Steps = dict[str, Array]
 
 def preview(steps: Steps, value: Array, next_value: Array, gamma: Any, lam: Any) -> Any:
     reward = steps["reward"]
-    needed = ["terminated", *(AGENT_INFO if _is_by_agent(steps) else ())]
+    is_by_agent = _is_by_agent(steps)
+    needed = ["terminated", *(AGENT_INFO if is_by_agent else ())]
     if _is_by_mover(steps, value):
         needed.append("next_observation")
         if reward.shape[value.ndim :] != (2,):
@@ -39,9 +40,34 @@ def preview(steps: Steps, value: Array, next_value: Array, gamma: Any, lam: Any)
             f"done must have an axis of time and the rewards' first axes, {reward.shape}, got "
             f"{steps['done'].shape}."
         )
+    _check_flags(steps, needed, is_by_agent)
     if np.ndim(gamma) or np.ndim(lam):
         raise ValueError("gamma and lam must each be one number.")
     return (blank(value.shape, _result_dtype(value)),) * 2
+
+
+def _check_flags(steps: Steps, needed: list[str], is_by_agent: bool) -> None:
+    """NumPy would broadcast one of another shape, and so take it for other steps or instances."""
+    lead = steps["done"].shape
+    if is_by_agent and ALIVE not in steps:
+        raise ValueError(
+            "A team's advantages need to know which agents took each step. Keep the trajectory's "
+            'observation, or give it "observation": {"alive": alive}, shaped like '
+            'info["agent_terminated"]. That is all true if no agent leaves early.'
+        )
+    shapes = dict.fromkeys(["terminated", "restarted", *needed], lead)
+    for key in AGENT_INFO:
+        if key in steps:
+            shapes[key] = (*lead, *(steps[key].shape[-1:] or (1,)))
+    if is_by_agent:
+        shapes |= dict.fromkeys([ALIVE, *AGENT_INFO], steps["reward"].shape[: len(lead) + 1])
+    for key, shape in shapes.items():
+        if key in steps and steps[key].shape != shape:
+            name = "next_observation's player" if key == "next_observation" else key
+            raise ValueError(
+                f"{name} must have shape {shape}, since done has {lead}, got {steps[key].shape}. "
+                "Slice or reshape all of a trajectory alike, as map_nest does."
+            )
 
 
 def estimate(steps: Steps, value: Any, next_value: Any, gamma: Any, lam: Any) -> Any:
@@ -81,9 +107,14 @@ def _result_dtype(value: Array) -> np.dtype[Any]:
 
 
 def _is_by_agent(steps: Steps) -> bool:
+    """Whether the rewards have a team's agent axis."""
     rank = steps["done"].ndim + 1
     shape = steps["reward"].shape[:rank]
-    return ALIVE in steps and len(shape) == rank and steps[ALIVE].shape == shape
+    if len(shape) < rank:
+        return False
+    if ALIVE in steps and steps[ALIVE].shape == shape:
+        return True
+    return any(steps[key].shape[-1:] == shape[-1:] for key in AGENT_INFO if key in steps)
 
 
 def _is_by_mover(steps: Steps, value: Array) -> bool:

@@ -23,14 +23,17 @@ def advantages(
     trajectory's length.
 
     Args:
-        trajectory: Its info must have `terminated`, and for a team `agent_terminated` and
-            `agent_truncated`.
+        trajectory: Its info must have `terminated`, shaped like `done`. A team's must also have
+            `agent_terminated` and `agent_truncated`, and its observation `alive`.
         value: The value of each observation, shaped like the rewards. In a zero-sum game of two
             players in turns, it may instead be the value for the player to move, shaped like
             `done`; the results are then that player's too.
         next_value: The same for `info["next_observation"]`.
         gamma: The discount.
         lam: The weight of later steps, from 0 for one step to 1 for the whole return.
+
+    Raises:
+        ValueError: A key is missing, or shapes disagree. Nothing is broadcast.
     """
     _check_keys(tuple(trajectory.keys()) if isinstance(trajectory, dict) else ())
     info = trajectory["info"]

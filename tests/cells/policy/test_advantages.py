@@ -137,6 +137,27 @@ def test_no_gradient_flows_and_the_discount_may_be_a_tensor(either_mode):
     assert got.tolist() == [1.0, 2.0]
 
 
+def test_no_flag_is_broadcast_and_no_agents_ending_is_ignored(build):
+    steps = numpy(collected(build(Relay, 4, seed=0), 4))
+    info, values = steps["info"], (*values_for((4, 4, 3)), 0.9, 0.8)
+    for key in ("terminated", "restarted", "agent_terminated", "agent_truncated"):
+        flags = info.get(key, steps["done"])
+        for part in (flags[0], flags[:, :1], flags[:1], flags[..., :1], flags[..., None]):
+            with pytest.raises(ValueError, match=f"{key} must have shape"):
+                advantages(steps | {"info": info | {key: part}}, *values)
+    bare, alive = (
+        {key: steps[key] for key in ("reward", "done", "info")},
+        steps["observation"]["alive"],
+    )
+    for observation in ({}, {"observation": steps["observation"]["observation"]}):
+        with pytest.raises(ValueError, match=r'give it "observation": \{"alive": alive\}'):
+            advantages(bare | observation, *values)
+    with pytest.raises(ValueError, match="alive must have shape"):
+        advantages(bare | {"observation": {"alive": alive[0]}}, *values)
+    mended = bare | {"observation": {"alive": alive}}
+    assert_same(advantages(mended, *values), advantages(steps, *values))
+
+
 def test_what_cannot_be_right_is_refused(build, either_mode):
     steps = collected(build(Counter, 2), 3)
     value, next_value = values_for((3, 2))
