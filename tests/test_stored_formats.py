@@ -80,7 +80,7 @@ KINDS = [python_instances, compiled_team, buffer, stacked_buffer, sampler]
     ("kind", "version"),
     [(kind, 1) for kind in KINDS]
     + [(kind, 2) for kind in KINDS if kind is not compiled_team]
-    + [(buffer, 3), (stacked_buffer, 3)],
+    + [(python_instances, 3), (buffer, 3), (stacked_buffer, 3)],
 )
 def test_a_state_of_each_format(build, kind, version):
     (restored, go_on), (_, expected) = kind(build, False), kind(build, True)

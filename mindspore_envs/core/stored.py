@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import zipfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from mindspore_envs.core.nests import Array
 
 # What a wrapper cell adds to the state of the environment inside it has keys that begin so.
 WRAPPER = "wrapper."
+_UNSET = "no value"
 
 
 def header(**facts: Any) -> dict[str, Array]:
@@ -34,10 +35,32 @@ def check_setup(saved: Any, own: Any) -> None:
     names = [name for name, value in now.items() if then.get(name, value) != value]
     if names:
         name, more = names[0], f" They also differ in {', '.join(names[1:]):.600}."
-        raise ValueError(
-            f"The state's {name} is {then[name]!s:.300}, and this one needs {now[name]:.300}."
-            f"{more if names[1:] else ''} Build one to match."
-        )
+        first = _difference(name, then[name], now[name])
+        raise ValueError(f"{first}{more if names[1:] else ''} Build one to match.")
+
+
+def _difference(name: str, then: Any, now: Any) -> str:
+    """A sentence on how two facts differ. If they are JSON objects, it names the entries."""
+    with contextlib.suppress(ValueError, RecursionError):
+        pair = json.loads(str(then)), json.loads(str(now))
+        if all(isinstance(each, dict) for each in pair) and (found := list(_entries("", *pair))):
+            found.sort(key=lambda entry: _UNSET in entry)
+            listed = [f"{key} is {a:.200}, and this one needs {b:.200}" for key, a, b in found[:3]]
+            return f"In the state's {name}, {'; '.join(listed)}."
+    return f"The state's {name} is {then!s:.300}, and this one needs {now!s:.300}."
+
+
+def _entries(path: str, then: Any, now: Any) -> Iterator[tuple[str, str, str]]:
+    """The path and both values of each part that differs."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        for key in then | now:
+            inner = f"{path}[{key!r}]" if path else key
+            yield from _entries(inner, then.get(key, _UNSET), now.get(key, _UNSET))
+    elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        for at, parts in enumerate(zip(then, now, strict=True)):
+            yield from _entries(f"{path}[{at}]", *parts)
+    elif repr(then) != repr(now):
+        yield path, str(then), str(now)
 
 
 def is_file(source: Any) -> bool:
@@ -103,10 +126,8 @@ def _check_header(found: Mapping[str, Any], facts: Mapping[str, Array]) -> None:
         if key == "setup":
             check_setup(found.get(key), expected)
         elif not np.array_equal(found.get(key, ()), expected):
-            raise ValueError(
-                f"The state's {key} is {found.get(key)}, and this one needs {expected}. "
-                + ("Upgrade mindspore_envs." if key == "format_version" else "Build one to match.")
-            )
+            remedy = "Upgrade mindspore_envs." if key == "format_version" else "Build one to match."
+            raise ValueError(f"{_difference(key, found.get(key), expected)} {remedy}")
 
 
 def columns_from(

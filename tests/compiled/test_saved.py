@@ -61,7 +61,7 @@ def test_a_state_that_does_not_match_changes_nothing(cartpoles, build, tmp_path)
     np.savez_compressed(tmp_path / "huge.npz", **good | {"total": np.zeros(10**6)})
     for state, message in [
         (cartpoles(4).get_state(), "same num_envs"),
-        (cartpoles(env_kwargs={"gravity": 1}).get_state(), "config is.*gravity.: 1.0"),
+        (cartpoles(env_kwargs={"gravity": 1}).get_state(), "config, gravity is 1.0, .* needs 9.8"),
         (build("Pendulum-v1", 3, backend="compiled").get_state(), "environment is Pendulum"),
         (good | {"format_version": 2}, "Upgrade"),
         (good | {"state.other": 1}, "differ in.*state.other"),

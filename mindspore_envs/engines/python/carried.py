@@ -1,13 +1,15 @@
 """What an instance carries from one episode into the next, and a check that nothing else does."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
 import inspect
 import operator
+import types
 import zlib
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
@@ -17,6 +19,13 @@ from mindspore_envs.adapters.base import Adapter
 from mindspore_envs.adapters.chain import layers_of
 from mindspore_envs.core import plain
 from mindspore_envs.core.describing import cached_by_class, described, has_open_attributes
+from mindspore_envs.engines.python.checksums import (
+    NotComparable,
+    attributes_of,
+    checksum,
+    declared,
+    is_all_attributes,
+)
 from mindspore_envs.engines.python.instances import Instance, layers_in
 
 # The classes of these packages carry nothing but generators, numbers, and what `_CARRIED` lists.
@@ -41,7 +50,7 @@ _NEVER_SAVED = frozenset(
     {"render_mode", "spec", "_cached_spec", "metadata", "_np_random_seed", "_saved_kwargs"}
     | {"_ezpickle_args", "_ezpickle_kwargs", "saved_attributes", "unsaved_attributes"}
 )
-# The parts of a MuJoCo model that environments randomise.
+# The parts of a MuJoCo model that a state of format 2 has a checksum of.
 _MODEL_VALUES = operator.attrgetter(
     *("body_mass", "body_inertia", "body_pos", "geom_friction", "geom_size", "geom_pos"),
     *("site_pos", "dof_damping", "dof_armature", "actuator_gear", "opt.gravity"),
@@ -87,14 +96,6 @@ def _sort_of(kind: type) -> int:
     return _OBJECT * (has_open_attributes(kind) and not issubclass(kind, _CONTAINERS))
 
 
-def _declared(holder: Any, word: str) -> list[str]:
-    """Read without `getattr`, which a wrapper may forward to what is inside it."""
-    if not hasattr(type(holder), word) and word not in vars(holder):
-        return []
-    found = [vars(each).get(word, ()) for each in (holder, *type(holder).__mro__)]
-    return [name for names in found for name in ([names] if isinstance(names, str) else names)]
-
-
 def _owner(holder: Any, dotted: str) -> tuple[Any, str]:
     *way, name = dotted.split(".")
     return functools.reduce(lambda each, part: getattr(each, part, None), way, holder), name
@@ -133,14 +134,16 @@ class Attributes:
         holders, numbers, generators = dict(self._layers), {}, {}
         *_, simulator = self._layers.values()
         queue, seen = list(holders.items()), set(map(id, holders.values()))
+        unsaved: set[str] = set()
         for path, holder in queue:
-            unsaved = _declared(holder, "unsaved_attributes")
+            for name in declared(holder, "unsaved_attributes"):
+                unsaved.add(f"{path}.{name}")
             is_open = not _class_facts(type(holder)).is_known
             # A known simulator's flags tell of windows and checks, which a new one has not made.
             has_numbers = is_open or holder is simulator
             for name, value in vars(holder).items():
                 sort = _sort_of(type(value))
-                if not sort or name in _NEVER_SAVED or name in unsaved:
+                if not sort or name in _NEVER_SAVED or (unsaved and f"{path}.{name}" in unsaved):
                     continue
                 if sort == _GENERATOR:
                     generators[f"{path}.{name}"] = value
@@ -172,7 +175,7 @@ class Attributes:
             given |= own.get("_saved_kwargs") or {}
             given |= own.get("_ezpickle_kwargs") or {}
             given |= getattr(own.get("spec"), "kwargs", None) or {}
-            unsaved = {*_NEVER_SAVED, *_declared(layer, "unsaved_attributes")}
+            unsaved = {*_NEVER_SAVED, *declared(layer, "unsaved_attributes")}
             facts |= {
                 f"{title}.{name}": described(value, ids)
                 for name, value in given.items()
@@ -180,12 +183,13 @@ class Attributes:
             }
         return facts
 
-    def take(self) -> Carried:
+    def take(self, settings: Mapping[str, Any]) -> Carried:
+        """`settings` are what `set_attr` has set. They are set again before this is restored."""
         holders, numbers, generators = self._survey()
         # A number that is as it was built belongs to the set-up, which is checked and not restored.
         first = self._first_numbers
         taken = Carried({path: x for path, x in numbers.items() if first.get(path) != x})
-        taken.values |= _listed_values(holders, copy.copy)
+        taken.values |= _listed_values(holders, copy.copy) | self._changed_since(settings)
         for path, value in _declared_values(holders).items():
             if isinstance(value, plain.GENERATORS):
                 generators[path] = value
@@ -199,6 +203,16 @@ class Attributes:
         taken.generators, taken.emulators = list(by_id.values()), _emulator_states(holders)
         return taken
 
+    def _changed_since(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """The attributes that no longer have the value that they were given."""
+        changed = {}
+        for name, given in settings.items():
+            for title, layer in self._layers.items():
+                if not _is_equal(value := vars(layer).get(name, given), given):
+                    with contextlib.suppress(TypeError):  # It is then compared, like any other.
+                        changed[f"{title}.{name}"] = plain.from_text(plain.to_text(value))
+        return changed
+
     def changeable(self) -> dict[int, Any]:
         """By id, the objects that `restore` or an episode may change in place."""
         holders, _, generators = self._survey()
@@ -208,17 +222,21 @@ class Attributes:
         return {id(each): each for each in [*holders.values(), *generators.values(), *containers]}
 
     def restore(self, carried: Carried) -> None:
-        holders = self._survey()[0]
+        holders, numbers, _ = self._survey()
+        unsaved = _unsaved_in(holders)
 
         def place_of(path: str) -> tuple[Any, str]:
             """No owner if only an earlier episode had it, or if it is now declared unsaved."""
             title, _, rest = path.partition(".")
             owner, name = _owner(self._layers.get(title), rest)
-            if not hasattr(owner, "__dict__") or name in _declared(owner, "unsaved_attributes"):
+            if not hasattr(owner, "__dict__") or f"{path}.".startswith(unsaved):
                 return None, name
             return owner, name
 
-        for path, value in carried.values.items():
+        # A number that is not carried was as it was built, whatever `set_attr` has set since.
+        first = self._first_numbers
+        built = {path: first[path] for path, x in numbers.items() if first.get(path, x) != x}
+        for path, value in (built | carried.values).items():
             owner, name = place_of(path)
             if owner is not None:
                 _put(owner, name, copy.deepcopy(value))
@@ -237,13 +255,53 @@ class Attributes:
             emulator = holders[path]
             emulator.restore_state(type(emulator.clone_state())(state))
 
-    def digests(self) -> dict[str, int]:
-        """Of all that is carried, and of every attribute whose class is not known."""
+    def _compared(self) -> tuple[dict[str, Any], dict[int, str]]:
+        """All that is carried, and every attribute of an object whose class is not known.
+
+        It also gives a label for each object that is compared by its attributes' own entries.
+        """
+        holders, numbers, generators = self._survey()
+        values = numbers | generators | _listed_values(holders, lambda value: value)
+        unsaved, labels, whole = _unsaved_in(holders), {}, tuple[str, ...]()
+        models: dict[int, str] = {}
+        for path, holder in holders.items():
+            is_open = not _class_facts(type(holder)).is_known
+            has_more = is_open and path not in self._layers and not is_all_attributes(type(holder))
+            if has_more or path.startswith(whole):
+                values[path], whole = holder, (*whole, f"{path}.")
+                continue
+            labels[id(holder)] = f"{type(holder).__name__} at {path}"
+            for name, value in attributes_of(holder).items():
+                if type(value).__name__ == "MjModel":  # A renderer that has been used has it too.
+                    values[models.setdefault(id(value), f"{path}.{name}")] = value
+                elif name not in _NEVER_SAVED and (is_open or _is_given_code(holder, value)):
+                    values[f"{path}.{name}"] = value
+        values = {
+            path: value
+            for path, value in values.items()
+            if value is not None and not f"{path}.".startswith(unsaved)
+            if not path.startswith(whole)
+        }
+        return values | _declared_values(holders) | _emulator_states(holders), labels
+
+    def checksums(self) -> dict[str, int | str]:
+        """By path. An attribute that cannot be compared has the name of the class that is why."""
+        values, labels = self._compared()
+        sums: dict[str, int | str] = {}
+        for path, value in values.items():
+            try:
+                sums[path] = checksum(value, labels)
+            except NotComparable as error:
+                sums[path] = str(error)
+        return sums
+
+    def checksums_of_format_2(self) -> dict[str, int | str]:
+        """They cover only plain data, and the attributes of objects."""
         holders, numbers, generators = self._survey()
         values = numbers | generators | _listed_values(holders, lambda value: value)
         ids = set(map(id, holders.values()))
         for path, holder in holders.items():
-            unsaved = {*_NEVER_SAVED, *_declared(holder, "unsaved_attributes")}
+            unsaved = {*_NEVER_SAVED, *declared(holder, "unsaved_attributes")}
             is_open = not _class_facts(type(holder)).is_known
             for name, value in vars(holder).items():
                 if name in unsaved or id(value) in ids:
@@ -256,16 +314,31 @@ class Attributes:
         texts = {path: described(value, ids, True).encode() for path, value in values.items()}
         return {path: zlib.crc32(x) for path, x in (texts | _emulator_states(holders)).items()}
 
-    def differences(self, saved: dict[str, int]) -> list[str]:
-        """The paths whose digests are not the saved ones."""
-        now, holders = self.digests(), self._survey()[0]
-        unsaved = tuple(
-            f"{path}.{name}."
-            for path, holder in holders.items()
-            for name in _declared(holder, "unsaved_attributes")
-        )
-        differing = [path for path in now | saved if now.get(path) != saved.get(path)]
-        return [path for path in differing if not f"{path}.".startswith(unsaved)]
+    def differences(
+        self, saved: Mapping[str, int | str], now: Mapping[str, int | str]
+    ) -> list[str]:
+        """The paths whose checksums are not known to be the saved ones."""
+        unsaved = _unsaved_in(self._survey()[0])
+        return [
+            path
+            for path, value in {**now, **saved}.items()
+            if isinstance(value, str) or now.get(path) != saved.get(path)
+            if not f"{path}.".startswith(unsaved)
+        ]
+
+    def declaration_for(self, paths: list[str]) -> tuple[type, tuple[str, ...]]:
+        """The class of the first path's layer, and the names by which it can declare its paths."""
+        title = paths[0].partition(".")[0]
+        names = [path.partition(".")[2] for path in paths if path.startswith(f"{title}.")]
+        # Declaring an object covers its attributes.
+        outer = tuple(f"{name}." for name in names)
+        return type(self._layers.get(title)), tuple(x for x in names if not x.startswith(outer))
+
+    def holder_and_value(self, path: str) -> tuple[Any, Any]:
+        """Either is `None` if this instance has no such thing."""
+        title, _, rest = path.partition(".")
+        owner, name = _owner(self._layers.get(title), rest)
+        return owner, getattr(owner, name, None)
 
     def beyond_np_random(self) -> dict[str, Any]:
         """What a state of format 1 lacks. Generators are given, and other values are `None`."""
@@ -295,8 +368,45 @@ def _parameters_of(kind: type) -> list[str]:
     return sorted(names - {"self", "env", "source"})
 
 
+def _unsaved_in(holders: dict[str, Any]) -> tuple[str, ...]:
+    """The paths that are declared unsaved, each with a dot after it."""
+    return tuple(
+        f"{path}.{name}."
+        for path, holder in holders.items()
+        for name in declared(holder, "unsaved_attributes")
+    )
+
+
+def _is_given_code(holder: Any, value: Any) -> bool:
+    """Whether it is a function that a known wrapper was given, which may hold anything."""
+    is_code = isinstance(value, (types.FunctionType, types.MethodType, functools.partial))
+    if not is_code or not isinstance(holder, gymnasium.Wrapper):
+        return False
+    is_watcher = _class_facts(type(holder)).names.intersection(_WATCHERS)
+    return not is_watcher and str(value.__module__).partition(".")[0] not in _KNOWN_PACKAGES
+
+
+def _is_equal(value: Any, other: Any) -> bool:
+    if type(value) is not type(other):
+        return False
+    try:
+        return np.array_equal(value, other) if type(value) is np.ndarray else bool(value == other)
+    except ValueError:  # A list of arrays.
+        return False
+
+
+def can_be_saved(value: Any) -> bool:
+    """Whether `saved_attributes` may name an attribute that has this value."""
+    holder = types.SimpleNamespace(value=value, saved_attributes="value")
+    try:
+        plain.to_text(list(map(_as_built_in, _declared_values({"": holder}).values())))
+    except TypeError:
+        return False
+    return _sort_of(type(value)) != _OBJECT or is_all_attributes(type(value))
+
+
 def _is_data(value: Any) -> bool:
-    """`None` is not, since it often stands for a window that is not yet open."""
+    """Whether a state of format 2 has a checksum of it."""
     kinds = (str, bytes, tuple, list, dict, set, frozenset, deque, np.ndarray, int, float)
     return isinstance(value, kinds) or has_open_attributes(type(value))
 
@@ -316,7 +426,7 @@ def _declared_values(holders: dict[str, Any]) -> dict[str, Any]:
     queue = [
         (f"{path}.{name}", getattr(*_owner(holder, name)))
         for path, holder in holders.items()
-        for name in _declared(holder, "saved_attributes")
+        for name in declared(holder, "saved_attributes")
         if hasattr(*_owner(holder, name))
     ]
     for path, value in queue:

@@ -13,6 +13,7 @@ from mindspore_envs.spaces.layout import Layout
 
 # An episode that is longer cannot be saved. This bounds the memory.
 MOST_STEPS = 100_000
+FORMAT_VERSION = 3
 
 
 @dataclasses.dataclass
@@ -43,9 +44,12 @@ class Record:
     observation: list[Array]
     totals: tuple[Array, int]
     generators: list[Any]
-    # The sum of the rewards as the wrappers gave them, and `Attributes.digests`. Not in format 1.
+    # The sum of the rewards as the wrappers gave them, and `Attributes.checksums`. Not in format 1.
     paid: Array | None = None
-    digests: dict[str, int] | None = None
+    checksums: dict[str, int | str] | None = None
+    # The declared keys of info that some step has given. Not in formats 1 and 2.
+    info_keys: list[str] = dataclasses.field(default_factory=list)
+    format_version: int = FORMAT_VERSION
 
 
 class Journal:
@@ -61,7 +65,7 @@ class Journal:
 
     def begin(self, row: int, seed: int | None = None, options: Any = None) -> None:
         settings = self.episodes[row].last_settings()
-        generators, carried = states_of(self._envs[row]), self.attributes[row].take()
+        generators, carried = states_of(self._envs[row]), self.attributes[row].take(settings)
         self.episodes[row] = Episode(
             generators, seed, own_copy(options), settings, [], True, carried
         )
@@ -104,7 +108,7 @@ class Journal:
         if episode.has_begun:
             return episode
         states_of(self._envs[row])  # Gymnasium makes np_random when it is first asked for.
-        return dataclasses.replace(episode, carried=self.attributes[row].take())
+        return dataclasses.replace(episode, carried=self.attributes[row].take(episode.settings))
 
     def actions_of(self, row: int, env_id: int) -> list[Array]:
         if any(base.__name__ == "Smac" for base in type(self._envs[row].unwrapped).__mro__):

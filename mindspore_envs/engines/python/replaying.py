@@ -13,15 +13,25 @@ from mindspore_envs.batch.table import Table
 from mindspore_envs.core import plain
 from mindspore_envs.core.errors import NotResumed
 from mindspore_envs.core.nests import Array
-from mindspore_envs.engines.python.instances import Instances
+from mindspore_envs.engines.python.carried import Attributes, can_be_saved
+from mindspore_envs.engines.python.instances import Instance, Instances, simulators_in
 from mindspore_envs.engines.python.journal import Journal, Record, restore_generators, states_of
 
-_DECLARE = (
-    "If an attribute lasts from one episode to the next, name it in its class, as in "
-    'saved_attributes = ("{0}",), and save again. If it has no effect on episodes, write '
-    'unsaved_attributes = ("{0}",), and this state will load. Otherwise, build the environment '
-    "as it was when you saved."
+_SAVE = (
+    "If an attribute lasts from one episode to the next, declare it in the class {kind}, as in "
+    "saved_attributes = {names}, and save again."
 )
+_REWRITE = (
+    "A {unfit} cannot be saved. If it lasts from one episode to the next, keep its state in "
+    "numbers, such as an index into a list, or name a property with a setter in saved_attributes, "
+    "and save again."
+)
+_LEAVE_OUT = (
+    "If it has no effect on later episodes, declare unsaved_attributes = {names} in the class "
+    "{kind}, and this state will load. For another library's class, assign that in the factory. "
+    "Otherwise, build the environment as it was when you saved."
+)
+_MOST_NAMES = 16
 
 
 class Replayable(Protocol):
@@ -93,13 +103,42 @@ def play_again(engine: Replayable, journal: Journal, row: int, record: Record) -
         "rewards": record.paid is None or _same_sum(journal.paid[row], record.paid),
         "generator": plain.to_text(states_of(env)) == plain.to_text(record.generators),
     }
-    paths = [] if record.digests is None else attributes.differences(record.digests)
-    if wrong := [what for what, is_same in checks.items() if not is_same] + paths:
-        refuse(
-            f"did not arrive at the saved {', '.join(wrong[:8])} when its episode was played "
-            + "again. "
-            + _DECLARE.format(paths[0].rpartition(".")[2] if paths else "name")
-        )
+    saved, now = record.checksums or {}, {}
+    if record.checksums is not None:
+        is_earlier = record.format_version == 2
+        now = attributes.checksums_of_format_2() if is_earlier else attributes.checksums()
+    paths = attributes.differences(saved, now)
+    hidden = {x: name for x in paths for name in (now.get(x), saved.get(x)) if type(name) is str}
+    wrong = [what for what, is_same in checks.items() if not is_same]
+    wrong += [path for path in paths if path not in hidden]
+    problems = [
+        f"has a {name} in {path}, which cannot be compared with the saved one"
+        for path, name in list(hidden.items())[:8]
+    ]
+    if wrong:
+        arrival = f"did not arrive at the saved {', '.join(wrong[:8])}"
+        problems.insert(0, f"{arrival} when its episode was played again")
+    if problems:
+        refuse(f"{', and '.join(problems)}. {_advice(attributes, paths, hidden, env)}")
+
+
+def _advice(attributes: Attributes, paths: list[str], hidden: dict[str, str], env: Instance) -> str:
+    if not paths:
+        kind, names = _full_name(type(simulators_in(env)[-1])), '("name",)'
+        return f"{_SAVE} {_LEAVE_OUT}".format(kind=f"{kind} or its wrapper", names=names)
+    layer, own = attributes.declaration_for(paths)
+    names = ", ".join(f'"{name}"' for name in own[:_MOST_NAMES]) + "," * (len(own) == 1)
+    holder, value = attributes.holder_and_value(paths[0])
+    unfit = hidden.get(paths[0]) or (not can_be_saved(value) and type(value).__name__)
+    advice = f"{_REWRITE if unfit else _SAVE} {_LEAVE_OUT}"
+    advice = advice.format(kind=_full_name(layer), names=f"({names})", unfit=unfit)
+    if holder is None or type(holder) is layer:
+        return advice
+    return f"{paths[0]} belongs to a {_full_name(type(holder))}. {advice}"
+
+
+def _full_name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__name__}"
 
 
 def _same_sum(now: Any, then: Any) -> bool:

@@ -15,7 +15,7 @@ from mindspore_envs.core import plain, stored
 from mindspore_envs.core.describing import described, facts_of_fields
 from mindspore_envs.core.nests import Array, blank
 from mindspore_envs.engines.python.carried import Carried
-from mindspore_envs.engines.python.journal import MOST_STEPS, Episode, Record
+from mindspore_envs.engines.python.journal import FORMAT_VERSION, MOST_STEPS, Episode, Record
 
 # The most that an instance's generators, options, settings and attributes may take, as text.
 _TEXT_BYTES = 2**28
@@ -50,14 +50,19 @@ class Resumable(Engine):
             return
         names, arguments = zip(*self.descriptions(), strict=True)
         kwargs = {k: v for k, v in (options.env_kwargs or {}).items() if k != "render_mode"}
-        setup = {"config": described(kwargs)}
+        setup = {"config": json.dumps({key: described(kwargs[key]) for key in sorted(kwargs)})}
         for name in dict.fromkeys(name for own in arguments for name in own):
             values = [own.get(name) for own in arguments]
             setup[name] = values[0] if len(set(values)) == 1 else described(values)
         for title in ("observation", "action"):
             setup |= facts_of_fields(title, getattr(self.spec, title).fields)
         facts = stored.header(environment=", ".join(dict.fromkeys(names)))
-        self._header = stored.with_setup(facts, setup)
+        self._header = stored.with_setup(facts, setup) | stored.header(
+            format_version=FORMAT_VERSION
+        )
+        # Its config is one text, so the layers' arguments come first: they name what differs.
+        del setup["config"]
+        self._header_of_format_2 = stored.with_setup(facts, setup | {"config": described(kwargs)})
         self._header_of_format_1 = facts | stored.header(config=_config_of_format_1(kwargs))
 
     def check_can_be_saved(self, value: Any) -> None:
@@ -109,7 +114,9 @@ class Resumable(Engine):
         limit = sum(
             column.nbytes + 2**16 for column in self._columns(status, *most.values()).values()
         )
-        found = stored.opened(state, self._header, limit, self._header_of_format_1)
+        version = stored.entries(state, "format_version".__eq__, limit).get("format_version", 0)
+        header = self._header_of_format_2 if np.array_equal(version, 2) else self._header
+        found = stored.opened(state, header, limit, self._header_of_format_1)
         if found["format_version"] != 1:
             most["journal_crc"] = 2**32
         counts = [stored.count_in(found, key, most[key]) for key in most]
@@ -119,11 +126,13 @@ class Resumable(Engine):
                 raise ValueError("its checksum is wrong")
             if arrays["episode_steps"].min() < 0 or arrays["episode_steps"].sum() != counts[0]:
                 raise ValueError("episode_steps does not add up to num_actions")
-            return {"status": arrays["status"], "replay": self._unpacked(arrays)}
+            return {"status": arrays["status"], "replay": self._unpacked(arrays, int(version))}
         except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise ValueError(f"The state's journal is damaged: {error}.") from None
 
-    def _unpacked(self, arrays: dict[str, Array]) -> tuple[list[Record], dict[int, int]]:
+    def _unpacked(
+        self, arrays: dict[str, Array], version: int
+    ) -> tuple[list[Record], dict[int, int]]:
         notes, ends = plain.from_text(arrays["journal"].tobytes()), arrays["episode_steps"].cumsum()
         actions = [np.split(arrays[field.name], ends[:-1]) for field in self.spec.action.fields]
         records, seeds = [], dict[int, int]()
@@ -136,6 +145,7 @@ class Resumable(Engine):
             else:  # Format 1 has generators only from the first reset on.
                 episode.has_begun = bool(episode.generators)
             records.append(Record(episode, own, observation, totals, generators, *checks))
+            records[-1].format_version = version
             seeds |= {} if seed is None else {row: seed}
         return records, seeds
 
@@ -149,7 +159,7 @@ class Resumable(Engine):
 def _note_of(record: Record, seed: int | None) -> tuple[Any, ...]:
     *parts, carried = vars(record.episode).values()
     episode = (*parts, tuple(vars(carried).values()))
-    return episode, record.generators, seed, record.paid, record.digests
+    return episode, record.generators, seed, record.paid, record.checksums, record.info_keys
 
 
 def _config_of_format_1(kwargs: Mapping[str, Any]) -> str:

@@ -245,7 +245,8 @@ class SerialEngine(EpisodeEngine, Resumable):
                 (self.totals.returns[row], self.totals.lengths[row]),
                 states_of(env),
                 self._journal.paid[row],
-                self._journal.attributes[row].digests(),
+                self._journal.attributes[row].checksums(),
+                [key for key in self.spec.declared_layouts if key in self.keys_seen],
             )
             for row, env in enumerate(self.instances.envs)
         ]
@@ -264,6 +265,7 @@ class SerialEngine(EpisodeEngine, Resumable):
                 self._undo_replay = undoer_for([running[key] for key in shared])
                 for row, record in enumerate(records):
                     play_again(new, new._journal, row, record)
+                    new.keys_seen.update(record.info_keys)
             except Exception as error:
                 self.drop_replay()
                 facts = vars(error) if isinstance(error, EnvFailure) else {}
@@ -283,6 +285,7 @@ class SerialEngine(EpisodeEngine, Resumable):
             raise EnvFailure("A worker was lost during set_state. Call set_state again.")
         self.instances, new.instances = new.instances, self.instances
         self._journal, self.totals, self.seeds = new._journal, new.totals, waiting_seeds
+        self.keys_seen |= new.keys_seen
         for column, values in zip(self.table.observation, new.table.observation, strict=True):
             column[...] = values
         self._undo_replay = None

@@ -1,7 +1,14 @@
 """What lasts from one episode to the next is restored, or the state is refused."""
 
+import array
 import collections
+import dataclasses
+import datetime
+import enum
+import itertools
+import logging
 import random
+import threading
 import time
 from functools import partial
 
@@ -9,6 +16,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import wrappers
+from gymnasium.envs.mujoco.inverted_pendulum_v5 import InvertedPendulumEnv
 from minigrid.wrappers import ActionBonus, ImgObsWrapper, PositionBonus, ReseedWrapper
 from mpe2 import simple_spread_v4
 from pettingzoo.classic import leduc_holdem_v4
@@ -152,6 +160,8 @@ def test_rewards_are_checked_where_no_attribute_shows_the_cause(build):
     options = {"wrappers": [decaying], "resumable": True, **pendulum(max_episode_steps=3)}
     env, twin, saved = (build(num_envs=1, seed=0, **options) for _ in range(3))
     check_refuses(env, twin, state_after(saved, 4), "arrive at the saved rewards")
+    # At an episode's start there is no reward to check, and only the function's closure tells.
+    check_refuses(env, twin, state_after(saved, 3), r"arrive at the saved TransformReward\.func")
 
 
 def test_what_has_no_effect_can_be_declared_after_the_save(build):
@@ -167,6 +177,197 @@ def test_what_has_no_effect_can_be_declared_after_the_save(build):
     Timed.unsaved_attributes = ("began",)
     other.set_state(state)
     assert_same(play(other, 5), play(env, 5))
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    values: list
+
+
+class Native(itertools.count):
+    """It has a `__dict__`, which does not show its count."""
+
+
+class Easy:
+    pass
+
+
+class Hard:
+    pass
+
+
+class Link:
+    def __init__(self, depth, value):
+        self.rest = value
+        for _ in range(depth):
+            self.rest = Link(0, self.rest)
+
+
+Phase = enum.Enum("Phase", "FIRST LATER")
+
+
+class Holds(Counter):
+    """What it holds has one value in its first episode, and another from then on."""
+
+    def __init__(self, value_for):
+        super().__init__()
+        self.held, self.value_for = value_for(0), value_for
+
+    def reset(self, **arguments):
+        if self.resets == 1:
+            self.held = self.value_for(1)
+        return super().reset(**arguments)
+
+
+HELD = {
+    "cycle": lambda n: itertools.islice(itertools.cycle([n, 2]), 9),
+    "iterator in a dict": lambda n: {"levels": [iter(range(n, 9))]},
+    "method": lambda n: itertools.count(n).__next__,
+    "closure": lambda n: (lambda levels: lambda: levels)([n]),
+    "lambda": lambda n: (lambda x: -x) if n else (lambda x: x),
+    "slots": lambda n: Slotted([n]),
+    "native base": Native,
+    "class of an object": lambda n: (Easy, Hard)[n](),
+    "enum": lambda n: Phase(n + 1),
+    "bytearray": lambda n: bytearray([n]),
+    "array": lambda n: array.array("i", [n]),
+    "date": lambda n: datetime.date(2000, 1, n + 1),
+    "range": range,
+    "wide integers": lambda n: np.full(99, 2**60 + n),
+    "order": lambda n: collections.OrderedDict.fromkeys([n, 1 - n]),
+    "long chain": lambda n: Link(3000, [n]),
+}
+
+
+@pytest.mark.parametrize("kind", HELD)
+def test_an_attribute_of_any_type_is_compared(build, kind):
+    env, other = (build(partial(Holds, HELD[kind]), 1, resumable=True) for _ in range(2))
+    other.set_state(state_after(env, 2))
+    play(env, 5)
+    with pytest.raises(EnvFailure, match=r"did not arrive at the saved Holds\.held"):
+        other.set_state(env.get_state())
+
+
+@pytest.mark.parametrize(
+    ("value_for", "name"),
+    [
+        (lambda _: (level for level in range(3)), "generator"),
+        (lambda _: [{"guard": threading.Lock()}], "lock"),
+    ],
+)
+def test_what_cannot_be_compared_is_refused_by_name(build, monkeypatch, value_for, name):
+    env, twin, saved = (
+        build(partial(Holds, value_for), 1, seed=0, resumable=True) for _ in range(3)
+    )
+    state = state_after(saved, 2)
+    advice = r'unsaved_attributes = \("held",\) in the class \S+Holds'
+    check_refuses(env, twin, state, rf"has a {name} in Holds.held, which cannot be.*{advice}")
+    monkeypatch.setattr(Holds, "unsaved_attributes", ("held",), raising=False)
+    env.set_state(state)
+    assert_same(play(env, 5), play(saved, 5))
+
+
+def test_a_cycle_of_levels_is_refused_and_a_property_saves_it(build):
+    class Cycles(Counter):
+        def __init__(self):
+            super().__init__()
+            self.levels, self.log = itertools.cycle([4, 4, 4, 7]), logging.getLogger("levels")
+
+        def reset(self, **arguments):
+            return super().reset(seed=arguments.get("seed"), options={"start": next(self.levels)})
+
+    class Mended(Cycles):
+        saved_attributes, unsaved_attributes = ("coming",), ("levels",)
+
+        @property
+        def coming(self):
+            return [next(self.levels) for _ in range(4)]
+
+        @coming.setter
+        def coming(self, levels):
+            self.levels = itertools.cycle(levels)
+
+    env, twin, saved = (build(Cycles, 1, seed=0, resumable=True) for _ in range(3))
+    advice = r"Cycles\.levels.*A cycle cannot be saved.*property with a setter in saved_attributes"
+    check_refuses(env, twin, state_after(saved, 4), advice)
+    check_resumes(*(build(Mended, 1, resumable=True) for _ in range(2)), 4, 14)
+
+
+def test_a_refusal_names_the_classes_and_a_dotted_declaration_mends_it(build):
+    class Tallies(Counter):
+        def __init__(self):
+            super().__init__()
+            self.dealer = Dealer()
+            self.dealer.seen = []
+
+        def step(self, action):
+            self.dealer.seen.append(int(action))
+            self.dealer.last = len(self.dealer.seen)
+            return super().step(action)
+
+    env, other = (build(Tallies, 1, resumable=True) for _ in range(2))
+    state = state_after(env, 4)
+    advice = r'class \S+Tallies, as in saved_attributes = \("dealer.last", "dealer.seen"\)'
+    with pytest.raises(EnvFailure, match=rf"belongs to a tests.scripted.carrying.Dealer.*{advice}"):
+        other.set_state(state)
+    Tallies.unsaved_attributes = ("dealer.seen", "dealer.last")
+    other.set_state(state)
+    Tallies.unsaved_attributes, Tallies.saved_attributes = (), Tallies.unsaved_attributes
+    check_resumes(*(build(Tallies, 1, resumable=True) for _ in range(2)), 4, 4)
+
+
+def test_a_subclass_of_a_mujoco_environment_resumes_unless_its_model_has_drifted(build):
+    class Wears(InvertedPendulumEnv):
+        def __init__(self, wear):
+            super().__init__()
+            self.wear = wear
+
+        def reset_model(self):
+            self.model.jnt_margin[0] += self.wear
+            return super().reset_model()
+
+    check_resumes(*(build(partial(Wears, 0), 1, resumable=True) for _ in range(2)), 30, 5)
+    env = build(partial(Wears, 1e-3), 1, seed=0, resumable=True)
+    with pytest.raises(EnvFailure, match=r"saved Wears\.model when"):
+        env.set_state(state_after(env, 30))
+
+
+class UsesUp(Counter):
+    """Each reset takes from what was set, until that is as it was built."""
+
+    def __init__(self):
+        super().__init__()
+        self.level, self.goal, self.queue, self._lives = 0, None, [], 0
+
+    lives = property(lambda self: self._lives, lambda self, x: setattr(self, "_lives", x))
+
+    def reset(self, **arguments):
+        start = self.level + self.lives + len(self.goal or "") + sum(self.queue)
+        self.level, self.lives = max(self.level - 1, 0), max(self.lives - 1, 0)
+        self.goal, self.queue = None, self.queue[1:]
+        return super().reset(seed=arguments.get("seed"), options={"start": start})
+
+
+@pytest.mark.parametrize(
+    "setting", [("level", 3), ("lives", 3), ("goal", "far"), ("queue", [1, 2, 3])]
+)
+def test_a_setting_that_episodes_use_up_is_restored(build, setting):
+    env, other = (build(UsesUp, 1, resumable=True) for _ in range(2))
+    env.set_attr(*setting)
+    env.reset()
+    for _ in range(6):
+        other.set_state(env.get_state())
+        assert_same(play(other, 3), play(env, 3))
+
+
+@pytest.mark.parametrize("steps", [2, 5])
+def test_a_declared_key_that_has_come_is_not_missed_after_a_resume(python_env, steps):
+    class Greets(Counter):
+        def step(self, action):
+            return *super().step(0)[:4], {"hello": 1} if self.steps == 1 else {}
+
+    env, other = (python_env(Greets, 1, info={"hello": int}, resumable=True) for _ in range(2))
+    check_resumes(env, other, steps, 6)
 
 
 def test_a_declaration_takes_objects_properties_and_lists_of_generators(build):
@@ -226,8 +427,8 @@ def scaled(factor):
 @pytest.mark.parametrize(
     ("saved", "own", "message"),
     [
-        (pendulum(g=np.float32(9.8)), pendulum(g=np.float32(1.6)), "'g': 9.8.*'g': 1.6"),
-        (pendulum(g=np.array(9.8)), pendulum(g=np.array(1.6)), "'g': 9.8.*'g': 1.6"),
+        (pendulum(g=np.float32(9.8)), pendulum(g=np.float32(1.6)), "config, g is 9.8.*needs 1.6"),
+        (pendulum(g=np.array(9.8)), pendulum(g=np.array(1.6)), "config, g is 9.8.*needs 1.6"),
         (wrapped(), wrapped(wrappers.ClipAction), "stack of wrappers.*ClipAction"),
         (wrapped(MaxAndSkipEnv), wrapped(partial(MaxAndSkipEnv, skip=2)), "skip is 4.*needs 2"),
         (scaled(2), scaled(3), "TransformReward.func"),

@@ -133,7 +133,7 @@ def test_what_cannot_be_saved_or_restored_is_refused(build, monkeypatch):
         (before | {"num_actions": -1}, "num_actions must be a number from 0"),
         (others("CartPole-v1", 3).get_state(), "same num_envs"),
         (others("Acrobot-v1", 2).get_state(), "environment is Acrobot-v1"),
-        (others("CartPole-v1", 2, env_kwargs={"max_episode_steps": 9}).get_state(), "config is"),
+        (others("CartPole-v1", 2, env_kwargs={"max_episode_steps": 9}).get_state(), "steps is 9"),
     ]:
         with pytest.raises(ValueError, match=message):
             env.set_state(state)
