@@ -65,3 +65,17 @@ def test_help(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
     assert "module:factory" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"g": 9.8,}', r"at character 1[01], between .*no comma after a last item"),
+        ('{"g": False}', r"at character 7, between .* and 'False}'.*true, false and null"),
+        ("[1]", "must be a JSON object"),
+    ],
+)
+def test_a_mistake_in_env_kwargs_is_pointed_at(capsys, text, message):
+    with pytest.raises(SystemExit):
+        main(["check", "Pendulum-v1", "--env-kwargs", text])
+    assert re.search(message, capsys.readouterr().err)

@@ -29,9 +29,10 @@ class OldGym(Adapter):
         super().__init__(source)
         self.observation_space = converted(source.observation_space)
         self.action_space = converted(source.action_space)
-        if hasattr(source, "reward_space"):
+        if getattr(source, "reward_space", None) is not None:
             self.reward_space = source.reward_space
-        if "rgb_array" in getattr(source, "metadata", {}).get("render.modes", ()):
+        metadata = getattr(source, "metadata", None)
+        if isinstance(metadata, Mapping) and "rgb_array" in (metadata.get("render.modes") or ()):
             self.render_mode = self.render_mode or "rgb_array"
         self._reset = Resetter(source)
         self._names_seed = "seed" in keywords_of(getattr(source, "unwrapped", source).reset)

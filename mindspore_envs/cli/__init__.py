@@ -8,14 +8,23 @@ from typing import Any
 
 from mindspore_envs.core.errors import EnvFailure
 
+_EXAMPLE = """'{"g": 9.8}'"""
+
 
 def _json_object(text: str) -> dict[str, Any]:
     try:
         value = json.loads(text)
+    except json.JSONDecodeError as error:
+        before, rest = text[max(0, error.pos - 20) : error.pos], text[error.pos : error.pos + 20]
+        raise argparse.ArgumentTypeError(
+            f"is not JSON at character {error.pos + 1}, between {before!r} and {rest!r}: "
+            f"{error.msg.removesuffix(' at')}. JSON has true, false and null, double quotes, and "
+            f"no comma after a last item, as in {_EXAMPLE}"
+        ) from None
     except (ValueError, RecursionError):
         value = None
     if not isinstance(value, dict):
-        raise argparse.ArgumentTypeError("must be a JSON object, such as '{\"g\": 9.8}'")
+        raise argparse.ArgumentTypeError(f"must be a JSON object, such as {_EXAMPLE}")
     return value
 
 

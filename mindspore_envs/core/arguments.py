@@ -4,7 +4,7 @@ import math
 import numbers
 from typing import Any
 
-from mindspore_envs.core.system import installed_memory
+from mindspore_envs.core.system import usable_memory
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
@@ -25,9 +25,13 @@ def positive_number(name: str, value: Any) -> float:
 
 def check_memory(needed: int, what: str, remedy: str) -> None:
     """Refuse at once what the kernel would otherwise grant lazily and kill the process for."""
-    installed = installed_memory()
-    if needed > installed:
+    usable = usable_memory()
+    if needed > usable:
         raise ValueError(
-            f"{what} would need at least {needed / 2**30:,.0f} GiB, and this machine has "
-            f"{installed / 2**30:,.0f} GiB of memory. {remedy}"
+            f"{what} would need at least {_size(needed)}, and this process may use "
+            f"{_size(usable)} of memory. {remedy}"
         )
+
+
+def _size(count: int) -> str:
+    return f"{count / 2**30:,.0f} GiB" if count >= 10 * 2**30 else f"{count / 2**20:,.0f} MiB"

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import math
 import mmap
 import os
 import secrets
@@ -15,6 +16,8 @@ import weakref
 from collections.abc import Callable, Collection
 from multiprocessing import connection
 from typing import Any
+
+from mindspore_envs.core.quotas import cpu_quota, memory_quota
 
 # An end of a `multiprocessing.Pipe`, whose class differs by system.
 PipeEnd = Any
@@ -49,7 +52,20 @@ def yield_address() -> int:
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may run on, or fewer if a container's quota is less."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    return math.ceil(min(cores, cpu_quota()))
+
+
+def usable_memory() -> int:
+    """The machine's bytes, or a container's quota if that is less."""
+    return int(min(installed_memory(), memory_quota()))
+
+
+def before_fork(callback: Callable[[], None]) -> None:
+    if sys.platform != "win32":
+        os.register_at_fork(before=callback)
 
 
 def after_fork(callback: Callable[[], None]) -> None:

@@ -175,3 +175,11 @@ def test_a_list_of_spaces_is_told_to_be_a_tuple(build):
     with pytest.raises(TypeError, match=r"is not a space.*a Tuple for several parts"):
         make(giving(parts, [1, 2]))
     assert_same(build(giving(gym.spaces.Tuple(parts), [1, 2])).reset(), (1, 2))
+
+
+@pytest.mark.parametrize("metadata", [None, {"render.modes": None}])
+def test_attributes_that_are_none_say_nothing(build, metadata):
+    source = SeedGivingAnObservation()
+    source.metadata, source.reward_space, source.reward_range = metadata, None, None
+    env = build(source, 1, seed=3)
+    assert env.reset().tolist() == [[3, 0]] and env.step([0])[1].tolist() == [1]

@@ -128,7 +128,7 @@ def test_filling_saving_and_loading_take_little_more_than_the_frames(build):
 
 
 def test_a_buffer_that_will_not_fit_is_refused_early_and_keeps_what_it_has(build, monkeypatch):
-    monkeypatch.setattr(arguments, "installed_memory", lambda: 100_000 * 2 * 32 * 32)
+    monkeypatch.setattr(arguments, "usable_memory", lambda: 100_000 * 2 * 32 * 32)
     env = build(Noise, 1, wrappers=[FrameStack])
     with pytest.raises(ValueError, match="would need at least"):
         ReplayBuffer(env, 200_000)

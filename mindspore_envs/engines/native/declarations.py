@@ -51,7 +51,7 @@ def mode_of(layers: list[Any]) -> AutoresetMode:
     """How the source starts episodes. A wrapper with a step of its own may declare another way."""
     env = layers[-1]
     # ALE writes its mode into the `metadata` that every VectorEnv inherits.
-    metadata = {} if env.metadata is VectorEnv.metadata else env.metadata
+    metadata = {} if env.metadata is VectorEnv.metadata else env.metadata or {}
     mode = getattr(env, "autoreset_mode", None) or metadata.get("autoreset_mode")
     if mode is None:
         raise ValueError(
@@ -66,7 +66,7 @@ def mode_of(layers: list[Any]) -> AutoresetMode:
                 f"{type(wrapper).__name__} does not change the final observations of a VectorEnv "
                 'that resets in the same step. Build that with autoreset_mode="NextStep".'
             )
-        own, beneath = (layer.metadata.get("autoreset_mode") for layer in (wrapper, wrapper.env))
+        own, beneath = ((x.metadata or {}).get("autoreset_mode") for x in (wrapper, wrapper.env))
         if own not in (None, beneath) and overrides(wrapper):
             mode = own
     return AutoresetMode(mode)
