@@ -98,9 +98,10 @@ def test_a_checkpoint_loads_in_a_new_process_at_another_size(build, tmp_path):
     assert_same(np.array(script(text, tmp_path).stdout.split(), float), expected, 1e-6)
 
 
-def test_a_checkpoint_of_format_1_loads(build):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_checkpoint_of_each_format_loads(build, version):
     env, expected = RewardNormEnv(ObsNormEnv(build("Pendulum-v1"))), trained(build).env
-    ms.load_param_into_net(env, ms.load_checkpoint(str(ROOT / "tests/data/normalizers-v1.ckpt")))
+    ms.load_checkpoint(str(ROOT / f"tests/data/normalizers-v{version}.ckpt"), env)
     for loaded, fresh in [(env, expected), (env.env, expected.env)]:
         assert_same(moments(loaded.statistics), moments(fresh.statistics), 1e-5)
 
