@@ -132,7 +132,7 @@ class Random:
     def _integers(self, low: Any, high: Any, shape: Any, dtype: Any, endpoint: bool) -> Any:
         if shape is None:
             return self._integer(low, high, dtype, endpoint)
-        values = np.empty(shape, dtype)
+        values = np.full(shape, as_dtype(_ONE, dtype))
         lows, highs = np.broadcast_to(low, shape), np.broadcast_to(high, shape)
         for index in np.ndindex(shape):
             values[index] = self._integer(lows[index], highs[index], dtype, endpoint)

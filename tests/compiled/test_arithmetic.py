@@ -76,6 +76,7 @@ KNOWN = [
     ("np.sign(s.u8[0])", {"u8": [255, 0]}, 1),
     ("np.sqrt(s.u8[0])", {"u8": [2, 0]}, np.sqrt(np.float32(2))),
     ("(s.f32 * 0.1 + s.x)[0]", {"f32": [3, 0], "x": 0}, np.float32(3) * np.float32(0.1)),
+    ("stored(s.i32, s.x)", {"x": math.nan}, "ValueError"),
     ("max(s.x, 1.0)", {"x": 3}, 3),
     ("min(1.0, s.x)", {"x": 3}, 1),
 ]
@@ -86,6 +87,11 @@ UNBOUNDED = ("int(s.x)", "floor(s.x)", "round(s.x)")
 def divided(array, divisor):
     array //= divisor
     return array
+
+
+def stored(array, value):
+    array[0] = value
+    return array[0]
 
 
 def expression(pick, depth, is_whole=False):
@@ -102,7 +108,7 @@ def expression(pick, depth, is_whole=False):
 
 def environment_of(expressions):
     """The action chooses an expression, so one kernel holds them all."""
-    scope = {"np": np, "math": math, "divided": divided}
+    scope = {"np": np, "math": math, "divided": divided, "stored": stored}
     lines = [f"    if at == {at}: return float({text})" for at, text in enumerate(expressions)]
     # numba's time grows faster than the length of a function.
     starts = range(0, len(lines), 10)

@@ -21,10 +21,11 @@ SCALARS = [
 ARRAYS = [
     "rng.random((2, 3))",
     "rng.uniform(LOW, HIGH)",
-    "rng.integers(LOW.astype(np.int64), 21, (2, 3), np.uint8, endpoint=True)",
+    "rng.integers(LOW.astype(np.int64), 21, (2, 3), int, endpoint=True)",
     "rng.integers(2**63) / 2**63",
     "rng.normal(LOW, (1, 2, 3))",
     "rng.exponential(2)",
+    "shuffled(rng, [1, 2, 3])",
     "rng.exponential(LOW, size=3)",
     "rng.choice(HIGH, (2, 3))",
     "np.sort(rng.choice(6, 6, replace=False))",
@@ -61,7 +62,12 @@ def keep(state, drawn):
         state.shape[at] = length
 
 
-SCOPE = {"np": np, "LOW": LOW, "HIGH": HIGH, "keep": keep}
+def shuffled(rng, items):
+    rng.shuffle(items)
+    return items
+
+
+SCOPE = {"shuffled": shuffled, "np": np, "LOW": LOW, "HIGH": HIGH, "keep": keep}
 LINES = [f"    if at == {at}: keep(state, {call})" for at, call in enumerate(CALLS)]
 exec("\n".join(["def draw(state, at, rng):", *LINES]), SCOPE)
 draw = SCOPE["draw"]

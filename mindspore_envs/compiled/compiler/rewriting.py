@@ -10,6 +10,7 @@ import numpy as np
 from numba.core import compiler, compiler_machinery, ir, ir_utils, typed_passes, untyped_passes
 from numba.typed import Dict
 
+from mindspore_envs.compiled.compiler.arithmetic.functions import storable
 from mindspore_envs.compiled.compiler.arithmetic.passes import ReplaceOperations, RestoreOperations
 from mindspore_envs.compiled.compiler.named_parts import no_parts, part_setter
 from mindspore_envs.compiled.compiler.numpy_rules import (
@@ -79,6 +80,7 @@ class _Rewriter:
             key = self._emit(ir.Const(line.attr, line.loc))
             return ir.SetItem(line.target, key, line.value, line.loc)
         if isinstance(line, (ir.SetItem, ir.StaticSetItem)) and self._may_be_array(line.target):
+            line.value = self._apply(storable, line.target, line.value)
             line.value = self._apply(unaliased, line.target, line.value)
             if isinstance(line, ir.SetItem):
                 line.index = self._apply(unaliased, line.target, line.index)

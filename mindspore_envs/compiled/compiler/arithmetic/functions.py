@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import overload, register_jitable
+from numba.core.imputils import impl_ret_borrowed
+from numba.extending import intrinsic, overload, register_jitable
 
 from mindspore_envs.compiled.compiler.numpy_rules import CONVERSIONS
 
@@ -40,6 +41,25 @@ def _rounding(original: Any, rounded: Any) -> Any:
         return function
 
     return function
+
+
+_to_integer = _rounding(int, np.trunc)
+
+
+@intrinsic(prefer_literal=True)
+def storable(typing_context: Any, target: Any, value: Any) -> Any:
+    """`value`, which goes through `int` if it is a float and `target` is an array of integers."""
+    is_whole = isinstance(target, types.Array) and isinstance(target.dtype, types.Integer)
+    is_truncated = is_whole and isinstance(value, types.Float)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if is_truncated:
+            return context.compile_internal(
+                builder, lambda number: _to_integer(number), types.int64(value), values[1:]
+            )
+        return impl_ret_borrowed(context, builder, value, values[1])
+
+    return (types.int64 if is_truncated else value)(target, value), generate
 
 
 def _in_domain(original: Any, can_overflow: bool = True) -> Any:
@@ -93,7 +113,7 @@ def _compiled_sign(value: Any) -> Any:
 
 # By function and number of arguments.
 CHECKED: dict[tuple[Any, int], Any] = {
-    (CONVERSIONS[int], 1): _rounding(int, np.trunc),
+    (CONVERSIONS[int], 1): _to_integer,
     (round, 1): _rounding(round, np.rint),
     (math.floor, 1): _rounding(math.floor, np.floor),
     (math.ceil, 1): _rounding(math.ceil, np.ceil),

@@ -56,6 +56,8 @@ class RuledArray(np.ndarray[Any, Any]):
         return ruled(plain(self)[plain(index)])
 
     def __setitem__(self, index: Any, value: Any) -> None:
+        if self.dtype.kind in "iu" and isinstance(value, (float, np.floating)):
+            value = np.array(int(value), np.int64)
         plain(self)[plain(index)] = plain(value)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
@@ -98,7 +100,14 @@ def plain(value: Any) -> Any:
 
 
 def with_ruled_result(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args, **kwargs: _call(function, args, kwargs)
+    """The function is given plain arguments. A list is passed as it is, to be changed in place."""
+
+    def given(value: Any) -> Any:
+        return value if isinstance(value, list) else plain(value)
+
+    return lambda *args, **kwargs: ruled(
+        function(*map(given, args), **{name: given(value) for name, value in kwargs.items()})
+    )
 
 
 def _call(function: Any, args: Any, kwargs: Any) -> Any:
