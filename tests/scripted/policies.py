@@ -10,7 +10,6 @@ from mindspore import Parameter, Tensor, nn, ops
 from mindspore_envs import Space, Wrapper, heads
 from mindspore_envs.cells.spaces.space import map_fields
 
-
 LOG_TWO = math.log(2)
 
 
@@ -64,7 +63,7 @@ def chosen(first, second, is_first):
 
 
 class League(nn.Cell):
-    """Two Actors, of which a context picks one for each instance. It keeps their names as they are."""
+    """Two Actors, of which a context picks one for each instance. It renames nothing."""
 
     def __init__(self, first, second):
         super().__init__(auto_prefix=False)
