@@ -97,4 +97,6 @@ def _is_same(given: Any, shown: Any) -> bool:
     given, shown = np.asarray(given), np.asarray(shown)
     if given.shape != shown.shape:
         return False
-    return not np.count_nonzero(given != shown) or np.array_equal(given, shown, equal_nan=True)
+    if given.dtype == shown.dtype and given.tobytes() == shown.tobytes():  # Several times as fast.
+        return True
+    return np.array_equal(given, shown, equal_nan=True)

@@ -158,7 +158,7 @@ def _parts_of_function(function: types.FunctionType) -> list[Any]:
             held.append(cell.cell_contents)
         except ValueError:  # The variable has no value yet.
             continue
-    parts = [function.__name__, function.__defaults__, function.__kwdefaults__, held]
+    parts: list[Any] = [function.__name__, function.__defaults__, function.__kwdefaults__, held]
     if function.__name__ == "<lambda>":
         code = function.__code__
         parts += [code.co_code, code.co_names, [x for x in code.co_consts if not inspect.iscode(x)]]
