@@ -1,5 +1,6 @@
 """An Actor's greedy policy inside an environment's wrapper cells, as one file."""
 
+import inspect
 import os
 from pathlib import Path
 from typing import Any
@@ -63,6 +64,13 @@ def export_greedy(
         raise ValueError(f"path must end in .onnx or .mindir, got {path.name!r}.")
     if batch_size is not None and path.suffix == ".onnx":
         raise ValueError("An ONNX file takes any number of rows. Leave batch_size out.")
+    context = inspect.signature(actor.network.construct).parameters.get("context")
+    if context and context.default is context.empty:
+        raise ValueError(
+            "This Actor's network needs a context, which a file does not take. Export an Actor "
+            "round a Cell that calls the network with a fixed context, or with a part of the "
+            "observation."
+        )
     if env is None:
         layers = [actor]
         lead = next(iter(leaves_of(actor.action_space).values())).batch_shape

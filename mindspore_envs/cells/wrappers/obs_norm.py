@@ -139,9 +139,9 @@ class ObsNormEnv(NormalizerWrapper):
 
     def _normalized(self, space: Space, x: Any, path: Path, whole: Nest) -> Tensor:
         index = _place_of(path, self._taken)
+        x = as_tensor(x)
         if index < 0:
             return x
-        x = as_tensor(x)
         leading_shape(x.shape, space.feature_shape)
         statistics = getattr(self, _attribute_for(index))
         standard, limit = standardized(statistics, x, space.ms_dtype), self._limits[index]

@@ -113,6 +113,8 @@ def test_an_actor_passes_the_context_on_to_its_network(build):
     actor, seen = Actor(Shifted(), space), Tensor(steps["observation"])
     log_prob = actor.score(seen, steps["extras"]["choice"], context=shift)[0]
     assert_same(log_prob, steps["extras"]["log_prob"], 1e-3)
+    with pytest.raises(ValueError, match="needs a context, which a file does not take"):
+        actor.export("policy.onnx")
 
 
 def first_feature(observation):

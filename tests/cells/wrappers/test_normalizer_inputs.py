@@ -162,3 +162,11 @@ def test_a_forked_child_has_wrapper_cells_of_its_own(tmp_path):
         """
     lines = script(text, tmp_path).stdout.splitlines()
     assert lines[0::2] == lines[1::2] and lines[-1].startswith("40.0 ")
+
+
+def test_normalize_takes_arrays_for_the_parts_that_it_leaves_raw(build):
+    space = spaces.Dict(kind=spaces.Discrete(3), x=spaces.Box(-1, 1, (2,)))
+    env = ObsNormEnv(build(lambda: Echo(space), 2, seed=0), warmup=0)
+    env.reset()
+    raw = numpy(env.env.reset())
+    assert_same(env.normalize(raw)["kind"], raw["kind"])
