@@ -54,7 +54,8 @@ def make(
         wait_num: The number of rows that `recv` returns; `num_envs` by default.
         wait_timeout: Seconds after which `recv` returns the rows that are ready.
         step_timeout: Seconds that a worker may take to step or reset its instances.
-        max_restarts: How many times in all a failed worker is rebuilt instead of raising.
+        max_restarts: How many failures in all only lose episodes, instead of raising: those of a
+            worker, or a compiled instance's unstable simulation or reward that is not finite.
         resumable: Give Python instances `get_state` and `set_state`, by keeping what it takes to
             play each one's present episode again. A compiled environment always has them.
         reward_shape: The shape of one instance's reward after its wrappers, where no

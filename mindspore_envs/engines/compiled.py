@@ -29,8 +29,10 @@ from mindspore_envs.core.nests import Array, blank
 from mindspore_envs.core.seeds import Seeds, seeds_for
 from mindspore_envs.core.system import usable_cores
 from mindspore_envs.engines.compiled_branching import CompiledBranching
+from mindspore_envs.engines.compiled_restarts import Referee
 from mindspore_envs.engines.compiled_rows import batch_of
 from mindspore_envs.engines.threads import BatchSlice, RolloutThreads
+from mindspore_envs.engines.workers.restarts import with_restarts
 from mindspore_envs.envs import BUILT_IN, fixed_sources
 
 if TYPE_CHECKING:
@@ -47,7 +49,6 @@ def open_engine(source: Any, options: Options) -> Engine:
         "wrappers",
         "wait_timeout",
         "step_timeout",
-        "max_restarts",
         why="a compiled environment is one kernel, with no Python instances or workers",
     )
     kwargs = dict(options.env_kwargs or {})
@@ -85,6 +86,8 @@ class CompiledEngine(Engine):
         self._env, self.config, team = env, env.config, declared.team
         spaces = declared.observation_space, declared.action_space, declared.reward_shape
         self.spec = Spec(*spaces, {**team.info, **(options.info or {})}, options.narrow, team)
+        if options.max_restarts:
+            self.spec = with_restarts(self.spec)
         self.table = Table(self.spec, self.size)
         self._step_task = episodes.STEP | (
             # Without autoreset, a snapshot may be asked how an episode ended.
@@ -119,6 +122,12 @@ class CompiledEngine(Engine):
 
             self._physics = simulation.Simulation(env, captures.names, self.size, self._threads)
             own_groups["env"], self.steps_are_cheap = self._physics.group(), False
+        referee = None
+        if options.max_restarts:
+            lasting = {name: self._fields[name] for name in self._persistent}
+            faults = self._physics.messages.faults if self._physics else {}
+            referee = Referee(self.spec, self.table, options, self._own, lasting, faults)
+            own_groups |= referee.columns
         self._batch = batch_of(self.spec, self.table, declared, own_groups)
         for name in self._persistent:
             self._fields[name][...] = defaults[name]
@@ -136,6 +145,8 @@ class CompiledEngine(Engine):
             )
         else:
             self._run = kernel.Interpreter(env, self._batch, self.size)
+        if referee:
+            referee.watch(self._run)
         self._rollout_threads = RolloutThreads(self.may_go_on)
         # The interpreter reads the arrays themselves, so it follows an edit.
         self._watch = ArrayWatch(captures.arrays if is_jitted(env) else [])

@@ -136,10 +136,14 @@ class CompiledBranching(Branching):
 
     def stand_still(self, ids: Array) -> None:
         # Only the first such step changes an instance's results.
-        self._clear_events(ids[self._table.info["episode_over"].take(ids)])
+        info = self._table.info
+        is_first = info["episode_over"].take(ids)
+        if "restarted" in info:
+            is_first |= info["restarted"].take(ids)
+        self._clear_events(ids[is_first])
 
     def _clear_events(self, ids: Array) -> None:
         self._table.reward[ids] = 0
-        for key in ("episode_over", *AGENT_INFO):
+        for key in ("episode_over", "restarted", *AGENT_INFO):
             if key in self._table.info:
                 self._table.info[key][ids] = False

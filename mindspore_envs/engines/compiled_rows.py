@@ -15,14 +15,15 @@ from mindspore_envs.spaces.agents import OWN, STATE
 
 def batch_of(spec: Spec, table: Table, declared: Declaration, more: dict[str, Any]) -> Group:
     """`more` has the engine's own columns, as nests or as groups."""
-    team = declared.team
-    columns = {key: column for key, column in table.info.items() if key not in spec.declared}
+    team, restarts = declared.team, "referee" in more
+    fields = [key for key in spec.declared if key != "restarted"]
+    columns = {key: column for key, column in table.info.items() if key not in fields}
     columns |= {
         "observation": table.results.observation,
         "action": spec.action.join(table.action),
         "reward": table.reward,
         "done": table.done,
-        "declared": {key: table.info[key] for key in spec.declared if key not in team.info},
+        "declared": {key: table.info[key] for key in fields if key not in team.info},
     }
     view: type = views.Plain
     if team.agents or declared.hooks:
@@ -45,8 +46,11 @@ def batch_of(spec: Spec, table: Table, declared: Declaration, more: dict[str, An
             legal=declared.legal,
             idle=declared.idle,
         )
-    members = {key: _member(key, nest) for key, nest in (columns | more).items()}
-    return Group("batch", members, view)
+    members: dict[str, Any] = {key: _member(key, nest) for key, nest in (columns | more).items()}
+    # Beside a simulation, a second loop without info would save nothing, and be slow to compile.
+    constants = {"always_informs": restarts or members["env"].has_other_writers}
+    bases = view, views.Restarting if restarts else views.Raising
+    return Group("batch", members, type(view.__name__, bases, constants))
 
 
 def _member(name: str, nest: Nest) -> Any:

@@ -2,12 +2,22 @@
 
 A row has the table's columns, the author's `state`, its `defaults`, `rng`, and `env`. Its methods
 are those of a class in `views`, which write what the agents see.
+
+With `max_restarts`, the first row has the address of a `referee`, which `attempt` asks whether an
+exception only loses an episode. The referee then writes that row's results.
 """
 
 from typing import Any
 
-from mindspore_envs.compiled.compiler.intrinsics import outcome, plus, promise_no_overlap
+from mindspore_envs.compiled.compiler.intrinsics import (
+    attempt,
+    is_finite,
+    outcome,
+    plus,
+    promise_no_overlap,
+)
 from mindspore_envs.compiled.compiler.rows import close_state, given_action, open_state, row_at
+from mindspore_envs.compiled.compiler.views import NOT_FINITE
 from mindspore_envs.core.nests import Array
 
 # The bits of a task. With none of them, it only observes.
@@ -19,8 +29,10 @@ def run(batch: Any, task: int, start: int, stop: int, cursor: Array, chosen: Arr
     """`cursor[0]` is left at the row that raised; `chosen` is scratch space for `stop - start`."""
     if task & STEP:
         # Two calls make two loops, and the one without info has fewer columns to write.
-        if task & WITH_INFO:
-            _step(batch, start, stop, cursor, True)
+        if task & WITH_INFO or row_at(batch, 0).always_informs:
+            first = start
+            while not attempt(_step, (batch, first, stop, cursor, True), cursor, STEP, 0):
+                first = cursor[0] + 1
         else:
             _step(batch, start, stop, cursor, False)
         if not task & RESET_ENDED:
@@ -32,26 +44,35 @@ def run(batch: Any, task: int, start: int, stop: int, cursor: Array, chosen: Arr
         count += row_at(batch, index).done or not task & STEP
     for index in chosen[:count]:
         cursor[0] = index
-        row = row_at(batch, index)
-        state = open_state(row.state)
-        if task != OBSERVE:
-            row.episodic = row_at(batch, 0).defaults
-            row.totals = row_at(batch, 0).no_totals
-            row.env.reset(state, row.rng)
-        row.show_start(batch, index, state)
-        close_state(state)
+        stage, failures = OBSERVE if task == OBSERVE else RESET, 0
+        while not attempt(_start, (batch, index, stage), cursor, stage, failures):
+            failures += 1
+
+
+def _start(batch: Any, index: int, stage: int) -> None:
+    row = row_at(batch, index)
+    state = open_state(row.state)
+    if stage == RESET:
+        row.episodic = row_at(batch, 0).defaults
+        row.totals = row_at(batch, 0).no_totals
+        row.env.reset(state, row.rng)
+    row.show_start(batch, index, state)
+    close_state(state)
 
 
 def _step(batch: Any, start: int, stop: int, cursor: Array, with_info: bool) -> None:
     """The loop that is vectorised. Resets are rare and irregular, so they stay out of it."""
     promise_no_overlap(batch)
+    all_finite = True
     for index in range(start, stop):
         cursor[0] = index
         row = row_at(batch, index)
         state = open_state(row.state)
         action = given_action(row.action)
+        row.before_step()
         reward, terminated, truncated = outcome(row.env.step(state, action, row.rng))
         row.reward = reward
+        all_finite &= row.admits_reward()
         steps, total = row.totals.steps + 1, plus(row.totals.total, reward)
         truncated |= steps >= row.env.config.max_steps
         terminated, truncated = row.show_step(batch, index, state, terminated, truncated, with_info)
@@ -65,3 +86,9 @@ def _step(batch: Any, start: int, stop: int, cursor: Array, with_info: bool) -> 
         close_state(state)
         if with_info:
             row.declared = row.state
+    # A loop that can be left in the middle is not vectorised, so the culprit is sought afterwards.
+    if not all_finite:
+        cursor[0] = start
+        while is_finite(row_at(batch, cursor[0]).reward):
+            cursor[0] += 1
+        raise FloatingPointError(NOT_FINITE)

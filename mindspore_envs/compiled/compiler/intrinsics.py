@@ -1,5 +1,7 @@
 """Things that a kernel needs and Python cannot say."""
 
+import ctypes
+import math
 from typing import Any
 
 import numpy as np
@@ -11,13 +13,15 @@ from numba.extending import intrinsic, lower_builtin, overload, type_callable
 from numba.np import numpy_support
 
 from mindspore_envs.compiled import random_arguments
-from mindspore_envs.compiled.compiler.rows import given_action
+from mindspore_envs.compiled.compiler.rows import given_action, row_at
 
 _OUTCOME_RULE = (
     "step must return (reward, terminated), a number and a flag, or those and truncated; got {}."
 )
 _INLINED: dict[str, Any] = {"strict": False, "jit_options": {"forceinline": True}}
 _SCALARS = (types.Number, types.Boolean)
+# It is given a row, a stage and the failures in a row so far, and returns 1 to go on.
+REFEREE = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
 
 
 def outcome(result: Any) -> Any:
@@ -54,6 +58,70 @@ def _compiled_plus(total: Any, reward: Any) -> Any:
         return lambda total, reward: total + reward
     is_flat = isinstance(reward, types.UniTuple) and isinstance(reward.dtype, _SCALARS)
     return _add_in_place if is_flat else plus
+
+
+def is_finite(reward: Any) -> bool:
+    return bool(np.isfinite(reward).all())
+
+
+def _are_finite(reward: Any) -> bool:
+    found = True
+    for value in reward.flat:
+        found &= abs(value) < math.inf
+    return found
+
+
+@overload(is_finite, **_INLINED)
+def _compiled_is_finite(reward: Any) -> Any:
+    return (lambda reward: abs(reward) < math.inf) if isinstance(reward, _SCALARS) else _are_finite
+
+
+def attempt(function: Any, arguments: Any, cursor: Any, stage: int, failures: int) -> bool:
+    """Call a function whose first argument is the batch, and return whether it finished.
+
+    Its exception is passed on, unless the batch has a referee that excuses the row at `cursor`.
+    """
+    try:
+        function(*arguments)
+    except Exception:
+        batch = arguments[0]
+        if "referee" not in batch.members:
+            raise
+        if REFEREE(row_at(batch, 0).referee)(int(cursor[0]), stage, failures) != 1:
+            raise
+        return False
+    return True
+
+
+@type_callable(attempt)
+def _type_attempt(context: Any) -> Any:
+    def result(function: Any, arguments: Any, cursor: Any, stage: Any, failures: Any) -> Any:
+        function.get_call_type(context, tuple(map(types.unliteral, arguments)), {})
+        return types.boolean
+
+    return result
+
+
+@lower_builtin(attempt, types.Dispatcher, types.BaseTuple, types.Array, types.Any, types.Any)
+def _attempt(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """numba's own `try` cannot raise again what it has caught."""
+    function, kinds, cursor = signature.args[:3]
+    call = function.get_call_type(context.typing_context, tuple(map(types.unliteral, kinds)), {})
+    compiled = function.dispatcher.overloads[call.args]
+    context.add_linking_libs([compiled.library])
+    given = cgutils.unpack_tuple(builder, values[1])
+    given = [context.cast(builder, *each) for each in zip(given, kinds, call.args, strict=True)]
+    status, _ = context.call_internal_no_propagate(builder, compiled.fndesc, call, given)
+    with cgutils.if_unlikely(builder, status.is_error):
+        is_fatal, word = cgutils.true_bit, ir.IntType(64)
+        if "referee" in kinds[0].members:
+            address = kinds[0].member(context, builder, given[0], "referee")
+            referee = builder.inttoptr(address, ir.FunctionType(word, [word] * 3).as_pointer())
+            row = builder.load(context.make_array(cursor)(context, builder, values[2]).data)
+            is_fatal = builder.icmp_signed("!=", builder.call(referee, [row, *values[3:]]), word(1))
+        with builder.if_then(is_fatal):
+            context.call_conv.return_status_propagate(builder, status)
+    return builder.not_(status.is_error)
 
 
 @overload(random_arguments.population, **_INLINED)

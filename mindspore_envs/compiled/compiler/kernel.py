@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from time import perf_counter, sleep
 from typing import Any, NamedTuple
 
@@ -39,12 +40,24 @@ class _Job(NamedTuple):
     failures: list[Exception]
 
 
-class Interpreter:
+class _Runner:
+    # Turns an exception, its instance and the activity into the error that a user sees.
+    describe: Callable[[Exception, int, str], Exception] = staticmethod(failure_from)
+
+    def failure(self, error: Exception, cursor: Array, task: int) -> Exception:
+        activity = "step" if task & episodes.STEP else "reset" if task else "observe"
+        return self.describe(error, int(cursor[0]), activity)
+
+
+class Interpreter(_Runner):
     def __init__(self, env: object, batch: Group, size: int) -> None:
         self._batch, self._size, self._draws = batch, size, DrawWatch(env)
 
     def __call__(self, task: int, ids: Array | None) -> None:
         self._draws.run(self._run, task, ids)
+
+    def over(self, task: int, rows: range) -> None:
+        self._run(task, np.array(rows))
 
     def _run(self, task: int, ids: Array | None) -> None:
         cursor, chosen = np.zeros((2, 1), np.int64)
@@ -53,7 +66,7 @@ class Interpreter:
                 for index in range(self._size) if ids is None else ids.tolist():
                     episodes.run(self._batch, task, index, index + 1, cursor, chosen)
         except Exception as error:
-            raise _failure(error, cursor, task) from error
+            raise self.failure(error, cursor, task) from error
 
     def wait(self) -> None:
         pass
@@ -62,7 +75,7 @@ class Interpreter:
         pass
 
 
-class Kernel:
+class Kernel(_Runner):
     """Threads take chunks as they come free, so one that wakes late or runs slow holds nobody up.
 
     Unless `always_threaded`, up to `threads` are used for as long as steps are slow enough. If
@@ -105,7 +118,7 @@ class Kernel:
                     self._addresses, task, self._size, _CHUNK, rows, counters, scratch, 0, ALONE
                 )
             except Exception as error:
-                raise _failure(error, scratch, task) from None
+                raise self.failure(error, scratch, task) from None
         seconds = (perf_counter() - started) * self._keenness
         may_change = seconds > _SLOW_SECONDS or self._threads > 1 or self._trials
         if may_change and self._adapts and can_share and task & episodes.STEP:
@@ -120,7 +133,7 @@ class Kernel:
                 self._addresses, task, rows.stop, chunk_size, _NO_IDS, counters, scratch, 0, 0
             )
         except Exception as error:
-            raise _failure(error, scratch, task) from None
+            raise self.failure(error, scratch, task) from None
 
     def _adapt(self, seconds: float) -> None:
         if self._threads_for(seconds) == self._threads:
@@ -163,7 +176,7 @@ class Kernel:
             except Exception as error:
                 failed = 1
                 if not failures:
-                    failures.append(_failure(error, scratch, task))
+                    failures.append(self.failure(error, scratch, task))
 
     def wait(self) -> None:
         """Return once no thread is still at work on a call that was cut short."""
@@ -171,8 +184,3 @@ class Kernel:
 
     def close(self) -> None:
         self._thread_pool.close()
-
-
-def _failure(error: Exception, cursor: Array, task: int) -> Exception:
-    activity = "step" if task & episodes.STEP else "reset" if task else "observe"
-    return failure_from(error, int(cursor[0]), activity)

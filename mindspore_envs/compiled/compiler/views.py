@@ -6,10 +6,36 @@ instance. Such a row has the parts of the observation as `shown`, and again as `
 
 from typing import Any
 
+from mindspore_envs.compiled.compiler.intrinsics import is_finite
 from mindspore_envs.compiled.compiler.rows import row_at
 
+RESTARTS_REMEDY = "With max_restarts=n, make drops the first n such episodes, and goes on."
+NOT_FINITE = f"The reward is NaN or infinite. Correct how step computes it. {RESTARTS_REMEDY}"
 _NO_MOVE = "action_mask allows no action, and the episode is not over. End it, or allow a pass."
 _NO_PLAYER = "player must return the index of one of the agents."
+
+
+class Raising:
+    """Without `max_restarts`, a failure ends the call."""
+
+    def before_step(row: Any) -> None:
+        pass
+
+    def admits_reward(row: Any) -> bool:
+        return is_finite(row.reward)
+
+
+class Restarting:
+    """With `max_restarts`, a step that fails must leave the last good observation in place."""
+
+    def before_step(row: Any) -> None:
+        row.restarted = False
+        row.kept = row.state
+
+    def admits_reward(row: Any) -> bool:
+        if not is_finite(row.reward):
+            raise FloatingPointError(NOT_FINITE)
+        return True
 
 
 class Plain:

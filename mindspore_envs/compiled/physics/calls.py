@@ -14,7 +14,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, type_callable
 
 from mindspore_envs.compiled.compiler.intrinsics import call_at, pointer_to
+from mindspore_envs.compiled.compiler.views import RESTARTS_REMEDY
 from mindspore_envs.compiled.physics.library import TRAP
+from mindspore_envs.compiled.physics.messages import UNSTABLE
 from mindspore_envs.core.disk_cache import cached
 from mindspore_envs.core.nests import Array
 
@@ -52,8 +54,9 @@ class MujocoError(RuntimeError):
 
     def __str__(self) -> str:
         text = bytes(self.args[0]).partition(b"\0")[0].decode(errors="replace").strip()
-        if "unstable" in text:
-            text += " Shorten the model's timestep, or limit its forces and controls."
+        if UNSTABLE in text:
+            text += " Shorten the model's timestep, or limit its forces and controls. "
+            text += RESTARTS_REMEDY
         return text
 
 
@@ -235,6 +238,7 @@ def _simulate(link: Array, task: int, count: int) -> None:
             return
     address = _take(first, link[_COUNT])
     space = _workspace(address)
+    space.trap.row = row
     call_at(space.stop_clock, (space.mjcb_time,))
     _advance(address, row, task, count)
     call_at(space.start_clock, (space.mjcb_time,))

@@ -17,9 +17,19 @@ import numpy as np
 from mindspore_envs.compiled.mujoco_model import mujoco_package, unknown_version
 from mindspore_envs.core.system import MUJOCO_LIBRARY, jump_functions
 
-# The start of MuJoCo's `mjLogMessage`, which is zero until there is one, and room for a `jmp_buf`.
-TRAP = np.dtype([("level", "i4"), ("topic", "i4"), ("text", "u1", 1016), ("jump", "u1", 1024)])
-_JUMP_AT = TRAP.fields["jump"][1]  # type: ignore[index]
+TRAP = np.dtype(
+    [
+        # The start of MuJoCo's `mjLogMessage`, which is zero until there is one that matters.
+        *[("level", "i4"), ("topic", "i4"), ("text", "u1", 1016)],
+        ("jump", "u1", 1024),  # Room for a `jmp_buf`.
+        *[("listener", "i8"), ("row", "i8")],
+        # What a function takes after the model and the data, and the number that it may return.
+        *[("arguments", "i8", 7), ("result", "f8")],
+    ]
+)
+# It is given the trap's row, and a message's level and text. It returns 1 if that is harmless.
+LISTENER = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int32, ctypes.c_char_p)
+_OFFSETS = {f"{name}_at": field[1] for name, field in (TRAP.fields or {}).items()}
 
 _CODE = """
 declare i32 @mindspore_envs_setjmp(i8*, i8*) returns_twice
@@ -29,18 +39,34 @@ declare i8* @mindspore_envs_memmove(i8*, i8*, i64)
 declare i8* @PyThread_tss_get(i64)
 declare i32 @PyThread_tss_set(i64, i8*)
 
+define i64 @word(i8* %trap, i64 %offset, i64 %index) {{
+  %start = getelementptr i8, i8* %trap, i64 %offset
+  %words = bitcast i8* %start to i64*
+  %place = getelementptr i64, i64* %words, i64 %index
+  %word = load i64, i64* %place
+  ret i64 %word
+}}
+
 define void @handle(i32* %message) {{
   %level = load i32, i32* %message
   %matters = icmp sge i32 %level, {warning}
-  br i1 %matters, label %find, label %done
-find:
+  br i1 %matters, label %ask, label %done
+ask:
   %trap = call i8* @PyThread_tss_get(i64 {key})
+  %source = bitcast i32* %message to i8*
+  %text = getelementptr i8, i8* %source, i64 {text_at}
+  %listener_word = call i64 @word(i8* %trap, i64 {listener_at}, i64 0)
+  %listener = inttoptr i64 %listener_word to i64 (i64, i32, i8*)*
+  %row = call i64 @word(i8* %trap, i64 {row_at}, i64 0)
+  %verdict = call i64 %listener(i64 %row, i32 %level, i8* %text)
+  %is_harmless = icmp eq i64 %verdict, 1
+  br i1 %is_harmless, label %decide, label %find
+find:
   %kept = bitcast i8* %trap to i32*
   %earlier = load i32, i32* %kept
   %is_first = icmp eq i32 %earlier, 0
   br i1 %is_first, label %keep, label %decide
 keep:
-  %source = bitcast i32* %message to i8*
   call i8* @mindspore_envs_memmove(i8* %trap, i8* %source, i64 {jump_at})
   br label %decide
 decide:
@@ -54,7 +80,8 @@ done:
   ret void
 }}
 
-define void @guard(i8* %trap, void (i8*, i8*)* %function, i8* %model, i8* %data) {{
+; A C function ignores the arguments that it does not declare.
+define void @guard(i8* %trap, i8* %address, i8* %model, i8* %data) {{
   call i32 @PyThread_tss_set(i64 {key}, i8* %trap)
   %former = call i8* @mindspore_envs_set_handler(i8* bitcast (void (i32*)* @handle to i8*))
   %jump = getelementptr i8, i8* %trap, i64 {jump_at}
@@ -62,7 +89,19 @@ define void @guard(i8* %trap, void (i8*, i8*)* %function, i8* %model, i8* %data)
   %is_start = icmp eq i32 %landed, 0
   br i1 %is_start, label %run, label %done
 run:
-  call void %function(i8* %model, i8* %data)
+  %a0 = call i64 @word(i8* %trap, i64 {arguments_at}, i64 0)
+  %a1 = call i64 @word(i8* %trap, i64 {arguments_at}, i64 1)
+  %a2 = call i64 @word(i8* %trap, i64 {arguments_at}, i64 2)
+  %a3 = call i64 @word(i8* %trap, i64 {arguments_at}, i64 3)
+  %a4 = call i64 @word(i8* %trap, i64 {arguments_at}, i64 4)
+  %a5 = call i64 @word(i8* %trap, i64 {arguments_at}, i64 5)
+  %a6 = call i64 @word(i8* %trap, i64 {arguments_at}, i64 6)
+  %function = bitcast i8* %address to double (i8*, i8*, i64, i64, i64, i64, i64, i64, i64)*
+  %result = call double %function(
+    i8* %model, i8* %data, i64 %a0, i64 %a1, i64 %a2, i64 %a3, i64 %a4, i64 %a5, i64 %a6)
+  %result_bytes = getelementptr i8, i8* %trap, i64 {result_at}
+  %result_place = bitcast i8* %result_bytes to double*
+  store double %result, double* %result_place
   br label %done
 done:
   call i8* @mindspore_envs_set_handler(i8* %former)
@@ -159,7 +198,7 @@ class Library:
         }
         for name, address in symbols.items():
             llvm.add_symbol(name, address)
-        code = _CODE.format(key=key, warning=warning, error=error, jump_at=_JUMP_AT)
+        code = _CODE.format(key=key, warning=warning, error=error, **_OFFSETS)
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
@@ -169,6 +208,8 @@ class Library:
 
     def _check_report(self, reporter: str, level: int) -> None:
         trap, text = np.zeros((), TRAP), ctypes.create_string_buffer(b"a trial")
+        listener = LISTENER(lambda row, level, text: 0)
+        trap["listener"] = address_of(listener)
         guard = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(self.address("guard"))
         guard(trap.ctypes.data, self.address(reporter), text, None)
         if trap["level"] != level or not trap["text"].tobytes().startswith(text.raw):

@@ -16,6 +16,7 @@ from mindspore_envs.compiled.physics import calls, identity, places
 from mindspore_envs.compiled.physics.drawing import Drawing
 from mindspore_envs.compiled.physics.library import address_of, library
 from mindspore_envs.compiled.physics.limits import limits_of
+from mindspore_envs.compiled.physics.messages import Messages
 from mindspore_envs.compiled.physics.models import WorkingModel, settable_parts, working_models
 from mindspore_envs.compiled.physics.rows import Physics, WithPhysics
 from mindspore_envs.core.arguments import check_memory
@@ -31,6 +32,7 @@ class Simulation:
     """An instance has MuJoCo's whole state, and those derived arrays that are among `names`.
 
     Attributes:
+        messages: What MuJoCo has said.
         values: The columns of the model's values that differ by instance.
         stored: Every column that a saved state needs, by its key there.
     """
@@ -40,6 +42,7 @@ class Simulation:
     ) -> None:
         self._env, self._size, self._names = env, size, names
         model = self._model = source_of(env.model)
+        self.messages = Messages()
         self._datas = [mujoco_package().MjData(model) for _ in range(threads)]
         self._data = self._columns(places.data_places(model, self._datas[0], names))
         self._loaded = places.model_places(model, env.per_instance)
@@ -136,6 +139,7 @@ class Simulation:
                 try:
                     calls.simulate(self._links[row], calls.DERIVE, 1)
                 except calls.MujocoError as error:
+                    self.messages.faults.pop(row, None)
                     raise ValueError(f"MuJoCo refuses this {name}: {error}") from None
 
     def _check_values(self, name: str, values: Array) -> None:
@@ -182,6 +186,7 @@ class Simulation:
             self._list(space, name, [(views[each], self._data[each]) for each in listed])
         # A step only reads its model, so threads share it unless instances have values in it.
         space["model"], space["data"] = self._model._address, data._address
+        space["trap"]["listener"] = address_of(self.messages.listener)
         space["checksums"] = self._checksums.ctypes.data
         space["get_thread"] = address_of(ctypes.pythonapi.PyThread_get_thread_ident)
         for name in calls.SYMBOLS:

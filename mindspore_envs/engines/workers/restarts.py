@@ -1,4 +1,4 @@
-"""The rows that a pool reports for episodes that were lost with their worker."""
+"""The rows that report lost episodes, and how a pool keeps what it needs to write them."""
 
 import dataclasses
 from typing import Any
@@ -12,13 +12,27 @@ from mindspore_envs.core.nests import Array, leaves, map_leaves
 from mindspore_envs.spaces.layout import unbounded
 
 
+def with_restarts(spec: Spec) -> Spec:
+    """The same spec, with `restarted` in its info."""
+    return dataclasses.replace(spec, declared={**spec.declared, "restarted": unbounded(bool)})
+
+
+def report_lost(spec: Spec, table: Table, rows: Any) -> None:
+    """Truncate the lost episodes where they were last seen. None was played to its end."""
+    info = table.info
+    copy_rows(table.next_observation, table.observation, rows)
+    cleared = ["terminated", "episode_over", *spec.declared]
+    for column in leaves([table.reward, *map(info.get, cleared)]):
+        column[rows] = 0
+    for column in (table.done, info["truncated"], info["restarted"]):
+        column[rows] = True
+
+
 class ConfirmedRows:
     """A table that takes rows only from jobs that succeeded: a dying worker half-writes its own."""
 
     def __init__(self, worker_table: Table, spec: Spec, size: int, autoreset: bool) -> None:
-        self.spec = dataclasses.replace(
-            spec, declared={**spec.declared, "restarted": unbounded(bool)}
-        )
+        self.spec = with_restarts(spec)
         self.table = Table(self.spec, size)
         self._worker_table = worker_table
         self._shared_columns = leaves(
@@ -57,16 +71,10 @@ class ConfirmedRows:
         self.take("step", rows if len(recorded.done) > 1 else np.setdiff1d(rows, lost))
 
     def _take_restart(self, rows: Any) -> None:
-        """Truncate the lost episodes where they were last seen. None was played to its end."""
         table, info = self.table, self.table.info
-        copy_rows(table.next_observation, table.observation, rows)
-        if self._autoreset:
-            copy_rows(table.observation, self._worker_table.observation, rows)
         # The totals belong to the lost episode only if that had taken a step.
         had_ended = rows[(info["episode_over"] | info["restarted"])[rows]]
         info["episode_return"][had_ended] = info["episode_length"][had_ended] = 0
-        cleared = ["terminated", "episode_over", *self.spec.declared]
-        for column in leaves([table.reward, *map(info.get, cleared)]):
-            column[rows] = 0
-        for column in (table.done, info["truncated"], info["restarted"]):
-            column[rows] = True
+        report_lost(self.spec, table, rows)
+        if self._autoreset:
+            copy_rows(table.observation, self._worker_table.observation, rows)
