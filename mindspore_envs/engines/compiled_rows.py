@@ -47,10 +47,9 @@ def batch_of(spec: Spec, table: Table, declared: Declaration, more: dict[str, An
             idle=declared.idle,
         )
     members: dict[str, Any] = {key: _member(key, nest) for key, nest in (columns | more).items()}
-    # Beside a simulation, a second loop without info would save nothing, and be slow to compile.
-    constants = {"always_informs": restarts or members["env"].has_other_writers}
-    bases = view, views.Restarting if restarts else views.Raising
-    return Group("batch", members, type(view.__name__, bases, constants))
+    rules = views.Simulated if members["env"].has_other_writers else views.Raising
+    bases = view, views.Restarting if restarts else rules
+    return Group("batch", members, type(view.__name__, bases, {}))
 
 
 def _member(name: str, nest: Nest) -> Any:

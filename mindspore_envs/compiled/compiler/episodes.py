@@ -29,12 +29,13 @@ def run(batch: Any, task: int, start: int, stop: int, cursor: Array, chosen: Arr
     """`cursor[0]` is left at the row that raised; `chosen` is scratch space for `stop - start`."""
     if task & STEP:
         # Two calls make two loops, and the one without info has fewer columns to write.
-        if task & WITH_INFO or row_at(batch, 0).always_informs:
+        always_informs = row_at(batch, 0).always_informs()
+        if task & WITH_INFO or always_informs:
             first = start
             while not attempt(_step, (batch, first, stop, cursor, True), cursor, STEP, 0):
                 first = cursor[0] + 1
         else:
-            _step(batch, start, stop, cursor, False)
+            _step(batch, start, stop, cursor, always_informs)
         if not task & RESET_ENDED:
             return
     # Listing the rows first spares a mispredicted branch for each one that ended.

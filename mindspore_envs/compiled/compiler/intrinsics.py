@@ -96,7 +96,7 @@ def attempt(function: Any, arguments: Any, cursor: Any, stage: int, failures: in
 @type_callable(attempt)
 def _type_attempt(context: Any) -> Any:
     def result(function: Any, arguments: Any, cursor: Any, stage: Any, failures: Any) -> Any:
-        function.get_call_type(context, tuple(map(types.unliteral, arguments)), {})
+        function.get_call_type(context, tuple(arguments), {})
         return types.boolean
 
     return result
@@ -106,7 +106,7 @@ def _type_attempt(context: Any) -> Any:
 def _attempt(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """numba's own `try` cannot raise again what it has caught."""
     function, kinds, cursor = signature.args[:3]
-    call = function.get_call_type(context.typing_context, tuple(map(types.unliteral, kinds)), {})
+    call = function.get_call_type(context.typing_context, tuple(kinds), {})
     compiled = function.dispatcher.overloads[call.args]
     context.add_linking_libs([compiled.library])
     given = cgutils.unpack_tuple(builder, values[1])

@@ -18,6 +18,10 @@ _NO_PLAYER = "player must return the index of one of the agents."
 class Raising:
     """Without `max_restarts`, a failure ends the call."""
 
+    def always_informs(row: Any) -> bool:
+        """Whether the loop that writes no info is left out of the kernel."""
+        return False
+
     def before_step(row: Any) -> None:
         pass
 
@@ -25,7 +29,14 @@ class Raising:
         return is_finite(row.reward)
 
 
-class Restarting:
+class Simulated(Raising):
+    """Beside a simulation, a second loop would save nothing, and be slow to compile."""
+
+    def always_informs(row: Any) -> bool:
+        return True
+
+
+class Restarting(Simulated):
     """With `max_restarts`, a step that fails must leave the last good observation in place."""
 
     def before_step(row: Any) -> None:
