@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 PARALLEL_PYTEST = $(BIN)/python -m pytest -n 2 --dist loadgroup
-PYTEST = $(PARALLEL_PYTEST) --ignore tests/devices --ignore tests/pysc2 --ignore tests/mjlab
+PYTEST = $(PARALLEL_PYTEST) --ignore tests/devices --ignore tests/pysc2 --ignore tests/mjlab \
+	--ignore tests/trainers
 # Without bytecode on disk, each worker would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 # No extra asks for PyTorch, whose default build is several GB. With pip, unlike uv, a
@@ -10,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 TORCH = pip install --quiet --no-compile torch==2.13.0
 
 .PHONY: demo test test-all test-quick test-pysc2 test-mjlab test-windows test-arm lint bench
-.PHONY: test-devices test-oldest test-versions docs
+.PHONY: test-devices test-oldest test-versions test-trainers docs
 
 demo: $(VENV)/with-examples
 	$(BIN)/python examples/ppo.py --backend process --steps 100000
@@ -31,6 +32,10 @@ test-devices: $(VENV)/with-test
 test-pysc2: .venv-pysc2/ready
 	PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION=python .venv-pysc2/bin/python -m pytest tests/pysc2 \
 		-W "ignore:Call to deprecated create function" -W "ignore:scipy.misc is deprecated"
+
+# Each of the two workers takes one trainer's file.
+test-trainers: .venv-trainers/ready
+	.venv-trainers/bin/python -m pytest -n 2 --dist loadfile tests/trainers
 
 test-oldest: $(BIN)/uv
 	PYTEST_ADDOPTS="-n 2" $(BIN)/python tools/versions.py oldest
@@ -55,7 +60,7 @@ docs: $(VENV)/with-docs
 	$(BIN)/mkdocs build
 
 PEERS = gymnax pgx jaxmarl xminigrid tianshou pufferlib stable-baselines3
-bench: $(VENV)/with-bench $(PEERS:%=.venv-%/ready)
+bench: $(VENV)/with-bench $(PEERS:%=.venv-%/ready) .venv-trainers/ready
 	$(BIN)/python -m benchmarks
 
 # PySC2 needs protobuf's slow parser, so it stays apart. docs/starcraft.md explains each step.
@@ -67,6 +72,18 @@ bench: $(VENV)/with-bench $(PEERS:%=.venv-%/ready)
 	$(BIN)/uv pip install --quiet --python .venv-pysc2/bin/python --no-deps pysc2==4.0.0
 	sed -i 's/random.shuffle(palette, lambda: 0.5)/random.Random(0).shuffle(palette)/' \
 		.venv-pysc2/lib/python*/site-packages/pysc2/lib/colors.py
+	touch $@
+
+# XuanCe needs an older Gymnasium. It also asks for torchvision, which would replace PyTorch's CPU
+# build, so the packages that it imports are named here.
+.venv-trainers/ready: pyproject.toml | $(BIN)/uv
+	$(PYTHON) -m venv .venv-trainers
+	.venv-trainers/bin/$(TORCH)
+	$(BIN)/uv pip install --quiet --python .venv-trainers/bin/python \
+		--editable ".[sb3,compiled,multiagent,mujoco]" "mindspore==2.10.*" "gymnasium<1.3" \
+		opencv-python-headless pyglet==1.5.15 pyyaml scipy tensorboard tqdm wandb \
+		hypothesis pytest pytest-timeout pytest-xdist
+	$(BIN)/uv pip install --quiet --python .venv-trainers/bin/python --no-deps xuance==1.4.4
 	touch $@
 
 .venv-mjlab/ready: pyproject.toml | $(BIN)/uv

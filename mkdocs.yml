@@ -35,7 +35,7 @@ nav:
   - Use a simulator: [environments.md, simulators.md, batches.md, wrappers.md, starcraft.md, torcs.md]
   - Write an environment: [custom-environments.md, compiled.md, mujoco.md]
   - Collect: [rollouts.md, actors.md, heads.md, policies.md]
-  - Train: [training.md, pytorch.md, modes.md, replay.md]
+  - Train: [training.md, pytorch.md, modes.md, replay.md, trainers.md]
   - Plan: [planning.md]
   - Scale out: [backends.md, ranks.md, accelerators.md]
   - Save: [resuming.md]

@@ -17,6 +17,7 @@ GROUPS = [
     "overlap",
     "parallel",
     "wrappers",
+    "trainers",
     "serial",
     "compiled",
     "games",

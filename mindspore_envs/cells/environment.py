@@ -13,11 +13,14 @@ from mindspore_envs.bridge.patches import for_environment
 from mindspore_envs.bridge.runtime import outside_graphs
 from mindspore_envs.bridge.tensors import as_variable, to_numpy
 from mindspore_envs.cells.derived_info import EpisodeTotals, derived_info
-from mindspore_envs.cells.gymnasium_views import EnvView, VectorView
 from mindspore_envs.cells.spaces.space import Space, of_parts, parts_in
 from mindspore_envs.cells.step_log import LogReader, StepLog
+from mindspore_envs.cells.views.arrays import ArrayEnv
+from mindspore_envs.cells.views.gymnasium_views import EnvView, VectorView
+from mindspore_envs.cells.views.trainers import check_trainable
 from mindspore_envs.cells.wiring import Wiring, is_fusing
 from mindspore_envs.compiled.config import EnvConfig, refuse_change
+from mindspore_envs.core.errors import require
 from mindspore_envs.core.nests import Array, Nest, map_leaves
 from mindspore_envs.core.seeds import derived_seed, seeds_for
 from mindspore_envs.spaces.info import standard_info
@@ -220,7 +223,42 @@ class Environment(CopiesDeeply, nn.Cell):
         The view closes it. Several agents' or objectives' rewards are summed, and kept in
         `info["rewards"]`.
         """
-        return (VectorView if self.batched else EnvView)(self, *_rendering(self))
+        return (VectorView if self.batched else EnvView)(_on_arrays(self))
+
+    @outside_graphs
+    def to_sb3(self) -> Any:
+        """This batch as a `VecEnv` of Stable-Baselines3, which closes it.
+
+        Observations have their space's dtypes, and rewards are float32. Where an episode ends, the
+        info has `"terminal_observation"`, and `"episode"` with the raw return and length.
+
+        Raises:
+            ImportError: If Stable-Baselines3 is not installed.
+            ValueError: Unless this is a batch that resets itself, with one agent.
+        """
+        check_trainable(self, "to_sb3", has_final_observations(self))
+        require("stable_baselines3", "sb3")
+        from mindspore_envs.cells.views.sb3 import SB3View
+
+        return SB3View(_on_arrays(self))
+
+    @outside_graphs
+    def to_xuance(self) -> Any:
+        """This batch as XuanCe's vector environment for one agent or for a team, which closes it.
+
+        Where an episode ends, a step returns the final observation, and the info has the next
+        episode's first as `"reset_obs"`. A team's results are lists of dicts by agent.
+
+        Raises:
+            ImportError: If XuanCe is not installed.
+            ValueError: Unless this is a batch that resets itself, whose agents move together and
+                each observe an array or a Dict of arrays.
+        """
+        check_trainable(self, "to_xuance", has_final_observations(self))
+        require("xuance", "xuance")
+        from mindspore_envs.cells.views.xuance import view_of
+
+        return view_of(_on_arrays(self))
 
     def close(self) -> None:
         """Free the instances and workers. Closing twice is harmless; `with` closes on leaving."""
@@ -367,14 +405,11 @@ def has_final_observations(env: Environment) -> bool:
     return has_final_observations(wiring.inner)
 
 
-def _rendering(env: Environment) -> tuple[bool, float | None]:
-    """Whether its frames are arrays, and how many of those make a second."""
-    wiring = env._wiring
-    if wiring.inner is not None:
-        return _rendering(wiring.inner)
-    if wiring.driver is None:
-        return False, None
-    return wiring.driver.render_mode() == "rgb_array", wiring.driver.render_fps()
+def _on_arrays(env: Environment) -> ArrayEnv:
+    wirings = [env._wiring]
+    while wirings[-1].inner is not None:
+        wirings.append(wiring_of(wirings[-1].inner))
+    return ArrayEnv(env, wirings)
 
 
 def seed_actions(env: Environment, seed: Any) -> None:

@@ -7,7 +7,9 @@ from types import ModuleType
 from typing import Literal
 
 # The extras of pyproject.toml that an error may advise.
-Extra = Literal["atari", "compiled", "dm-control", "envpool", "host", "mujoco", "ray"]
+Extra = Literal[
+    "atari", "compiled", "dm-control", "envpool", "host", "mujoco", "ray", "sb3", "xuance"
+]
 
 
 class EnvFailure(RuntimeError):

@@ -1,4 +1,6 @@
-"""`to_gymnasium`."""
+"""`to_gymnasium`, and what the views for trainers do before they need their packages."""
+
+import sys
 
 import gymnasium
 import numpy as np
@@ -6,8 +8,10 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics
 
-from mindspore_envs import RescaleAction
+from mindspore_envs import ObsNormEnv, RescaleAction, RewardNormEnv
 from tests.scripted import Counter, nested_echo
+from tests.scripted.cells import OpsCounter
+from tests.scripted.games import Knockout
 from tests.scripted.teams import Relay
 from tests.support import assert_same
 
@@ -83,3 +87,39 @@ def test_call_and_attributes_are_as_in_gymnasiums_vectors(python_env):
 
     view = python_env(Counter, 3).to_gymnasium()
     assert use(view) == use(gymnasium.vector.SyncVectorEnv([Counter] * 3))
+
+
+def test_normalisers_learn_through_the_view_with_no_tensor_made(build, monkeypatch):
+    env, twin = (RewardNormEnv(ObsNormEnv(build(Counter, 2, seed=0))) for _ in range(2))
+    view, action = env.to_gymnasium(), np.array([1, 2])
+    assert_same(view.reset()[0], twin.reset())
+    expected = [twin.step_with_info(action) for _ in range(5)]
+    with monkeypatch.context() as patch:
+        patch.setattr("mindspore_envs.bridge.stateful.to_tensors", None)
+        steps = [view.step(action) for _ in expected]
+    for step, (observation, reward, _, info) in zip(steps, expected, strict=True):
+        assert_same((step[0], step[1].astype(np.float32)), (observation, reward))
+        assert_same(
+            (step[3], step[4]["episode_return"]), (info["truncated"], info["episode_return"])
+        )
+    assert_same(env.step(action), twin.step(action))
+
+
+@pytest.mark.parametrize("method", ["to_sb3", "to_xuance"])
+def test_a_trainers_view_refuses_what_it_cannot_show(build, method):
+    refused = {
+        "num_envs=1": build(Counter),
+        "autoreset=True": build(Counter, 2, autoreset=False),
+        "Write step_with_info": OpsCounter(2),
+        "game in turns": build(Knockout, 2),
+    }
+    for words, env in refused.items():
+        with pytest.raises(ValueError, match=words):
+            getattr(env, method)()
+
+
+@pytest.mark.parametrize(("extra", "package"), [("sb3", "stable_baselines3"), ("xuance", "xuance")])
+def test_a_missing_trainer_is_named_with_its_extra(build, monkeypatch, extra, package):
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(ImportError, match=rf"{package}.*\[{extra}\]"):
+        getattr(build(Counter, 1), f"to_{extra}")()

@@ -1,66 +1,41 @@
 """Our environments behind Gymnasium's two interfaces."""
 
-from typing import Any, Protocol
+from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
-from mindspore_envs.bridge.tensors import to_numpy
-from mindspore_envs.cells.spaces.agents import instance_space
-from mindspore_envs.cells.spaces.space import Space
+from mindspore_envs.cells.views.arrays import ArrayEnv, summed
 from mindspore_envs.core.nests import Nest, map_leaves
-from mindspore_envs.spaces.layout import Layout, repeated
-
-
-class Viewed(Protocol):
-    """What a view needs of an `Environment`."""
-
-    observation_space: Space
-    action_space: Space
-    autoreset: bool
-
-    @property
-    def batched(self) -> bool: ...
-    @property
-    def num_envs(self) -> int: ...
-    def seed(self, seed: Any = None) -> None: ...
-    def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest: ...
-    def reset_where(self, mask: Any) -> Nest: ...
-    def step_with_info(self, action: Nest) -> Any: ...
-    def render(self) -> Any: ...
-    def call(self, name: str, *args: Any, **kwargs: Any) -> Any: ...
-    def get_attr(self, name: str) -> Any: ...
-    def set_attr(self, name: str, value: Any, ids: Any = None, *, each: bool = False) -> None: ...
-    def close(self) -> None: ...
+from mindspore_envs.spaces.layout import repeated
 
 
 class _View:
-    def __init__(self, env: Viewed, renders_arrays: bool, fps: float | None = None) -> None:
-        self._env = env
-        self._spaces = [
-            instance_space(space, env.batched)
-            for space in (env.observation_space, env.action_space)
-        ]
-        self._layout = Layout(self._spaces[0], "observation")
-        self.render_mode: str | None = "rgb_array" if renders_arrays else None
+    def __init__(self, arrays: ArrayEnv) -> None:
+        self._arrays, self._env = arrays, arrays.env
+        self.render_mode: str | None = "rgb_array" if arrays.render_mode == "rgb_array" else None
         modes = [self.render_mode] if self.render_mode else []
-        self.metadata: dict[str, Any] = {"render_modes": modes, "render_fps": fps or 30}
+        self.metadata: dict[str, Any] = {"render_modes": modes, "render_fps": arrays.render_fps}
 
     def _observed(self, observation: Nest) -> Nest:
         """NumPy values of the space's own dtypes."""
-        columns = self._layout.split(map_leaves(to_numpy, observation))
-        return map_leaves(_unwrapped, self._layout.for_source(columns, ...), self._layout.nest)
+        return map_leaves(_unwrapped, self._arrays.observed(observation), self._arrays.layout.nest)
 
     def _step(self, action: Nest) -> tuple[Any, ...]:
-        observation, reward, _, info = map_leaves(to_numpy, self._env.step_with_info(action))
-        info, reward = dict(info), reward.astype(float)
+        """The two observations are borrowed, and the rest is the caller's."""
+        observation, reward, _, borrowed = self._arrays.step(action)
+        final = borrowed["next_observation"]
+        info = {
+            key: value.copy() if type(value) is np.ndarray else map_leaves(np.array, value)
+            for key, value in borrowed.items()
+            if key != "next_observation"
+        }
         if reward.ndim > self._env.batched:  # Gymnasium's reward is one number.
-            info["rewards"] = reward
-            reward = reward.reshape(*reward.shape[: self._env.batched], -1).sum(-1)
-        final, *flags = map(info.pop, ("next_observation", "terminated", "truncated"))
-        return observation, final, reward, *flags, info
+            info["rewards"] = reward.astype(float)
+        flags = info.pop("terminated"), info.pop("truncated")
+        return observation, final, summed(reward, int(self._env.batched)), *flags, info
 
     def render(self) -> Any:
         return self._env.render() if self.render_mode else None
@@ -71,9 +46,9 @@ def _unwrapped(array: Any, field: Any) -> Any:
 
 
 class EnvView(_View, gymnasium.Env[Any, Any]):
-    def __init__(self, env: Viewed, renders_arrays: bool, fps: float | None = None) -> None:
-        super().__init__(env, renders_arrays, fps)
-        self.observation_space, self.action_space = self._spaces
+    def __init__(self, arrays: ArrayEnv) -> None:
+        super().__init__(arrays)
+        self.observation_space, self.action_space = arrays.spaces
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -94,14 +69,14 @@ class EnvView(_View, gymnasium.Env[Any, Any]):
 class VectorView(_View, VectorEnv[Any, Any, Any]):
     honours_reset_mask = True
 
-    def __init__(self, env: Viewed, renders_arrays: bool, fps: float | None = None) -> None:
-        super().__init__(env, renders_arrays, fps)
-        self.num_envs = env.num_envs
-        self.single_observation_space, self.single_action_space = self._spaces
+    def __init__(self, arrays: ArrayEnv) -> None:
+        super().__init__(arrays)
+        self.num_envs = self._env.num_envs
+        self.single_observation_space, self.single_action_space = arrays.spaces
         self.observation_space, self.action_space = (
-            repeated(space, self.num_envs) for space in self._spaces
+            repeated(space, self.num_envs) for space in arrays.spaces
         )
-        mode = AutoresetMode.SAME_STEP if env.autoreset else AutoresetMode.DISABLED
+        mode = AutoresetMode.SAME_STEP if self._env.autoreset else AutoresetMode.DISABLED
         self.metadata["autoreset_mode"] = mode
 
     def reset(

@@ -1,0 +1,1 @@
+"""Our environments behind the interfaces of other libraries."""
