@@ -9,6 +9,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.errors import TypingError
+from numba.core.typing import templates
 from numba.extending import intrinsic, lower_builtin, overload, type_callable
 from numba.np import numpy_support
 
@@ -93,13 +94,14 @@ def attempt(function: Any, arguments: Any, cursor: Any, stage: int, failures: in
     return True
 
 
-@type_callable(attempt)
-def _type_attempt(context: Any) -> Any:
-    def result(function: Any, arguments: Any, cursor: Any, stage: Any, failures: Any) -> Any:
-        function.get_call_type(context, tuple(arguments), {})
-        return types.boolean
+@templates.infer_global(attempt)
+class _Attempt(templates.AbstractTemplate):
+    prefer_literal = True  # A loop that is compiled for a known flag is vectorised better.
 
-    return result
+    def generic(self, args: Any, kws: Any) -> Any:
+        function, arguments, cursor = args[:3]
+        function.get_call_type(self.context, tuple(arguments), {})
+        return types.boolean(function, arguments, cursor, types.int64, types.int64)
 
 
 @lower_builtin(attempt, types.Dispatcher, types.BaseTuple, types.Array, types.Any, types.Any)
