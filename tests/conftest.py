@@ -1,5 +1,6 @@
 import gc
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from tests.like_macos import sitecustomize
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 os.environ.setdefault("MUJOCO_GL", "disable")
+# Not the user's own cache. The tests' processes share this one, and so do later runs.
+os.environ["MINDSPORE_ENVS_CACHE"] = str(Path(__file__).parent.parent / ".kernel_cache")
 
 
 def pytest_addoption(parser):

@@ -99,6 +99,8 @@ def python(*arguments, cwd, check=True):
     command = [sys.executable, *map(str, arguments)]
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     assert not check or done.returncode == 0, done.stdout + done.stderr
+    # Whether this is said depends on the machine's speed, and on what earlier tests have cached.
+    done.stderr = re.sub(r"(?m)^mindspore_envs: compiling .*\n", "", done.stderr)
     return done
 
 

@@ -29,7 +29,8 @@ class EnvConfig:
     """The constants of a compiled environment. A subclass is a frozen dataclass, undecorated.
 
     Fields may be numbers, flags, strings, tuples and arrays. Lists become tuples, and arrays
-    read-only copies.
+    read-only copies. A field may also be another `EnvConfig`. A kernel reads the floats as it runs,
+    also those in tuples and inner configs, so other values of them need no new kernel.
 
     Attributes:
         max_steps: An episode is truncated at this length.
@@ -60,6 +61,22 @@ class EnvConfig:
             object.__setattr__(self, field.name, value)
         if whole_number("max_steps", self.max_steps) >= 2**31:
             raise ValueError(f"max_steps must be below 2**31, got {self.max_steps}.")
+
+
+def data_fields(owner: Any) -> list[str]:
+    """The attributes of a config, or of the environment that has it, whose floats are data."""
+    if isinstance(owner, EnvConfig):
+        return [field.name for field in dataclasses.fields(owner) if hasattr(owner, field.name)]
+    return ["config"]
+
+
+def floats_in(value: Any) -> list[float]:
+    """The floats of a config or of a field's value, in the order in which a kernel finds them."""
+    if isinstance(value, EnvConfig):
+        value = tuple(getattr(value, name) for name in data_fields(value))
+    if isinstance(value, tuple):
+        return [number for part in value for number in floats_in(part)]
+    return [value] if type(value) is float else []
 
 
 def _unchangeable(value: Any) -> Any:

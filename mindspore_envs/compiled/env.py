@@ -23,7 +23,9 @@ class CompiledEnv(abc.ABC, Generic[Config, State]):
 
     Subclass `CompiledEnv[MyConfig, MyState]`, give it `observation_space` and `action_space` as
     attributes or properties, and write `reset`, `step` and `observe`. These may read `self.config`
-    and other attributes, and call other methods and plain functions: all that numba can compile.
+    and other attributes, and call other methods, `super()` and plain functions: all that numba can
+    compile. To add fields to an environment `Base`, subclass its config or its state, and then
+    `Base, CompiledEnv[MyConfig, MyState]`.
 
     Args:
         config: The config class's defaults if left out.
@@ -107,21 +109,24 @@ def mark_in_use(env: CompiledEnv[Any, Any], names: Iterable[str]) -> None:
     """
     for name in names:
         value = inspect.getattr_static(env, name, None)
-        if (locked := with_arrays(_read_only_view, value)) is not value:
+        if (locked := with_leaves(_read_only_view, value)) is not value:
             vars(env)[name] = locked
     vars(env)["_is_in_use"] = True
 
 
-def with_arrays(change: Callable[[Array], Array], value: Any) -> Any:
-    """`value` with each array changed, inside tuples too. With no array, it is itself."""
-    if isinstance(value, tuple):
-        parts = [with_arrays(change, part) for part in value]
-        if any(new is not old for new, old in zip(parts, value, strict=True)):
-            return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
-    return change(value) if isinstance(value, np.ndarray) else value
+def with_leaves(change: Callable[[Any], Any], value: Any) -> Any:
+    """`value` with `change` applied, inside tuples too. If that changes nothing, it is itself."""
+    if not isinstance(value, tuple):
+        return change(value)
+    parts = [with_leaves(change, part) for part in value]
+    if all(new is old for new, old in zip(parts, value, strict=True)):
+        return value
+    return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
 
 
-def _read_only_view(array: Array) -> Array:
-    view = array.view()
+def _read_only_view(value: Any) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value
+    view = value.view()
     view.flags.writeable = False
     return view

@@ -1,27 +1,36 @@
 """Machine code kept on disk, which only saves time, and so must never stop or change a program.
 
-numba's own files have no checksum, and go stale only with the file that defines the function.
-These begin with a digest of their content and of all that went into it.
+numba's own files have no checksum, go stale only with the file that defines the function, and lie
+beside that file. These are named after all that went into them, and begin with a checksum.
 """
 
 import contextlib
 import hashlib
+import os
 import pickle
 import sys
-import uuid
+import tempfile
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import llvmlite
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 from numba.core.serialize import dumps
 
 _PACKAGE = Path(__file__).parent.parent
 _DIGEST_BYTES = hashlib.sha256().digest_size
-# Those of numba's settings that change the code that it makes.
-_SETTINGS = ("OPT", "BOUNDSCHECK", "LOOP_VECTORIZE", "SLP_VECTORIZE", "USING_SVML", "DEBUG_NRT")
+_MOST_BYTES = 256 * 2**20
+_SUFFIX = ".kernel"
+_SILENT_SECONDS = 2.0
+# Those of numba's settings that differ from one start to the next, and change no code.
+_IGNORED_SETTINGS = ("NUM_THREADS", "CACHE_DIR")
 
 
 def _source_digest() -> bytes | None:
@@ -35,56 +44,126 @@ def _source_digest() -> bytes | None:
 _SOURCE = _source_digest()
 
 
-class _CheckedFiles:
-    """One function's entries, each in a file of its own, so that there is no index to damage."""
+def _folder() -> Path:
+    """Make the cache's folder if need be. Raises `OSError` if there is none that can be trusted."""
+    chosen = os.environ.get("MINDSPORE_ENVS_CACHE")
+    if chosen == "0" or not _SOURCE:
+        raise FileNotFoundError
+    usual = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME", "")
+    caches = Path(usual) if os.path.isabs(usual) else Path.home() / ".cache"
+    folder = Path(chosen or caches / "mindspore_envs").expanduser() / "kernels"
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    _check_private(folder.stat())
+    return folder
 
-    def __init__(self, folder: str, function: Any) -> None:
-        self._folder, self._name = Path(folder), f"{function.__module__}.{function.__qualname__}"
 
-    def _path(self, key: Any) -> Path:
-        name = hashlib.sha256(repr((self._name, key, sys.version)).encode()).hexdigest()
-        return self._folder / f"{name[:32]}.kernel"
+def _check_private(status: os.stat_result) -> None:
+    """An entry is run as code. On Windows, the user's profile is what keeps others out."""
+    if sys.platform != "win32" and (status.st_uid != os.geteuid() or status.st_mode & 0o022):
+        raise PermissionError
 
-    def _digest(self, key: Any, content: bytes) -> bytes:
-        versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
-        settings = [getattr(numba.config, name, None) for name in _SETTINGS]
-        origin = repr((self._name, key, _SOURCE, versions, settings))
-        return hashlib.sha256(origin.encode() + content).digest()
 
-    def load(self, key: Any) -> Any:
-        whole = self._path(key).read_bytes()
-        digest, content = whole[:_DIGEST_BYTES], whole[_DIGEST_BYTES:]
-        return pickle.loads(content) if digest == self._digest(key, content) else None
+def _file_name(key: str) -> str:
+    versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
+    settings = [
+        (name, value)
+        for name, value in sorted(vars(numba.config).items())
+        if name.isupper() and isinstance(value, int | str) and not name.endswith(_IGNORED_SETTINGS)
+    ]
+    processor = cpu_target.target_context.codegen().magic_tuple()
+    origin = key, _SOURCE, versions, settings, sys.flags.optimize, processor
+    return hashlib.sha256(repr(origin).encode()).hexdigest() + _SUFFIX
 
-    def save(self, key: Any, compiled: Any) -> None:
-        if _source_digest() != _SOURCE:  # This process may have some modules of each version.
+
+def _checksum(path: Path, content: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + content).digest()
+
+
+def load(key: str) -> Any:
+    """Return the result of compiling that was saved under `key`, or `None`."""
+    with contextlib.suppress(Exception):
+        path = _folder() / _file_name(key)
+        with path.open("rb") as file:
+            _check_private(os.fstat(file.fileno()))
+            checksum, content = file.read(_DIGEST_BYTES), file.read()
+        if checksum == _checksum(path, content):
+            with contextlib.suppress(OSError):
+                os.utime(path)
+            with global_compiler_lock:
+                cpu_target.target_context.refresh()
+                return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(content))
+    return None
+
+
+def save(key: str, compiled: Any) -> None:
+    """Keep one of numba's results of compiling. `key` must tell all but the versions apart."""
+    with contextlib.suppress(Exception):
+        # Its code holds addresses, or this process may have some modules of each version.
+        if compiled.library.has_dynamic_globals or _source_digest() != _SOURCE:
             return
-        content, draft = dumps(compiled), self._folder / f"{uuid.uuid4().hex}.tmp"
+        path = _folder() / _file_name(key)
+        with global_compiler_lock:
+            content = dumps(compiled._reduce())
+        handle, draft = tempfile.mkstemp(_SUFFIX, dir=path.parent)
         try:
-            draft.write_bytes(self._digest(key, content) + content)
-            draft.replace(self._path(key))
+            with open(handle, "wb") as file:
+                file.write(_checksum(path, content) + content)
+            os.replace(draft, path)
         finally:
-            draft.unlink(missing_ok=True)
+            Path(draft).unlink(missing_ok=True)
+        _make_room(path.parent)
 
 
-class _OptionalCache(FunctionCache):
-    def __init__(self, function: Any) -> None:
-        super().__init__(function)
-        self._cache_file = _CheckedFiles(self.cache_path, function)
+def _make_room(folder: Path) -> None:
+    """Delete the entries that were used longest ago. Another process may be doing the same."""
+    entries = []
+    for path in folder.glob(f"*{_SUFFIX}"):
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            entries.append((status.st_mtime_ns, status.st_size, path))
+    total = 0
+    for _, size, path in sorted(entries, reverse=True):
+        total += size
+        if total > _MOST_BYTES:
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+
+@contextlib.contextmanager
+def announced(text: str) -> Iterator[None]:
+    """Write `text` to stderr if the block, which compiles, is still running after two seconds."""
+
+    def announce() -> None:
+        with contextlib.suppress(AttributeError, OSError, ValueError):  # There may be no stderr.
+            sys.stderr.write(f"mindspore_envs: {text}\n")
+            sys.stderr.flush()
+
+    if global_compiler_lock.is_locked():  # It is part of a compilation that this thread began.
+        yield
+        return
+    timer = threading.Timer(_SILENT_SECONDS, announce)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+
+
+class _FunctionCache(NullCache):
+    def __init__(self, name: str) -> None:
+        self._name = name
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        with contextlib.suppress(Exception):
-            return super().load_overload(signature, context)
-        return None
+        return load(f"{self._name}{signature}")
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with contextlib.suppress(Exception):
-            super().save_overload(signature, compiled)
+        save(f"{self._name}{signature}", compiled)
 
 
 def cached(function: Any) -> Any:
-    """As `cache=True` would, for a function of `numba.njit` that is not compiled yet."""
-    if _SOURCE:
-        with contextlib.suppress(RuntimeError, OSError):  # numba found no folder to write to.
-            function._cache = _OptionalCache(function.py_func)
+    """As `cache=True` would, for one of this package's `numba.njit` functions, not yet compiled."""
+    function._cache = _FunctionCache(f"{function.__module__}.{function.__qualname__}")
+    function.compile = announced(f"compiling {function.__module__}.")(function.compile)
     return function

@@ -33,7 +33,7 @@ from mindspore_envs.engines.compiled_restarts import Referee
 from mindspore_envs.engines.compiled_rows import batch_of
 from mindspore_envs.engines.threads import BatchSlice, RolloutThreads
 from mindspore_envs.engines.workers.restarts import with_restarts
-from mindspore_envs.envs import BUILT_IN, fixed_sources
+from mindspore_envs.envs import BUILT_IN
 
 if TYPE_CHECKING:
     from mindspore_envs.compiled.physics.simulation import Simulation
@@ -133,8 +133,8 @@ class CompiledEngine(Engine):
             self._fields[name][...] = defaults[name]
         self._run: kernel.Kernel | kernel.Interpreter
         if is_jitted(env):
-            sources, is_fixed = fixed_sources(type(env)), bool(options.num_workers)
-            function = kernel_of(self._batch, declared.observes_dicts, captures, sources)
+            is_fixed = bool(options.num_workers)
+            function = kernel_of(self._batch, declared.observes_dicts, captures)
             self._run = kernel.Kernel(
                 function,
                 self._batch,

@@ -1,29 +1,71 @@
-"""The built-in environments. A compiled one is a file of rules, and a line in `BUILT_IN`."""
+"""The built-in compiled environments, with their configs and states, to build or to subclass.
+
+`CartPole` has a `CartPoleConfig` and a `CartPoleState`, and so on for each. `ConnectFour` has the
+plain `EnvConfig`, `MountainCarContinuous` has a `MountainCarState`, and `Walker2d` a `HopperState`.
+"""
 
 import functools
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from mindspore_envs.envs.acrobot import Acrobot
-from mindspore_envs.envs.cartpole import CartPole
-from mindspore_envs.envs.connect_four import ConnectFour
-from mindspore_envs.envs.door_key import DoorKey
-from mindspore_envs.envs.mountain_car import MountainCar
-from mindspore_envs.envs.mountain_car_continuous import MountainCarContinuous
-from mindspore_envs.envs.mujoco.ant import Ant
-from mindspore_envs.envs.mujoco.half_cheetah import HalfCheetah
-from mindspore_envs.envs.mujoco.hopper import Hopper
-from mindspore_envs.envs.mujoco.humanoid import Humanoid
-from mindspore_envs.envs.mujoco.humanoid_standup import HumanoidStandup
-from mindspore_envs.envs.mujoco.inverted_double_pendulum import InvertedDoublePendulum
-from mindspore_envs.envs.mujoco.inverted_pendulum import InvertedPendulum
-from mindspore_envs.envs.mujoco.pusher import Pusher
-from mindspore_envs.envs.mujoco.reacher import Reacher
-from mindspore_envs.envs.mujoco.swimmer import Swimmer
-from mindspore_envs.envs.mujoco.walker import Walker2d
-from mindspore_envs.envs.pendulum import Pendulum
-from mindspore_envs.envs.simple_spread import SimpleSpread
+from mindspore_envs.envs.acrobot import Acrobot, AcrobotConfig, AcrobotState
+from mindspore_envs.envs.cartpole import CartPole, CartPoleConfig, CartPoleState
+from mindspore_envs.envs.connect_four import ConnectFour, ConnectFourState
+from mindspore_envs.envs.door_key import DoorKey, DoorKeyConfig, DoorKeyState
+from mindspore_envs.envs.mountain_car import MountainCar, MountainCarConfig, MountainCarState
+from mindspore_envs.envs.mountain_car_continuous import (
+    MountainCarContinuous,
+    MountainCarContinuousConfig,
+)
+from mindspore_envs.envs.mujoco.ant import Ant, AntConfig, AntState
+from mindspore_envs.envs.mujoco.half_cheetah import HalfCheetah, HalfCheetahConfig, HalfCheetahState
+from mindspore_envs.envs.mujoco.hopper import Hopper, HopperConfig, HopperState
+from mindspore_envs.envs.mujoco.humanoid import Humanoid, HumanoidConfig, HumanoidState
+from mindspore_envs.envs.mujoco.humanoid_standup import (
+    HumanoidStandup,
+    HumanoidStandupConfig,
+    HumanoidStandupState,
+)
+from mindspore_envs.envs.mujoco.inverted_double_pendulum import (
+    InvertedDoublePendulum,
+    InvertedDoublePendulumConfig,
+    InvertedDoublePendulumState,
+)
+from mindspore_envs.envs.mujoco.inverted_pendulum import (
+    InvertedPendulum,
+    InvertedPendulumConfig,
+    InvertedPendulumState,
+)
+from mindspore_envs.envs.mujoco.pusher import Pusher, PusherConfig, PusherState
+from mindspore_envs.envs.mujoco.reacher import Reacher, ReacherConfig, ReacherState
+from mindspore_envs.envs.mujoco.swimmer import Swimmer, SwimmerConfig, SwimmerState
+from mindspore_envs.envs.mujoco.walker import Walker2d, Walker2dConfig
+from mindspore_envs.envs.pendulum import Pendulum, PendulumConfig, PendulumState
+from mindspore_envs.envs.simple_spread import SimpleSpread, SimpleSpreadConfig, SimpleSpreadState
+
+# fmt: off
+__all__ = [  # noqa: RUF022
+    "Acrobot", "AcrobotConfig", "AcrobotState",
+    "Ant", "AntConfig", "AntState",
+    "CartPole", "CartPoleConfig", "CartPoleState",
+    "ConnectFour", "ConnectFourState",
+    "DoorKey", "DoorKeyConfig", "DoorKeyState",
+    "HalfCheetah", "HalfCheetahConfig", "HalfCheetahState",
+    "Hopper", "HopperConfig", "HopperState",
+    "Humanoid", "HumanoidConfig", "HumanoidState",
+    "HumanoidStandup", "HumanoidStandupConfig", "HumanoidStandupState",
+    "InvertedDoublePendulum", "InvertedDoublePendulumConfig", "InvertedDoublePendulumState",
+    "InvertedPendulum", "InvertedPendulumConfig", "InvertedPendulumState",
+    "MountainCar", "MountainCarConfig", "MountainCarState",
+    "MountainCarContinuous", "MountainCarContinuousConfig",
+    "Pendulum", "PendulumConfig", "PendulumState",
+    "Pusher", "PusherConfig", "PusherState",
+    "Reacher", "ReacherConfig", "ReacherState",
+    "SimpleSpread", "SimpleSpreadConfig", "SimpleSpreadState",
+    "Swimmer", "SwimmerConfig", "SwimmerState",
+    "Walker2d", "Walker2dConfig",
+]
+# fmt: on
 
 BUILT_IN: dict[str, Callable[..., Any]] = {
     "CartPole-v0": functools.partial(CartPole, max_steps=200),
@@ -50,12 +92,3 @@ BUILT_IN: dict[str, Callable[..., Any]] = {
 }
 # No Python environment is known by these ids, so they need no `backend`.
 ONLY_COMPILED = ("ConnectFour-v0", "SimpleSpread-v0")
-
-
-def fixed_sources(env_class: type) -> list[Path] | None:
-    """The files that, with its config, decide all that a built-in environment does.
-
-    Its kernel can then be kept on disk. A user's class may read anything, and gives `None`.
-    """
-    is_built_in = any(env_class is getattr(entry, "func", entry) for entry in BUILT_IN.values())
-    return sorted(Path(__file__).parent.rglob("*.py")) if is_built_in else None

@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 from mindspore import Tensor
 
 from mindspore_envs import CompiledEnv, EnvConfig, EnvFailure, EnvState, make
-from mindspore_envs.compiled.compiler.functions import compilable
-from tests.scripted.compiled import CompiledCounter, CounterConfig
+from tests.scripted.compiled import CompiledCounter, CounterConfig, as_in_a_kernel
 from tests.support import assert_same, in_mode, numpy
 
 
@@ -238,7 +237,7 @@ def sine_and_cosine(angle):
     return math.sin(angle), math.cos(angle)
 
 
-compiled_sine_and_cosine = compilable(sine_and_cosine)
+compiled_sine_and_cosine = as_in_a_kernel(sine_and_cosine)
 
 
 @given(st.floats(-1e12, 1e12) | st.floats(-7, 7))

@@ -114,7 +114,9 @@ def namesakes(env, rng):
         (lambda env, rng: np.random.default_rng(rng.integers(999)).random(), False),
         (lambda env, rng: seeding.np_random(int(rng.integers(999)))[0].random(), False),
         pytest.param(
-            lambda env, rng: np.random.rand() if env.config.pay < 0 else rng.random() + env.sample,
+            lambda env, rng: (
+                np.random.rand() if env.config.max_steps < 0 else rng.random() + env.sample
+            ),
             True,
             marks=pytest.mark.slow,
         ),

@@ -8,8 +8,7 @@ import pytest
 from gymnasium import spaces
 
 from mindspore_envs import CompiledEnv, EnvConfig, EnvFailure, EnvState
-from mindspore_envs.compiled.compiler.functions import compilable
-from tests.scripted.compiled import CompiledCounter, driven
+from tests.scripted.compiled import CompiledCounter, as_in_a_kernel, driven
 
 # `x` and `y` are local variables, through which any array can meet any statement.
 STATEMENTS = [
@@ -153,4 +152,4 @@ def test_a_dict_still_takes_its_type_from_what_fills_it():
         items[0] = value
         return items[0]
 
-    assert compilable(fill)(3) == 3
+    assert as_in_a_kernel(fill)(3) == 3

@@ -42,6 +42,16 @@ class CompiledCounter(CompiledEnv[CounterConfig, CounterState]):
         return state.time, state.total, state.draw
 
 
+def as_in_a_kernel(function):
+    """A function of one argument, compiled as a kernel's helpers are, that Python can call."""
+    import numba
+
+    from mindspore_envs.compiled.compiler.functions import compilable
+
+    inner = compilable(function)
+    return numba.njit(lambda value: inner(value))
+
+
 def driven(source, size=2, **options):
     """A batch with no cell above it, for a `with` block."""
     return contextlib.closing(open_driver(source, Options(size, "compiled", **options)))

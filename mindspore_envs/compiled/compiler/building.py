@@ -1,29 +1,27 @@
-"""Compiling the kernel of a batch, once for all the batches that would get the same code."""
+"""Compiling the kernel of a batch, once for all the batches and runs that would get its code."""
 
 import hashlib
 import re
-from pathlib import Path
 from typing import Any
 
+import llvmlite.binding as llvm
 import numba
 import numpy as np
+from numba.core import compiler, imputils
+from numba.core.codegen import JITCodeLibrary
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
+from numba.core.typing import templates
 
-from mindspore_envs.compiled.captures import Captures
+from mindspore_envs.compiled.captures import Captures, is_library
 from mindspore_envs.compiled.compiler import episodes
 from mindspore_envs.compiled.compiler.field_types import NeedsStrides
-from mindspore_envs.compiled.compiler.functions import (
-    LIBRARY_FOLDER,
-    compilable,
-    has_overload,
-    refusal,
-)
+from mindspore_envs.compiled.compiler.functions import compilable, is_typed, refusal
 from mindspore_envs.compiled.compiler.intrinsics import add_atomically, call_at, pointer_to
-from mindspore_envs.compiled.compiler.rewriting import RETURNS_PARTS
+from mindspore_envs.compiled.compiler.rewriting import RETURNS_PARTS, readable
 from mindspore_envs.compiled.compiler.row_types import BATCH_TYPES, first_row, row_type
 from mindspore_envs.compiled.compiler.rows import Group
 from mindspore_envs.compiled.global_generators import unseeded
-from mindspore_envs.core.disk_cache import cached
+from mindspore_envs.core import disk_cache
 from mindspore_envs.core.nests import Array
 
 # A kernel's `spins` when no other thread shares its counters.
@@ -36,60 +34,127 @@ _TAKEN, _FINISHED, FOLLOWING, YIELD = range(4)
 _YIELDS, _SPINS_TO_A_YIELD = 40, 2000
 # How machine code reaches numba's own generators, which stand in for NumPy's and Python's.
 _DRAW = re.compile(r"\bcall\b.*@numba_get_(np|py)_random_state\(")
+# How functions that call each other in a circle do so: by addresses that only this process has.
+_LATE_CALL = ".numba.unresolved$"
 _run = compilable(episodes.run)
 # By tag: a kernel, and the objects whose addresses are part of that tag.
 _BUILT: dict[str, tuple[Any, list[Any]]] = {}
 
 
-def kernel_of(
-    batch: Group, observes_dicts: bool, captures: Captures, sources: list[Path] | None
-) -> Any:
-    """`observes_dicts` is whether `observe` or `global_state` fills a Dict space.
+def kernel_of(batch: Group, observes_dicts: bool, captures: Captures) -> Any:
+    """Return the kernel from this process, from the disk or from the compiler, in that order.
 
-    With `sources`, the files that hold all the environment's code, the kernel is also kept on disk.
+    `observes_dicts` is whether `observe` or `global_state` fills a Dict space.
     """
-    env = captures.env
-    files = sorted(LIBRARY_FOLDER.rglob("*.py")) + sources if sources else []
-    # The code of these says nothing of what is compiled for them.
-    overloaded = [] if sources else list(filter(has_overload, captures.functions))
-    view = batch.owner.__name__, np.array(getattr(batch.owner, "idle", None)).tolist()
-    facts = (
-        type(env).__name__,
-        view,
-        captures.digest,
-        batch.form(),
-        list(map(id, overloaded)),
-    )
-    parts = [repr(facts).encode(), *map(Path.read_bytes, files)]
-    tag = hashlib.sha256(b"".join(parts)).hexdigest()[:24]
-    if tag not in _BUILT:
+    env, unknown = captures.env, _unknown_code(captures)
+    idle = np.array(getattr(batch.owner, "idle", None)).tolist()
+    addresses = [(place, id(value)) for place, value in unknown.items()]
+    facts = captures.digest, batch.form(), idle, observes_dicts, addresses
+    tag = hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+    if tag in _BUILT:
+        return _BUILT[tag][0]
+    if not unknown and (compiled := disk_cache.load(tag)):
+        kernel = _dispatcher(tag)
+        kernel.add_overload(compiled)
+    else:
         if observes_dicts:
             observing = Captures(env, ["observe", "global_state"]).functions
-            RETURNS_PARTS.update(function.__code__ for function in observing)
-        try:
-            built = _build(env, batch, tag, bool(sources) and not captures.held)
-        except (NumbaError, UnsupportedBytecodeError) as error:
-            raise refusal(error, type(env)) from None
-        _BUILT[tag] = built, captures.held + overloaded
-    return _BUILT[tag][0]
+            RETURNS_PARTS.update(readable(function.__code__) for function in observing)
+        with disk_cache.announced(_notice(env, list(unknown.values()))):
+            kernel = _build(env, batch, tag)
+        compiled = kernel.overloads[kernel.signatures[0]]
+        code = compiled.library.get_llvm_str()
+        if draw := _DRAW.search(code):
+            raise unseeded(env, "np.random" if draw[1] == "np" else "random")
+        if not unknown and _LATE_CALL not in code:
+            disk_cache.save(tag, compiled)
+    kernel.disable_compile()
+    _BUILT[tag] = kernel, list(unknown.values())
+    return kernel
 
 
-def _build(env: Any, batch: Group, tag: str, is_cached: bool) -> Any:
+def _notice(env: Any, unknown: list[Any]) -> str:
+    text = f"compiling {type(env).__name__}."
+    if unknown:
+        name = getattr(unknown[0], "__name__", type(unknown[0]).__name__)
+        text += f" Its kernel is not kept on disk, since a change to {name} could not be seen."
+    return text
+
+
+def _unknown_code(captures: Captures) -> dict[int, Any]:
+    """What may go into the kernel and is not in the digest, by its place among the suspects."""
+    suspects = [*captures.opaque, *captures.functions]
+    unknown = {
+        place: value
+        for place, value in enumerate(suspects)
+        if not _is_ours(value) and (is_typed(value) or type(value).__module__.startswith("numba."))
+    }
+    # Such a block calls back into Python.
+    escapes = [numba.objmode] if "objmode" in captures.names else []
+    return unknown | dict(enumerate([*escapes, *_foreign_extensions()], len(suspects)))
+
+
+def _is_ours(value: Any) -> bool:
+    """Whether it is this package's code, all of which is in the key of every entry on disk."""
+    scope = getattr(value, "__globals__", {})
+    return str(scope.get("__name__")).partition(".")[0] == __name__.partition(".")[0]
+
+
+def _foreign_extensions() -> list[Any]:
+    """The code by which others have given numba new forms of NumPy's and Python's own functions.
+
+    A kernel reaches it without naming it.
+    """
+    typing, lowering = templates.builtin_registry, imputils.builtin_registry
+    forms = [x for _, kind in typing.globals for x in getattr(kind, "templates", ())]
+    pairs = [(x.key, getattr(x, "_overload_func", None)) for x in forms + typing.attributes]
+    pairs += [(target, function) for function, target, _ in lowering.functions]
+    return [
+        function
+        for target, function in pairs
+        if (scope := getattr(function, "__globals__", None))
+        and not (_is_ours(function) or is_library(scope.get("__name__")))
+        and (isinstance(target, np.ufunc) or is_library(getattr(target, "__module__", None)))
+    ]
+
+
+def _build(env: Any, batch: Group, tag: str) -> Any:
     """Fields are taken to be contiguous, which is quicker, until the code shows otherwise."""
     state: Any = batch.members["state"]
     while True:
         # numba remembers the type that a name stood for, even after a failure.
-        name = f"{tag}_{len(state.strided if is_cached else BATCH_TYPES)}"
+        name = f"{tag}_{len(BATCH_TYPES)}"
         BATCH_TYPES[name] = row_type(batch, name)
+        kernel = _dispatcher(name)
         try:
-            kernel = _compile(name, is_cached)
-            break
+            kernel.compile(_SIGNATURE)
         except NeedsStrides as need:
             state.strided |= set(need.args)
-    # A kernel from the disk has no code to show, but only built-in environments are kept there.
-    if not is_cached and (draw := _DRAW.search(kernel.inspect_llvm(kernel.signatures[0]))):
-        raise unseeded(env, "np.random" if draw[1] == "np" else "random")
-    return kernel
+        except (NumbaError, UnsupportedBytecodeError) as error:
+            raise refusal(error, type(env)) from None
+        else:
+            return kernel
+
+
+class _ClosedLibrary(JITCodeLibrary):
+    """Machine code that keeps the functions that it calls to itself.
+
+    numba tells functions of one name apart by a count, which starts anew in each process. So a
+    kernel from the disk could otherwise be linked to another function that has the same name.
+    """
+
+    def _optimize_final_module(self) -> None:
+        super()._optimize_final_module()
+        for function in self._final_module.functions:
+            if function.linkage == llvm.Linkage.linkonce_odr:
+                function.linkage = llvm.Linkage.internal
+
+
+class _KernelCompiler(compiler.Compiler):
+    def define_pipelines(self) -> list[Any]:
+        self.state.library = _ClosedLibrary(self.state.targetctx.codegen(), "kernel")
+        self.state.library.enable_object_caching()
+        return super().define_pipelines()
 
 
 @numba.njit(nogil=True)
@@ -102,7 +167,7 @@ def _reaches(counters: Array, index: int, least: int, yield_core: int) -> bool:
     return False
 
 
-def _compile(tag: str, is_cached: bool) -> Any:
+def _dispatcher(tag: str) -> Any:
     def kernel(
         addresses: Array,
         task: int,
@@ -140,9 +205,6 @@ def _compile(tag: str, is_cached: bool) -> Any:
             _reaches(following, _TAKEN, 1, counters[YIELD])
         return is_done
 
-    # numba names cache files and symbols after this, and two kernels must not share either.
+    # numba names symbols after this, and two kernels must not share one.
     kernel.__qualname__ = f"kernel_{tag}"
-    function = numba.njit(nogil=True)(kernel)
-    (cached(function) if is_cached else function).compile(_SIGNATURE)
-    function.disable_compile()
-    return function
+    return numba.njit(nogil=True, pipeline_class=_KernelCompiler)(kernel)

@@ -46,6 +46,10 @@ class FieldType:
             return context.cast(builder, value, self.dtype, self.value_type)
         return self._array_at(context, builder, pointers[0], None, self._strides)
 
+    def pointer_at(self, builder: Any, place: Any, kind: Any) -> Any:
+        """Load the address of the column, as a pointer of this kind."""
+        return builder.inttoptr(builder.load(place), kind)
+
     def _array_at(self, context: Any, builder: Any, data: Any, owner: Any, strides: Any) -> Any:
         array = context.make_array(self.value_type)(context, builder)
         shape = [cgutils.intp_t(length) for length in self.shape]
@@ -93,6 +97,27 @@ class FieldType:
         ):
             context.call_conv.return_user_exc(builder, ValueError, (_WRONG_SHAPE,))
         return array
+
+
+class SharedFloats(FieldType):
+    """The floats of a config. Every row has the same ones, and nothing writes to them."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__(types.float64, (count,))
+        self.size = 0
+
+    def pointer_at(self, builder: Any, place: Any, kind: Any) -> Any:
+        """LLVM moves a load out of a branch only if it knows it to be safe."""
+        pointer = builder.load(builder.bitcast(place, kind.as_pointer()))
+        for name, amount in [("dereferenceable", 8 * self.shape[0]), ("align", 8)]:
+            pointer.set_metadata(name, builder.module.add_metadata([ir.IntType(64)(amount)]))
+        return pointer
+
+    @staticmethod
+    def float_at(builder: Any, pointer: Any) -> Any:
+        number = builder.load(pointer)
+        number.set_metadata("invariant.load", builder.module.add_metadata([]))
+        return number
 
 
 class RebindableField(FieldType):

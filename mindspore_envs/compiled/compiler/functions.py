@@ -1,18 +1,21 @@
 """Preparing an author's plain functions for numba, and explaining what it refuses."""
 
+import functools
 import linecache
 import re
 import types
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.registry import cpu_target
+import numpy as np
+from numba.core.registry import CPUDispatcher, cpu_target
 
-from mindspore_envs.compiled.captures import codes_in, is_known_to_numba
-from mindspore_envs.compiled.compiler.rewriting import Compiler
+from mindspore_envs.compiled.captures import is_known_to_numba, is_users_module, names_in, recipe_of
+from mindspore_envs.compiled.compiler.rewriting import Compiler, readable
 from mindspore_envs.compiled.compiler.trigonometry import REPLACEMENTS
-from mindspore_envs.compiled.env import with_arrays
+from mindspore_envs.compiled.env import with_leaves
 
 # Inlining, and dividing without a check for zero, are what let a loop be vectorised.
 JIT_OPTIONS: dict[str, Any] = {
@@ -20,6 +23,9 @@ JIT_OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "boundscheck": True,
     "pipeline_class": Compiler,
+    # Only compiled code calls these functions, and wrappers would add a third to the time.
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
 }
 # The library's own code that goes into every kernel.
 LIBRARY_FOLDER = Path(__file__).parent.parent
@@ -33,48 +39,99 @@ _PLACE = re.compile(r'(?:File "|\bat )([^"\n]+\.py)"?(?:, line | \()(\d+)')
 
 def prepared(function: Any) -> Any:
     """A copy that sees compiled forms of the functions that it names."""
-    return _prepare(function, {})
+    copy = _copy_of(function)
+    _fill(copy, function, {function: numba.njit(**JIT_OPTIONS)(copy)}, REPLACEMENTS)
+    return copy
 
 
-def compilable(value: Any, copies: dict[Any, Any] | None = None) -> Any:
-    if id(value) in REPLACEMENTS:
-        return REPLACEMENTS[id(value)]
-    if not isinstance(value, types.FunctionType):
-        return _with_own_arrays(value)
-    if is_known_to_numba(value.__module__) or has_overload(value):
-        return value
-    copies = {} if copies is None else copies
-    if value not in copies:
-        _prepare(value, copies)
-    return copies[value]
+def compilable(value: Any) -> Any:
+    """A constant as numba is to see it. A function can then be called from compiled code only."""
+    return _compilable(value, {}, REPLACEMENTS, ())
 
 
-def has_overload(function: types.FunctionType) -> bool:
-    """Whether numba has been given other code to compile in this function's place."""
+def is_typed(value: Any) -> bool:
+    """Whether numba has a type for a constant. For a plain function, that takes an overload."""
     cpu_target.typing_context.refresh()
     try:
-        cpu_target.typing_context.resolve_value_type(function)
-    except ValueError:
+        cpu_target.typing_context.resolve_value_type(value)
+    except Exception:
         return False
     return True
 
 
-def _with_own_arrays(value: Any) -> Any:
-    """numba points into a large or strided array, and a kernel may outlive its present values."""
-    return with_arrays(lambda array: array.copy("A"), value)
+def _compilable(
+    value: Any, copies: dict[Any, Any], replacements: dict[int, Any], names: Collection[str]
+) -> Any:
+    """`names` are those in the code that holds the value. `copies` has the functions so far."""
+
+    def convert(leaf: Any) -> Any:
+        if id(leaf) in replacements:
+            return replacements[id(leaf)]
+        if isinstance(leaf, np.ndarray):
+            # numba points into a large or strided array, and a kernel may outlive its values.
+            return leaf.copy("A")
+        if is_users_module(leaf):
+            return _module_like(leaf, copies, replacements, names if leaf is value else ())
+        if isinstance(leaf, CPUDispatcher):
+            return copies.get(leaf) or _jitted_again(leaf, copies)
+        is_plain = isinstance(leaf, types.FunctionType) and not is_known_to_numba(leaf.__module__)
+        if not is_plain or is_typed(leaf):
+            return leaf
+        if leaf not in copies:
+            copy = _copy_of(leaf)
+            copies[leaf] = numba.njit(**JIT_OPTIONS)(copy)  # First, since it may name itself.
+            _fill(copy, leaf, copies, REPLACEMENTS)
+        return copies[leaf]
+
+    return with_leaves(convert, value)
 
 
-def _prepare(function: Any, copies: dict[Any, Any]) -> Any:
-    code, scope = function.__code__, dict(function.__globals__)
-    cells = tuple(types.CellType() for _ in code.co_freevars)
-    copy = types.FunctionType(code, scope, function.__name__, function.__defaults__, cells)
-    copy.__qualname__ = function.__qualname__
-    copies[function] = numba.njit(**JIT_OPTIONS)(copy)  # First, since it may name itself.
-    for name in {name for part in codes_in(code) for name in part.co_names}.intersection(scope):
-        scope[name] = compilable(scope[name], copies)
-    for cell, original in zip(cells, function.__closure__ or (), strict=True):
-        cell.cell_contents = compilable(original.cell_contents, copies)
+def _module_like(
+    module: Any, copies: dict[Any, Any], replacements: dict[int, Any], names: Collection[str]
+) -> Any:
+    """Of its plain functions, only those among `names` compile, as only those are in the key."""
+
+    @functools.cache
+    def attribute(name: str) -> Any:
+        value = getattr(module, name)
+        if isinstance(value, types.FunctionType) and name not in names:
+            return value
+        return _compilable(value, copies, replacements, names)
+
+    copy = types.ModuleType(module.__name__)
+    vars(copy).update(__getattr__=attribute)
     return copy
+
+
+def _jitted_again(dispatcher: Any, copies: dict[Any, Any]) -> Any:
+    """The user's own may hold machine code from a time when its globals had other values."""
+    if not (recipe := recipe_of(dispatcher)):
+        return dispatcher
+    (signatures, options), copy = recipe, _copy_of(dispatcher.py_func)
+    again = copies[dispatcher] = numba.jit(**options)(copy)
+    _fill(copy, dispatcher.py_func, copies, {})
+    for signature in signatures or ():
+        again.compile(signature)
+    again.disable_compile(bool(signatures))
+    return again
+
+
+def _copy_of(function: Any) -> Any:
+    code = readable(function.__code__)
+    cells = tuple(types.CellType() for _ in code.co_freevars)
+    copy = types.FunctionType(code, dict(function.__globals__), function.__name__, None, cells)
+    copy.__qualname__ = function.__qualname__
+    copy.__defaults__, copy.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+    return copy
+
+
+def _fill(copy: Any, function: Any, copies: dict[Any, Any], replacements: dict[int, Any]) -> None:
+    """Give a copy of a function the compilable forms of its globals and its closure."""
+    scope, names = copy.__globals__, names_in(function.__code__)
+    for name in names.intersection(scope):
+        scope[name] = _compilable(scope[name], copies, replacements, names)
+    for cell, original in zip(copy.__closure__ or (), function.__closure__ or (), strict=True):
+        cell.cell_contents = _compilable(original.cell_contents, copies, replacements, names)
 
 
 def refusal(error: Exception, env_class: Any) -> TypeError:

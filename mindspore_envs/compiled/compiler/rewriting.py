@@ -1,5 +1,7 @@
 """The compiler pass that gives an author's statements the meaning that they have in Python."""
 
+import dis
+import functools
 import operator
 import types
 import weakref
@@ -8,6 +10,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core import compiler, compiler_machinery, ir, ir_utils, typed_passes, untyped_passes
+from numba.core.errors import TypingError
 from numba.typed import Dict
 
 from mindspore_envs.compiled.compiler.arithmetic.functions import storable
@@ -24,6 +27,42 @@ from mindspore_envs.compiled.compiler.returned_dicts import constant_in, dict_it
 
 # The functions whose returned dicts are parts of a nested space. Other dicts stay numba's own.
 RETURNS_PARTS: "weakref.WeakSet[types.CodeType]" = weakref.WeakSet()
+# What stands before a name that is looked up in `super()`, in code that `readable` has changed.
+_SUPER = "super()."
+
+
+@functools.cache
+def _without_super_instructions(code: types.CodeType) -> types.CodeType:
+    units, constants = bytearray(code.co_code), list(code.co_consts)
+    instructions = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
+
+    def replace(index: int, *new: tuple[str, int]) -> None:
+        start, stop = instructions[index].offset, instructions[index + 1].offset
+        padded = [("NOP", 0)] * (((instructions[index].arg or 0).bit_length() - 1) // 8) + [*new]
+        start -= 2 * (len(padded) - len(new))
+        stop -= 2 * (max((instructions[index + 1].arg or 1).bit_length() - 1, 0) // 8)
+        padded += [("NOP", 0)] * ((stop - start) // 2 - len(padded))
+        units[start:stop] = bytes(x for name, value in padded for x in (dis.opmap[name], value))
+
+    for index, each in enumerate(instructions):
+        if each.opname == "LOAD_GLOBAL" and each.argval == "super":
+            opening = index
+        elif each.opname == "LOAD_SUPER_ATTR":
+            high, low = divmod(len(constants), 256)
+            constants.append(_SUPER + each.argval)
+            first = "PUSH_NULL" if (each.arg or 0) & 1 else "NOP"
+            replace(opening, (first, 0), ("EXTENDED_ARG", high), ("LOAD_CONST", low))
+            replace(index, ("BUILD_TUPLE", 3))
+    return code.replace(co_code=bytes(units), co_consts=tuple(constants))
+
+
+def readable(code: types.CodeType) -> types.CodeType:
+    """Code that numba can read. It does not know Python 3.12's instruction for `super().name`.
+
+    That becomes the tuple `("super().name", the class, self)`, in as many bytes.
+    """
+    has_instruction = "LOAD_SUPER_ATTR" in dis.opmap and "super" in code.co_names
+    return _without_super_instructions(code) if has_instruction else code
 
 
 class Compiler(compiler.CompilerBase):
@@ -44,9 +83,68 @@ class _Pass(compiler_machinery.FunctionPass):
         super().__init__()
 
     def run_pass(self, state: Any) -> bool:
+        _resolve_super(state.func_ir, state.args)
         _Rewriter(state.func_ir, state.args).rewrite()
         state.typingctx.refresh()  # The rewriter may have defined functions.
         return True
+
+
+def _resolve_super(function: Any, argument_types: Any) -> None:
+    """Put what `super().name` finds in its place, and hand `self` to the calls of a method."""
+    function._definitions = ir_utils.build_definitions(function.blocks)
+    blocks = function.blocks.values()
+    lines = [line for block in blocks for line in block.body if isinstance(line, ir.Assign)]
+    lookups = [(x, found) for x in lines if (found := _super_lookup(function, lines, x.value))]
+    selves = {}
+    for line, (name, start, instance) in lookups:
+        source = ir_utils.guard(ir_utils.get_definition, function, instance)
+        row = argument_types[source.index] if isinstance(source, ir.Arg) else None
+        if not (isinstance(start, type) and row is not None and hasattr(row, "inherited")):
+            raise TypingError("super() needs a method's own self, never assigned to.", line.loc)
+        try:
+            value, is_method = row.inherited(start, name)
+        except (AttributeError, TypeError):
+            raise TypingError(f"No base of {start.__name__} has {name!r}.", line.loc) from None
+        others = [x for x in function._definitions[line.target.name] if x is not line.value]
+        line.value = ir.Global(name, value, line.loc)
+        selves[id(line.value)] = [instance] if is_method else []
+        function._definitions[line.target.name] = [*others, line.value]
+    starts = [super, *(start for _, (_, start, _) in lookups)] if lookups else []
+    for line in lines:
+        value = line.value
+        is_named = isinstance(value, (ir.Global, ir.FreeVar))
+        if _calls_super(function, value) or (is_named and any(value.value is x for x in starts)):
+            line.value = ir.Const(None, line.loc)  # numba has no type for these.
+        elif selves and isinstance(value, ir.Expr) and value.op == "call":
+            callee = ir_utils.guard(ir_utils.get_definition, function, value.func)
+            value.args = [*selves.get(id(callee), ()), *value.args]
+
+
+def _super_lookup(function: Any, lines: list[Any], value: Any) -> tuple[str, Any, Any] | None:
+    """For `super().name`: the name, the class after which the search starts, and `self`."""
+    operation = value.op if isinstance(value, ir.Expr) else None
+    if operation == "build_tuple" and len(value.items) == 3:
+        name, start = (constant_in(function, item) for item in value.items[:2])
+        if isinstance(name, str) and name.startswith(_SUPER):
+            return name.removeprefix(_SUPER), start, value.items[2]
+    if operation != "getattr":
+        return None
+    call = ir_utils.guard(ir_utils.get_definition, function, value.value)
+    if not _calls_super(function, call):
+        return None
+    if len(call.args) == 2:
+        return value.attr, constant_in(function, call.args[0]), call.args[1]
+    method = function.func_id.func
+    cells = dict(zip(method.__code__.co_freevars, method.__closure__ or (), strict=True))
+    arguments = [line.target for line in lines if isinstance(line.value, ir.Arg)]
+    if "__class__" not in cells or not arguments:
+        raise TypingError("super() works only in a method.", value.loc)
+    return value.attr, cells["__class__"].cell_contents, arguments[0]
+
+
+def _calls_super(function: Any, value: Any) -> bool:
+    is_call = isinstance(value, ir.Expr) and value.op == "call"
+    return is_call and constant_in(function, value.func) is super
 
 
 class _Rewriter:

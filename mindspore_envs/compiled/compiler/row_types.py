@@ -23,11 +23,11 @@ from numba.extending import (
     type_callable,
 )
 
-from mindspore_envs.compiled.compiler.field_types import FieldType, RebindableField
+from mindspore_envs.compiled.compiler.field_types import FieldType, RebindableField, SharedFloats
 from mindspore_envs.compiled.compiler.functions import JIT_OPTIONS, compilable, prepared
 from mindspore_envs.compiled.compiler.named_parts import NamedParts
-from mindspore_envs.compiled.compiler.rows import Group, close_state, open_state, row_at
-from mindspore_envs.compiled.config import EnvConfig
+from mindspore_envs.compiled.compiler.rows import FLOATS, Group, close_state, open_state, row_at
+from mindspore_envs.compiled.config import EnvConfig, data_fields, floats_in
 from mindspore_envs.compiled.mujoco_model import ReadOnlyModel
 from mindspore_envs.compiled.state import EnvState
 from mindspore_envs.core.errors import Misfit
@@ -51,6 +51,8 @@ class RowType(types.Type):
             if isinstance(member, Group):
                 kind = row_type(member, tag)
                 self.has_other_writers |= kind.has_other_writers
+            elif key == FLOATS:
+                kind = SharedFloats(member.size)
             else:
                 form = numba.from_dtype(member.dtype), member.shape[1:]
                 is_bound = is_open and member.ndim > 1
@@ -123,11 +125,35 @@ class RowType(types.Type):
                 raise TypingError(f"{self.title} has no field {name!r}.")
             value = compilable(getattr(self.owner, name))
             if isinstance(value, (EnvConfig, ReadOnlyModel)):
-                kind = row_type(Group(f"{self.title}.{name}", {}, value), self.tag)
+                floats = floats_in(value) if self.holds_data(name) else []
+                members: Any = {FLOATS: np.array([floats])} if floats else {}
+                kind = row_type(Group(f"{self.title}.{name}", members, value), self.tag)
             else:
                 kind = _typeof(f"{self.title}.{name}", value)
             self._constants[name] = kind, value
         return self._constants[name]
+
+    def inherited(self, start: type, name: str) -> tuple[Any, bool]:
+        """What `super(start, owner)` has under a name, and whether that is a method."""
+        value = getattr(super(start, self.owner), name)
+        bases = inspect.getmro(self.owner if isinstance(self.owner, type) else type(self.owner))
+        found = next(vars(x)[name] for x in bases[bases.index(start) + 1 :] if name in vars(x))
+        is_method = inspect.isfunction(found)
+        return compilable(found if is_method else value), is_method
+
+    def holds_data(self, name: str) -> bool:
+        """Whether the floats in an attribute of the owner are loaded, and not compiled in."""
+        return FLOATS in self.members and name in data_fields(self.owner)
+
+    def floats_of(self, builder: Any, row: Any, name: str) -> Any:
+        """A pointer to the first float of such an attribute."""
+        names = data_fields(self.owner)
+        earlier = tuple(getattr(self.owner, other) for other in names[: names.index(name)])
+        return _after(builder, self.pointers(builder, row, FLOATS)[0], earlier)
+
+
+def _after(builder: Any, pointer: Any, earlier: tuple[Any, ...]) -> Any:
+    return builder.gep(pointer, [cgutils.intp_t(len(floats_in(earlier)))], inbounds=True)
 
 
 def _typeof(name: str, value: Any) -> Any:
@@ -178,11 +204,25 @@ def _get(context: Any, builder: Any, row: RowType, value: Any, name: str) -> Any
     if name in row.members:
         return row.member(context, builder, value, name)
     kind, constant = row.constant(name)
-    if isinstance(kind, RowType):
-        return kind.load(context, builder, [])
+    floats = row.floats_of(builder, value, name) if row.holds_data(name) else None
     return impl_ret_borrowed(
-        context, builder, kind, context.get_constant_generic(builder, kind, constant)
+        context, builder, kind, _built(context, builder, kind, constant, floats)
     )
+
+
+def _built(context: Any, builder: Any, kind: Any, value: Any, floats: Any) -> Any:
+    """A constant. Given a pointer to them, its floats are loaded from there."""
+    if isinstance(kind, RowType):
+        return kind.load(context, builder, [floats] if kind.leaves else [])
+    if floats is None or not floats_in(value):
+        return context.get_constant_generic(builder, kind, value)
+    if not isinstance(value, tuple):
+        return SharedFloats.float_at(builder, floats)
+    parts = [
+        _built(context, builder, kind[at], part, _after(builder, floats, value[:at]))
+        for at, part in enumerate(value)
+    ]
+    return context.make_tuple(builder, kind, parts)
 
 
 def _member_named(row: RowType, key: Any) -> Any:
@@ -271,7 +311,7 @@ def _close_state(context: Any, builder: Any, signature: Any, values: Any) -> Any
     return context.get_dummy_value()
 
 
-# The types of whole batches. A kernel names its own by tag, which leaves it fit for numba's cache.
+# The types of whole batches. A kernel names its own by tag, so that its signature has only arrays.
 BATCH_TYPES: dict[str, RowType] = {}
 
 
@@ -281,13 +321,12 @@ def first_row(typing_context: Any, tag: Any, addresses: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         data = context.make_array(addresses)(context, builder, values[1]).data
-        pointers = [
-            builder.inttoptr(
-                builder.load(builder.gep(data, [cgutils.intp_t(index)])),
-                context.get_data_type(leaf.dtype).as_pointer(),
+        pointers = []
+        for index, leaf in enumerate(batch.leaves):
+            kind = context.get_data_type(leaf.dtype).as_pointer()
+            pointers.append(
+                leaf.pointer_at(builder, builder.gep(data, [cgutils.intp_t(index)]), kind)
             )
-            for index, leaf in enumerate(batch.leaves)
-        ]
         return batch.load(context, builder, pointers)
 
     return batch(tag, addresses), generate

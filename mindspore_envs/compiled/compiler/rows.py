@@ -8,10 +8,14 @@ from typing import Any
 import numpy as np
 
 from mindspore_envs.compiled.compiler.arithmetic.interpreted import plain, ruled, with_ruled_result
+from mindspore_envs.compiled.config import floats_in
 from mindspore_envs.compiled.env import CompiledEnv
 from mindspore_envs.compiled.random import Random
 from mindspore_envs.core.errors import Misfit
 from mindspore_envs.core.nests import Array
+
+# The member that holds the floats of an environment's config. All instances share its one row.
+FLOATS = "the config's floats"
 
 
 @dataclasses.dataclass(eq=False)
@@ -31,6 +35,10 @@ class Group:
     # The array columns that only such code may write to.
     read_only: frozenset[str] = frozenset()
 
+    def __post_init__(self) -> None:
+        if isinstance(self.owner, CompiledEnv) and (floats := floats_in(self.owner.config)):
+            self.members = self.members | {FLOATS: np.array([floats])}
+
     def columns(self) -> list[Array]:
         return [
             column
@@ -39,11 +47,14 @@ class Group:
         ]
 
     def form(self) -> Any:
-        """All that compiled code assumes of the columns."""
-        return self.is_dict, [
+        """All that compiled code assumes of the columns, and the classes of their methods."""
+        members = [
             (key, member.form() if isinstance(member, Group) else (member.dtype, member.shape[1:]))
             for key, member in self.members.items()
         ]
+        kind = self.owner if isinstance(self.owner, type) else type(self.owner)
+        classes = [base.__name__ for base in inspect.getmro(kind)]
+        return classes, self.is_dict, self.has_other_writers, sorted(self.read_only), members
 
     def places_in(self, names: Sequence[Any] | None, count: int, is_dict: bool) -> list[int]:
         """Where each member is among the `count` parts of a dict, named tuple or tuple."""
@@ -146,6 +157,11 @@ class _OpenState(Row):
     def __init__(self, group: Group, index: int) -> None:
         super().__init__(group, index)
         vars(self).update(_bound={})
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """`super()` in a method of the state accepts only an object of the state's class."""
+        return self._group.owner
 
     def __getitem__(self, key: Any) -> Any:
         return ruled(self._bound[key] if key in self._bound else super().__getitem__(key))

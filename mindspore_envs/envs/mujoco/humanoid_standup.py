@@ -9,20 +9,20 @@ from mindspore_envs.envs.mujoco.base import Range, Task, advance, clip, squared
 from mindspore_envs.envs.mujoco.humanoid import BodyConfig, BodyState, Humanoid
 
 
-class StandupConfig(BodyConfig):
+class HumanoidStandupConfig(BodyConfig):
     uph_cost_weight: float = 1.0  # Gymnasium takes it, and does not use it either.
     impact_cost_weight: float = 5e-7
     impact_cost_range: Range = (-math.inf, 10.0)
 
 
-class StandupState(BodyState):
+class HumanoidStandupState(BodyState):
     z_distance_from_origin: float
     reward_linup: float
     reward_quadctrl: float
     reward_impact: float
 
 
-class HumanoidStandup(Humanoid, Task[StandupConfig, StandupState]):
+class HumanoidStandup(Humanoid, Task[HumanoidStandupConfig, HumanoidStandupState]):
     xml_file = "humanoidstandup.xml"
     default_camera_config = {
         "trackbodyid": 1,

@@ -19,27 +19,27 @@ from mindspore_envs.envs.mujoco.base import (
 )
 
 
-class DoublePendulumConfig(TaskConfig):
+class InvertedDoublePendulumConfig(TaskConfig):
     healthy_reward: float = 10.0
     reset_noise_scale: float = 0.1
 
 
-class DoublePendulumState(EnvState):
+class InvertedDoublePendulumState(EnvState):
     reward_survive: float
     distance_penalty: float
     velocity_penalty: float
 
 
-class InvertedDoublePendulum(Task[DoublePendulumConfig, DoublePendulumState]):
+class InvertedDoublePendulum(Task[InvertedDoublePendulumConfig, InvertedDoublePendulumState]):
     xml_file = "inverted_double_pendulum.xml"
     observation_space = unbounded(9)
 
-    def reset(self, state: DoublePendulumState, physics: Any, rng: Random) -> None:
+    def reset(self, state: InvertedDoublePendulumState, physics: Any, rng: Random) -> None:
         add_uniform(physics.qpos, self.config.reset_noise_scale, rng)
         add_normal(physics.qvel, self.config.reset_noise_scale, rng)
 
     def step(
-        self, state: DoublePendulumState, physics: Any, action: Array, rng: Random
+        self, state: InvertedDoublePendulumState, physics: Any, action: Array, rng: Random
     ) -> tuple[float, bool]:
         advance(physics, action, self.config.frame_skip)
         x, height = physics.site_xpos[0, 0], physics.site_xpos[0, 2]
@@ -48,7 +48,7 @@ class InvertedDoublePendulum(Task[DoublePendulumConfig, DoublePendulumState]):
         state.velocity_penalty = -(1e-3 * physics.qvel[1] ** 2 + 5e-3 * physics.qvel[2] ** 2)
         return state.reward_survive + state.distance_penalty + state.velocity_penalty, height <= 1
 
-    def observe(self, state: DoublePendulumState, physics: Any) -> Array:
+    def observe(self, state: InvertedDoublePendulumState, physics: Any) -> Array:
         qpos, qvel, force = physics.qpos, physics.qvel, physics.qfrc_constraint[:1]
         return joined(
             (

@@ -25,6 +25,11 @@ _KINDS = (types.boolean, types.int64, types.float64)
 def python_variables(function: Any, definitions: dict[str, list[Any]]) -> set[str]:
     """The variables that never hold a number of NumPy's or of the state's."""
 
+    def is_of_config(lookup: Any) -> bool:
+        owner = ir_utils.guard(ir_utils.get_definition, function, lookup.value)
+        is_attribute = isinstance(owner, ir.Expr) and owner.op == "getattr"
+        return is_attribute and (owner.attr == "config" or is_of_config(owner))
+
     def is_python(source: Any) -> bool:
         if isinstance(source, (ir.Const, ir.Global, ir.FreeVar)):
             return type(source.value) in (bool, int, float)
@@ -35,8 +40,7 @@ def python_variables(function: Any, definitions: dict[str, list[Any]]) -> set[st
         if source.op in ("binop", "inplace_binop", "unary"):
             return source.fn is operator.not_ or all(map(is_python, source.list_vars()))
         if source.op == "getattr":
-            owner = ir_utils.guard(ir_utils.get_definition, function, source.value)
-            return isinstance(owner, ir.Expr) and owner.op == "getattr" and owner.attr == "config"
+            return is_of_config(source)
         if source.op != "call":
             return False
         callee = constant_in(function, source.func)
