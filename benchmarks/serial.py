@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterator
 
 import gymnasium
 import mindspore as ms
+import numpy as np
 import psutil
-from mindspore import Tensor, nn
+from gymnasium.envs.classic_control import CartPoleEnv
+from mindspore import Tensor, nn, ops
 
 from benchmarks.contenders import compiled_loop, lean_factory, python_loop, sync_vector
-from benchmarks.timing import Row, compare
-from mindspore_envs import Rollout, make
+from benchmarks.timing import Contender, Row, compare
+from mindspore_envs import Environment, HostOperator, Rollout, make
 
 
 def batch() -> list[Row]:
@@ -41,6 +43,76 @@ def eager_step() -> Iterator[Row]:
     for work, step in [("eager", env.step), ("eager, with info", env.step_with_info)]:
         peers = {"a bare Gymnasium step": theirs}
         yield from compare(f"One CartPole, {work}", functools.partial(ours, step), peers)
+
+
+class _Pole:
+    """Gymnasium's CartPole as a plain simulator, which the next two classes each wrap."""
+
+    def __init__(self) -> None:
+        self.game = CartPoleEnv()
+
+    def reset(self) -> np.ndarray:
+        return self.game.reset()[0]
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool]:
+        return self.game.step(int(action))[:3]
+
+
+class _PoleInGymnasium(gymnasium.Env):
+    def __init__(self) -> None:
+        self.pole = _Pole()
+        self.observation_space = self.pole.game.observation_space
+        self.action_space = self.pole.game.action_space
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple:
+        return self.pole.reset(), {}
+
+    def step(self, action: np.ndarray) -> tuple:
+        return *self.pole.step(action), False, {}
+
+
+class _PoleInCell(Environment):
+    def __init__(self, operator: str = "HostOperator") -> None:
+        super().__init__()
+        pole = _Pole()
+        seen, action = pole.game.observation_space, pole.game.action_space
+        self.observation_space, self.action_space = seen, action
+        self.start = HostOperator(pole.reset, [], seen)
+        self.move = HostOperator(pole.step, action, [seen, self.reward_space, self.done_space])
+        if operator == "PyFunc":
+            dtypes = [ms.float32, ms.float32, ms.bool_]
+            self.move = ops.PyFunc(pole.step, [ms.int32], [()], dtypes, [(4,), (), ()])
+
+    def reset(self) -> Tensor:
+        return self.start()
+
+    def step(self, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return self.move(action)
+
+
+class _PoleWithTensors(_PoleInCell):
+    def step(self, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        observation, reward, done = self.move(action)
+        return observation, reward * 0.1, done
+
+
+def own_cells() -> Iterator[Row]:
+    def eager_loop(env: Environment) -> Contender:
+        actions = [env.action_space.sample() for _ in range(16)]
+        env.reset()
+        return lambda: len([env.step(action) for action in actions]) * env.num_envs
+
+    for written, source, backend in [
+        ("HostOperator", _PoleInCell, "serial"),
+        ("PyFunc", functools.partial(_PoleInCell, "PyFunc"), "serial"),
+        ("tensor operators", _PoleWithTensors, "serial"),
+        ("tensor operators, process", _PoleWithTensors, "process"),
+    ]:
+        loops = [("in a graph", compiled_loop), ("eager", eager_loop)]
+        for mode, loop in loops[: 2 if written == "HostOperator" else 1]:
+            ours, theirs = (make(each, 8, backend=backend) for each in (source, _PoleInGymnasium))
+            peers = {"the same as a Gymnasium class": loop(theirs)}
+            yield from compare(f"8 `Environment` cells, {written}, {mode}", loop(ours), peers)
 
 
 def compile_time() -> list[Row]:
@@ -86,4 +158,4 @@ def memory() -> Iterator[Row]:
         yield Row(work, "before", after, before, [after / before], "MiB")
 
 
-CASES = [batch, eager_step, compile_time, memory]
+CASES = [batch, eager_step, own_cells, compile_time, memory]

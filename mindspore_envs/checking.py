@@ -1,6 +1,7 @@
 """Finding the faults in a user's environment that stepping it would not report."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from mindspore_envs.compiled.env import CompiledEnv
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.errors import EnvFailure
 from mindspore_envs.core.nests import Nest, leaves, map_leaves
+from mindspore_envs.engines.python.sources import named_object
 from mindspore_envs.engines.registry import batch_size_of
 from mindspore_envs.factory import make
 from mindspore_envs.spaces.agents import ACTION_MASK
@@ -38,6 +40,15 @@ _FOR_PYTHON = _Remedies(
     f"{_USE_THE_SEED} Keep no state in the class or module. A dm_env receives no seed, so give "
     "make a list of factories that each build theirs with one.",
     'A graph steps it on another thread. If it is tied to one, use backend="process".',
+)
+_USE_A_SEED_METHOD = (
+    "Give the class a method seed(self, seed) that seeds all that it draws from. An instance's own "
+    "spaces are seeded for it."
+)
+_FOR_CELLS = _Remedies(
+    f"{_USE_A_SEED_METHOD} Fix no seed of your own. {_MAY_BE_FIXED}",
+    f"{_USE_A_SEED_METHOD} Keep no state in the class or module.",
+    _FOR_PYTHON.graph,
 )
 _KEEP_TO_STATE = "Draw only from the rng that reset and step receive, and keep all else in state."
 _FOR_COMPILED = _Remedies(
@@ -70,10 +81,11 @@ def check_env(source: Any, steps: int = 200, **options: Any) -> list[Finding]:
     """Play an environment at random, print its spaces and its faults, and return the faults.
 
     It finds outputs that do not fit their spaces, ignored seeds, instances that play the same
-    episode, and differences between graph and PyNative mode.
+    episode, and differences between graph and PyNative mode. In an `Environment` of your own, it
+    also finds an `ops.PyFunc` whose declared dtypes or shapes are not those that it takes or gives.
 
     Args:
-        source: An id, a factory, a list of factories or a `CompiledEnv`, as for `make`.
+        source: An id, a class, a factory, a list of factories or a `CompiledEnv`, as for `make`.
         steps: How many steps each trial takes.
         options: Other arguments of `make`, such as `wrappers` and `env_kwargs`.
     """
@@ -92,7 +104,7 @@ def check_env(source: Any, steps: int = 200, **options: Any) -> list[Finding]:
 
     findings: list[Finding] = []
     try:
-        findings.extend(_findings(build, steps))
+        findings.extend(_findings(build, steps, _is_cell_class(source)))
     except EnvFailure as failure:
         findings.append(Finding(str(failure).strip(), "Mend that, and check again."))
     for finding in findings:
@@ -113,10 +125,15 @@ def random_policy(env: Environment) -> Callable[[Nest], Nest]:
     return policy
 
 
-def _findings(build: Callable[[], Environment], steps: int) -> Iterator[Finding]:
+def _is_cell_class(source: Any) -> bool:
+    source = named_object(source.func if isinstance(source, functools.partial) else source)
+    return isinstance(source, type) and issubclass(source, Environment)
+
+
+def _findings(build: Callable[[], Environment], steps: int, is_cell: bool) -> Iterator[Finding]:
     with build() as env:
         print(_table(env))
-        remedies = _FOR_PYTHON if env.config is None else _FOR_COMPILED
+        remedies = _FOR_CELLS if is_cell else _FOR_PYTHON if env.config is None else _FOR_COMPILED
         policy = random_policy(env)
         trial = _Trial(observation := env.reset(), [], [])
         for _ in range(steps):

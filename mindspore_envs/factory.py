@@ -32,8 +32,9 @@ def make(
     An option that the backend cannot honour is an error.
 
     Args:
-        source: A Gymnasium id (`"module:Id"` too), a factory (or `"module:factory"`), a list
-            of factories, or one instance; a factory may give any simulator that has an adapter.
+        source: A Gymnasium id (`"module:Id"` too), a class or another factory (or
+            `"module:factory"`), a list of factories, or one instance. A factory may give any
+            simulator that has an adapter, or an `Environment` of your own with no batch axis.
             Also a `gymnasium.vector.VectorEnv`, an EnvPool pool, a `CompiledEnv`, or a batch of
             PyTorch tensors such as Isaac Lab's.
         num_envs: The batch size. `None` gives one instance with no batch axis. A list or a pool

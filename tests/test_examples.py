@@ -356,3 +356,20 @@ def test_the_curriculum_trains_and_grows_the_grid_after_enough_good_episodes(run
     assert re.findall(r"grows to (\d)", output) == ["7", "8"]
     assert 0 <= score(output, "Mean return on 8 by 8") < 0.9
     assert os.path.exists("runs/curriculum/agent.ckpt")
+
+
+def test_the_trainer_cell_learns_logs_and_gives_the_same_numbers_in_both_modes(tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    def logged(mode, rounds):
+        flags = "--mode", mode, "--rounds", rounds, "--logdir", tmp_path / mode
+        done = python(EXAMPLES / "trainer_cell.py", *flags, cwd=tmp_path)
+        assert done.stderr == ""
+        events = EventAccumulator(str(tmp_path / mode), {"tensors": 0}).Reload().Tensors("return")
+        return [(event.step, event.tensor_proto.float_val[0]) for event in events]
+
+    compiled = logged("graph", 10)
+    assert [step for step, _ in compiled] == list(range(320, 3201, 320))
+    assert compiled[0][1] < 0.4
+    assert compiled[-1][1] > 0.9
+    assert logged("pynative", 4) == compiled[:4]

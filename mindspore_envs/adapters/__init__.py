@@ -1,5 +1,6 @@
 """Other simulators' APIs, presented as a `gymnasium.Env`."""
 
+import functools
 from typing import Any
 
 import gymnasium
@@ -13,7 +14,9 @@ from mindspore_envs.adapters.starcraft import pysc2, smac, smaclite
 _ADAPTERS = (pettingzoo, smac, pysc2, dm_env, old_gym)
 
 
+@functools.singledispatch
 def as_gymnasium(source: Any) -> gymnasium.Env[Any, Any]:
+    """One instance behind Gymnasium's API. `Environment` registers its own adapter."""
     if isinstance(source, gymnasium.Env) and _keeps_gymnasiums_api(source):
         # SMAClite's agents, masks and state lie outside Gymnasium's API.
         return smaclite.adapt(source) if smaclite.fits(source) else source

@@ -14,6 +14,11 @@ Step = tuple[Any, Any, bool, bool, dict[str, Any]]
 class Adapter(gymnasium.Env[Any, Any]):
     """`call`, `get_attr` and `set_attr` reach through it to the simulator."""
 
+    # Whether its steps run MindSpore's operators.
+    uses_tensors = False
+    # Why its state cannot be saved, if that is known beforehand.
+    why_not_resumable = ""
+
     def __init__(self, source: Any) -> None:
         self.team = Team()
         self.source = source

@@ -45,6 +45,9 @@ class Background:
 
     def wait(self) -> None:
         self._is_awaited = True
+        self.let_end()
+
+    def let_end(self) -> None:
         # An interrupt may have come before the thread started.
         while not self._has_ended.wait(_TURN_SECONDS) and self._thread.ident:
             pass

@@ -123,6 +123,8 @@ class Driver:
         self._call(lambda engine: self._status.check_ready(None))
         self._handle.background = background = Background(work, owner)
         background.start()
+        if self.engine.uses_tensors:
+            background.let_end()
 
     def recv_rollout(self, owner: object) -> Any:
         background = self._handle.background if self._handle.engine else self._handle.refuse()

@@ -79,6 +79,8 @@ class Engine(abc.ABC):
     survives_fork = False
     # Whether a step takes less time than even a small network does.
     steps_are_cheap = False
+    # Whether its steps run MindSpore's operators, which must not overlap with the caller's graphs.
+    uses_tensors = False
     moving: Any = EVERY_ROW
     # Set from another thread, to have a rollout stop before its next step.
     is_halted = False

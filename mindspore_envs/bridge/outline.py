@@ -50,6 +50,16 @@ def _is_in_use(values: Any) -> bool:
     return True
 
 
+@ops.constexpr(check=False)
+def as_key(key: Any) -> Any:
+    """A computed key of a dict comprehension, as the literal that the compiler needs there.
+
+    Once any graph has written to a tensor in place, `ms.jit` may no longer fold `keys[at]`, and
+    then fails on such a dict with "The pointer[input_i_value] is null".
+    """
+    return key
+
+
 def concatenated(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
     """`first + second`, for tuples of tensors.
 
@@ -109,7 +119,7 @@ def put_together(outline: Outline, tensors: Any) -> Nest:
 def _container(node: tuple[Any, ...], parts: tuple[Nest, ...]) -> Nest:
     if node[0] == "tuple":
         return parts
-    return {node[2][index]: parts[index] for index in range(node[1])}
+    return {as_key(node[2][index]): parts[index] for index in range(node[1])}
 
 
 def detach(tensors: Tensors) -> Tensors:

@@ -7,12 +7,15 @@ from typing import Any, TypeVar
 import numpy as np
 from mindspore import Tensor, nn
 
+from mindspore_envs.adapters import as_gymnasium
+from mindspore_envs.adapters.refusals import refuse_cell
 from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.outline import concatenated
 from mindspore_envs.bridge.patches import for_environment
 from mindspore_envs.bridge.runtime import outside_graphs
 from mindspore_envs.bridge.tensors import as_variable, to_numpy
 from mindspore_envs.cells.derived_info import EpisodeTotals, derived_info
+from mindspore_envs.cells.instances.adapter import CellInstance, Methods
 from mindspore_envs.cells.spaces.space import Space, of_parts, parts_in
 from mindspore_envs.cells.step_log import LogReader, StepLog
 from mindspore_envs.cells.views.arrays import ArrayEnv
@@ -38,6 +41,7 @@ class Environment(CopiesDeeply, nn.Cell):
     A subclass calls `super().__init__()`, sets `observation_space` and `action_space`, and writes
     `reset` and one of `step` and `step_with_info`. The other is derived; from `step` alone, every
     `done` counts as terminated. One that starts a new episode when `done` sets `autoreset = True`.
+    `make(TheSubclass, num_envs)` gives a batch of one whose spaces have no batch shape.
 
     Attributes:
         observation_space: The `Space` of observations. Its batch shape is `(num_envs,)` or `()`.
@@ -335,6 +339,36 @@ class Environment(CopiesDeeply, nn.Cell):
         results = _with_given(self._unlogged_step_with_info, action, ids)
         self._log.add(results[0], results[2], results[3], ids)
         return results
+
+
+@as_gymnasium.register
+def _as_instance(env: Environment) -> CellInstance:
+    """What the Python backends step, when `make` is given a subclass."""
+    kind, innermost = type(env), env
+    while innermost._wiring.inner is not None:
+        innermost = innermost._wiring.inner
+    if innermost._wiring.fuses:
+        refuse_cell(env)
+    if hasattr(env, "observation_space") and env.batched:
+        raise TypeError(
+            f"This {kind.__name__} is a batch already, since its observation_space has the batch "
+            f"shape {env.observation_space.batch_shape}. Use it as it is, without make, or give "
+            "its spaces no batch shape."
+        )
+    if env._has_steps_beneath:
+        return CellInstance(env, Methods(_own_reset, _own_step_with_info))
+    # The batch counts episodes, so the class's methods stand in for those that would count here.
+    return CellInstance(
+        env, Methods(kind.reset, kind.step if has_only_step(env) else kind.step_with_info)
+    )
+
+
+def _own_reset(env: Environment, options: dict[str, Any] | None = None) -> Nest:
+    return reset_of(env, None, options)
+
+
+def _own_step_with_info(env: Environment, action: Nest) -> StepWithInfo:
+    return env.step_with_info(action)
 
 
 def log_of(env: Environment) -> StepLog:

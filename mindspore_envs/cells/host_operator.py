@@ -1,6 +1,6 @@
 """The public way to make a Python function a graph operator."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import mindspore as ms
@@ -8,12 +8,16 @@ import numpy as np
 
 from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.function import HostFunction
+from mindspore_envs.bridge.inline import Values, current, tokens_for
+from mindspore_envs.bridge.outline import compiling
 from mindspore_envs.bridge.runtime import outside_graphs
 from mindspore_envs.cells.spaces.space import Space, layout_of
 from mindspore_envs.core.nests import Nest, blank
-from mindspore_envs.spaces.field import GymSpace
+from mindspore_envs.spaces.field import Field, GymSpace, Shape, fits_float32
 
 Signature = Space | GymSpace | Sequence[Space | GymSpace]
+_FLAGS, _REALS = (bool, np.bool_), (float, int, np.float32, np.float64)
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 @ms.jit_class
@@ -36,8 +40,19 @@ class HostOperator(CopiesDeeply):
             raise TypeError(f"fn must be callable, got {fn!r}.")
         checked = _CheckedFunction(fn, inputs, outputs)
         self._function = HostFunction(checked.run, checked.preview)
+        self._blanks = checked.blanks()
 
     def __call__(self, *arguments: Nest) -> Nest:
+        if compiling():
+            return self._function(*arguments)
+        return self._call_directly(arguments)
+
+    def _call_directly(self, arguments: tuple[Nest, ...]) -> Nest:
+        values = current.values
+        if values is Values.ARRAYS:
+            return self._function.run(*arguments)
+        if values is Values.TOKENS:
+            return tokens_for(self._blanks, arguments)
         return self._function(*arguments)
 
     @outside_graphs
@@ -50,58 +65,81 @@ class _CheckedFunction:
     def __init__(self, fn: Callable[..., Any], inputs: Signature, outputs: Signature) -> None:
         self._fn = fn
         self._one_output = not isinstance(outputs, (list, tuple))
-        self._inputs = _layouts(inputs, "input")
-        self._outputs = _layouts(outputs, "output")
+        self._inputs = _ports(inputs, "input")
+        self._outputs = _ports(outputs, "output")
 
-    def _check_inputs(self, arguments: tuple[Nest, ...]) -> list[Nest]:
+    def _check_inputs(self, arguments: tuple[Nest, ...]) -> Iterator[Nest]:
         if len(arguments) != len(self._inputs):
             raise TypeError(f"The operator takes {len(self._inputs)} inputs, got {len(arguments)}.")
-        checked = []
-        for (layout, leads), argument in zip(self._inputs, arguments, strict=True):
-            parts = zip(layout.fields, layout.split(argument), leads, strict=True)
-            arrays = [
-                field.cast(field.check_form(part, lead)).copy() for field, part, lead in parts
-            ]
-            checked.append(layout.join(arrays))
-        return checked
-
-    def _returned(self, results: list[Nest]) -> Nest:
-        return results[0] if self._one_output else tuple(results) or None
+        return map(_Port.taken, self._inputs, arguments)
 
     def preview(self, *arguments: Nest) -> Nest:
-        self._check_inputs(arguments)
-        return self._returned(
-            [
-                layout.join(
-                    blank(lead + field.shape, field.dtype)
-                    for field, lead in zip(layout.fields, leads, strict=True)
-                )
-                for layout, leads in self._outputs
-            ]
-        )
+        list(self._check_inputs(arguments))
+        return self.blanks()
+
+    def blanks(self) -> Nest:
+        blanks = tuple(port.blank() for port in self._outputs)
+        return blanks[0] if self._one_output else blanks or None
 
     def run(self, *arguments: Nest) -> Nest:
-        results = self._fn(*self._check_inputs(arguments))
-        if not self._outputs:
+        results, outputs = self._fn(*self._check_inputs(arguments)), self._outputs
+        if self._one_output:
+            return outputs[0].given(results)
+        if not outputs:
             return None
-        if self._one_output or (len(self._outputs) == 1 and not isinstance(results, tuple)):
+        if len(outputs) == 1 and not isinstance(results, tuple):
             results = (results,)
-        if not isinstance(results, (tuple, list)) or len(results) != len(self._outputs):
+        if not isinstance(results, (tuple, list)) or len(results) != len(outputs):
             raise ValueError(
-                f"The function must return a tuple of {len(self._outputs)}, got {results!r:.80}."
+                f"The function must return a tuple of {len(outputs)}, got {results!r:.80}."
             )
-        checked = []
-        for (layout, leads), result in zip(self._outputs, results, strict=True):
-            parts = zip(layout.fields, layout.split(result), leads, strict=True)
-            arrays = [
-                np.asarray(field.check_output(part, lead), field.dtype)
-                for field, part, lead in parts
-            ]
-            checked.append(layout.join(arrays))
-        return self._returned(checked)
+        return tuple(map(_Port.given, outputs, results))
 
 
-def _layouts(signature: Signature, role: str) -> list[Any]:
+class _Port:
+    """One input or output. Its methods give new arrays, and are quick for the usual values."""
+
+    def __init__(self, space: Space, name: str) -> None:
+        self._layout, self._leads = layout_of(space, name)
+        is_plain = self._layout.plain_form[1] is not None
+        self._shape, self._dtype = (space.shape, space.np_dtype) if is_plain else (None, None)
+        self._is_flag = self._shape == () and self._dtype == np.bool_
+        self._is_real = self._shape == () and self._dtype in (np.float32, np.float64)
+
+    def _fields(self, value: Nest) -> Iterator[tuple[Field, Any, Shape]]:
+        return zip(self._layout.fields, self._layout.split(value), self._leads, strict=True)
+
+    def blank(self) -> Nest:
+        pairs = zip(self._layout.fields, self._leads, strict=True)
+        return self._layout.join(blank(lead + field.shape, field.dtype) for field, lead in pairs)
+
+    def taken(self, value: Nest) -> Nest:
+        if type(value) is np.ndarray and value.dtype is self._dtype and value.shape == self._shape:
+            return value.copy()
+        return self._layout.join(
+            field.cast(field.check_form(part, lead)).copy()
+            for field, part, lead in self._fields(value)
+        )
+
+    def given(self, value: Nest) -> Nest:
+        kind = type(value)
+        if kind is np.ndarray:
+            if value.shape == self._shape and (
+                value.dtype is self._dtype
+                or (self._dtype == np.float32 and value.dtype == np.float64 and fits_float32(value))
+            ):
+                return value.astype(self._dtype, "C")
+        elif (self._is_flag and kind in _FLAGS) or (
+            self._is_real and kind in _REALS and -_LARGEST < value < _LARGEST
+        ):
+            return np.array(value, self._dtype)
+        return self._layout.join(
+            np.array(field.check_output(part, lead), field.dtype, order="C")
+            for field, part, lead in self._fields(value)
+        )
+
+
+def _ports(signature: Signature, role: str) -> list[_Port]:
     listed: Any = signature if isinstance(signature, (list, tuple)) else [signature]
     spaces = [space if isinstance(space, Space) else Space(space) for space in listed]
-    return [layout_of(space, f"{role} {index}") for index, space in enumerate(spaces)]
+    return [_Port(space, f"{role} {index}") for index, space in enumerate(spaces)]

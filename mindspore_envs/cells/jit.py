@@ -11,6 +11,7 @@ import mindspore as ms
 from mindspore import Tensor, nn
 
 from mindspore_envs.bridge.graphs import noting_modes, turn
+from mindspore_envs.bridge.inline import current
 from mindspore_envs.bridge.outline import compiling
 from mindspore_envs.bridge.patches import before_compiling
 from mindspore_envs.bridge.patches.loading import keep_memory_of_weights, reshapings
@@ -55,6 +56,8 @@ def jit(function: Any = None, *, enabled: bool = True) -> Any:
     def call(*args: Any, **kwargs: Any) -> Any:
         if compiling():
             return function(*args, **kwargs)
+        if current.values:  # An instance of a batch calls it, perhaps while a graph waits.
+            return _run_eagerly(function, Arguments(args, kwargs, has_self))
         return run(Arguments(args, kwargs, has_self))
 
     # With `__wrapped__`, the compiler would look for the source of a Cell as of a function.

@@ -5,7 +5,7 @@ from typing import Any
 
 from mindspore import ops
 
-from mindspore_envs.bridge.outline import compiling
+from mindspore_envs.bridge.outline import as_key, compiling
 from mindspore_envs.core.nests import Nest
 
 
@@ -19,7 +19,8 @@ def map_nest(function: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:
         _check_alike(_form(nest), _form(other))
     if isinstance(nest, dict):
         return {
-            key: map_nest(function, nest[key], *[other[key] for other in others]) for key in nest
+            as_key(key): map_nest(function, nest[key], *[other[key] for other in others])
+            for key in nest
         }
     if isinstance(nest, (tuple, list)):
         parts = [

@@ -76,6 +76,7 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
         )
         self._buffer: Buffer | None = buffer
         self._add = HostFunction(buffer.add, buffer.preview_add)
+        self._add_step = HostFunction(buffer.add_step, buffer.preview_add_step)
         self._unnormalized = HostFunction(buffer.unnormalized, buffer.preview_unnormalized)
         self._sample = normalizers.function(buffer.sample, buffer.preview_sample, learns=False)
         self._sequences = normalizers.function(
@@ -98,6 +99,36 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
         else:  # The operator would read every tensor, and most of the info is not stored.
             _wait_before_adding(trajectory)
             self._opened().add(trajectory, to_numpy)
+
+    def add_step(
+        self,
+        observation: Nest,
+        action: Nest,
+        reward: Any,
+        done: Any,
+        info: dict[str, Nest],
+        extras: dict[str, Nest] | None = None,
+    ) -> None:
+        """Store one step of a loop that you write yourself. No value has an axis of time.
+
+        Args:
+            observation: What the policy saw before the step.
+            action: What it chose.
+            reward: What `step_with_info` gave for that action.
+            done: From the same call.
+            info: From the same call. It holds the next observation, and how an episode ended.
+            extras: A value for each key that the buffer's `extras` declares.
+
+        Raises:
+            ValueError: If a value has the wrong shape. Behind normalisers, also if the values are
+                not those of the environment's latest step, whose raw values the buffer stores.
+        """
+        step = observation, action, reward, done, info, extras
+        if compiling():
+            self._add_step(*step)
+        else:
+            _wait_before_adding({"done": done})
+            self._opened().add_step(*step, read=to_numpy)
 
     def unnormalized(self, trajectory: dict[str, Nest]) -> dict[str, Nest]:
         """A copy of a `Rollout`'s trajectory with the values that came to the normalisers.
@@ -168,8 +199,9 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
         Later calls are errors. Closing twice is harmless; `with` closes on leaving.
         """
         self._buffer = None
-        adding, sampling = (self._add, self._add_episode), (self._sample, self._sequences)
-        for function in (*adding, *sampling, self._unnormalized, self._update, self._size):
+        adding, sampling = (self._add, self._add_step), (self._sample, self._sequences)
+        others = self._add_episode, self._unnormalized, self._update, self._size
+        for function in (*adding, *sampling, *others):
             function.close(_CLOSED)
 
     def __enter__(self) -> "ReplayBuffer":
@@ -223,7 +255,7 @@ def _intake_for(env: Environment, normalizers: Chain, extras: Any) -> Intake:
         batch_shape,
         (len(env.agents),) if env.agents else (),
         tuple(parts_in(env.info_space)),
-        RawValues(normalizers.transforms, normalizers.pipeline.layout),
+        RawValues(normalizers.transforms, normalizers.pipeline.layout, keeps_shown=True),
     )
 
 

@@ -21,6 +21,8 @@ from mindspore_envs.core.quotas import cpu_quota, memory_quota
 
 # An end of a `multiprocessing.Pipe`, whose class differs by system.
 PipeEnd = Any
+# Whether this process steps instances for another one.
+is_worker = False
 # A write of this many bytes reaches a pipe whole or not at all.
 ATOMIC_BYTES = getattr(select, "PIPE_BUF", 512)
 # The shortest message. On Windows, waiting for an empty one can consume it.

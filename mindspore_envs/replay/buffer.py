@@ -15,6 +15,7 @@ from mindspore_envs.core.nests import Array, Fresh, Nest, blank, leaves, map_lea
 from mindspore_envs.core.seeds import set_words, words_of
 from mindspore_envs.replay import saving
 from mindspore_envs.replay.episodes import EpisodeIntake
+from mindspore_envs.replay.intake import Step
 from mindspore_envs.replay.ring import Ring, Steps
 from mindspore_envs.spaces.field import Shape
 from mindspore_envs.transforms.pipeline import Pipeline
@@ -79,6 +80,12 @@ class Buffer:
 
     def preview_add(self, trajectory: Nest) -> None:
         self._intake.steps_of(trajectory, _as_it_is, is_blank=True)
+
+    def add_step(self, *step: Nest, read: Callable[[Any], Any] = _as_it_is) -> None:
+        self._store(self._intake.only_step(Step(*step), read, is_blank=False), is_live=True)
+
+    def preview_add_step(self, *step: Nest) -> None:
+        self._intake.only_step(Step(*step), _as_it_is, is_blank=True)
 
     def unnormalized(self, trajectory: Nest) -> Nest:
         return self._intake.unnormalized(trajectory)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,17 @@ from mindspore_envs.transforms.raw import RAW, RawValues
 
 _KEYS = dict.fromkeys(["observation", "action", "reward", "done", "info"])
 _OPTIONAL_INFO = ("restarted", *AGENT_INFO)
+
+
+class Step(NamedTuple):
+    """The arguments of `add_step`."""
+
+    observation: Nest
+    action: Nest
+    reward: Any
+    done: Any
+    info: Any
+    extras: Any
 
 
 @dataclasses.dataclass
@@ -84,10 +95,35 @@ class Intake:
         """`read` turns a tensor into an array. Only what is needed is read, since that is slow."""
         self._check_keys(trajectory)
         trajectory = self.raw.undone(trajectory, None if is_blank else read)
-        done, info = read(trajectory["done"]), trajectory["info"]
+        done = read(trajectory["done"])
         lead = np.shape(done)[:1] + self.batch_shape
         if len(lead) == len(self.batch_shape) or not lead[0]:
-            raise ValueError("A trajectory must begin with an axis of time, of one step or more.")
+            raise ValueError(
+                "A trajectory must begin with an axis of time, of one step or more. For one step "
+                "with no such axis, use add_step."
+            )
+        steps = self._checked({**trajectory, "done": done}, read, lead)
+        return steps if self.batch_shape else of_one_instance(steps)
+
+    def only_step(self, step: Step, read: Callable[[Any], Any], is_blank: bool) -> Steps:
+        """`steps_of` for one step, which has no axis of time."""
+        given = step.info if isinstance(step.info, Mapping) else {}
+        if missing := [key for key in self._needed if key not in given]:
+            raise ValueError(
+                f"info must be the dict that env.step_with_info gives, and lacks {missing}."
+            )
+        steps = self._checked(step._asdict(), read, self.batch_shape)
+        steps = map_leaves(lambda array: array[None], steps)
+        if not is_blank:
+            seen, following, reward = self.raw.of_latest_step(
+                steps.observation, steps.next_observation, steps.reward
+            )
+            steps = steps._replace(observation=seen, next_observation=following, reward=reward)
+        return steps if self.batch_shape else of_one_instance(steps)
+
+    def _checked(self, trajectory: Any, read: Callable[[Any], Any], lead: Shape) -> Steps:
+        """Its values as arrays of their spaces' dtypes, which must have the axes `lead`."""
+        done, info = trajectory["done"], trajectory["info"]
 
         def typed(fields: list[Field], parts: list[Any]) -> list[Array]:
             pairs = zip(fields, parts, strict=True)
@@ -115,7 +151,7 @@ class Intake:
             stops = stops | left | ~self.observation.join(observation)[ALIVE]
             # An agent that is cut short needs the observation of that very step.
             cuts = cut.any(-1)
-        steps = Steps(
+        return Steps(
             observation,
             typed(self.observation.fields, self.observation.split(info["next_observation"])),
             typed(self.action.fields, self.action.split(trajectory["action"])),
@@ -126,7 +162,6 @@ class Intake:
             stops,
             ~lost,
         )
-        return steps if self.batch_shape else of_one_instance(steps)
 
 
 def of_one_instance(steps: Steps) -> Steps:

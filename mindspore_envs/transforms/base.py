@@ -91,14 +91,17 @@ class Normalizer(Transform):
         is_needed: Whether anyone looks at what it gives.
         warmup: It changes nothing until it has counted more than this many rows.
         raw: What came to it in the last step or rollout; `None` until `RawValues` needs that.
+        shown: What it made of that, if it `keeps_shown` and that was a single step; else empty.
     """
 
     is_needed = True
+    keeps_shown = False
     warmup = 0
     raw: dict[str, Array] | None = None
 
     def __init__(self, memory: Memory) -> None:
         super().__init__(memory)
+        self.shown: dict[str, Array] = {}
         self.switch = Switch()
         self.switches: tuple[Switch, ...] = ()
 
@@ -132,9 +135,10 @@ class Normalizer(Transform):
         """Arrays like those of `raw_of`, with no time axis."""
         raise NotImplementedError
 
-    def raw_of(self, rows: Rows, memory: Memory) -> dict[str, Array]:
-        """Copies of what `apply` would replace in the transitions that end at `rows`.
+    def raw_of(self, rows: Rows, memory: Memory, is_shown: bool = False) -> dict[str, Array]:
+        """Copies of what `apply` replaces in the transitions that end at `rows`.
 
         Their keys are `reward`, or `observation.<n>` and `next_observation.<n>` for field `n`.
+        With `is_shown`, `rows` are those that `apply` gave, and so are the copies.
         """
         raise NotImplementedError

@@ -118,11 +118,11 @@ class StandardizeObservations(Normalizer):
             f"{key}.{part.place}": self.memory[raw] for key in _RAW_KEYS for part, (raw, _) in parts
         }
 
-    def raw_of(self, rows: Rows, memory: Memory) -> dict[str, Array]:
+    def raw_of(self, rows: Rows, memory: Memory, is_shown: bool = False) -> dict[str, Array]:
         found = {}
-        for part, (raw, _) in zip(self._parts, self._keys, strict=True):
+        for part, keys in zip(self._parts, self._keys, strict=True):
             at = part.place
-            before = np.concatenate([memory[raw][None], rows.observation[at][:-1]])
+            before = np.concatenate([memory[keys[is_shown]][None], rows.observation[at][:-1]])
             found[f"observation.{at}"] = before
             found[f"next_observation.{at}"] = (rows.final or rows.observation)[at].copy()
         return found

@@ -85,12 +85,15 @@ class Pipeline:
             if self._is_preview:
                 rows = transform.apply(rows, before, memory)[0]
                 continue
-            if isinstance(transform, Normalizer) and transform.raw and rows.done is not None:
-                transform.raw = transform.raw_of(rows, memory)
+            keeper = transform if isinstance(transform, Normalizer) and transform.raw else None
+            if keeper and rows.done is not None:
+                keeper.raw = keeper.raw_of(rows, memory)
             self.statistics[at], learnt = transform.learn(rows, before, memory)
             rows, seen = transform.apply(
                 rows, self.statistics[at] if learns_first else before, memory
             )
+            if keeper and keeper.keeps_shown and rows.done is not None:
+                keeper.shown = keeper.raw_of(rows, memory, True) if len(rows.done) == 1 else {}
             _remember(transform, learnt | seen, ids)
         return rows
 

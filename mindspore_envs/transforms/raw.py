@@ -17,14 +17,20 @@ _OBSERVATIONS = ("observation", "next_observation")
 
 
 class RawValues:
-    """From now on, these normalisers keep what came to them. `layout` is their observations'."""
+    """From now on, these normalisers keep what came to them. `layout` is their observations'.
 
-    def __init__(self, normalizers: Sequence[Normalizer], layout: Layout) -> None:
+    With `keeps_shown`, they also keep what they made of a single step.
+    """
+
+    def __init__(
+        self, normalizers: Sequence[Normalizer], layout: Layout, keeps_shown: bool = False
+    ) -> None:
         self._normalizers, self._layout = normalizers, layout
         self._step: dict[str, Array] = {}
         for normalizer in normalizers:
             own = {key: blank(x.shape, x.dtype) for key, x in normalizer.blank_raw().items()}
             normalizer.raw = normalizer.raw or own
+            normalizer.keeps_shown |= keeps_shown
             self._step |= own
         self._keys = {prefix + key for key in self._step for prefix in ("", _SHOWN)}
         self._field_keys = [
@@ -43,6 +49,28 @@ class RawValues:
         """Of the last step or rollout, time-major, in the order of `blanks`."""
         raw = {key: x for each in self._normalizers for key, x in (each.raw or {}).items()}
         return {key: raw[key] for key in self._step}
+
+    def of_latest_step(
+        self, seen: list[Array], following: list[Array], reward: Array
+    ) -> tuple[list[Array], list[Array], Array]:
+        """What came to the normalisers in the step that they turned into these fields."""
+        if not self._step:
+            return seen, following, reward
+        values = {"reward": reward}
+        for keys, fields in zip(self._field_keys, (seen, following), strict=True):
+            values.update(zip(keys, fields, strict=True))
+        shown = {key: x for each in self._normalizers for key, x in each.shown.items()}
+        for key, raw in self.latest().items():
+            if key not in shown or not _is_same(values[key], shown[key]):
+                raise ValueError(
+                    "Behind normalisers, add_step stores the raw values of the environment's "
+                    f"latest step, and this {self._name_of(key)} is not of that step. Call it "
+                    "after each step, with the observation from before that step. To change a "
+                    "value, put a Wrapper of your own inside the normalisers."
+                )
+            values[key] = raw
+        seen, following = ([values[key] for key in keys] for keys in self._field_keys)
+        return seen, following, values["reward"]
 
     def attached(self, trajectory: dict[str, Nest], raw: dict[str, Array]) -> dict[str, Nest]:
         """A Rollout's trajectory with its raw values, if there are normalisers."""

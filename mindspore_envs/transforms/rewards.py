@@ -77,7 +77,7 @@ class ScaleRewards(Normalizer):
     def blank_raw(self) -> dict[str, Array]:
         return {"reward": blank(self.memory["returns"].shape, np.float32)}
 
-    def raw_of(self, rows: Rows, memory: Memory) -> dict[str, Array]:
+    def raw_of(self, rows: Rows, memory: Memory, is_shown: bool = False) -> dict[str, Array]:
         return {"reward": np.array(rows.reward, np.float32)}
 
 

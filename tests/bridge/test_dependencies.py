@@ -4,6 +4,7 @@ import threading
 
 import mindspore as ms
 import numpy as np
+import pytest
 from mindspore import Parameter, Tensor, nn, ops
 
 from mindspore_envs.bridge.function import HostFunction, returns_nothing
@@ -96,3 +97,45 @@ def test_a_parameter_that_is_read_and_then_assigned_is_rounded_unless_it_goes_st
 
     both()
     assert [read.asnumpy(), kept.asnumpy()] == [1, value]
+
+
+@pytest.mark.slow
+def test_dicts_compile_after_other_graphs_have_written_in_place(tmp_path):
+    """In a fresh interpreter, since the compiler stays like that for good."""
+    text = """
+        import mindspore as ms
+        from mindspore import nn, ops
+        from mindspore_envs import Actor, Rollout, Wrapper, advantages, jit, make, map_nest
+
+        def in_place(x):
+            doubled = x * 2
+            doubled[:, 1] = x[:, 0]
+            doubled += x
+            return doubled
+
+        for function in (in_place, lambda x: x[:, :1] + 1):
+            jit(function)(ops.ones((2, 6)))
+
+        def plain(x):
+            return {key: x for key in ("a", "b")}
+
+        try:
+            ms.jit(plain)(ops.ones(1))
+        except RuntimeError as error:
+            print("input_i_value" in str(error), *jit(plain)(ops.ones(1)))
+
+        class Halved(Wrapper):
+            def observation(self, observation):
+                return observation / 2
+
+        env = Halved(make("CartPole-v1", 2, seed=0))
+        rollout = Rollout(env, Actor(nn.Dense(4, 2), env.action_space), 2)
+
+        @ms.jit
+        def collect():
+            steps = map_nest(ops.stop_gradient, rollout(env.reset())[1])
+            return steps, advantages(steps, steps["reward"], steps["reward"])
+
+        print(collect()[0]["info"]["episode_length"].asnumpy().tolist())
+        """
+    assert script(text, tmp_path).stdout.splitlines() == ["True a b", "[[1, 1], [2, 2]]"]

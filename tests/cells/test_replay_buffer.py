@@ -17,6 +17,8 @@ from mindspore_envs import (
     RescaleAction,
     RewardNormEnv,
     Rollout,
+    Wrapper,
+    jit,
     make,
 )
 from mindspore_envs.checking import random_policy
@@ -307,3 +309,68 @@ def test_sums_of_rewards_hold_no_nan_that_was_not_stored(nested, gamma, rewards,
     buffer.add(trajectory)
     batch = numpy(buffer.sample(200))
     assert_same(batch["reward"], np.float32(sums)[batch["index"] // WIDTH])
+
+
+STEPPED = {
+    "one instance": lambda build: build("CartPole-v1", seed=0, autoreset=True),
+    "nested": lambda build: build("Blackjack-v1", 3, seed=0),
+    "team": lambda build: build(Relay, 2, seed=0),
+    "normalised": lambda build: RewardNormEnv(
+        ObsNormEnv(FrameStackEnv(build("CartPole-v1", 3, seed=0), 2), warmup=6)
+    ),
+}
+
+
+@pytest.mark.slow_to_compile
+@pytest.mark.parametrize("name", STEPPED)
+def test_adding_each_step_stores_what_adding_a_rollout_does(build, name, either_mode):
+    env, twin = STEPPED[name](build), STEPPED[name](build)
+    by_step, whole, policy = ReplayBuffer(env, 200), ReplayBuffer(twin, 200), random_policy(env)
+
+    def step(observation):
+        action = policy(observation)
+        following, reward, done, info = env.step_with_info(action)
+        by_step.add_step(observation, action, reward, done, info)
+        return following
+
+    observation, take = env.reset(), jit(step, enabled=either_mode == "jit")
+    for _ in range(30):
+        observation = take(observation)
+    whole.add(Rollout(twin, random_policy(twin), 30)(twin.reset())[1])
+    assert by_step.size() == 30 * env.num_envs
+    for key, column in whole.get_state().items():
+        if key != "stream":
+            assert_same(by_step.get_state()[key], column)
+
+
+def test_a_step_takes_lists_and_extras_and_a_bad_one_stores_nothing(build):
+    env = build("CartPole-v1", 2, seed=0)
+    buffer, seen = ReplayBuffer(env, 10, extras={"value": spaces.Box(-9, 9, ())}), env.reset()
+    _, reward, done, info = env.step_with_info([0, 1])
+    for wrong, problem in [
+        ((seen, [0, 1], reward, done, None, {"value": [2, 2]}), "step_with_info gives"),
+        ((seen, [0], reward, done, info, {"value": [2, 2]}), r"action must have shape \(2,\)"),
+        ((seen, [0, 1], reward, done, info), "lack.*value"),
+    ]:
+        with pytest.raises(ValueError, match=problem):
+            buffer.add_step(*wrong)
+    assert buffer.size() == 0
+    buffer.add_step(seen, [0, 1], [3, 3], [False, False], info, extras={"value": [2, 2]})
+    batch = numpy(buffer.sample(4))
+    assert (batch["reward"].tolist(), batch["extras"]["value"].tolist()) == ([3] * 4, [2] * 4)
+
+
+def test_behind_normalisers_only_the_latest_step_is_taken_and_the_remedy_works(build):
+    class Bonus(Wrapper):
+        def reward(self, reward):
+            return reward + 5
+
+    env = RewardNormEnv(ObsNormEnv(Bonus(build("CartPole-v1", 2, seed=0))))
+    buffer, first = ReplayBuffer(env, 10), env.reset()
+    second, *early = env.step_with_info([0, 1])
+    _, reward, done, info = env.step_with_info([0, 1])
+    for wrong in [(first, [0, 1], *early), (second, [0, 1], reward + 5, done, info)]:
+        with pytest.raises(ValueError, match="not of that step"):
+            buffer.add_step(*wrong)
+    buffer.add_step(second, [0, 1], reward, done, info)
+    assert buffer.get_state()["reward"][:2].tolist() == [6, 6]

@@ -19,11 +19,13 @@ from mindspore_envs.bridge.patches import (
     ctrl_c,
     effects,
     host_state,
+    instances,
     lambdas,
     loading,
     notebooks,
     remedies,
 )
+from mindspore_envs.core import system
 
 SWITCH = "MINDSPORE_ENVS_PATCHES"
 _WITHOUT: dict[Callable[[], None], str] = {
@@ -40,14 +42,23 @@ _WITHOUT: dict[Callable[[], None], str] = {
     loading.settle_before_first_run: "a graph may miss loaded weights, or lose its updates",
     loading.load_by_copying: "a graph may miss the weights that you load",
     host_state.return_before_graphs: "a checkpoint may lack a graph's updates to statistics",
+    instances.settle_worker: "a worker's tensors may be slow, or lie on an accelerator",
 }
 
 
 def for_environment() -> None:
     """Apply what a program needs once it builds an environment, even if it compiles nothing."""
+    if system.is_worker:
+        _apply(instances.settle_worker)
     _apply(convolutions.keep_fast, cell_arguments.pass_nests_as_data, remedies.add_to_errors)
     before_compiling()
     for_large_object()
+
+
+def for_instances() -> None:
+    """Apply what a batch of users' own cells needs."""
+    _require(instances.check_raw_operators)
+    _require(instances.run_graphs_unqueued)
 
 
 def for_large_object() -> None:
@@ -103,6 +114,16 @@ def _apply(*patches: Callable[[], None]) -> None:
     if _are_wanted():
         for patch in patches:
             _apply_once(patch)
+
+
+@functools.cache
+def _require(patch: Callable[[], None]) -> None:
+    if not _are_wanted():
+        raise ValueError(
+            f"A batch of Environment cells needs changes to MindSpore, which {SWITCH}=0 forbids. "
+            "Unset that variable, or write the environment as a gymnasium.Env."
+        )
+    patch()
 
 
 @functools.cache

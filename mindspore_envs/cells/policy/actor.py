@@ -16,6 +16,7 @@ from mindspore_envs.bridge.export.tracing import compiled_probe_of, probe_of
 from mindspore_envs.bridge.outline import (
     Outline,
     Tensors,
+    as_key,
     compiling,
     concatenated,
     forms_in,
@@ -364,7 +365,7 @@ def scored(actor: Actor, extras: dict[str, Nest]) -> dict[str, Nest]:
 def _with_own(choice: Nest, log_prob: Nest, extras: dict[str, Nest]) -> dict[str, Nest]:
     keys = OWN_EXTRAS + tuple(extras.keys())
     values = concatenated((choice, log_prob), tuple(extras.values()))
-    return {keys[at]: values[at] for at in range(len(keys))}
+    return {as_key(keys[at]): values[at] for at in range(len(keys))}
 
 
 def _slots_of(outline: Outline) -> Nest:

@@ -6,6 +6,7 @@ from typing import Any
 from mindspore import Tensor, ops
 
 from mindspore_envs.bridge.function import HostFunction
+from mindspore_envs.bridge.outline import as_key
 from mindspore_envs.policy.advantages import estimate, preview
 from mindspore_envs.spaces.agents import AGENT_INFO, ALIVE, PLAYER
 
@@ -37,7 +38,7 @@ def advantages(
     """
     _check_keys(tuple(trajectory.keys()) if isinstance(trajectory, dict) else ())
     info = trajectory["info"]
-    steps = {key: info[key] for key in _INFO if key in info}
+    steps = {as_key(key): info[key] for key in _INFO if key in info}
     steps["reward"] = trajectory["reward"]
     steps["done"] = trajectory["done"]
     for key in (ALIVE, PLAYER):

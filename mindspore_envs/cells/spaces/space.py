@@ -9,7 +9,7 @@ from mindspore import Tensor, ops
 
 from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.function import HostFunction
-from mindspore_envs.bridge.outline import concatenated, tensors_of
+from mindspore_envs.bridge.outline import as_key, concatenated, tensors_of
 from mindspore_envs.bridge.runtime import outside_graphs
 from mindspore_envs.bridge.tensors import MS_DTYPES, as_tensor, as_variable, to_numpy
 from mindspore_envs.cells.spaces.field_ops import FieldOps
@@ -112,7 +112,7 @@ class Space(CopiesDeeply):
 
     def _nest_of(self, values: tuple[Nest, ...]) -> Nest:
         if self._is_dict:
-            return {self._keys[index]: values[index] for index in range(len(values))}
+            return {as_key(self._keys[index]): values[index] for index in range(len(values))}
         return values
 
     def __getitem__(self, key: str | int) -> "Space":

@@ -5,7 +5,7 @@ from typing import Any
 
 from mindspore import Tensor, ops
 
-from mindspore_envs.bridge.outline import compiling
+from mindspore_envs.bridge.outline import as_key, compiling
 from mindspore_envs.bridge.ranks import seed_for_rank
 from mindspore_envs.bridge.tensors import as_variable, to_numpy
 from mindspore_envs.cells.environment import (
@@ -222,7 +222,7 @@ def _restore_refusal(wrapper: Wrapper) -> str:
 def _with_next(info: dict[str, Nest], observation: Nest) -> dict[str, Nest]:
     keys = tuple(info.keys())
     return as_variable(
-        {key: observation if key == "next_observation" else info[key] for key in keys}
+        {as_key(key): observation if key == "next_observation" else info[key] for key in keys}
     )
 
 

@@ -65,6 +65,9 @@ class Instances:
         instances._recipe = self._recipe
         return instances
 
+    def adapters(self) -> list[Adapter]:
+        return [env.unwrapped for env in self.envs if isinstance(env.unwrapped, Adapter)]
+
     def failure(self, error: Exception, activity: str) -> Exception:
         """Blame the instance at the cursor."""
         return failure_from(error, self.first_id + self.cursor[0], activity)

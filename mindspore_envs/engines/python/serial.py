@@ -48,6 +48,7 @@ class SerialEngine(EpisodeEngine, Resumable):
         # It puts back the objects that they share with the running ones.
         self._undo_replay: Callable[[], None] | None = None
         self.instances = instances
+        self.uses_tensors = any(adapter.uses_tensors for adapter in instances.adapters())
         self.declare(instances.spec)
         self.use_table(self.table)
         for row, meter in enumerate(instances.meters):
@@ -229,6 +230,9 @@ class SerialEngine(EpisodeEngine, Resumable):
 
     def descriptions(self) -> list[tuple[str, dict[str, str]]]:
         assert self._journal
+        for adapter in self.instances.adapters():
+            if adapter.why_not_resumable:
+                raise ValueError(adapter.why_not_resumable)
         pairs = zip(self.instances.envs, self._journal.attributes, strict=True)
         return [(name_of(env), attributes.arguments) for env, attributes in pairs]
 

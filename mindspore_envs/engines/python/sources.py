@@ -90,7 +90,8 @@ class _ThenCopies:
 def _factory_for(source: Any, kwargs: Mapping[str, Any], is_resumable: bool) -> Factory:
     if isinstance(source, str):
         return functools.partial(_make_registered, find_spec(source), kwargs)
-    refuse_cell(source)
+    if not _is_instance(source):
+        refuse_cell(source)
     if isinstance(source, Mapping):
         raise TypeError(
             f"source cannot be a dict. Write make({source.get('name', 'CartPole-v1')!r}), with "

@@ -12,6 +12,7 @@ from mindspore_envs.batch.rollouts import RolloutPlan, RolloutRunner
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
 from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
+from mindspore_envs.core import system
 from mindspore_envs.core.errors import EnvFailure, failure_from
 from mindspore_envs.core.seeds import derived_seed
 from mindspore_envs.engines.python.instances import Instances
@@ -60,6 +61,7 @@ class Worker:
     engine: SerialEngine
 
     def __init__(self, first_id: int, cursor: Any = None) -> None:
+        system.is_worker = True
         self.first_id = first_id
         self.is_ready = self.is_closed = False
         self.runs: dict[int, RolloutRunner] = {}

@@ -1,0 +1,1 @@
+"""A user's own `Environment` cell as one instance of a batch."""
