@@ -10,6 +10,7 @@ FILES = [
     for name in (
         "bridge/test_dependencies.py",
         "bridge/test_stateful.py",
+        "cells/test_instances.py",
         "cells/test_modes.py",
         "cells/test_saved_states.py",
         "cells/wrappers/test_normalization.py",

@@ -16,6 +16,8 @@ from tests.support import ROOT, python
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^ *```(.*)\n((?s:.*?))^ *```", re.MULTILINE)
 ON_RAY = 'python title="On a Ray cluster"'
+# tests/trainers runs these, in a virtual environment of its own.
+WITH_TRAINER = 'python title="With the trainer installed"'
 # It shows how the two modes differ.
 COMPILED_ONLY = "pytorch.md"
 # One process runs a page compiled and then eagerly, so that it imports MindSpore only once.
@@ -72,12 +74,8 @@ def test_the_code_for_a_cluster_runs_on_one(backend, ray_cluster, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_no_python_escapes_these_tests_under_another_label(page):
-    assert {label for label, _ in FENCE.findall(page.read_text())} <= {
-        "python",
-        ON_RAY,
-        "sh",
-        "text",
-    }
+    known = {"python", ON_RAY, "sh", "text", *[WITH_TRAINER] * (page.name == "trainers.md")}
+    assert {label for label, _ in FENCE.findall(page.read_text())} <= known
 
 
 def test_the_reference_has_every_public_name_once():

@@ -102,7 +102,8 @@ class _Port:
     def __init__(self, space: Space, name: str) -> None:
         self._layout, self._leads = layout_of(space, name)
         is_plain = self._layout.plain_form[1] is not None
-        self._shape, self._dtype = (space.shape, space.np_dtype) if is_plain else (None, None)
+        self._shape: Any = space.shape if is_plain else None
+        self._dtype: Any = space.np_dtype if is_plain else None
         self._is_flag = self._shape == () and self._dtype == np.bool_
         self._is_real = self._shape == () and self._dtype in (np.float32, np.float64)
 

@@ -113,7 +113,10 @@ def test_dicts_compile_after_other_graphs_have_written_in_place(tmp_path):
             doubled += x
             return doubled
 
-        for function in (in_place, lambda x: x[:, :1] + 1):
+        def sliced(x):
+            return x[:, :1] + 1
+
+        for function in (in_place, sliced):
             jit(function)(ops.ones((2, 6)))
 
         def plain(x):
@@ -134,7 +137,7 @@ def test_dicts_compile_after_other_graphs_have_written_in_place(tmp_path):
         @ms.jit
         def collect():
             steps = map_nest(ops.stop_gradient, rollout(env.reset())[1])
-            return steps, advantages(steps, steps["reward"], steps["reward"])
+            return steps, advantages(steps, steps["reward"], steps["reward"], 0.9, 0.9)
 
         print(collect()[0]["info"]["episode_length"].asnumpy().tolist())
         """

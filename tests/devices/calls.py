@@ -15,6 +15,7 @@ from mindspore import Tensor, nn, ops
 import mindspore_envs as envs
 from tests.scripted import Aim, Counter, Echo
 from tests.scripted.networks import dense
+from tests.scripted.own_cells import HostWalk, MixedWalk
 
 BUILDERS = {}
 
@@ -403,6 +404,27 @@ def replay(learner):
         return flat(batch["index"], batch["reward"], batch["weight"], buffer.size())
 
     return run
+
+
+@call
+def replay_of_steps(learner):
+    env = learner.keep(envs.ObsNormEnv(counters()))
+    buffer = envs.ReplayBuffer(env, 1000, seed=0)
+
+    def run():
+        observation, action = env.reset(), learner.action()
+        following, reward, done, info = env.step_with_info(action)
+        buffer.add_step(observation, action, reward, done, info)
+        batch = buffer.sample(2)
+        return flat(following, batch["observation"], batch["action"], buffer.size())
+
+    return run
+
+
+@call
+def batch_of_cells(learner):
+    env = started(envs.make([HostWalk, MixedWalk], seed=0))
+    return lambda: flat(*env.step(ops.minimum(learner.action(), 2)))
 
 
 @call

@@ -10,5 +10,5 @@ def run_section(title):
     page = (ROOT / "docs" / "trainers.md").read_text()
     section = page.partition(f"\n## {title}\n")[2].partition("\n## ")[0]
     names = {}
-    exec("\n".join(re.findall(r"^```text\n(.*?)^```", section, re.M | re.S)), names)
+    exec("\n".join(re.findall(r"^```python[^\n]*\n(.*?)^```", section, re.M | re.S)), names)
     return names

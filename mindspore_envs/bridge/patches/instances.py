@@ -131,8 +131,8 @@ class _DirectCall:
             if array.ndim == len(shape) and all(one < 0 or one == other for one, other in pairs):
                 return array
         raise TypeError(
-            f"{self._name} declares {port} as {dtype} of shape {shape}, and {verb} {array.dtype} of "
-            f"shape {array.shape}. MindSpore would take those bytes as they are. Make the two "
+            f"{self._name} declares {port} as {dtype} of shape {shape}, and {verb} {array.dtype} "
+            f"of shape {array.shape}. MindSpore would take those bytes as they are. Make the two "
             "agree, or use a HostOperator, which converts values."
         )
 
