@@ -358,8 +358,10 @@ class Driver:
         self._status.set(rows_of(ids), has_ended * np.int8(ENDED))
         return _select(self._results.observation, ids)
 
-    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-        return self._call(lambda engine: engine.call(name, args, kwargs))
+    def call(
+        self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], ids: Any = None
+    ) -> list[Any]:
+        return self._call(lambda engine: engine.call(name, args, kwargs, self._check_ids(ids)))
 
     def get_attr(self, name: str) -> list[Any]:
         return self._call(lambda engine: engine.get_attr(name))

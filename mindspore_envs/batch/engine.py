@@ -154,8 +154,8 @@ class Engine(abc.ABC):
     def disown(self) -> None:  # noqa: B027
         """In a forked child that may not use this engine, let go of what ties it to the parent."""
 
-    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-        """Call a method of every instance."""
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], ids: Ids) -> list[Any]:
+        """Call a method of these instances, and give the results in their order."""
         raise ValueError(_NO_INSTANCES)
 
     def get_attr(self, name: str) -> list[Any]:

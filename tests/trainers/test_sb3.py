@@ -204,15 +204,22 @@ def test_attributes_and_methods_are_as_theirs(python_env):
     assert use(python_env(Counter, 3).to_sb3()) == use(DummyVecEnv([Counter] * 3))
 
 
-def test_a_method_is_called_only_on_the_instances_that_are_named(build):
-    serial, workers = (build(Counter, 3, backend=name).to_sb3() for name in ("serial", "process"))
-    serial.env_method("__setattr__", "steps", 4, indices=1)
-    assert serial.env_method("add", 1, indices=[1, 0]) == [5, 1]
-    with pytest.raises(ValueError, match='backend="serial"'):
-        workers.env_method("__setattr__", "steps", 4, indices=1)
-    assert workers.get_attr("steps") == [0, 0, 0]
+def test_a_method_is_called_only_on_the_instances_that_are_named(python_env):
+    view = python_env(Counter, 3).to_sb3()
+    view.env_method("__setattr__", "steps", 4, indices=1)
+    view.env_method("__setattr__", "steps", 7, indices=-1)
+    assert view.get_attr("steps") == [0, 4, 7]
+    for indices, sums in [([1, 0], [5, 1]), ([2, 0], [8, 1]), ([1, 2, 1], [5, 8, 5])]:
+        assert view.env_method("add", 1, indices=indices) == sums
     with pytest.raises(ValueError, match="own reset"):
-        serial.env_method("reset", indices=0)
+        view.env_method("reset", indices=0)
+
+
+def test_a_vector_env_refuses_to_call_only_some(build):
+    view = build(gymnasium.vector.SyncVectorEnv([Counter] * 3)).to_sb3()
+    with pytest.raises(ValueError, match="factories"):
+        view.env_method("__setattr__", "steps", 4, indices=1)
+    assert view.get_attr("steps") == [0, 0, 0]
 
 
 def test_it_knows_each_instances_wrappers(python_env):

@@ -14,7 +14,6 @@ from mindspore_envs.cells.views.arrays import ArrayEnv, summed
 from mindspore_envs.cells.views.trainers import as_action, instance_infos, row_of
 from mindspore_envs.core.nests import Array, Nest, map_leaves
 from mindspore_envs.core.seeds import seeds_for
-from mindspore_envs.engines.python.serial import SerialEngine
 from mindspore_envs.spaces.layout import Layout
 
 Indices = int | Iterable[int] | None
@@ -128,14 +127,18 @@ class SB3View(VecEnv):
             results = self._env.call(method_name, *method_args, **method_kwargs)
             return [results[row] for row in rows]
         driver = self._arrays.driver
-        if not (driver and isinstance(driver.engine, SerialEngine)):
+        if not driver:
             raise ValueError(
-                "On this backend, env_method cannot call only some of the instances. Leave "
-                'indices out, use set_attr, or give make `backend="serial"`.'
+                "This environment cannot call only some of its instances. Leave indices out."
             )
         wait_for_graphs()
-        driver.check_idle()
-        return driver.engine.instances.call(method_name, method_args, method_kwargs, rows)
+        # The driver takes each instance once, and one that is named twice is to be called twice.
+        groups = [rows] if len(set(rows)) == len(rows) else [[row] for row in rows]
+        return [
+            result
+            for group in groups
+            for result in driver.call(method_name, method_args, method_kwargs, group)
+        ]
 
     def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]:
         rows = self._rows(indices)

@@ -162,19 +162,20 @@ class AsyncEngine(VectorEngine):
         # At exit, `multiprocessing` ends every daemon that it takes for a child of this process.
         multiprocessing.process._children.difference_update(self.simulator.processes)  # type: ignore[attr-defined]
 
-    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], ids: Ids) -> list[Any]:
+        self.refuse_some(ids)
         with self.reporting("construction"):
             self._revive()
         if name != "has_wrapper_attr":
             self.require_attr(name, None)
         args, kwargs = tuple(map(_Pickled, args)), {k: _Pickled(v) for k, v in kwargs.items()}
         try:
-            return super().call(name, args, kwargs)
+            return super().call(name, args, kwargs, None)
         except Exception as error:
             raise _lost(error, name) from error
 
     def get_attr(self, name: str) -> list[Any]:
-        return self.call(name, (), {})
+        return self.call(name, (), {}, None)
 
     def set_attr(self, name: str, value: Any, ids: Ids) -> None:
         self.require_attr(name, ids)

@@ -205,9 +205,17 @@ class VectorEngine(NativeEngine):
         super().abandon()
         self.has_failed = True
 
-    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    def refuse_some(self, ids: Ids) -> None:
+        if ids is not None:
+            raise ValueError(
+                "A VectorEnv can call a method only of all its instances. To call some, give make "
+                "the factories of the instances in its place."
+            )
+
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], ids: Ids) -> list[Any]:
         if not hasattr(self.simulator, "call"):
-            return super().call(name, args, kwargs)
+            return super().call(name, args, kwargs, ids)
+        self.refuse_some(ids)
         return list(self.simulator.call(name, *args, **kwargs))
 
     def get_attr(self, name: str) -> list[Any]:
@@ -222,7 +230,7 @@ class VectorEngine(NativeEngine):
         self.simulator.set_attr(name, values)
 
     def require_attr(self, name: str, ids: Ids) -> None:
-        found = self.call("has_wrapper_attr", (name,), {})
+        found = self.call("has_wrapper_attr", (name,), {}, None)
         for row in self.listed(ids):
             if not found[row]:
                 raise AttributeError(f"Instance {row} has no attribute {name!r}.")

@@ -110,20 +110,17 @@ class Instances:
                 self.envs[row] = ReshapedRewardMeter(outer, self.meters[row])
 
     def call(
-        self,
-        name: str,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        rows: Sequence[int] | None = None,
+        self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], rows: Sequence[int]
     ) -> list[Any]:
-        methods = self.get_attr(name)
+        self.require_attr(name, rows)
+        methods = [self.envs[row].get_wrapper_attr(name) for row in rows]
         if not all(callable(method) for method in methods):
             raise TypeError(f"{name!r} is not a method. Read it with get_attr.")
         results = []
-        for row in range(len(methods)) if rows is None else rows:
+        for row, method in zip(rows, methods, strict=True):
             self.cursor[0] = row
             try:
-                results.append(methods[row](*own_copy(args), **own_copy(kwargs)))
+                results.append(method(*own_copy(args), **own_copy(kwargs)))
             except Exception as error:
                 raise self.failure(error, name) from error
         return results

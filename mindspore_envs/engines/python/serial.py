@@ -208,8 +208,8 @@ class SerialEngine(EpisodeEngine, Resumable):
                 info["episode_over"][row] = True
                 info["episode_return"][row], info["episode_length"][row] = meter.totals_at_reset
 
-    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-        return self.instances.call(name, args, kwargs)
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], ids: Ids) -> list[Any]:
+        return self.instances.call(name, args, kwargs, self.listed(ids))
 
     def get_attr(self, name: str) -> list[Any]:
         return self.instances.get_attr(name)
@@ -226,7 +226,7 @@ class SerialEngine(EpisodeEngine, Resumable):
         self.instances.set_attr(name, value, self.listed(ids))
 
     def frames(self, ids: Ids) -> list[Any]:
-        return self.instances.call("render", (), {}, self.listed(ids))
+        return self.call("render", (), {}, ids)
 
     def descriptions(self) -> list[tuple[str, dict[str, str]]]:
         assert self._journal

@@ -278,9 +278,22 @@ class Pool(Resumable):
         jobs = [(shard, Job("ask", arguments=arguments)) for shard in self.shards]
         return [value for values in self._run(jobs) for value in values]
 
-    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    def _ask_about(self, ids: Ids, *arguments: Any) -> list[Any]:
+        """Call a method that takes ids last, and gives a value for each."""
+        parts = self._split(ids)
+        replies = self._run(
+            [(shard, Job("ask", None, (*arguments, rows))) for shard, rows in parts]
+        )
+        by_id = {
+            env_id: value
+            for (shard, rows), values in zip(parts, replies, strict=True)
+            for env_id, value in zip(shard.in_batch(rows).tolist(), values, strict=True)
+        }
+        return [by_id[env_id] for env_id in self.listed(ids)]
+
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], ids: Ids) -> list[Any]:
         pack((args, kwargs), "The arguments")
-        return self._ask_all("call", name, args, kwargs)
+        return self._ask_about(ids, "call", name, args, kwargs)
 
     def info_keys_seen(self) -> set[str]:
         return set(self._ask_all("info_keys_seen"))
@@ -303,14 +316,7 @@ class Pool(Resumable):
             shard.settings |= settings
 
     def frames(self, ids: Ids) -> list[Any]:
-        parts = self._split(ids)
-        replies = self._run([(shard, Job("ask", None, ("frames", rows))) for shard, rows in parts])
-        drawn = {
-            env_id: frame
-            for (shard, rows), frames in zip(parts, replies, strict=True)
-            for env_id, frame in zip(shard.in_batch(rows).tolist(), frames, strict=True)
-        }
-        return [drawn[env_id] for env_id in self.listed(ids)]
+        return self._ask_about(ids, "frames")
 
     def descriptions(self) -> list[tuple[str, dict[str, str]]]:
         return self._ask_all("descriptions")
