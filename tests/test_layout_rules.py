@@ -36,6 +36,7 @@ BORROWED = {
     "captures.py": {"_compiler", "_can_compile"},
     "building.py": {"_final_module"},
     "field_types.py": {"_getvalue"},
+    "named_types.py": {"_getvalue"},
     "rewriting.py": {"_definitions"},
     "passes.py": {"_definitions"},
 }

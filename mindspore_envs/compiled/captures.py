@@ -9,7 +9,6 @@ import enum
 import hashlib
 import inspect
 import os
-import pickle
 import sys
 import types
 from collections.abc import Collection, Iterable, Iterator
@@ -91,9 +90,12 @@ class Captures:
 
     def _note_model(self, model: Any) -> None:
         """All of it, since compiling turns the names of its parts into their places."""
-        self._note(mujoco_package().mj_versionString())
+        mujoco = mujoco_package()
+        self._note(mujoco.mj_versionString())
         source = source_of(model) if isinstance(model, ReadOnlyModel) else model
-        self._hash.update(pickle.dumps(source))
+        saved = np.empty(mujoco.mj_sizeModel(source), np.uint8)  # A pickle makes four copies.
+        mujoco.mj_saveModel(source, None, saved)
+        self._hash.update(saved.data)
 
     def _search(self, index: int, owner: _Owner) -> int:
         """Look up the names that are new to an owner, and return how many there were."""

@@ -20,9 +20,10 @@ _Base: Any = CompiledEnv
 class CompiledMujoco(_Base, Generic[Config, State]):
     """A `CompiledEnv` whose methods also take `physics`, the instance's MuJoCo simulation.
 
-    `physics` has the arrays of an `MjData` under their own names, the model as `physics.model`,
-    and the methods `step(count=1)` and `forward()`. The action space is by default the
-    actuators' control range.
+    `physics` has the arrays and the named views of an `MjData`, the model as `physics.model`, and
+    the methods `step`, `forward`, `reset`, `ray`, `jac_site`, `jac_body`, `jac_geom` and
+    `contact_force`. The task may also call MuJoCo's `mju_` functions of vectors, quaternions and
+    matrices. The action space is by default the actuators' control range.
 
     Args:
         config: The config class's defaults if left out.

@@ -3,7 +3,9 @@
 import contextlib
 import copy
 import dataclasses
+import itertools
 import math
+import operator
 import os
 import warnings
 from collections.abc import Iterator
@@ -16,6 +18,12 @@ from mindspore_envs.core.errors import require
 
 # The release that is tested. An older `mj_setConst` leaves some derived values as they were.
 _OLDEST = (4, 2)
+# The methods of an `MjModel` or an `MjData` that give a view of one object.
+KINDS = (
+    *("body", "geom", "site", "joint", "jnt", "actuator", "sensor", "tendon", "ten", "light"),
+    *("camera", "cam", "key", "keyframe", "equality", "eq", "pair", "exclude", "hfield", "mesh"),
+    *("material", "mat", "texture", "tex", "numeric", "tuple", "skin"),
+)
 
 
 def unknown_version(version: str, finding: str) -> ImportError:
@@ -48,6 +56,45 @@ def warning_in_python() -> Iterator[None]:
         warnings.warn(f"MuJoCo: {text}", stacklevel=3)
 
 
+class UnknownName(ValueError):
+    """Its arguments are a kind of object, the name or id that was given, and the choices."""
+
+    def __str__(self) -> str:
+        return "The model has no {} {!r}. {}".format(*self.args)
+
+
+class Names(dict[str, int]):
+    """The ids of a model's `count` objects of one `kind`, by name. Some may have no name."""
+
+    def __init__(self, ids: dict[str, int], kind: str, count: int) -> None:
+        super().__init__(ids)
+        self.kind, self.count = kind, count
+
+    def id_of(self, key: Any) -> int:
+        """Return the id that a name or an id stands for, or raise `UnknownName`."""
+        if isinstance(key, str) and key in self:
+            return self[key]
+        if not isinstance(key, str) and 0 <= operator.index(key) < self.count:
+            return int(key)
+        raise UnknownName(self.kind, key, self.choices())
+
+    def choices(self) -> str:
+        return f"The names are {sorted(self)}, and an id must be in range({self.count})."
+
+
+class Finder(Names):
+    """A method such as `body`, of the `MjModel` or `MjData` `source`. It gives read-only views."""
+
+    def __init__(self, source: Any, kind: str) -> None:
+        self.source, self.views = source, list[Any]()
+        with contextlib.suppress(IndexError):
+            self.views.extend(map(getattr(source, kind), itertools.count()))
+        super().__init__({x.name: x.id for x in self.views if x.name}, kind, len(self.views))
+
+    def __call__(self, key: Any) -> "ReadOnlyModel":
+        return ReadOnlyModel(getattr(self.source, self.kind)(key))
+
+
 class ReadOnlyModel:
     """An `MjModel`, or a part of one such as its `opt`, whose arrays are read-only copies."""
 
@@ -63,8 +110,10 @@ class ReadOnlyModel:
         if isinstance(value, np.ndarray):
             value = value.copy()
             value.flags.writeable = False
-        elif callable(value):  # Such as `body("torso")`, which gives a view of one body.
-            return lambda key: ReadOnlyModel(value(key))
+        elif callable(value):
+            return (
+                Finder(self._source, name) if name in KINDS else lambda x: ReadOnlyModel(value(x))
+            )
         elif type(value).__module__.startswith("mujoco"):
             return ReadOnlyModel(value)
         return value

@@ -313,7 +313,7 @@ class CompiledEngine(Engine):
             return stored.read(state, header, columns, self._header_with({}, repr))
         room = stored.room_for(columns.values())
         found = stored.opened(state, header, room, self._format_1_header())
-        arrays = stored.columns_from(found, columns)
+        arrays = stored.columns_from(self._physics.completed(found), columns)
         if found["format_version"] == 1:
             arrays = self._physics.from_format_1(arrays)
         self._physics.check_stored(arrays)

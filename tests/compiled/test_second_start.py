@@ -162,3 +162,40 @@ def test_a_kernel_shares_no_function_with_other_machine_code():
     functions = llvm.parse_assembly(compiled.library.get_llvm_str()).functions
     linkages = {x.linkage for x in functions if "branches" in x.name}
     assert linkages == {llvm.Linkage.internal}
+
+
+ROBOT = """
+import json, mujoco, numpy as np
+from gymnasium import spaces
+from mindspore_envs import CompiledMujoco, EnvConfig, EnvState
+from mindspore_envs.batch.options import Options
+from mindspore_envs.compiled.compiler.row_types import BATCH_TYPES
+from mindspore_envs.engines.registry import open_driver
+
+class Task(CompiledMujoco[EnvConfig, EnvState]):
+    model = mujoco.MjModel.from_xml_string(
+        '<mujoco><worldbody><geom size="1" pos="0 3 4"/></worldbody></mujoco>'
+    )
+    observation_space, action_space = spaces.Box(0, 9, ()), spaces.Discrete(2)
+
+    def reset(self, state, physics, rng):
+        pass
+
+    def step(self, state, physics, action, rng):
+        return mujoco.mju_norm3(physics.geom(action).xpos), False
+
+    def observe(self, state, physics):
+        return physics.ray((0.0, 3.0, 0.0), (0.0, 0.0, 1.0))
+
+batch = open_driver(Task(), Options(1))
+seen, reward = batch.reset().item(), batch.step([0]).reward.item()
+try:
+    batch.step([1])
+except Exception as error:
+    print(json.dumps([bool(BATCH_TYPES), seen, reward, "no geom 1" in str(error)]))
+"""
+
+
+@pytest.mark.slow
+def test_a_kernel_from_the_disk_finds_mujocos_functions_at_their_new_addresses(start):
+    assert [start("-c", ROBOT)[0] for _ in range(2)] == [[True, 3, 5, True], [False, 3, 5, True]]

@@ -33,6 +33,31 @@ def _conversion(convert: Any, widest: Any) -> Any:
 CONVERSIONS = {float: _conversion(float, np.float64), int: _conversion(int, np.int64)}
 
 
+# numba's versions of these take only a tuple of arrays.
+JOINS = (np.concatenate, np.stack, np.hstack, np.vstack, np.column_stack)
+
+
+@intrinsic
+def joinable(typing_context: Any, parts: Any) -> Any:
+    if isinstance(parts, (types.List, types.ListType)):
+        raise TypingError(
+            "Arrays can be joined only from a tuple, or a list that is written out in the call, "
+            "such as np.concatenate((a, b)). For more, assign each to a slice of np.empty(size)."
+        )
+    return parts(parts), _first_argument
+
+
+@overload(np.clip, strict=False, jit_options=_INLINE)
+def _clip_of_a_number(a: Any, a_min: Any, a_max: Any) -> Any:
+    if not all(isinstance(kind, (*_NUMBERS, types.NoneType)) for kind in (a, a_min, a_max)):
+        return None
+    if isinstance(a_min, types.NoneType):
+        return lambda a, a_min, a_max: np.minimum(a, a_max)
+    if isinstance(a_max, types.NoneType):
+        return lambda a, a_min, a_max: np.maximum(a, a_min)
+    return lambda a, a_min, a_max: np.minimum(np.maximum(a, a_min), a_max)
+
+
 def contiguous(value: Any) -> Any:
     """numba reshapes only what it knows to be contiguous, and `ravel` copies all else."""
     return np.ascontiguousarray(value)

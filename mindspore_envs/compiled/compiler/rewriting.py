@@ -18,8 +18,10 @@ from mindspore_envs.compiled.compiler.arithmetic.passes import ReplaceOperations
 from mindspore_envs.compiled.compiler.named_parts import no_parts, part_setter
 from mindspore_envs.compiled.compiler.numpy_rules import (
     CONVERSIONS,
+    JOINS,
     contiguous,
     evaluated,
+    joinable,
     unaliased,
     writable_with,
 )
@@ -244,12 +246,24 @@ class _Rewriter:
             call.func = self._emit(ir.Global(callee.__name__, CONVERSIONS[callee], self._place))
         elif (callee is np.reshape or callee is np.ravel) and call.args:
             call.args = [self._apply(contiguous, call.args[0]), *call.args[1:]]
+        elif any(callee is join for join in JOINS) and call.args:
+            call.args = [self._arrays_in(call.args[0]), *call.args[1:]]
         elif isinstance(callee, np.ufunc):
             inputs, outputs = list(call.args[: callee.nin]), list(call.args[callee.nin :])
             inputs = list(map(self._in_order, inputs))
             for output in outputs + [value for name, value in call.kws if name == "out"]:
                 inputs = [self._apply(unaliased, output, value) for value in inputs]
             call.args = inputs + outputs
+
+    def _arrays_in(self, parts: Any) -> Any:
+        """A list or tuple that is written out in a call, as a tuple of arrays."""
+        source = ir_utils.guard(ir_utils.get_definition, self._function, parts)
+        is_written_out = isinstance(source, ir.Expr) and source.op in ("build_list", "build_tuple")
+        if not (is_written_out and parts.is_temp and source.items):  # A comprehension has none.
+            return self._apply(joinable, parts)
+        source.op = "build_tuple"  # A list's items must all have one type.
+        arrays = [self._apply(np.asarray, item) for item in source.items]
+        return self._emit(ir.Expr.build_tuple(arrays, self._place))
 
     def _named_parts(self, line: Any) -> Any:
         """The line that makes or fills a returned dict, as one that assigns a new value."""

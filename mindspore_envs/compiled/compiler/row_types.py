@@ -32,6 +32,9 @@ from mindspore_envs.compiled.mujoco_model import ReadOnlyModel
 from mindspore_envs.compiled.state import EnvState
 from mindspore_envs.core.errors import Misfit
 
+# By the class of an owner's attribute: how to type it as a method, from the row, name and value.
+METHOD_TYPES: dict[type, Any] = {}
+
 
 class RowType(types.Type):
     def __init__(self, group: Group, tag: str, is_open: bool) -> None:
@@ -128,6 +131,8 @@ class RowType(types.Type):
                 floats = floats_in(value) if self.holds_data(name) else []
                 members: Any = {FLOATS: np.array([floats])} if floats else {}
                 kind = row_type(Group(f"{self.title}.{name}", members, value), self.tag)
+            elif type(value) in METHOD_TYPES:
+                kind = METHOD_TYPES[type(value)](self, name, value)
             else:
                 kind = _typeof(f"{self.title}.{name}", value)
             self._constants[name] = kind, value
@@ -157,6 +162,8 @@ def _after(builder: Any, pointer: Any, earlier: tuple[Any, ...]) -> Any:
 
 
 def _typeof(name: str, value: Any) -> Any:
+    if type(value) is str:  # So a name in a MuJoCo model is looked up while compiling.
+        return types.literal(value)
     try:
         if not isinstance(value, (list, set, dict, np.random.Generator)):
             kind = numba.typeof(value)

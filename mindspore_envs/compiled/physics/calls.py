@@ -20,23 +20,37 @@ from mindspore_envs.compiled.physics.messages import UNSTABLE
 from mindspore_envs.core.disk_cache import cached
 from mindspore_envs.core.nests import Array
 
-STEP, FORWARD, RESET, SEAL, REFRESH, DERIVE = range(6)
-# The first three tasks each have a program: a function that is repeated, and those that follow it.
-_PROGRAMS, _MOST_FUNCTIONS = 3, 5
+# These tasks change an instance. `SETTLE` is `FORWARD` with no check of the accelerations.
+STEP, FORWARD, SETTLE, RESET, KEYFRAME = range(5)
+# These only ask about it.
+RAY, JAC_SITE, JAC_BODY, JAC_GEOM = range(5, 9)
+# Each task so far has a program, which is a list of functions. A step repeats its first.
+_PROGRAMS, _MOST_FUNCTIONS = 9, 5
+SEAL, REFRESH, DERIVE = range(9, 12)
 # Where some bytes lie in a workspace, and where they lie for row 0.
 TRANSFER = np.dtype([("place", "i8"), ("column", "i8"), ("stride", "i8"), ("size", "i8")])
 # Each of these is the address and the length of an array of transfers.
 _LISTS = (
     *("inputs", "outputs", "watched", "values", "applied", "own_model", "first_model"),
-    *("sources", "loaded_sources", "settable", "usual", "derived"),
+    *("sources", "loaded_sources", "settable", "usual", "derived", "ray_inputs", "jac_inputs"),
 )
 # Where a number lies in a workspace, its bounds, and where the message for it lies.
 BOUND = np.dtype([("place", "i8"), ("low", "f8"), ("high", "f8"), ("text", "i8"), ("size", "i8")])
-SYMBOLS = ("guard", "stop_clock", "start_clock", "mjcb_time", "mj_setConst", "mj_resetData")
+SYMBOLS = (
+    *("guard", "stop_clock", "start_clock", "mjcb_time"),
+    *("mj_setConst", "mj_resetData", "mj_contactForce"),
+)
+# The addresses of `ncon` and of the pointer to the contacts, and the layout of a contact.
+CONTACT_PLACES = ("ncon", "first_contact", "contact_bytes", "geoms_at", "frame_at")
+# An instance has a table of contacts. Its first number says how many pairs of geoms touch, and
+# each later row has such a pair's two ids, and the force on the second.
+PAIR_WIDTH = 5
 WORKSPACE = np.dtype(
     [
         ("trap", TRAP),
         *[(name, "i8") for name in ("is_taken", "thread", "model", "data", "checksums")],
+        # `model_row` is 1 more than the row whose values the model holds, or 0.
+        *[(name, "i8") for name in ("model_row", "pairs", "pair_rows", *CONTACT_PLACES)],
         *[(name, "i8") for name in ("get_thread", *SYMBOLS)],
         *[(name, "i8", 2) for name in (*_LISTS, "bounds")],
         ("programs", "i8", (_PROGRAMS, _MOST_FUNCTIONS)),
@@ -44,7 +58,9 @@ WORKSPACE = np.dtype(
 )
 # A multiple of the cache line, which also aligns each `jmp_buf`.
 WORKSPACE_BYTES = 64 * -(-WORKSPACE.itemsize // 64)
-_FIRST, _COUNT, _ROW, _ENTRY = range(4)
+# A link. It ends with the workspace that last loaded its model, the addresses of the two rows of
+# its scratch space, and a byte for each group that a ray may hit.
+_FIRST, _COUNT, _ROW, _ENTRY, _HOLDER, _SCRATCH, _MORE_SCRATCH, GROUPS = range(8)
 _INTEGER = ir.IntType(64)
 _compiled = numba.njit(nogil=True, error_model="numpy")
 
@@ -178,11 +194,14 @@ def _check_bounds(address: int) -> None:
 
 
 @_compiled
-def _load_model(address: int, row: int) -> None:
+def _load_model(address: int, link: Array) -> None:
     """What MuJoCo derives from the instance's own values is kept until one of those changes."""
-    space = _workspace(address)
+    space, row = _workspace(address), link[_ROW]
+    is_loaded = space.model_row == row + 1 and link[_HOLDER] == address
+    space.model_row, link[_HOLDER] = row + 1, address
     if not _any_differs(space.values, space.applied, row):
-        _load(space.own_model, row)
+        if not is_loaded:
+            _load(space.own_model, row)
         return
     _load(space.first_model, row)
     _load(space.values, row)
@@ -197,6 +216,7 @@ def _load_model(address: int, row: int) -> None:
     if space.trap.level:
         # If the values stayed, the reset that might mend them would fail too.
         _copy_columns(space.values, space.applied, row)
+        space.model_row = 0
         return
     _store(space.own_model, row)
     _store(space.derived, row)
@@ -204,21 +224,63 @@ def _load_model(address: int, row: int) -> None:
 
 
 @_compiled
-def _advance(address: int, row: int, task: int, count: int) -> None:
+def _store_contacts(address: int, link: Array) -> None:
+    """The contacts are gone with the workspace, so their forces are added up for each pair."""
     space = _workspace(address)
-    _load_model(address, row)
-    if task == DERIVE:
-        return
+    size = space.pair_rows * PAIR_WIDTH
+    pairs = numba.carray(pointer_to(space.pairs + 8 * size * link[_ROW]), size, np.float64)
+    force = numba.carray(pointer_to(link[_SCRATCH]), 3, np.float64)
+    first = numba.carray(pointer_to(space.first_contact), 1, np.int64)[0]
+    for at in range(size):
+        pairs[at] = 0
+    at = 0
+    for index in range(numba.carray(pointer_to(space.ncon), 1, np.int32)[0]):
+        contact = first + index * space.contact_bytes
+        geoms = numba.carray(pointer_to(contact + space.geoms_at), 2, np.int32)
+        frame = numba.carray(pointer_to(contact + space.frame_at), 9, np.float64)
+        if not at or pairs[at] != geoms[0] or pairs[at + 1] != geoms[1]:
+            pairs[0] += 1
+            at += PAIR_WIDTH
+            if at == size:
+                return
+            pairs[at], pairs[at + 1] = geoms[0], geoms[1]
+        space.trap.arguments[0], space.trap.arguments[1] = index, link[_SCRATCH]
+        _run(address, space.mj_contactForce)
+        for entry in range(9):
+            pairs[at + 2 + entry % 3] += frame[entry] * force[entry // 3]
+
+
+@_compiled
+def _advance(address: int, link: Array, task: int, number: int) -> None:
+    space, row = _workspace(address), link[_ROW]
     _load(space.inputs, row)
-    for _ in range(count):
+    space.trap.arguments[0] = number
+    for _ in range(number if task == STEP else 1):
         _run(address, space.programs[task, 0])
     for index in range(1, _MOST_FUNCTIONS):
         _run(address, space.programs[task, index])
     if not space.trap.level:
         _store(space.outputs, row)
+        if space.pair_rows:
+            _store_contacts(address, link)
 
 
-def _simulate(link: Array, task: int, count: int) -> None:
+@_compiled
+def _ask(address: int, link: Array, task: int, number: int) -> None:
+    """Only the few arrays that the function reads are loaded, and none is computed again."""
+    space = _workspace(address)
+    arguments = space.trap.arguments
+    arguments[0], arguments[1], arguments[2] = link[_SCRATCH], link[_MORE_SCRATCH], number
+    if task == RAY:
+        arguments[2], arguments[3] = np.int64(link.ctypes.data) + 8 * GROUPS, 1
+        arguments[4], arguments[5], arguments[6] = number, 0, 0
+    _load(space.ray_inputs if task == RAY else space.jac_inputs, link[_ROW])
+    _run(address, space.programs[task, 0])
+    if task == RAY:
+        numba.carray(pointer_to(link[_SCRATCH]), 1, np.float64)[0] = space.trap.result
+
+
+def _simulate(link: Array, task: int, number: int) -> None:
     first, row = link[_FIRST], link[_ROW]
     if not first:
         raise ValueError("This physics belongs to an environment that is closed.")
@@ -231,7 +293,7 @@ def _simulate(link: Array, task: int, count: int) -> None:
         if task == SEAL:
             return
         if is_edited:
-            task = FORWARD
+            task = SETTLE
         elif space.derived[1] and _any_differs(space.values, space.applied, row):
             task = DERIVE
         else:
@@ -239,9 +301,13 @@ def _simulate(link: Array, task: int, count: int) -> None:
     address = _take(first, link[_COUNT])
     space = _workspace(address)
     space.trap.row = row
-    call_at(space.stop_clock, (space.mjcb_time,))
-    _advance(address, row, task, count)
-    call_at(space.start_clock, (space.mjcb_time,))
+    _load_model(address, link)
+    if task < RAY:
+        call_at(space.stop_clock, (space.mjcb_time,))
+        _advance(address, link, task, number)
+        call_at(space.start_clock, (space.mjcb_time,))
+    elif task != DERIVE:
+        _ask(address, link, task, number)
     if not space.trap.level:
         _exchange(address + _IS_TAKEN_AT, 0)
         return
@@ -260,12 +326,18 @@ _dispatcher = cached(_compiled(_simulate))
 _dispatcher.compile(_ARGUMENTS)
 
 
-def links_to(workspaces: Array, size: int) -> Array:
-    """For each instance, the row of addresses and numbers that `simulate` takes."""
+def links_to(workspaces: Array, scratch: Array) -> Array:
+    """For each instance, the row of addresses and numbers that `simulate` takes.
+
+    `scratch` has two rows of floats for each. They take a ray's origin and direction, and its
+    distance comes back in the first place. They also receive the two Jacobians.
+    """
     compiled = _dispatcher.overloads[_ARGUMENTS]
-    links = np.zeros((size, 4), np.int64)
+    links = np.zeros((len(scratch), GROUPS + 1), np.int64)
     links[:, _FIRST], links[:, _COUNT] = workspaces.ctypes.data, len(workspaces)
-    links[:, _ROW] = range(size)
+    links[:, _ROW] = range(len(links))
+    links[:, _SCRATCH] = scratch.ctypes.data + links[:, _ROW] * scratch.strides[0]
+    links[:, _MORE_SCRATCH] = links[:, _SCRATCH] + scratch.strides[1]
     links[:, _ENTRY] = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
     return links
 
@@ -274,11 +346,12 @@ def unlink(links: Array) -> None:
     links[:, _FIRST] = 0
 
 
-def simulate(link: Array, task: int, count: int) -> None:
-    _dispatcher(link, task, count)
+def simulate(link: Array, task: int, number: int) -> None:
+    """`number` is a count of steps, or the id of the object that the task is about."""
+    _dispatcher(link, task, number)
 
 
-type_callable(simulate)(lambda context: lambda link, task, count: types.none(*_ARGUMENTS))
+type_callable(simulate)(lambda context: lambda link, task, number: types.none(*_ARGUMENTS))
 
 
 @lower_builtin(simulate, *_ARGUMENTS)

@@ -101,6 +101,34 @@ def data_places(model: Any, data: Any, names: Collection[str]) -> dict[str, Arra
     return state | {name: views[name] for name in sorted(views) if name in names}
 
 
+@functools.cache
+def _contact_layout() -> tuple[int, int, int, int]:
+    """Where an `mjData` points to its contacts, their size, and where geoms and frames lie."""
+    from mujoco.introspect.structs import STRUCTS
+
+    mujoco, geom = mujoco_package(), '<geom type="box" size="1 1 1"/>'
+    model = mujoco.MjModel.from_xml_string(
+        f'<mujoco><worldbody><geom type="plane" size="1 1 1"/><body><freejoint/>{geom}</body>'
+        "</worldbody></mujoco>"
+    )
+    data = mujoco.MjData(model)
+    mujoco.mj_forward(model, data)
+    names = [field.name for field in STRUCTS["mjData"].fields]
+    slot = data.energy.ctypes.data + data.energy.nbytes
+    slot += 8 * (names.index("contact") - names.index("buffer"))
+    first, contacts = int(_memory(slot, slot + 8).view(np.int64)[0]), data.contact
+    if first != contacts.dist.ctypes.data or len(contacts) < 2:
+        raise library().unknown("its contacts are not where they are expected")
+    offsets = contacts.geom.ctypes.data - first, contacts.frame.ctypes.data - first
+    return slot - data._address, contacts.dist.strides[0], *offsets
+
+
+def contact_places(model: Any, data: Any) -> tuple[int, ...]:
+    """The numbers that `calls.CONTACT_PLACES` names."""
+    slot, *layout = _contact_layout()
+    return data_places(model, data, ["ncon"])["ncon"].ctypes.data, data._address + slot, *layout
+
+
 def model_places(model: Any, names: Collection[str]) -> dict[str, Array]:
     """Views of the values that are to differ by instance."""
     floats = {name: x for name, x in arrays_of(model).items() if x.dtype.kind == "f"}

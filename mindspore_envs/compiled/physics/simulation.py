@@ -9,16 +9,23 @@ from typing import Any
 import numpy as np
 
 from mindspore_envs.compiled.compiler.rows import Group
-from mindspore_envs.compiled.env import CompiledEnv
+from mindspore_envs.compiled.env import CompiledEnv, is_jitted
 from mindspore_envs.compiled.mujoco_env import CompiledMujoco
 from mindspore_envs.compiled.mujoco_model import mujoco_package, source_of
-from mindspore_envs.compiled.physics import calls, identity, places
+from mindspore_envs.compiled.physics import (
+    calls,
+    identity,
+    mju,
+    named,
+    named_types,
+    places,
+)
+from mindspore_envs.compiled.physics import rows as row_methods
 from mindspore_envs.compiled.physics.drawing import Drawing
 from mindspore_envs.compiled.physics.library import address_of, library
 from mindspore_envs.compiled.physics.limits import limits_of
 from mindspore_envs.compiled.physics.messages import Messages
 from mindspore_envs.compiled.physics.models import WorkingModel, settable_parts, working_models
-from mindspore_envs.compiled.physics.rows import Physics, WithPhysics
 from mindspore_envs.core.arguments import check_memory
 from mindspore_envs.core.nests import Array
 
@@ -26,6 +33,9 @@ from mindspore_envs.core.nests import Array
 _WATCHED = ("qpos", "qvel", "act", "mocap_pos", "mocap_quat")
 # MuJoCo computes these only on request.
 _FORCES, _MOMENTA = {"cacc", "cfrc_int", "cfrc_ext"}, {"subtree_linvel", "subtree_angmom"}
+# numba must know these before it compiles or loads a kernel.
+mju.register()
+named_types.register()
 
 
 class Simulation:
@@ -44,7 +54,11 @@ class Simulation:
         model = self._model = source_of(env.model)
         self.messages = Messages()
         self._datas = [mujoco_package().MjData(model) for _ in range(threads)]
-        self._data = self._columns(places.data_places(model, self._datas[0], names))
+        self._finders = named.finders_of(self._datas[0], names)
+        implied = named.arrays_behind(self._finders, names) | row_methods.arrays_read_by(names)
+        self._data = self._columns(places.data_places(model, self._datas[0], {*names, *implied}))
+        touches = {"contacts": row_methods.contact_table(model)} if "contact_force" in names else {}
+        self._contacts = self._columns(touches)
         self._loaded = places.model_places(model, env.per_instance)
         self.values = self._columns(self._loaded)
         self._limits = limits_of(model, self.values)
@@ -53,9 +67,13 @@ class Simulation:
         self._derived = self._columns({x: getattr(model, x) for x in outputs if self.values})
         self._checksums = np.zeros(size, np.int32)
         self._has_derived = any(name not in places.STATE for name in self._data)
-        stored = self._data | {f"model.{name}": column for name, column in self.values.items()}
+        stored = self._data | self._contacts
+        stored |= {f"model.{name}": column for name, column in self.values.items()}
         stored |= {"checksum": self._checksums} if self._has_derived else {}
         self.stored = {f"physics.{name}": column for name, column in stored.items() if column.size}
+        # Code may have such a name as `site` by chance, and its earlier states lack these.
+        optional = {*implied, *self._contacts} - set(places.STATE)
+        self._optional = {f"physics.{name}" for name in optional} & set(self.stored)
         memory = np.zeros((threads + 1) * calls.WORKSPACE_BYTES, np.uint8)
         self._workspaces: Array = np.ndarray(
             threads, calls.WORKSPACE, memory, -memory.ctypes.data % 64, (calls.WORKSPACE_BYTES,)
@@ -66,7 +84,9 @@ class Simulation:
             self._fill(space, data)
         if self.values:
             self._give_own_models()
-        self._links = calls.links_to(self._workspaces, size)
+        has_jacobians = any(name in names for name in row_methods.JACOBIANS)
+        self._scratch = np.zeros((size, 2, 3 * max(model.nv * has_jacobians, 1)))
+        self._links = calls.links_to(self._workspaces, self._scratch)
         # With `jit=False`, an author can keep a `physics` for longer than its environment.
         self._unlink = weakref.finalize(self, calls.unlink, self._links)
         self._unlink.atexit = False
@@ -148,6 +168,12 @@ class Simulation:
             if limit.name == name and not limit.admits(values):
                 raise ValueError(limit.message)
 
+    def completed(self, arrays: dict[str, Array]) -> dict[str, Array]:
+        """If a state lacks derived arrays, it loses its checksum, and so they are computed."""
+        missing = self._optional - set(arrays)
+        blanked = [*missing, "physics.checksum"] if missing else []
+        return arrays | {key: np.zeros_like(self.stored[key]) for key in blanked}
+
     def check_stored(self, arrays: dict[str, Array]) -> None:
         for name in self.values:
             if (key := f"physics.model.{name}") in arrays:
@@ -181,6 +207,8 @@ class Simulation:
             "inputs": [name for name in views if name != "ncon"],
             "outputs": list(views),
             "watched": [name for name in _WATCHED if self._has_derived and name in views],
+            "ray_inputs": [name for name in row_methods.RAY_INPUTS if name in views],
+            "jac_inputs": [name for name in row_methods.JACOBIAN_INPUTS if name in views],
         }
         for name, listed in lists.items():
             self._list(space, name, [(views[each], self._data[each]) for each in listed])
@@ -188,6 +216,11 @@ class Simulation:
         space["model"], space["data"] = self._model._address, data._address
         space["trap"]["listener"] = address_of(self.messages.listener)
         space["checksums"] = self._checksums.ctypes.data
+        for column in self._contacts.values():
+            space["pairs"], space["pair_rows"] = column.ctypes.data, column.shape[1]
+            found = places.contact_places(self._model, data)
+            for name, place in zip(calls.CONTACT_PLACES, found, strict=True):
+                space[name] = place
         space["get_thread"] = address_of(ctypes.pythonapi.PyThread_get_thread_ident)
         for name in calls.SYMBOLS:
             space[name] = library().address(name)
@@ -201,8 +234,14 @@ class Simulation:
         momenta = ["mj_subtreeVel"] if _MOMENTA & set(self._data) else []
         return {
             calls.STEP: ["mj_step", *checks, *forces, *momenta],
-            calls.FORWARD: [*checks, "mj_forward", *momenta],
+            calls.FORWARD: [*checks, "mj_forward", "mj_checkAcc", *momenta],
+            calls.SETTLE: [*checks, "mj_forward", *momenta],
             calls.RESET: ["mj_resetData"],
+            calls.KEYFRAME: ["mj_resetDataKeyframe"],
+            calls.RAY: ["mj_ray"],
+            calls.JAC_SITE: ["mj_jacSite"],
+            calls.JAC_BODY: ["mj_jacBody"],
+            calls.JAC_GEOM: ["mj_jacGeom"],
         }
 
     def group(self) -> Group:
@@ -214,10 +253,18 @@ class Simulation:
             arrays[name] = column.view()
             arrays[name].flags.writeable = False
         arrays["opt"] = Group("opt", {**options}, env.model.opt)
-        model = Group("model", arrays, env.model, read_only=frozenset(self._derived))
-        physics = Group("physics", {**self._data, "model": model, "_link": self._links}, Physics)
+        constants: Any = env.model
+        attributes = self._finders | row_methods.named_calls(self._model)
+        if not is_jitted(env):
+            constants = named.InterpretedModel(env.model)
+            attributes = {name: named.interpreted(value) for name, value in attributes.items()}
+        model = Group("model", arrays, constants, read_only=frozenset(self._derived))
+        hidden = {"_link": self._links, "_scratch": self._scratch}
+        hidden |= {f"_{name}": column for name, column in self._contacts.items()}
+        owner = type("Physics", (row_methods.Physics,), attributes)
+        physics = Group("physics", {**self._data, **hidden, "model": model}, owner)
         task = Group(type(env).__name__, {}, env)
-        methods = type("WithPhysics", (WithPhysics,), {"config": env.config})
+        methods = type("WithPhysics", (row_methods.WithPhysics,), {"config": env.config})
         members: dict[str, Any] = {"task": task, "physics": physics, "link": self._links}
         return Group("env", members, methods, has_other_writers=True)
 
@@ -238,7 +285,7 @@ class Simulation:
         for space, data in zip(self._workspaces, self._datas, strict=True):
             if space["is_taken"]:
                 mujoco_package().mj_resetData(self._model, data)
-                space["is_taken"] = space["trap"]["level"] = 0
+                space["is_taken"] = space["model_row"] = space["trap"]["level"] = 0
 
     def close(self) -> None:
         self._unlink()
