@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mindspore_envs.batch.engine import Engine
+from mindspore_envs.batch.engine import EVERY_ROW, Engine
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table, copy_rows
 from mindspore_envs.core.nests import Array
@@ -27,8 +27,12 @@ class Totals:
         self.lengths = np.zeros(batch_shape, np.int32)
 
     def add(self, rows: Any, reward: Any) -> None:
-        self.returns[rows] += reward
-        self.lengths[rows] += _ONE
+        if rows is EVERY_ROW:  # Indexing would take longer than the sums.
+            self.returns += reward
+            self.lengths += _ONE
+        else:
+            self.returns[rows] += reward
+            self.lengths[rows] += _ONE
 
     def clear(self, rows: Any) -> None:
         self.returns[rows] = self.lengths[rows] = 0
@@ -86,7 +90,8 @@ class EpisodeEngine(Engine):
         self.totals.report(rows, info)
         if with_info:
             copy_rows(table.next_observation, table.observation, rows)
-        if self.autoreset and done is not False and np.count_nonzero(done):
+        if self.autoreset and done is not False:
             ended = self.every_id[rows][table.done[rows]]
-            self.totals.clear(ended[info["episode_over"][ended]])
-            self.start_next(ended)
+            if len(ended):
+                self.totals.clear(ended if over is None else ended[info["episode_over"][ended]])
+                self.start_next(ended)

@@ -65,6 +65,9 @@ class SerialEngine(EpisodeEngine, Resumable):
         self._wide = None
         if is_small and field.is_narrowed_float:
             self._wide = np.zeros((self.size, *field.shape), np.float64)
+        self._observed = table.observation if self._wide is None else [self._wide]
+        # Assigning to a view that exists takes half as long as assigning to a row.
+        self._first_cells = [self._observed[0][row, ...] for row in range(self.size)]
         self._declared = [
             (key, layout, leaves(table.info[key]))
             for key, layout in self.spec.declared_layouts.items()
@@ -117,7 +120,7 @@ class SerialEngine(EpisodeEngine, Resumable):
         terminated: Any = False
         truncated: Any = False
         if endings:
-            terminated, truncated = np.zeros((2, len(listed)), bool)
+            terminated, truncated = np.zeros(len(listed), bool), np.zeros(len(listed), bool)
             for place, is_terminated, is_truncated in endings:
                 terminated[place], truncated[place] = is_terminated, is_truncated
         over: Any = None
@@ -132,10 +135,11 @@ class SerialEngine(EpisodeEngine, Resumable):
     def _step_each(self, rows: list[int], actions: Any) -> tuple[Array, list[Any]]:
         """The hot loop. Each observation is stored at once: instances may share a buffer."""
         envs, cursor, declared = self.instances.envs, self.instances.cursor, self._declared
-        columns = self.table.observation if self._wide is None else [self._wide]
-        column, column_dtype = columns[0], columns[0].dtype
+        columns, cells = self._observed, self._first_cells
+        column_dtype = columns[0].dtype
         write, (shape, dtype) = self.spec.observation.write, self.spec.observation.plain_form
         largest = 0.0 if self.spec.reward_shape else _LARGEST_REWARD
+        least = -largest
         rewards: list[Any] = []
         endings = []
         try:
@@ -147,10 +151,10 @@ class SerialEngine(EpisodeEngine, Resumable):
                     and (observed.dtype is column_dtype or observed.dtype is dtype)
                     and observed.shape == shape
                 ):
-                    column[row] = observed
+                    cells[row][...] = observed
                 else:
                     write(columns, row, observed)
-                if not (isinstance(reward, float) and -largest < reward < largest):
+                if not (isinstance(reward, float) and least < reward < largest):
                     reward = self._checked_reward(reward)
                 if declared:
                     self._write_declared(row, extra)

@@ -21,7 +21,8 @@ STEP, ECHO = b"s", b"e"
 # at which a rollout began its current step, and whether the pool wants that rollout left.
 CURSOR, STEP_BEGAN, HALT = range(3)
 PROGRESS_BYTES = 3 * 8
-_SPIN_SECONDS = 300e-6
+# Long enough for the slower worker to finish, and for a graph to come round to its next step.
+_SPIN_SECONDS = 1e-3
 
 
 class _SharedMemoryWorker(Worker):
