@@ -114,6 +114,10 @@ class Engine(abc.ABC):
         """The most instances that one copy of a plan has to move."""
         return self.size
 
+    def finest_share(self, num_steps: int) -> int:
+        """The same, if a rollout of this length needs no Python in a step."""
+        return self.largest_share
+
     def load(self, plan: RolloutPlan) -> RolloutRunner:
         """Put a policy beside the instances."""
         cores = usable_cores()

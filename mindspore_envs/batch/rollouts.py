@@ -40,6 +40,10 @@ class RolloutPlan(Protocol):
 
     num_steps: int
 
+    @property
+    def rows(self) -> int:
+        """The most instances that one copy of it can move."""
+
     def form(self) -> TrajectoryBuffer:
         """The buffer of one instance, as blanks."""
 
@@ -50,8 +54,11 @@ class RolloutPlan(Protocol):
         first_id: int,
         cores: int,
         heartbeat: Callable[[], bool],
+        kernel: Any = None,
     ) -> RolloutRunner:
         """Get ready to move `steps`, whose instances are those of the batch from `first_id` on.
 
-        `heartbeat` is called before each step, and stops the rollout by returning false.
+        `heartbeat` is called before each step, and stops the rollout by returning false. With
+        `kernel`, the `KernelCall` that steps these instances, it may be called only some fifty
+        times a second.
         """

@@ -35,8 +35,8 @@ class Spec:
         self.team.check_layouts(self.observation, self.action)
         seen = self.observation.nest
         mask = seen.get(ACTION_MASK) if isinstance(seen, dict) else None
-        self._has_flat_mask = isinstance(mask, Field)
-        self._masked_parts = _masked_parts(self.action, mask)
+        self.has_flat_mask = isinstance(mask, Field)
+        self.masked_parts = _masked_parts(self.action, mask)
         self.declared_layouts = {
             key: Layout(space, f"info[{key!r}]", self.narrow)
             for key, space in self.declared.items()
@@ -45,9 +45,9 @@ class Spec:
     def check_available(self, actions: list[Array], observation: Nest, env_ids: Array) -> None:
         """For a team that obeys its mask. Each argument has a row an instance."""
         fields = self.action.fields
-        if self._has_flat_mask:
+        if self.has_flat_mask:
             self.team.check_available(actions[0], fields[0].low, observation, env_ids)
-        for key, at in self._masked_parts.items():
+        for key, at in self.masked_parts.items():
             self.team.check_part(fields[at], actions[at], observation[ACTION_MASK][key], env_ids)
 
     def check_reward(self, reward: Any, lead: Shape = ()) -> Array:

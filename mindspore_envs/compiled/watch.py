@@ -23,11 +23,11 @@ class ArrayWatch:
         self._steps = -1
         self.check_due()
 
-    def check_due(self) -> None:
-        """Compare the small arrays, and each large one when its turn comes."""
-        self._steps = steps = self._steps + 1
+    def check_due(self, count: int = 1) -> None:
+        """Compare the small arrays, and each large one whose turn comes in `count` more steps."""
+        self._steps = steps = self._steps + count
         for name, array, original, period in self._entries:
-            if not steps % period and array.tobytes() != original:
+            if steps % period < count and array.tobytes() != original:
                 raise EnvFailure(
                     f"{name} was edited after make, and compiled code holds its old values. Build "
                     "a new environment, or undo the edit and reset. What changes belongs in the "

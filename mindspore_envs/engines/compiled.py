@@ -38,9 +38,13 @@ from mindspore_envs.envs import BUILT_IN
 if TYPE_CHECKING:
     from mindspore_envs.compiled.physics.simulation import Simulation
 
-# A rollout is split among threads in multiples of the first, so that chunks stay long, and only
-# where each gets the second, below which they would mostly wait for the GIL.
+# A rollout with Python in its steps is split among threads in multiples of the first, so that
+# chunks stay long, and only where each gets the second, below which they would wait for the GIL.
 _SHARE_UNIT, _LEAST_SHARE = 128, 512
+# One with no Python is split where each thread gets this many instances, and this many of their
+# steps. Less would not pay for a second run of the policy, and for waking the thread.
+_LEAST_FINE_SHARE, _LEAST_FINE_STEPS = 16, 2048
+_FINE_UNIT = 16
 _NO_LIMIT = 2**31 - 1
 
 
@@ -116,6 +120,7 @@ class CompiledEngine(Engine):
         captures = Captures(env)
         own_groups = self._groups(defaults, no_totals, [array for _, array in captures.arrays])
         self._threads = min(options.num_workers or usable_cores(), self.size)
+        self._is_always_threaded = bool(options.num_workers)
         self._physics: Simulation | None = None
         if isinstance(env, CompiledMujoco):
             from mindspore_envs.compiled.physics import simulation  # Importing it compiles.
@@ -133,14 +138,13 @@ class CompiledEngine(Engine):
             self._fields[name][...] = defaults[name]
         self._run: kernel.Kernel | kernel.Interpreter
         if is_jitted(env):
-            is_fixed = bool(options.num_workers)
             function = kernel_of(self._batch, declared.observes_dicts, captures)
             self._run = kernel.Kernel(
                 function,
                 self._batch,
                 self.size,
                 self._threads,
-                is_fixed,
+                self._is_always_threaded,
                 is_costly=bool(self._physics),
             )
         else:
@@ -207,35 +211,47 @@ class CompiledEngine(Engine):
             self._watch.check_due()
         self._run(self._step_task, ids)
 
-    def _shares(self) -> list[range]:
-        unit, count = _SHARE_UNIT, min(self._threads, self.size // _LEAST_SHARE)
-        if self._physics:
-            # A share's physics must outlast the other threads' turns with the GIL. If it would
-            # not, there is one policy, and the kernel shares out each step.
-            unit, count = 1, self._threads if self.size >= 2 * self._threads**2 else 1
+    def _share_length(self, count: int, unit: int) -> int:
+        """Of the longest of up to `count` shares that begin at multiples of `unit`."""
         count = max(count, 1) if is_jitted(self._env) else 1
-        length = unit * -(-self.size // (count * unit))
-        return [range(at, min(at + length, self.size)) for at in range(0, self.size, length)]
+        return min(self.size, unit * -(-self.size // (count * unit)))
 
     @property
     def largest_share(self) -> int:
-        return len(self._shares()[0])
+        if self._physics:
+            # A share's physics must outlast the other threads' turns with the GIL. If it would
+            # not, there is one policy, and the kernel shares out each step.
+            return self._share_length(self._threads if self.size >= 2 * self._threads**2 else 1, 1)
+        return self._share_length(min(self._threads, self.size // _LEAST_SHARE), _SHARE_UNIT)
+
+    def finest_share(self, num_steps: int) -> int:
+        each = self.size // self._threads
+        is_worth_it = each >= _LEAST_FINE_SHARE and each * num_steps >= _LEAST_FINE_STEPS
+        if not (is_worth_it or self._physics or self._is_always_threaded):
+            # With fewer shares than threads, a slow kernel could no longer use them all.
+            return self.largest_share
+        return self._share_length(self._threads, _FINE_UNIT if each > _SHARE_UNIT else 1)
 
     def load(self, plan: RolloutPlan) -> RolloutRunner:
-        if self.largest_share == self.size:
-            return super().load(plan)
-        shares = list(map(self._share, self._shares()))
-        return self._rollout_threads.load(plan, shares, self.size, self._watch.check_all)
+        starts = range(0, self.size, plan.rows)
+        shares = [self._share(range(at, min(at + plan.rows, self.size))) for at in starts]
+        check = functools.partial(self._watch.check_due, plan.num_steps)
+        if self.largest_share < self.size:
+            check = functools.partial(self._watch.check_all)
+        return self._rollout_threads.load(plan, shares, self._threads, check)
 
     def _share(self, rows: range) -> BatchSlice:
-        run: Any = self._run
-        task, part = self._step_task, slice(rows.start, rows.stop)
+        run, part = self._run, slice(rows.start, rows.stop)
+        tasks = self._step_task, self._step_task | episodes.WITH_INFO
+        # The whole batch is stepped as usual, which may be on several threads.
+        is_whole = len(rows) == self.size
         return BatchSlice(
             part,
             self.spec,
             self.table.part(part),
-            lambda _: run.over(task | episodes.WITH_INFO, rows),
-            lambda _: run.over(task, rows),
+            self.step if is_whole else lambda _: run.over(tasks[1], rows),
+            self.step_without_info if is_whole else lambda _: run.over(tasks[0], rows),
+            run.call_over(tasks, rows) if isinstance(run, kernel.Kernel) else None,
         )
 
     def recover(self) -> None:

@@ -1,6 +1,5 @@
 """A rollout whose instances are split among threads, each with its own copy of the policy."""
 
-import collections
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +10,8 @@ from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
 from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
 from mindspore_envs.compiled.compiler.thread_pool import ThreadPool
+from mindspore_envs.compiled.kernel_calls import KernelCall
+from mindspore_envs.core.system import usable_cores
 
 
 @dataclasses.dataclass
@@ -22,6 +23,7 @@ class BatchSlice:
     table: Table
     step: Callable[[Ids], None]
     step_without_info: Callable[[Ids], None]
+    kernel: KernelCall | None
     moving: Any = ...
 
 
@@ -33,33 +35,37 @@ class RolloutThreads:
         self._may_go_on = True
 
     def load(
-        self, plan: RolloutPlan, shares: list[Any], size: int, check: Callable[[], None]
+        self, plan: RolloutPlan, shares: list[BatchSlice], threads: int, check: Callable[[], None]
     ) -> RolloutRunner:
-        buffer = plan.form().allocate(size)
+        """`check` is called before each rollout."""
+        buffer = plan.form().allocate(shares[-1].rows.stop)
+        cores = usable_cores() if len(shares) == 1 else 1
         runs = [
-            plan.bind(share, buffer.part(share.rows), share.rows.start, 1, self._heartbeat)
-            for share in shares
+            plan.bind(x, buffer.part(x.rows), x.rows.start, cores, self._heartbeat, x.kernel)
+            for x in shares
         ]
-        return _ThreadedRunner(buffer, runs, self, check)
+        return _ThreadedRunner(buffer, runs, min(threads, len(runs)), self, check)
 
     def _heartbeat(self) -> bool:
         return self._may_go_on and self._is_wanted()
 
-    def roll_out(self, runs: list[RolloutRunner], request: Any) -> None:
-        waiting = collections.deque(runs)
+    def roll_out(self, runs: list[RolloutRunner], threads: int, request: Any) -> None:
+        waiting = iter(runs)
         failures: list[Exception] = []
 
         def work() -> None:
             try:
-                waiting.popleft().roll_out(request)
+                for run in waiting:
+                    run.roll_out(request)
             except Exception as error:
                 failures.append(error)
                 self._may_go_on = False
 
         self._may_go_on = True
-        self._thread_pool.offer(work, len(runs) - 1)
+        self._thread_pool.offer(work, threads - 1)
         work()
-        self._thread_pool.wait()
+        if threads > 1:
+            self._thread_pool.wait()
         if failures:
             raise failures[0]
 
@@ -76,9 +82,10 @@ class RolloutThreads:
 class _ThreadedRunner:
     buffer: TrajectoryBuffer
     runs: list[RolloutRunner]
+    num_threads: int
     threads: RolloutThreads
     check: Callable[[], None]
 
     def roll_out(self, request: Any) -> None:
         self.check()
-        self.threads.roll_out(self.runs, request)
+        self.threads.roll_out(self.runs, self.num_threads, request)

@@ -1,17 +1,18 @@
 """The loop of a policy that runs beside its instances: run the export, step, record."""
 
 import math
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from mindspore_envs.batch.rollouts import Steps
 from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
 from mindspore_envs.core.nests import Array, leaves, map_leaves
+from mindspore_envs.policy import instructions
+from mindspore_envs.policy.executor import Executor
 from mindspore_envs.policy.network import Network
 from mindspore_envs.policy.sampling import BLOCK
-from mindspore_envs.policy.soundness import NOT_FINITE, check_output
+from mindspore_envs.policy.soundness import NOT_FINITE
 from mindspore_envs.policy.step import Draw, ExportedStep, Scoring
 
 # What differs between rollouts, besides the buffer: each stream's seed, and its calls so far.
@@ -46,7 +47,7 @@ class _Scorer:
 
 
 class RolloutLoop:
-    """A `RolloutRunner`."""
+    """A `RolloutRunner` that writes a step as instructions, and has `executor` carry them out."""
 
     def __init__(
         self,
@@ -55,115 +56,93 @@ class RolloutLoop:
         buffer: TrajectoryBuffer,
         first_id: int,
         cores: int,
-        heartbeat: Callable[[], bool],
+        executor: Executor,
     ) -> None:
-        self.buffer, self._step, self._steps, self._heartbeat = buffer, step, steps, heartbeat
-        table, recorded, own = steps.table, buffer.record["results"], len(step.model.weights)
-        self._rows = range(first_id, first_id + len(table.done))
-        self._network = Network(step.model, buffer.weights[:own], len(self._rows), cores)
+        self.buffer, self._step, self._executor = buffer, step, executor
+        self._num_steps, own = len(buffer.record["results"].done), len(step.model.weights)
+        self._rows = range(first_id, first_id + len(steps.table.done))
+        weights = buffer.weights[:own]
+        self._network = Network(step.model, weights, len(self._rows), cores, executor.open)
         self._arrays = arrays = self._network.arrays
         self._scorer = step.scoring and _Scorer(step.scoring, buffer.weights[own:], arrays)
         self._block = (
             step.scoring.steps
             if step.scoring
-            else block_of(len(recorded.done), step.model.rows, step.draws)
+            else block_of(self._num_steps, step.model.rows, step.draws)
         )
-        self._heads = [
-            (draw.part.field, arrays[draw.output], arrays.get(draw.mask or ""))
-            for draw in step.draws
+        self._noises = [
+            np.zeros((self._block, *arrays[draw.noise].shape), np.float32) for draw in step.draws
         ]
-        self._given = [arrays[name] for name in step.given]
-        team = steps.spec.team
-        self._needs_check = not step.is_stock or bool(team.agents) or team.obeys_mask
+        executor.load([*self._deciding(steps), *self._stepping(steps), *self._carrying(steps)])
+
+    def _deciding(self, steps: Steps) -> Iterator[instructions.Instruction]:
+        step, arrays, team = self._step, self._arrays, steps.spec.team
+        inputs = [arrays[draw.noise] for draw in step.draws]
+        yield instructions.Feed(list(zip(inputs, self._noises, strict=True)))
+        yield instructions.Run(self._network)
+        for draw in step.draws:
+            mask = arrays.get(draw.mask or "")
+            yield instructions.CheckOutput(draw.part.field, arrays[draw.output], mask)
+        given = [arrays[name] for name in step.given]
+        # A head knows only the space that holds all agents' actions, and one may have fewer.
+        if not step.is_stock or team.agents or team.obeys_mask:
+            yield instructions.CheckAction(steps, given, self._rows)
+        yield instructions.Copy(list(zip(steps.table.action, given, strict=True)))
+
+    def _stepping(self, steps: Steps) -> Iterator[instructions.Instruction]:
+        table, record, recorded = steps.table, self.buffer.record, self.buffer.record["results"]
         # A worker's table has no `restarted`; its pool writes that.
         keys = [key for key in recorded.info if key in table.info]
-        self._needs_info = bool(keys)
+        yield instructions.Step(steps, with_info=bool(keys))
         targets = [
             [column[1:] for column in leaves(recorded.observation)],
             [recorded.reward, recorded.done, *map(recorded.info.get, keys)],
-            [buffer.record[key] for key in step.recorded],
+            [record[key] for key in self._step.recorded],
         ]
         sources = [
             table.observation,
             [table.reward, table.done, *map(table.info.get, keys)],
-            map_leaves(arrays.get, step.recorded),
+            map_leaves(self._arrays.get, self._step.recorded),
         ]
-        self._copies = list(zip(leaves(targets), leaves(sources), strict=True))
-        self._raw = list(zip([arrays[name] for name in step.raw], table.observation, strict=True))
-        self._state, self._frames = map_leaves(arrays.get, (step.state, step.frames))
+        yield instructions.Record(list(zip(leaves(targets), leaves(sources), strict=True)))
+        if self._scorer:
+            yield instructions.Record(self._scorer.copies, by_block=True)
+
+    def _carrying(self, steps: Steps) -> Iterator[instructions.Instruction]:
+        """The instructions that fill the inputs of the next step."""
+        step, arrays, table = self._step, self._arrays, steps.table
+        raw = zip([arrays[name] for name in step.raw], table.observation, strict=True)
+        state, frames = map_leaves(arrays.get, (step.state, step.frames))
+        yield instructions.Copy([*raw, *state])
+        for remembered, _ in state:
+            yield instructions.Clear(remembered, table.done)
+        if step.started:
+            started = arrays[step.started]
+            yield instructions.Copy([(started, np.ones_like(started))])
+            yield instructions.Clear(started, table.done)
+            # The first step is given its stacks, and so makes no new ones.
+            yield instructions.Copy(frames, since=1)
 
     def roll_out(self, positions: Positions) -> None:
         for name, value in zip(self._step.start, self.buffer.start, strict=True):
             self._arrays[name][...] = value
-        self._network.take_weights()
-        num_steps = len(self.buffer.record["results"].done)
-        for first in range(0, num_steps, self._block):
-            times = range(first, min(first + self._block, num_steps))
-            if not self._advance(times, positions):
+        if self._network.take_weights():
+            self._executor.follow_network()
+        for first in range(0, self._num_steps, self._block):
+            times = range(first, min(first + self._block, self._num_steps))
+            self._draw_noise(times, positions)
+            if not self._executor.advance(times):
                 return
             if self._scorer:
                 self._scorer.write(self.buffer.record["log_prob"][times.start : times.stop])
-        for array, (remembered, _) in zip(self.buffer.end, self._state, strict=True):
-            array[...] = remembered
+        for array, (remembered, _) in zip(self.buffer.end, self._step.state, strict=True):
+            array[...] = self._arrays[remembered]
 
-    def _noises(self, times: range, positions: Positions) -> list[tuple[Array, Array]]:
-        """Each input of noise, and its values at these steps."""
-        noises = []
-        for draw in self._step.draws:
-            (seed, calls), each, array = (
-                positions[draw.stream],
-                draw.rows_each,
-                self._arrays[draw.noise],
-            )
+    def _draw_noise(self, times: range, positions: Positions) -> None:
+        for draw, noise in zip(self._step.draws, self._noises, strict=True):
+            (seed, calls), each = positions[draw.stream], draw.rows_each
             rows = range(self._rows.start * each, self._rows.stop * each)
             values = draw.part.noise.draw(
                 seed, range(calls + times.start, calls + times.stop), rows
             )
-            noises.append((array, values.reshape(len(times), *array.shape)))
-        return noises
-
-    def _advance(self, times: range, positions: Positions) -> bool:
-        """The hot loop. Returns whether it was left to finish."""
-        table, heartbeat, runs = self._steps.table, self._heartbeat, self._network.runs
-        step = self._steps.step if self._needs_info else self._steps.step_without_info
-        noises, scored = self._noises(times, positions), self._scorer.copies if self._scorer else ()
-        actions = list(zip(table.action, self._given, strict=True))
-        for in_block, time in enumerate(times):
-            if not heartbeat():
-                return False
-            for array, values in noises:
-                array[...] = values[in_block]
-            runs[-1 if time else 0]()
-            for field, output, mask in self._heads:
-                check_output(field, output, mask)
-            if self._needs_check:
-                self._check_action()
-            for column, values in actions:
-                column[...] = values
-            step(None)
-            for column, values in self._copies:
-                column[time] = values
-            for column, values in scored:
-                column[in_block] = values
-            for array, values in self._raw:
-                array[...] = values
-            for remembered, values in self._state:
-                remembered[...] = values
-                remembered[table.done] = 0
-            if self._step.started:
-                self._carry_frames(self._step.started, has_new=bool(time))
-        return True
-
-    def _carry_frames(self, started: str, has_new: bool) -> None:
-        """The first step is given its stacks, and so makes no new ones."""
-        np.logical_not(self._steps.table.done, out=self._arrays[started])
-        for stack, values in self._frames if has_new else ():
-            stack[...] = values
-
-    def _check_action(self) -> None:
-        """A head knows only the space that holds all agents' actions, and one may have fewer."""
-        spec = self._steps.spec
-        spec.action.check_action(spec.action.join(self._given), (len(self._rows),))
-        if spec.team.obeys_mask:
-            seen = self._given, self._steps.table.results.observation, np.array(self._rows)
-            spec.check_available(*map_leaves(operator.itemgetter(self._steps.moving), seen))
+            noise[: len(times)] = values.reshape(len(times), *noise.shape[1:])

@@ -14,6 +14,13 @@ from mindspore_envs.spaces.field import Shape
 
 # Below this many multiplications a step, waking other threads costs more than they save.
 _WORK_FOR_THREADS = 2_000_000
+# The level of logging at which it is silent. Its errors are raised as well as logged.
+QUIET = 4
+# Between runs the cores belong to the simulator.
+SESSION_SETTINGS = {"session.force_spinning_stop": "1"}
+# It takes a file, a number of threads, arrays by name, and the names of those that are constants.
+# It returns the function that runs the file on those arrays.
+Opener = Callable[[bytes, int, Mapping[str, Array], Sequence[str]], Callable[[], None]]
 
 
 def input_name(index: int) -> str:
@@ -63,14 +70,27 @@ def session_of(file: bytes, threads: int = 1, constants: Mapping[str, Array] | N
     """A session of ONNX Runtime. `constants` are the values that the file leaves to its loading."""
     runtime = onnx_runtime()
     options = runtime.SessionOptions()
-    options.log_severity_level = 4  # Its errors are raised as well as logged.
+    options.log_severity_level = QUIET
     options.intra_op_num_threads = threads
-    # Between runs the cores belong to the simulator.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
+    for key, value in SESSION_SETTINGS.items():
+        options.add_session_config_entry(key, value)
     values = [runtime.OrtValue.ortvalue_from_numpy(array) for array in (constants or {}).values()]
     if constants:
         options.add_external_initializers(list(constants), values)
     return runtime.InferenceSession(file, options, ["CPUExecutionProvider"])
+
+
+def open_bound(
+    file: bytes, threads: int, arrays: Mapping[str, Array], constants: Sequence[str]
+) -> Callable[[], None]:
+    """The `Opener` that uses ONNX Runtime's Python API."""
+    session = session_of(file, threads, {name: arrays[name] for name in constants})
+    binding = session.io_binding()
+    for node in session.get_inputs():
+        binding.bind_input(node.name, *_described(arrays[node.name]))
+    for node in session.get_outputs():
+        binding.bind_output(node.name, *_described(arrays[node.name]))
+    return functools.partial(session.run_with_iobinding, binding)
 
 
 class Network:
@@ -80,8 +100,15 @@ class Network:
     `take_weights` first, and whenever the arrays in `weights` have changed.
     """
 
-    def __init__(self, model: Model, weights: Sequence[Array], size: int, cores: int = 1) -> None:
-        self._model = model
+    def __init__(
+        self,
+        model: Model,
+        weights: Sequence[Array],
+        size: int,
+        cores: int = 1,
+        opener: Opener = open_bound,
+    ) -> None:
+        self._model, self._opener = model, opener
         work = model.rows * sum(weight.size for weight in weights)
         self._threads = cores if work > _WORK_FOR_THREADS else 1
         whole = {
@@ -97,18 +124,14 @@ class Network:
         self.runs = [self._opened(file, []) for file in model.files[:-1]]
         self.runs.append(self._opened(model.files[-1], model.constants))
 
-    def take_weights(self) -> None:
+    def take_weights(self) -> bool:
+        """Return whether the last of `runs` had to be replaced."""
         if self._model.constants:
             self.runs[-1] = self._opened(self._model.files[-1], self._model.constants)
+        return bool(self._model.constants)
 
     def _opened(self, file: bytes, constants: list[str]) -> Callable[[], None]:
-        session = session_of(file, self._threads, {name: self._bound[name] for name in constants})
-        binding = session.io_binding()
-        for node in session.get_inputs():
-            binding.bind_input(node.name, *_described(self._bound[node.name]))
-        for node in session.get_outputs():
-            binding.bind_output(node.name, *_described(self._bound[node.name]))
-        return functools.partial(session.run_with_iobinding, binding)
+        return self._opener(file, self._threads, self._bound, constants)
 
 
 def _described(array: Array) -> tuple[Any, ...]:

@@ -2,12 +2,15 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 from mindspore_envs.batch.host import Transition
 from mindspore_envs.batch.rollouts import RolloutRunner, Steps
 from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
 from mindspore_envs.core.nests import Array, Nest, blank, map_leaves
+from mindspore_envs.policy.executor import Executor, InPython
 from mindspore_envs.policy.loop import RolloutLoop
+from mindspore_envs.policy.machine.c_api import c_api
 from mindspore_envs.policy.step import ExportedStep
 
 
@@ -25,6 +28,10 @@ class PolicyPlan:
     row: dict[str, Nest]
     num_steps: int
 
+    @property
+    def rows(self) -> int:
+        return self.step.model.rows
+
     def form(self) -> TrajectoryBuffer:
         ports = self.step.model.ports
         start = [ports[name].row for name in self.step.start]
@@ -38,8 +45,17 @@ class PolicyPlan:
         first_id: int,
         cores: int,
         heartbeat: Callable[[], bool],
+        kernel: Any = None,
     ) -> RolloutRunner:
-        return RolloutLoop(self.step, steps, buffer, first_id, cores, heartbeat)
+        return RolloutLoop(self.step, steps, buffer, first_id, cores, _executor(kernel, heartbeat))
+
+
+def _executor(kernel: Any, heartbeat: Callable[[], bool]) -> Executor:
+    if kernel is None or (api := c_api()) is None:
+        return InPython(heartbeat)
+    from mindspore_envs.policy.machine.loop import InMachineCode  # It imports numba.
+
+    return InMachineCode(api, kernel, heartbeat)
 
 
 def record_of(row: dict[str, Nest], num_steps: int) -> dict[str, Nest]:

@@ -1,5 +1,6 @@
 """Exporting a policy and its environment's hooks, for one form of state and context."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ from mindspore_envs.cells.wrappers.rescale_action import RescaleAction
 from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
 from mindspore_envs.policy.hooks import Hook
 from mindspore_envs.policy.loop import block_of
+from mindspore_envs.policy.machine.c_api import c_api
 from mindspore_envs.policy.network import input_name, output_name
 from mindspore_envs.policy.step import Draw, ExportedStep, Scoring
 from mindspore_envs.transforms.base import Transform
@@ -54,6 +56,10 @@ def _piece(network: nn.Cell, arguments: Any, rows: int, name: str) -> _Piece:
     trace = traced(network, arguments, rows)
     streams = [cell.stream for cell in trace.cells if isinstance(cell, Actor)]
     return _Piece(trace, name, trace.weights(leaving_out=streams))
+
+
+def _is_large(piece: _Piece) -> bool:
+    return sum(weight.size for weight in piece.weights) > _WEIGHTS_FOR_CONSTANTS
 
 
 class _LogProbs(nn.Cell):
@@ -94,7 +100,7 @@ class HostExport:
         self, policy: Any, layers: list[Any], num_steps: int, row: tuple[Nest, Nest]
     ) -> None:
         env, self._engine = layers[0], _driver_of(layers).engine
-        self._layers, self._num_steps, self._rows = layers, num_steps, self._engine.largest_share
+        self._layers, self._num_steps = layers, num_steps
         self._lone: Any = policy if is_lone_actor(policy) else None
         self._strips_rows = not env.batched and not self._lone
         deciding = Deciding(policy, layers, "log_prob" if self._lone else "", self._strips_rows)
@@ -103,7 +109,8 @@ class HostExport:
         def arguments(rows: int) -> Nest:
             return examples.observation(rows), *[examples.nest_like(x, (rows,)) for x in row]
 
-        self._deciding = _piece(deciding, arguments, self._rows, "the policy")
+        self._deciding = self._trace_deciding(deciding, arguments)
+        self._rows = self._deciding.trace.rows
         self._num_shown = len(leaves(examples.observation(1)))
         self._check_results(row[0])
         self._find_draws(examples.agents)
@@ -122,6 +129,17 @@ class HostExport:
         self.decided = map_leaves(lambda at: _row_like(first[at]), self._recorded())
         if self._lone:
             self.decided["log_prob"] = blank(examples.agents, np.float32)
+
+    def _trace_deciding(self, deciding: Deciding, arguments: Any) -> _Piece:
+        """Trace the policy for as many rows as each copy of it is to take."""
+        most, fewest = self._engine.largest_share, self._engine.finest_share(self._num_steps)
+        if fewest < most and c_api():
+            # A policy may take only the whole batch. A large one is best shared by its layers.
+            with contextlib.suppress(Exception):
+                piece = _piece(deciding, arguments, fewest, "the policy")
+                if not _is_large(piece):
+                    return piece
+        return _piece(deciding, arguments, most, "the policy")
 
     def _recorded(self) -> dict[str, Nest]:
         _, action, _, extras = self._deciding.trace.result
@@ -257,8 +275,7 @@ class HostExport:
         builder = ModelBuilder(exported(self._deciding, other_rows=other_rows), self._draws)
         if self._observing:
             builder.put_before(exported(self._observing), _RAW, self._num_shown)
-        is_large = sum(weight.size for weight in self._deciding.weights) > _WEIGHTS_FOR_CONSTANTS
-        model = builder.model(is_large and self._num_steps >= _STEPS_FOR_CONSTANTS)
+        model = builder.model(_is_large(self._deciding) and self._num_steps >= _STEPS_FOR_CONSTANTS)
         scoring = None
         if self._scoring:
             sources = [name for name in leaves(self._scored) if name]

@@ -1,7 +1,6 @@
 """Running the episode logic over a batch: compiled, on one thread or several, or interpreted."""
 
 import functools
-import math
 from collections.abc import Callable
 from time import perf_counter, sleep
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from mindspore_envs.compiled.compiler.building import ALONE, FOLLOWING, YIELD
 from mindspore_envs.compiled.compiler.rows import Group
 from mindspore_envs.compiled.compiler.thread_pool import ThreadPool
 from mindspore_envs.compiled.global_generators import DrawWatch
+from mindspore_envs.compiled.kernel_calls import KernelCall, address_of
 from mindspore_envs.core.errors import failure_from
 from mindspore_envs.core.nests import Array
 from mindspore_envs.core.system import yield_address
@@ -38,6 +38,12 @@ class _Job(NamedTuple):
     counters: Array
     following: Array
     failures: list[Exception]
+
+
+@functools.cache
+def _chunk_size_from(start: int) -> int:
+    """The longest with which a chunk begins at this row."""
+    return next(size for size in range(_CHUNK, 0, -1) if not start % size)
 
 
 class _Runner:
@@ -126,7 +132,7 @@ class Kernel(_Runner):
 
     def over(self, task: int, rows: range) -> None:
         """Only these rows, on the calling thread. Others may do other rows meanwhile."""
-        chunk_size, scratch = math.gcd(rows.start, _CHUNK), np.empty(_SCRATCH, np.int64)
+        chunk_size, scratch = _chunk_size_from(rows.start), np.empty(_SCRATCH, np.int64)
         counters = np.array([rows.start // chunk_size, 0], np.int64)
         try:
             self.function(
@@ -134,6 +140,21 @@ class Kernel(_Runner):
             )
         except Exception as error:
             raise self.failure(error, scratch, task) from None
+
+    def call_over(self, tasks: tuple[int, int], rows: range) -> KernelCall:
+        """Describe `over` to a loop of machine code."""
+        chunk_size, scratch = _chunk_size_from(rows.start), np.zeros(_SCRATCH, np.int64)
+        can_share = len(rows) == self._size and self._most_threads > 1
+        return KernelCall(
+            address_of(self.function),
+            tasks,
+            (self._addresses, rows.stop, chunk_size, _NO_IDS, np.zeros(2, np.int64), scratch),
+            rows.start // chunk_size,
+            lambda error, task: self.failure(error, scratch, task),
+            lambda seconds: (
+                can_share and (self._threads > 1 or seconds * self._keenness > _SLOW_SECONDS)
+            ),
+        )
 
     def _adapt(self, seconds: float) -> None:
         if self._threads_for(seconds) == self._threads:
