@@ -14,6 +14,7 @@ GROUPS = [
     "training",
     "mujoco",
     "rollout",
+    "defaults",
     "overlap",
     "parallel",
     "wrappers",

@@ -1,5 +1,6 @@
 """Scoring a policy over whole episodes."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from mindspore_envs.bridge.outline import take_apart
 from mindspore_envs.bridge.tensors import as_variable, to_numpy, to_tensors
-from mindspore_envs.cells.environment import Environment
+from mindspore_envs.cells.environment import Environment, wiring_of
 from mindspore_envs.cells.masking import forget_where
 from mindspore_envs.cells.policy.calling import (
     act,
@@ -23,11 +24,19 @@ from mindspore_envs.cells.policy.members import (
     ready_for_graphs,
     stream_separator,
 )
+from mindspore_envs.cells.policy.rollout import Rollout
+from mindspore_envs.cells.spaces.space import parts_in
+from mindspore_envs.cells.wrappers.chain import layers_of
 from mindspore_envs.cells.wrappers.transform_wrapper import frozen_normalizers
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.nests import Array, Nest, map_leaves
 from mindspore_envs.engines.python.meter import CONTINUE_GAME
+from mindspore_envs.policy.scores import NEEDED, Scores
 from mindspore_envs.spaces.info import RESERVED_INFO
+
+# The length of each host rollout. A longer one spreads the cost of its call, and wastes more steps
+# after the last episode.
+_CHEAP_STEPS, _DEAR_STEPS = 64, 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,21 +63,28 @@ def evaluate(
     state: Nest = None,
     max_steps: int | None = None,
     context: Nest = None,
+    inference: str = "graph",
 ) -> Evaluation:
-    """Play whole episodes from Python, with any normalisers frozen.
+    """Play whole episodes, with any normalisers frozen.
 
     Each instance's share of the episodes is fixed beforehand, so short ones are not over-counted.
     An episode that is lost to a crash is not scored, and another is played in its place.
 
     Args:
         env: It is reset, so give `evaluate` an environment of its own.
-        policy: As for `Rollout`. It is called as it is: pass a compiled one for speed.
+        policy: As for `Rollout`.
         episodes: How many episodes to score.
         seed: Passed to `env.seed` first.
         state: The first state of a recurrent policy.
         max_steps: An episode that lasts this many steps is cut, and scored as it stands.
         context: As for `Rollout`: a nest of tensors with a row for each instance.
+        inference: With `"graph"`, MindSpore runs the policy at every step, eagerly unless you have
+            compiled it. With `"host"`, which is far faster, it is exported as for a `Rollout`, and
+            `env` must reset itself. The export serves later calls with the same `env` and policy.
+            Instances may then take up to 63 steps that are not scored.
     """
+    if inference not in ("graph", "host"):
+        raise ValueError(f'inference must be "graph" or "host", got {inference!r}.')
     episodes = whole_number("episodes", episodes)
     limit = np.inf if max_steps is None else whole_number("max_steps", max_steps)
     check_memory_is_private(env.turn_based, state is not None)
@@ -78,59 +94,80 @@ def evaluate(
     ready_for_graphs(cells := cells_in(policy))
     if set_streams_apart := stream_separator(cells):
         set_streams_apart()
-    if seed is not None:
-        env.seed(seed)
+
+    def play(player: Callable[..., None], actor: Any) -> Evaluation:
+        if seed is not None:
+            env.seed(seed)
+        scores = Scores(env.num_envs, episodes, limit)
+        player(env, actor, scores, state, context)
+        return Evaluation(*scores.in_order())
+
     with frozen_normalizers(env):
-        return _play(env, policy, episodes, state, context, limit)
+        if inference == "graph":
+            return play(_play_steps, policy)
+        kept = wiring_of(env).evaluation
+        if kept and kept[0].policy == policy:
+            # An export is refused once a Python value that it holds has changed. Any other error
+            # comes again with the new one.
+            with contextlib.suppress(ValueError):
+                return play(_play_rollouts, kept[0])
+        kept[:] = [_host_rollout(env, policy)]
+        return play(_play_rollouts, kept[0])
 
 
-def _play(
-    env: Environment, policy: Any, episodes: int, state: Nest, context: Nest, limit: float
-) -> Evaluation:
-    size, action_depth = env.num_envs, tuple_depth(env.action_space)
-    owed = (episodes + np.arange(size)[::-1]) // size
-    scores: list[tuple[int, Array, Array, Nest]] = []
-    steps = np.zeros(size, np.int64)
+def _host_rollout(env: Environment, policy: Any) -> Rollout:
+    driver = wiring_of(list(layers_of(env))[-1]).driver
+    length = _CHEAP_STEPS if driver and driver.engine.steps_are_cheap else _DEAR_STEPS
+    keys = [key for key in parts_in(env.info_space) if key in NEEDED or key not in RESERVED_INFO]
+    return Rollout(env, policy, length, keys, "host")
+
+
+def _play_rollouts(
+    env: Environment, rollout: Rollout, scores: Scores, state: Nest, context: Nest
+) -> None:
     observation = env.reset()
-    while owed.any():
+    while scores.owed.any():
+        observation, *remembered, trajectory = rollout(observation, state, context)
+        info = map_leaves(to_numpy, trajectory["info"])
+        cut = scores.add(info if env.batched else map_leaves(lambda x: x[:, None], info))
+        state = remembered[0] if remembered else None
+        if cut.any() and scores.owed.any():
+            observation, state = _reset(env, cut), _forgotten(env, cut, state)
+
+
+def _play_steps(env: Environment, policy: Any, scores: Scores, state: Nest, context: Nest) -> None:
+    size, action_depth = env.num_envs, tuple_depth(env.action_space)
+    observation, new_axes = env.reset(), None if env.batched else (None, None)
+    while scores.owed.any():
         action, state, _ = act(policy, action_depth, observation, as_variable(state), context)
         observation, _, done_tensor, info = env.step_with_info(action)
-        steps += 1
         done = done_tensor.asnumpy().reshape(size)
-        over = info["episode_over"].asnumpy().reshape(size) if "episode_over" in info else done
-        lost = info["restarted"].asnumpy().reshape(size) if "restarted" in info else done & False
-        steps[lost] = 0
-        cut = (steps >= limit) & ~over
-        if not (done | cut).any():
+        if not done.any() and scores.passes_a_step():
             continue
-        returns, lengths = info["episode_return"].asnumpy(), info["episode_length"].asnumpy()
-        ended = {
-            row: (returns[row], lengths[row]) if env.batched else (returns, lengths)
-            for row in np.flatnonzero(over | cut)
-        }
-        goes_on = done & ~(over | cut | lost)
+        read = {key: info[key] for key in info if key in NEEDED or key not in RESERVED_INFO}
+        step = map_leaves(lambda x: np.array(to_numpy(x))[new_axes], read)
+        over = step.setdefault("episode_over", done[None].copy())[0]
+        lost = step["restarted"][0] if "restarted" in step else np.zeros(size, bool)
+        to_reset = np.zeros(size, bool) if env.autoreset else lost | (done & over)
+        goes_on = done & ~(over | lost | scores.is_at_last_step())
         if not env.autoreset and goes_on.any():
             observation, ended_meanwhile = _continue_games(env, goes_on)
-            ended |= ended_meanwhile
-        declared = {key: info[key] for key in info if key not in RESERVED_INFO}
-        for row, (paid, length) in ended.items():
-            steps[row] = 0
-            # A game of no length was lost between two lives, and its new worker began another.
-            if owed[row] and length:
-                totals = np.array(paid, returns.dtype), np.array(length, lengths.dtype)
-                scores.append((row, *totals, _row_of(declared, row if env.batched else ())))
-                owed[row] -= 1
-        to_reset = cut if env.autoreset else cut | lost | (done & over)
-        if to_reset.any() and owed.any():
-            observation = env.reset() if to_reset.all() else env.reset_where(to_tensors(to_reset))
-        if state is not None:
-            state = forget_where(to_tensors((done | cut).reshape(done_tensor.shape)), state)
-    scores.sort(key=lambda score: score[0])
-    return Evaluation(*map_leaves(lambda *rows: np.array(rows), *[score[1:] for score in scores]))
+            for row, totals in ended_meanwhile.items():
+                step["episode_return"][0, row], step["episode_length"][0, row] = totals
+                over[row] = True
+        cut = scores.add(step)
+        if (to_reset | cut).any() and scores.owed.any():
+            observation = _reset(env, to_reset | cut)
+        state = _forgotten(env, done | cut, state)
 
 
-def _row_of(nest: Nest, row: Any) -> Nest:
-    return map_leaves(lambda column: np.array(to_numpy(column)[row]), nest)
+def _reset(env: Environment, mask: Array) -> Nest:
+    return env.reset() if mask.all() else env.reset_where(to_tensors(mask))
+
+
+def _forgotten(env: Environment, mask: Array, state: Nest) -> Nest:
+    flags = to_tensors(mask.reshape(env.done_space.shape))
+    return None if state is None else forget_where(flags, state)
 
 
 def _continue_games(env: Environment, mask: Array) -> tuple[Nest, dict[Any, Any]]:

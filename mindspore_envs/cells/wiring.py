@@ -33,6 +33,11 @@ class Wiring:
     first_seed: int | None = None
     # What frees the storage of each Rollout over its driver.
     releases: list["weakref.WeakMethod[Any]"] = dataclasses.field(default_factory=list)
+    # The host Rollout that `evaluate` last built for it, if there is one.
+    evaluation: list[Any] = dataclasses.field(default_factory=list)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"evaluation": []}
 
     def release_dependents(self) -> None:
         while self.releases:

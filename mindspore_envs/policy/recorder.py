@@ -46,17 +46,19 @@ class TimeSeries:
 
 def _write(columns: Nest, time: int, step: Nest) -> None:
     if type(columns) is np.ndarray:
-        columns[time] = step
-    elif isinstance(columns, dict):
+        columns[time, ...] = step
+        return
+    if isinstance(columns, dict):
         if columns.keys() != step.keys():
             raise ValueError(
                 f"A policy must give the same keys at every step: it gave {list(columns)}, and "
                 f"then {list(step)}."
             )
-        for key, part in columns.items():
-            _write(part, time, step[key])
-    else:
-        for part, value in zip(columns, step, strict=True):
+        columns, step = columns.values(), map(step.__getitem__, columns)
+    for part, value in zip(columns, step, strict=True):
+        if type(part) is np.ndarray:  # Most are, and a call for each would slow every step.
+            part[time, ...] = value
+        else:
             _write(part, time, value)
 
 
@@ -110,7 +112,7 @@ class Recorder:
     def write_row(self, row: Nest) -> Array:
         self.rows.write(self.time, row)
         if self._raw.nest:
-            self._raw.write(self.time, map_leaves(_only_step, self._raw_values.latest()))
+            self._raw.write(self.time, self._raw_values.latest())  # NumPy drops their time axis.
         self.time += 1
         return _GOES_ON if self.time < self.rows.num_steps else _HAS_ENDED
 

@@ -114,7 +114,10 @@ class Normalizer(Transform):
         return not (self.switch.is_frozen or self.switches[index].is_frozen)
 
     def check(self, statistics: Statistics) -> None:
-        if not any(moments.size for moments in statistics) and self.frozen and self.is_needed:
+        for moments in statistics:
+            if moments.size:
+                return
+        if self.frozen and self.is_needed:
             raise ValueError(
                 "This normaliser has no statistics, and is frozen, as `evaluate` and share= make "
                 "it. First load a checkpoint into a Cell that holds it, or let it learn: reset and "

@@ -41,19 +41,22 @@ class Moments(NamedTuple):
 
         Values that are not finite are left out: one would spoil the statistics for good.
         """
-        mean, var = self._as_numbers()
-        rows = samples.astype(np.float64).reshape(-1, *self.mean.shape)
-        if not len(rows):
+        rows = samples.reshape(-1, *self.mean.shape)
+        added = len(rows)
+        if not added:
             return self
-        if not np.vdot(rows, rows) < _LARGEST**2 or np.count_nonzero(self.missed):
+        # NumPy's inner loops run along memory, and are slow if they are short.
+        rows = rows.astype(np.float64, "F" if added * added > rows.size else "C")
+        flat = rows.ravel("K")
+        if not flat.dot(flat) < _LARGEST**2 or np.count_nonzero(self.missed):
             return self._merged_by_feature(rows)
-        seen, added = self.size.item(), len(rows)
+        (mean, var), seen = self._as_numbers(), self.size.item()
         total = seen + added
         centre = np.add.reduce(rows) / float(added)
         rows -= centre
+        rows *= rows
         shift, share = centre - mean, added / total
-        squares = np.add.reduce(rows * rows)
-        var = (var + shift * shift * share) * (seen / total) + squares / total
+        var = (var + shift * shift * share) * (seen / total) + np.add.reduce(rows) / total
         mean = np.asarray(mean + shift * share)
         return Moments(np.array(total), mean, np.asarray(var), self.missed)
 

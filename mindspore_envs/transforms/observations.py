@@ -41,9 +41,13 @@ class StandardizeObservations(Normalizer):
     changes_observations = True
 
     def __init__(self, parts: list[Part], clip: float, warmup: int, has_finals: bool) -> None:
-        self._parts, self._clip, self.warmup, self._has_finals = parts, clip, warmup, has_finals
+        self._parts, self.warmup, self._has_finals = parts, warmup, has_finals
+        # NumPy would make an array of a Python number at every call.
+        self._lowest, self._highest = np.array(-clip, float), np.array(clip, float)
         self.arguments = (("clip", clip), ("warmup", warmup))
         self._keys = [(f"raw.{part.field.name}", f"shown.{part.field.name}") for part in parts]
+        # The numbers of the fields that it learns from.
+        self._read = {at for part in parts for at in (part.place, part.alive) if at is not None}
         self.shapes = tuple(part.field.shape for part in parts)
         memory = {}
         for part, (raw, shown) in zip(parts, self._keys, strict=True):
@@ -54,49 +58,54 @@ class StandardizeObservations(Normalizer):
         super().__init__(memory)
 
     def apply(self, rows: Rows, statistics: Statistics, memory: Memory) -> tuple[Rows, Memory]:
-        observation = self._standardized(rows.observation, statistics)
-        final = rows.final and self._standardized(rows.final, statistics)
-        latest = {}
-        for part, (raw, shown) in zip(self._parts, self._keys, strict=True):
-            latest[raw] = rows.observation[part.place][-1]
-            latest[shown] = observation[part.place][-1]
+        observation, final, latest = list(rows.observation), rows.final and list(rows.final), {}
+        for part, moments, (raw, shown) in zip(self._parts, statistics, self._keys, strict=True):
+            at = part.place
+            spread = moments.spread() if moments.size.item() > self.warmup else None
+            observation[at] = self._standardized(part, rows.observation, moments.mean, spread)
+            if final and rows.final:
+                final[at] = self._standardized(part, rows.final, moments.mean, spread)
+            latest[raw], latest[shown] = rows.observation[at][-1], observation[at][-1]
         return Rows(observation, rows.starts, rows.done, rows.reward, final, rows.info), latest
 
-    def _standardized(self, raw: list[Array], statistics: Statistics) -> list[Array]:
-        fields = list(raw)
-        for part, moments in zip(self._parts, statistics, strict=True):
-            values = raw[part.place]
-            if moments.size.item() > self.warmup:
-                values = (values - moments.mean) / moments.spread()
-                values = np.minimum(np.maximum(values, -self._clip), self._clip)
-                if part.alive is not None:
-                    values[~_is_real(raw[part.place], raw[part.alive])] = 0
-            fields[part.place] = np.asarray(values, part.dtype)
-        return fields
+    def _standardized(self, part: Part, raw: list[Array], mean: Array, spread: Any) -> Array:
+        """One part of these fields. With no `spread`, the warm-up is not over."""
+        if spread is None:
+            return np.asarray(raw[part.place], part.dtype)
+        values = raw[part.place].astype(np.float64)
+        values -= mean
+        values /= spread
+        np.maximum(values, self._lowest, out=values)
+        np.minimum(values, self._highest, out=values)
+        if part.alive is not None:
+            values[~_is_real(raw[part.place], raw[part.alive])] = 0
+        return values.astype(part.dtype, copy=False)
 
     def learn(
         self, rows: Rows, statistics: Statistics, memory: Memory
     ) -> tuple[Statistics, Memory]:
         if rows.done is None:
-            return self._counted(statistics, rows.observation, rows.starts), {}
+            return self._counted(statistics, _chosen(rows.observation, rows.starts)), {}
         if rows.final is None:
-            return self._counted(statistics, rows.observation, ...), {}
+            return self._counted(statistics, rows.observation), {}
         # A lost episode ends where it was last seen, and that was counted then.
         is_new: Any = ~rows.info["restarted"] if "restarted" in rows.info else None
         if not self._has_finals:
-            return self._counted(
-                statistics, rows.observation, ... if is_new is None else is_new
-            ), {}
-        statistics = self._counted(statistics, rows.observation, ...)
+            fields = rows.observation if is_new is None else _chosen(rows.observation, is_new)
+            return self._counted(statistics, fields), {}
         ended = rows.done if is_new is None else rows.done & is_new
-        return self._counted(statistics, rows.final, ended), {}
+        fields = list(rows.observation)
+        for at in self._read:
+            seen = fields[at].reshape(-1, *fields[at].shape[ended.ndim :])
+            fields[at] = np.concatenate([seen, rows.final[at][ended]])
+        return self._counted(statistics, fields), {}
 
-    def _counted(self, statistics: Statistics, fields: list[Array], chosen: Any) -> Statistics:
+    def _counted(self, statistics: Statistics, fields: list[Array]) -> Statistics:
         merged = []
         for index, part in enumerate(self._parts):
-            values = fields[part.place][chosen]
+            values = fields[part.place]
             if part.alive is not None:
-                values = values[_is_real(values, fields[part.alive][chosen])]
+                values = values[_is_real(values, fields[part.alive])]
             merged.append(self.merged(statistics, index, values))
         return tuple(merged)
 
@@ -122,10 +131,15 @@ class StandardizeObservations(Normalizer):
         found = {}
         for part, keys in zip(self._parts, self._keys, strict=True):
             at = part.place
-            before = np.concatenate([memory[keys[is_shown]][None], rows.observation[at][:-1]])
+            first, later = memory[keys[is_shown]][None], rows.observation[at][:-1]
+            before = np.concatenate([first, later]) if len(later) else first.copy()
             found[f"observation.{at}"] = before
             found[f"next_observation.{at}"] = (rows.final or rows.observation)[at].copy()
         return found
+
+
+def _chosen(fields: list[Array], flags: Array) -> list[Array]:
+    return [field[flags] for field in fields]
 
 
 def _is_real(values: Array, alive: Array) -> Array:

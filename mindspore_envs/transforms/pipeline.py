@@ -1,5 +1,7 @@
 """An environment's ordered list of transforms, and the one way in which rows pass through it."""
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -14,6 +16,7 @@ from mindspore_envs.transforms.moments import Moments, as_moments
 
 _Result = TypeVar("_Result")
 _OBSERVATIONS = ("observation", "next_observation")
+_only_row = operator.itemgetter((0, ...))
 
 
 class Pipeline:
@@ -102,7 +105,7 @@ class Pipeline:
         return Rows(fields, np.asarray(starts, bool)[None])
 
     def _only_step(self, rows: Rows) -> Nest:
-        return self._shown.join([field[0, ...] for field in rows.observation])
+        return self._shown.join(map(_only_row, rows.observation))
 
     def on_reset(self, observation: Nest, ids: Any) -> Nest:
         ids = None if ids is None else np.asarray(ids)
@@ -131,23 +134,16 @@ class Pipeline:
     def on_step(self, results: Sequence[Nest], ids: Any = None) -> Transition:
         """Learn from the results of a step, or of `recv`, and then change them."""
         observation, reward, done, info = results
-        valid = info.get("valid")
+        valid, shown = info.get("valid"), self._shown
         if valid is None:
             index, ids = None, None if ids is None else np.asarray(ids)
+            as_it_came: Any = _only_row
         else:
             index, ids = (None, valid), info["env_id"][valid]
-        has_ended = bool(np.count_nonzero(done))
-        rows = self._through(self._moved(results, index, has_ended), ids)
-
-        def as_it_came(values: Array) -> Array:
-            if valid is None:
-                return values[0, ...]
-            padded = np.zeros((len(valid), *values.shape[2:]), values.dtype)
-            padded[valid] = values[0]
-            return padded
-
-        observation = self._shown.join(map(as_it_came, rows.observation))
-        final = self._shown.join(map(as_it_came, rows.final)) if rows.final else observation
+            as_it_came = functools.partial(_padded, valid)
+        rows = self._through(self._moved(results, index, np.count_nonzero(done) > 0), ids)
+        observation = shown.join(map(as_it_came, rows.observation))
+        final = shown.join(map(as_it_came, rows.final)) if rows.final else observation
         reward = as_it_came(rows.reward)
         return Transition(observation, reward, done, info | {"next_observation": final})
 
@@ -185,6 +181,13 @@ class Pipeline:
             final,
             {key: info[key][index] for key in self._flags if key in info},
         )
+
+
+def _padded(valid: Array, values: Array) -> Array:
+    """The rows of one step, with zeros in place of those that are not `valid`."""
+    padded = np.zeros((len(valid), *values.shape[2:]), values.dtype)
+    padded[valid] = values[0]
+    return padded
 
 
 def _remember(transform: Transform, memory: Memory, ids: Any) -> None:

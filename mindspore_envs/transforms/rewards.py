@@ -49,10 +49,11 @@ class ScaleRewards(Normalizer):
     ) -> tuple[Statistics, Memory]:
         if rows.done is None:
             return statistics, {key: _cleared(x, rows.starts[0]) for key, x in memory.items()}
-        returns, running = np.empty(rows.reward.shape), memory["returns"]
-        for time, done in enumerate(rows.done):
-            returns[time] = running * self._discount + rows.reward[time]
-            running = _cleared(returns[time, ...], done)
+        returns, running = rows.reward.astype(np.float64), memory["returns"]
+        for time in range(len(returns)):
+            now = returns[time, ...]
+            now += running * self._discount
+            running = _cleared(now, rows.done[time])
         latest = {"returns": running}
         # A lost episode's zero is no reward, and nor is that of an agent that is not there.
         is_real = ~rows.info["restarted"] if "restarted" in rows.info else None

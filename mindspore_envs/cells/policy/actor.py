@@ -36,6 +36,7 @@ from mindspore_envs.cells.heads.parts import Part, total
 from mindspore_envs.cells.masking import forget_where
 from mindspore_envs.cells.policy.calling import called, given_arguments, ordered_like, replaced
 from mindspore_envs.cells.policy.deployment import export_greedy
+from mindspore_envs.cells.policy.draws import EagerDraws, drawn
 from mindspore_envs.cells.policy.examples import LastObservation, note_observation
 from mindspore_envs.cells.policy.probes import ActorProbe
 from mindspore_envs.cells.policy.sequences import (
@@ -146,6 +147,7 @@ class Actor(CopiesDeeply, nn.Cell):
         self._parts = tuple(
             Part(path, leaves[path], each, at) for at, (path, each) in enumerate(heads.items())
         )
+        self._eager_draws = EagerDraws(self._parts)
         self._needs = tuple(part.needs for part in self._parts)
         self._source = source = NoiseSource([part.spec for part in self._parts], rank())
         self._noise = StatefulFunction(source.draw, source.preview, [self.stream])
@@ -170,19 +172,13 @@ class Actor(CopiesDeeply, nn.Cell):
         else:
             outputs, masks = probe.outputs(outputs), probe.masks(masks)
             noises = probe.noises(outputs[0].shape[:-1])
-        choice, action, drawn = self._sampled(outputs, masks, noises)
-        parts = self._parts
-        terms = [parts[at].log_prob(outputs[at], masks[at], drawn[at]) for at in range(len(parts))]
-        extras = _with_own(choice, total(terms), extras)
+        if compiling() or probe is not None:
+            choices, actions, log_prob = drawn(self._parts, outputs, masks, noises)
+        else:
+            choices, actions, log_prob = self._eager_draws(outputs, masks, noises)
+        action = put_together(self._outline, actions)
+        extras = _with_own(put_together(self._outline, choices), log_prob, extras)
         return (action, state, extras) if self._is_recurrent else (action, extras)
-
-    def _sampled(self, outputs: Tensors, masks: tuple[Any, ...], noises: Tensors) -> Nest:
-        """The choice and the action as nests, and each part's choice."""
-        parts = self._parts
-        pairs = [parts[at].sampled(outputs[at], masks[at], noises[at]) for at in range(len(parts))]
-        drawn = tuple([pair[0] for pair in pairs])
-        action = put_together(self._outline, [pair[1] for pair in pairs])
-        return put_together(self._outline, drawn), action, drawn
 
     def greedy(self, observation: Nest, state: Nest = None, context: Nest = None) -> Nest:
         """The likeliest action. It draws nothing.
@@ -349,9 +345,12 @@ def unscored(actor: Actor, observation: Nest, state: Nest, context: Nest, noises
     """
     output, state = actor._network_step(observation, state, context)
     outputs, masks, extras = actor._read(observation, output)
-    sampled = actor._sampled(outputs, masks, noises)
+    parts = actor._parts
+    pairs = [parts[at].sampled(outputs[at], masks[at], noises[at]) for at in range(len(parts))]
+    choice = put_together(actor._outline, [pair[0] for pair in pairs])
+    action = put_together(actor._outline, [pair[1] for pair in pairs])
     asked = [(outputs[at], () if masks[at] is None else masks[at]) for at in range(len(outputs))]
-    return sampled[1], state, _with_own(sampled[0], tuple(asked), extras)
+    return action, state, _with_own(choice, tuple(asked), extras)
 
 
 def scored(actor: Actor, extras: dict[str, Nest]) -> dict[str, Nest]:

@@ -29,7 +29,7 @@ from mindspore_envs.cells.policy.actor import (
 )
 from mindspore_envs.cells.policy.calling import act, acts_in, ordered_like, replaced, tuple_depth
 from mindspore_envs.cells.spaces.space import in_order, layout_of, leaves_of
-from mindspore_envs.cells.wrappers.chain import chain_of
+from mindspore_envs.cells.wrappers.chain import Chain, chain_of
 from mindspore_envs.core.arguments import check_memory
 from mindspore_envs.core.nests import Nest, map_leaves
 from mindspore_envs.policy.collector import Recording
@@ -119,14 +119,30 @@ class GraphInference(nn.Cell):
         return state, (in_order(self.env.observation_space, following), done, goes_on)
 
 
-class _Fused(GraphInference):
-    """The loop for `make`'s result and the library's wrappers: one operator steps and records."""
+class _Stepping(GraphInference):
+    """The loops for `make`'s result and the library's wrappers: one operator steps and records."""
+
+    def _build_store(self, chain: Chain, recorder: SteppingRecorder) -> None:
+        self._store = chain.loop_function(recorder.store, recorder.preview_store)
+        self._has_statistics = bool(chain.parameters)
+
+    def _all_steps(self, outline: Outline, tensors: Tensors, context: Nest) -> Tensors:
+        if self._has_statistics:
+            self._store.before_loop()
+        last = GraphInference._all_steps(self, outline, tensors, context)
+        if self._has_statistics:
+            self._store.after_loop()
+        return last
+
+
+class _Fused(_Stepping):
+    """The loop that calls any policy as it is."""
 
     def _build_recorder(self, recording: Recording) -> Recorder:
         chain: Any = chain_of(self.env)
         recorder = SteppingRecorder(*recording, *chain.moves(chain.driver))
         self._begin = HostFunction(recorder.begin, recorder.preview_begin)
-        self._store = chain.function(recorder.store, recorder.preview_store)
+        self._build_store(chain, recorder)
         return recorder
 
     def _step(self, observation: Nest, state: Nest, context: Nest, own: Nest) -> Nest:
@@ -134,7 +150,7 @@ class _Fused(GraphInference):
         return state, self._store(action, extras)
 
 
-class _OfLoneActor(GraphInference):
+class _OfLoneActor(_Stepping):
     """The loop whose one operator gives an Actor's noise too. `log_prob` comes after it."""
 
     def _build_recorder(self, recording: Recording) -> Recorder:
@@ -149,7 +165,7 @@ class _OfLoneActor(GraphInference):
         self._begin = StatefulFunction(
             recorder.begin_drawing, recorder.preview_begin_drawing, [actor.stream]
         )
-        self._store = chain.function(recorder.store, recorder.preview_store)
+        self._build_store(chain, recorder)
         return recorder
 
     def _first(self, observation: Nest, state: Tensors) -> tuple[Nest, ...]:

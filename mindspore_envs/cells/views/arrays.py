@@ -8,8 +8,8 @@ import numpy as np
 
 from mindspore_envs.batch.driver import Driver
 from mindspore_envs.batch.host import Moves
-from mindspore_envs.bridge import on_cpu
 from mindspore_envs.bridge.runtime import wait_for_graphs
+from mindspore_envs.bridge.stateful import HostState
 from mindspore_envs.bridge.tensors import to_numpy
 from mindspore_envs.cells.spaces.agents import instance_space
 from mindspore_envs.cells.spaces.space import Space, layout_of
@@ -93,7 +93,8 @@ class _FusedStep:
         transforms: list[Any] = [wiring.transform for wiring in wirings]
         layout, _ = layout_of(source.observation_space, "observation")
         self._pipeline = Pipeline(transforms, layout, source.done_space.shape, source.autoreset)
-        self._parameters = [parameter for wiring in wirings for parameter in wiring.parameters]
+        parameters = [parameter for wiring in wirings for parameter in wiring.parameters]
+        self._state = HostState(parameters) if parameters else None
         self._moves: Moves = driver
         if transforms:
             self._moves = TransformedMoves(driver, self._pipeline, driver.spec.action)
@@ -101,13 +102,11 @@ class _FusedStep:
     def __call__(self, action: Nest) -> Any:
         wait_for_graphs()
         action = map_leaves(to_numpy, action)
-        if not self._parameters:
+        if self._state is None:
             return self._moves.step_with_info(action)
-        before = [parameter.asnumpy() for parameter in self._parameters]
-        results, after = self._pipeline.using(self._moves.step_with_info, before, action)
-        for parameter, old, new in zip(self._parameters, before, after, strict=True):
-            if new is not old:
-                on_cpu.write(parameter, new)
+        step = self._moves.step_with_info
+        results, statistics = self._pipeline.using(step, self._state.read(), action)
+        self._state.write(statistics)
         return results
 
 
