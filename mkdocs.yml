@@ -33,9 +33,9 @@ plugins:
 nav:
   - Start: [index.md, tutorial.md, concepts.md]
   - Use a simulator: [environments.md, simulators.md, batches.md, wrappers.md, starcraft.md, torcs.md]
-  - Write an environment: [custom-environments.md, compiled.md, mujoco.md]
+  - Write an environment: [custom-environments.md, compiled.md, mujoco.md, writing-wrappers.md]
   - Collect: [rollouts.md, actors.md, heads.md, policies.md]
-  - Train: [training.md, pytorch.md, modes.md, replay.md, trainers.md]
+  - Train: [training.md, modes.md, mindspore.md, pytorch.md, replay.md, trainers.md]
   - Plan: [planning.md]
   - Scale out: [backends.md, ranks.md, accelerators.md]
   - Save: [resuming.md]

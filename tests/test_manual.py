@@ -18,8 +18,9 @@ FENCE = re.compile(r"^ *```(.*)\n((?s:.*?))^ *```", re.MULTILINE)
 ON_RAY = 'python title="On a Ray cluster"'
 # tests/trainers runs these, in a virtual environment of its own.
 WITH_TRAINER = 'python title="With the trainer installed"'
-# It shows how the two modes differ.
-COMPILED_ONLY = "pytorch.md"
+# The first shows how the two modes differ. The second takes a gradient under GRAPH_MODE, which
+# MindSpore cannot do with MS_JIT=0.
+COMPILED_ONLY = ("pytorch.md", "mindspore.md")
 # One process runs a page compiled and then eagerly, so that it imports MindSpore only once.
 TWICE = """
 import gc, os, runpy, sys
@@ -41,7 +42,7 @@ def code_of(page, kind="python"):
 @pytest.mark.slow
 def test_the_code_on_a_page_runs_from_top_to_bottom_in_both_modes(page, tmp_path):
     (tmp_path / "page.py").write_text(code_of(page))
-    modes = 1 if page.name == COMPILED_ONLY else 2
+    modes = 1 if page.name in COMPILED_ONLY else 2
     done = python("-c", TWICE, tmp_path / "page.py", modes, cwd=tmp_path)
     assert "[WARNING]" not in done.stderr
 

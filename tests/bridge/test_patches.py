@@ -1,10 +1,8 @@
 """When MindSpore is patched, and what holds with its compile cache on."""
 
-import re
-
 import pytest
 
-from tests.support import ROOT, script
+from tests.support import script
 
 pytestmark = pytest.mark.slow
 
@@ -82,13 +80,33 @@ CACHED = """
     """
 
 
-def readme():
-    code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    return "import mindspore as ms\nms.set_seed(0)\n" + code
+TRAINING = """
+    import mindspore as ms
+    from mindspore_envs import Actor, Rollout, advantages, evaluate, jit, make
+
+    ms.set_seed(0)
+    env = make("CartPole-v1", num_envs=32, seed=0)
+    actor = Actor(ms.nn.Dense(4, 2), env.action_space)
+    rollout = Rollout(env, actor, 200, inference="host")
+    optimizer = ms.nn.RMSProp(actor.trainable_params(), 0.1)
+
+    def loss(steps):
+        gain = advantages(steps, 0 * steps["reward"], 0 * steps["reward"], gamma=0.98, lam=1.0)[0]
+        log_prob = actor.score(steps["observation"], steps["extras"]["choice"])[0]
+        return -(log_prob * (gain - gain.mean())).mean()
+
+    @jit
+    def train():
+        optimizer(ms.grad(loss, None, optimizer.parameters)(rollout(env.reset())[1]))
+
+    for _ in range(30):
+        train()
+    print(evaluate(env, actor.greedy, episodes=32).returns.mean())
+    """
 
 
-@pytest.mark.extended_with("readme")
-@pytest.mark.parametrize("text", [CACHED, readme()], ids=["each_compiler", "readme"])
+@pytest.mark.extended_with("training")
+@pytest.mark.parametrize("text", [CACHED, TRAINING], ids=["each_compiler", "training"])
 def test_with_the_compile_cache_on_a_second_run_gives_the_first_runs_results(
     tmp_path, monkeypatch, text
 ):
