@@ -7,10 +7,11 @@ import numpy as np
 from mindspore import Tensor, ops
 
 from mindspore_envs.bridge.graphs import is_differentiating
-from mindspore_envs.bridge.outline import compiling
+from mindspore_envs.bridge.outline import compiling, concatenated
 from mindspore_envs.bridge.tensors import own_tensor
 
-# A pair of one of these labels and a tuple of values stands for a dict.
+# A tuple of one of these labels and then the values stands for a dict. It is no deeper than the
+# dict, because the compiler allows only six levels.
 _keys_by_label: dict[str, tuple[Any, ...]] = {}
 # A comprehension would take a time to compile that grows with the square of its length.
 _map = ops.Map()
@@ -23,7 +24,7 @@ def packed(result: Any) -> Any:
 
 def _packed(result: Any) -> Any:
     if _is_known(isinstance(result, dict)) and _label(tuple(result.keys())):
-        return _label(tuple(result.keys())), _map(_packed, tuple(result.values()))
+        return concatenated((_label(tuple(result.keys())),), _map(_packed, tuple(result.values())))
     if _is_known(isinstance(result, tuple)) and not hasattr(result, "_fields"):
         return _map(_packed, result)
     return result
@@ -78,7 +79,7 @@ def _unpacked(result: Any, own: Callable[[Tensor], Tensor] | None) -> Any:
     if kind is dict:
         return {key: _unpacked(part, own) for key, part in result.items()}
     if kind is tuple and result and type(result[0]) is str and result[0] in _keys_by_label:
-        return dict(zip(_keys_by_label[result[0]], _unpacked(result[1], own), strict=True))
+        return dict(zip(_keys_by_label[result[0]], _unpacked(result[1:], own), strict=True))
     if kind is tuple or kind is list:
         return kind([_unpacked(part, own) for part in result])
     if isinstance(result, tuple) and hasattr(result, "_fields"):

@@ -96,6 +96,14 @@ def test_results_keep_their_structure(enabled):
         assert repr(map_leaves(plain, compiled(x))) == repr(map_leaves(plain, varied(Tensor(x))))
 
 
+def test_a_trajectory_of_dict_observations_is_not_too_deep_to_return():
+    def collect(x):
+        return x, {"info": {"next_observation": {"arm": {"angle": x + 1, "speed": x + 2}}}}
+
+    arm = jit(collect)(Tensor(1.0))[1]["info"]["next_observation"]["arm"]
+    assert arm == {"angle": 2, "speed": 3}
+
+
 def test_a_returned_dict_is_not_left_to_python(monkeypatch):
     from mindspore.graph._parse import parser
 
