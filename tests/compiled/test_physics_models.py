@@ -247,6 +247,25 @@ def test_models_of_each_kind(build):
         Rig(model=frozen)
 
 
+def test_an_instance_keeps_all_that_mujoco_derives_from_its_values():
+    tendon = '<tendon><fixed><joint joint="x" coef="2"/></fixed></tendon>'
+    model = model_of("<equality>", tendon + "<equality>")
+    blocks, arrays = places.model_blocks(model), places.arrays_of(model)
+    kept = [block.copy() for block in blocks]
+    for name in ("body_mass", "body_inertia", "body_pos", "geom_size", "geom_pos"):
+        arrays[name][1:] += 0.1
+    for name in ("geom_margin", "body_gravcomp", "dof_armature", "qpos0", "actuator_gear"):
+        arrays[name] += 0.1
+    edited = {name: array.copy() for name, array in arrays.items()}
+    mujoco.mj_setConst(model, mujoco.MjData(model))
+    derived = [name for name in arrays if not np.array_equal(arrays[name], edited[name])]
+    assert {"bvh_aabb", "geom_rbound", "tendon_length0", "actuator_acc0"} <= set(derived)
+    for block, before in zip(blocks, kept, strict=True):
+        block[:] = before
+    loaded = model_of("<equality>", tendon + "<equality>")
+    assert [x for x in derived if not np.array_equal(arrays[x], getattr(loaded, x))] == []
+
+
 @pytest.mark.parametrize("names", [(), ("geom_size", "body_mass")])
 def test_threads_share_a_models_assets(build, names):
     """The height field takes 36 MB."""

@@ -201,6 +201,7 @@ def _load_model(address: int, link: Array) -> None:
     space.model_row, link[_HOLDER] = row + 1, address
     if not _any_differs(space.values, space.applied, row):
         if not is_loaded:
+            _load(space.values, row)
             _load(space.own_model, row)
         return
     _load(space.first_model, row)

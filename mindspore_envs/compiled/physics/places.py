@@ -23,8 +23,6 @@ _IN_ARENA = ("efc_", "iefc_", "efm_", "iacc", "ifrc_")
 _MAY_DIFFER = (
     *("qpos", "body_", "geom_", "jnt_", "dof_", "site_", "pair_", "eq_", "tendon_", "actuator_"),
 )
-# They are large, and nothing that may differ by instance changes them.
-_ASSETS = ("tex_", "mesh_", "hfield_", "skin_", "oct_", "bvh_")
 
 
 def arrays_of(owner: Any) -> dict[str, Array]:
@@ -152,25 +150,12 @@ def model_places(model: Any, names: Collection[str]) -> dict[str, Array]:
 
 
 def model_blocks(model: Any) -> list[Array]:
-    """A few runs of bytes that hold all that `mj_setConst` may write, and no pointer."""
-    arrays = [(x.ctypes.data, x.nbytes, name) for name, x in arrays_of(model).items() if x.size]
-    first, last = min(arrays), max(arrays)
-    if last[0] + last[1] - first[0] > model.nbuffer:
-        raise library().unknown("the arrays of its model do not lie in one buffer")
-    runs: list[list[int]] = [[]]
-    for start, size, name in sorted(arrays):
-        if name.startswith(_ASSETS):
-            runs.append([])
-        else:
-            runs[-1] += [start, start + size]
-    header = _header_of(model)
-    if np.int64(first[0]).tobytes() in header.tobytes():
-        raise library().unknown("its model begins with pointers")
-    blocks = [header, *(_memory(run[0], run[-1]) for run in runs if run)]
+    """The runs of bytes that `mj_setConst` may write. They hold no pointer."""
+    arrays = {name: x for name, x in arrays_of(model).items() if x.size}
+    written = [x for name, x in arrays.items() if name in derivation()[1] and name[:4] != "bvh_"]
     # Of the bounding volumes, only the bodies' can change, and the meshes have far more.
     starts, counts = model.body_bvhadr[model.body_bvhnum > 0], model.body_bvhnum
     if len(starts):
         own = slice(starts.min(), (starts + counts[counts > 0]).max())
-        volumes = [x[own] for name, x in arrays_of(model).items() if name.startswith("bvh_")]
-        blocks += [x.reshape(-1).view(np.uint8) for x in volumes]
-    return blocks
+        written += [x[own] for name, x in arrays.items() if name.startswith("bvh_")]
+    return [_header_of(model), *(x.reshape(-1).view(np.uint8) for x in written)]

@@ -109,7 +109,9 @@ class Simulation:
         """With values of its own, an instance also has its own copy of what follows from them."""
         model, loaded, values = self._model, self._loaded, self.values
         blocks, applied = places.model_blocks(model), self._columns(loaded)
-        own_blocks = self._columns(dict(enumerate(blocks))).values()
+        # An instance's blocks lie together, since each step reads them all.
+        rows = self._columns({"blocks": np.concatenate(blocks)})["blocks"]
+        own_blocks = np.split(rows, np.cumsum([len(block) for block in blocks[:-1]]), axis=1)
         sources = [x for x in values if x in places.derivation()[0] or x.startswith("opt.")]
 
         def for_all(array: Array) -> Array:
