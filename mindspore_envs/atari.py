@@ -18,18 +18,33 @@ def make_atari(
     clip_rewards: bool = True,
     **options: Any,
 ) -> GymEnvironment | BatchedEnvironment:
-    """An Atari game as `(4, 84, 84)` uint8 frames, with no-ops, a skip of four, and fire at reset.
+    """Build an Atari game with the standard preprocessing.
 
+    A reset takes up to 30 no-ops and presses fire, in games that have those actions. A step lasts
+    four frames, and the observation is the last four steps' screens, grey and shrunk.
     `info["episode_return"]` and `evaluate` give the game's true score, and lengths count frames.
 
     Args:
-        id: One of ALE's, such as `"ALE/Pong-v5"` or `"PongNoFrameskip-v4"`. Its own frame skip is
-            turned off; its sticky actions are kept.
+        id: One of ALE's ids, such as `"ALE/Pong-v5"` or `"PongNoFrameskip-v4"`. Its own frame skip
+            is turned off, and its sticky actions are kept.
         num_envs: As for `make`. To play one instance by hand past a lost life, also pass
-            `autoreset=True`: an explicit `reset` starts a new game.
-        episodic_life: A lost life ends an episode. `info["episode_over"]` marks the game's end.
-        clip_rewards: Give the sign of each reward.
-        options: The other arguments of `make`. Any `wrappers` go outside these.
+            `autoreset=True`, because an explicit `reset` starts a new game.
+        episodic_life: Whether a lost life ends an episode. `info["episode_over"]` marks the end of
+            the whole game.
+        clip_rewards: Whether to give only the sign of each reward.
+        options: The other arguments of `make`. Any `wrappers` go outside the standard ones.
+
+    Returns:
+        An environment as from `make`, whose observations are uint8 of shape `(4, 84, 84)` after the
+        batch shape.
+
+    Raises:
+        ImportError: The `atari` extra is not installed.
+
+    Example:
+        >>> observation = make_atari("ALE/Pong-v5", num_envs=2, seed=0).reset()
+        >>> observation.shape, observation.dtype
+        ((2, 4, 84, 84), mindspore.uint8)
     """
     given = Options(
         wrappers=options.pop("wrappers", ()), env_kwargs=options.pop("env_kwargs", None)

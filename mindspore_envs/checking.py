@@ -63,8 +63,16 @@ class Finding:
     """One fault that `check_env` found.
 
     Attributes:
-        problem: What was seen.
-        remedy: What to do about it.
+        problem: A sentence that says what was seen.
+        remedy: A sentence that says what to do about it.
+
+    Example:
+        >>> def doubled(env):  # It keeps a space that its values no longer fit.
+        ...     return gymnasium.wrappers.TransformObservation(env, lambda x: 2 * x, None)
+        >>> findings = check_env("Pendulum-v1", steps=5, wrappers=[doubled])
+        Field ...
+        >>> findings[0].remedy
+        'Widen the space, or clip the value.'
     """
 
     problem: str
@@ -83,11 +91,29 @@ def check_env(source: Any, steps: int = 200, **options: Any) -> list[Finding]:
     It finds outputs that do not fit their spaces, ignored seeds, instances that play the same
     episode, and differences between graph and PyNative mode. In an `Environment` of your own, it
     also finds an `ops.PyFunc` whose declared dtypes or shapes are not those that it takes or gives.
+    An exception in an instance is reported as a fault too.
 
     Args:
         source: An id, a class, a factory, a list of factories or a `CompiledEnv`, as for `make`.
         steps: How many steps each trial takes.
-        options: Other arguments of `make`, such as `wrappers` and `env_kwargs`.
+        options: Other arguments of `make`, such as `wrappers` and `env_kwargs`. By default there
+            are four instances, and the seed is 0.
+
+    Returns:
+        A list with a `checking.Finding` for each fault. It is empty if there is none.
+
+    Raises:
+        TypeError: The source is an instance that is built already. The check has to build several.
+
+    Example:
+        >>> check_env("Pendulum-v1", steps=5)
+        Field        Shape of an instance  Dtype    Space
+        observation  (3,)                  float32  Box([-1. -1. -8.], [1. 1. 8.], (3,), float32)
+        action       (1,)                  float32  Box(-2.0, 2.0, (1,), float32)
+        reward       ()                    float32  Box(-inf, inf, (), float32)
+        <BLANKLINE>
+        No problems found.
+        []
     """
     steps = whole_number("steps", steps)
     for item in source if isinstance(source, (list, tuple)) else [source]:
@@ -114,7 +140,7 @@ def check_env(source: Any, steps: int = 200, **options: Any) -> list[Finding]:
 
 
 def random_policy(env: Environment) -> Callable[[Nest], Nest]:
-    """Draws legal actions, in a graph too."""
+    """Return a policy that draws legal actions at random. It works in a graph too."""
     space, parts = env.action_space, leaves_of(env.observation_space)
     mask_shape = (*space.batch_shape, space.num_values)
     is_masked = (ACTION_MASK,) in parts and parts[ACTION_MASK,].shape == mask_shape

@@ -1,4 +1,4 @@
-"""The way in: pick an engine, and put a cell on it."""
+"""`make`, which chooses an engine for a source and puts an environment cell on it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -27,40 +27,63 @@ def make(
     resumable: bool = False,
     reward_shape: int | Sequence[int] | None = None,
 ) -> GymEnvironment | BatchedEnvironment:
-    """Build an environment cell. Nothing is reset or stepped.
+    """Build an environment cell from a Gymnasium id, a class or another simulator.
 
-    An option that the backend cannot honour is an error.
+    Nothing is reset or stepped yet. An option that the backend cannot honour is an error.
 
     Args:
         source: A Gymnasium id (`"module:Id"` too), a class or another factory (or
             `"module:factory"`), a list of factories, or one instance. A factory may give any
-            simulator that has an adapter, or an `Environment` of your own with no batch axis.
-            Also a `gymnasium.vector.VectorEnv`, an EnvPool pool, a `CompiledEnv`, or a batch of
-            PyTorch tensors such as Isaac Lab's.
-        num_envs: The batch size. `None` gives one instance with no batch axis. A list or a pool
-            sets it.
-        backend: `"serial"` (the default), `"process"`, `"ray"`, `"envpool"` or `"compiled"`.
-        seed: Instance `i` gets `seed + i`, or `seed[i]`, at its first reset. Also seeds
+            simulator that has an adapter, or an `Environment` of your own with no batch axis. The
+            source may also be a `gymnasium.vector.VectorEnv`, an EnvPool pool, a `CompiledEnv`, or
+            a batch of PyTorch tensors such as Isaac Lab's.
+        num_envs: The number of instances in the batch. `None` gives one instance with no batch
+            axis. A list, or a source that is a batch already, sets it.
+        backend: Where the instances run: `"serial"`, `"process"`, `"ray"`, `"envpool"` or
+            `"compiled"`. The default is `"serial"`, unless the source brings its own.
+        seed: Instance `i` gets `seed + i`, or `seed[i]`, at its first reset. It also seeds
             `action_space.sample`. Among several ranks, `i` counts over all their instances.
-        wrappers: Callables from `gymnasium.Env` to `gymnasium.Env`, the first innermost.
+        wrappers: Callables from `gymnasium.Env` to `gymnasium.Env`, which wrap each instance. The
+            first is the innermost.
         env_kwargs: Keyword arguments for the id's class, or for the factory.
-        info: The instances' own info keys to pass on, each with its Gymnasium space or with
-            `int`, `float` or `bool`. They are zero in a step that lacks them. One that no step has
+        info: The keys of the instances' own info to pass on, each with its Gymnasium space or with
+            `int`, `float` or `bool`. A key is zero in a step that lacks it. One that no step has
             given by the end of the first episode is an error.
         optional_info: The same, for keys that a whole episode may lack.
-        autoreset: Start the next episode in the step that ends one. On by default for a batch.
-        narrow: Present float64 as float32, and int64 as int32 where the bounds fit.
-        num_workers: Processes, actors or threads. By default one for each usable core, and never
-            more than instances.
+        autoreset: Whether the step that ends an episode also starts the next. By default it does in
+            a batch, and does not for one instance.
+        narrow: Whether to present float64 as float32, and int64 as int32 where the bounds fit.
+        num_workers: The number of processes, Ray actors or threads. By default there is one for
+            each usable core, and there are never more than instances.
         wait_num: The number of rows that `recv` returns; `num_envs` by default.
-        wait_timeout: Seconds after which `recv` returns the rows that are ready.
-        step_timeout: Seconds that a worker may take to step or reset its instances.
-        max_restarts: How many failures in all only lose episodes, instead of raising: those of a
-            worker, or a compiled instance's unstable simulation or reward that is not finite.
-        resumable: Give Python instances `get_state` and `set_state`, by keeping what it takes to
-            play each one's present episode again. A compiled environment always has them.
-        reward_shape: The shape of one instance's reward after its wrappers, where no
-            `reward_space` gives it. For Python instances and a `VectorEnv`.
+        wait_timeout: The seconds after which `recv` returns the rows that are ready.
+        step_timeout: The seconds that a worker may take to step or reset its instances.
+        max_restarts: How many failures in all only lose episodes, instead of raising. It covers a
+            worker's failures, and a compiled instance's unstable simulation or reward that is not
+            finite.
+        resumable: Whether Python instances get `get_state` and `set_state`, by keeping what it
+            takes to play each one's present episode again. A compiled environment always has them.
+        reward_shape: The shape of one instance's reward after its wrappers, where no `reward_space`
+            gives it. It applies to Python instances and to a `VectorEnv`.
+
+    Returns:
+        A `BatchedEnvironment`, or for one instance a `GymEnvironment`. `Environment` describes
+        their methods.
+
+    Raises:
+        ValueError: The id is unknown, an argument is out of range, or the backend cannot honour it.
+        TypeError: An argument has the wrong type, a space has no fixed shape, or a compiled
+            environment's code does not compile.
+        EnvFailure: An instance raised an exception while it was built.
+        ImportError: The backend needs an extra that is not installed.
+
+    Example:
+        >>> env = make("CartPole-v1", num_envs=4, seed=0)
+        >>> env.reset().shape
+        (4, 4)
+        >>> observation, reward, done = env.step(env.action_space.sample())
+        >>> reward.tolist()
+        [1.0, 1.0, 1.0, 1.0]
     """
     is_batch = num_envs is not None or batch_size_of(source)
     return (BatchedEnvironment if is_batch else GymEnvironment)(

@@ -1,4 +1,4 @@
-"""The cells over an engine: each call is one host operator, whatever the batch size."""
+"""The cells that `make` returns. Each call is one host operator, whatever the batch size."""
 
 import functools
 import inspect
@@ -42,6 +42,8 @@ from mindspore_envs.spaces.field import GymSpace
 
 
 class EngineEnvironment(Environment):
+    """An environment whose methods pass their work to a driver and its engine."""
+
     _has_steps_beneath = True
 
     def __init__(self, source: Any, options: Options) -> None:
@@ -148,7 +150,7 @@ class EngineEnvironment(Environment):
             self._close()
 
     def _close(self) -> None:
-        """The wait may raise a graph's error, and the instances must be freed all the same."""
+        """Wait for running graphs, and free the instances even if that wait raises."""
         try:
             wait_for_graphs()
         finally:
@@ -171,7 +173,25 @@ def _name_of(source: Any) -> str:
 
 @fuses
 class GymEnvironment(EngineEnvironment):
-    """One instance, with no batch axis. Takes the arguments of `make` other than `num_envs`."""
+    """An `Environment` of one instance, with no batch axis. `make` builds it without `num_envs`.
+
+    Unless it has `autoreset=True`, you reset it yourself when an episode ends.
+
+    Args:
+        source: As for `make`.
+        options: The keyword arguments of `make`, other than `num_envs`.
+
+    Raises:
+        ValueError: `num_envs` is given, or the source is a batch.
+
+    Example:
+        >>> env = GymEnvironment("CartPole-v1", seed=0)
+        >>> env.reset().shape
+        (4,)
+        >>> observation, reward, done = env.step(1)
+        >>> float(reward), bool(done)
+        (1.0, False)
+    """
 
     def __init__(self, source: Any, **options: Any) -> None:
         if options.get("num_envs") is not None or batch_size_of(source):
@@ -181,7 +201,24 @@ class GymEnvironment(EngineEnvironment):
 
 @fuses
 class BatchedEnvironment(EngineEnvironment):
-    """A batch of instances on any backend. Takes the arguments of `make`."""
+    """An `Environment` of several instances, on any backend. `make` builds it given `num_envs`.
+
+    Every value has a first axis with a row for each instance. Unless it has `autoreset=False`, an
+    instance is reset in the step that ends its episode.
+
+    Args:
+        source: As for `make`.
+        num_envs: The number of instances. It may be left out if the source sets it.
+        options: The keyword arguments of `make`.
+
+    Raises:
+        ValueError: Neither `num_envs` nor the source gives the number of instances.
+
+    Example:
+        >>> env = BatchedEnvironment("CartPole-v1", 3, seed=0)
+        >>> env.reset().shape
+        (3, 4)
+    """
 
     def __init__(self, source: Any, num_envs: int | None = None, **options: Any) -> None:
         if num_envs is None and not batch_size_of(source):

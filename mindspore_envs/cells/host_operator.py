@@ -22,17 +22,27 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 @ms.jit_class
 class HostOperator(CopiesDeeply):
-    """A Python function as a graph operator, with its inputs and outputs checked.
+    """A Python function as a graph operator, with its inputs and outputs checked against spaces.
 
-    In a graph it is one `ops.PyFunc`, run in program order; called eagerly it goes straight to the
-    function. Its results carry no gradient.
+    In a graph it is one `ops.PyFunc`, run in program order. Called eagerly, it goes straight to the
+    function.
 
     Args:
-        fn: Takes one NumPy value for each input, which is its own to keep, and returns arrays,
-            lists or numbers. It must not use tensors.
-        inputs: A space for each argument, or one space for one argument. Gymnasium spaces will do.
-        outputs: One space for one result, or a list of spaces for a tuple of results. With an
-            empty list its result has no meaning.
+        fn: The function. It takes one NumPy value for each input, which is its own to keep, and
+            returns arrays, lists or numbers. It must not use tensors.
+        inputs: A list with a space for each argument, or one space for one argument. Each is a
+            `Space` or a Gymnasium space.
+        outputs: One space for one result, or a list of spaces for a tuple of results. With an empty
+            list, the operator's result has no meaning.
+
+    Raises:
+        TypeError: `fn` is not callable.
+
+    Example:
+        >>> vector = spaces.Box(-np.inf, np.inf, (3,))
+        >>> sort = HostOperator(np.sort, inputs=vector, outputs=vector)
+        >>> sort(Tensor([3.0, 1.0, 2.0])).tolist()
+        [1.0, 2.0, 3.0]
     """
 
     def __init__(self, fn: Callable[..., Any], inputs: Signature, outputs: Signature) -> None:
@@ -43,6 +53,28 @@ class HostOperator(CopiesDeeply):
         self._blanks = checked.blanks()
 
     def __call__(self, *arguments: Nest) -> Nest:
+        """Run the function, in a graph or eagerly.
+
+        Args:
+            arguments: A value for each input, in the shape of its space: a tensor, an array or a
+                number, or a nest of those.
+
+        Returns:
+            A tensor with the shape and dtype of the output's space, or a tuple of them for a list
+            of outputs. A nested space gives a nest. The results carry no gradient.
+
+        Raises:
+            TypeError: The number of arguments is wrong.
+            ValueError: An argument or a result has not the shape of its space, or the operator is
+                closed.
+
+        Example:
+            >>> digit = spaces.Discrete(10)
+            >>> divide = HostOperator(divmod, [digit, digit], [digit, digit])
+            >>> quotient, remainder = divide(Tensor(7), Tensor(2))
+            >>> int(quotient), int(remainder)
+            (3, 1)
+        """
         if compiling():
             return self._function(*arguments)
         return self._call_directly(arguments)
@@ -57,7 +89,15 @@ class HostOperator(CopiesDeeply):
 
     @outside_graphs
     def close(self) -> None:
-        """Let go of the function and all that it refers to. Later calls are errors."""
+        """Let go of the function and all that it refers to. Later calls raise a `ValueError`.
+
+        Example:
+            >>> operator = HostOperator(abs, spaces.Discrete(3), spaces.Discrete(3))
+            >>> operator.close()
+            >>> operator(1)
+            Traceback (most recent call last):
+            ValueError: This operator is closed. Build a new one.
+        """
         self._function.close("This operator is closed. Build a new one.")
 
 
@@ -97,7 +137,7 @@ class _CheckedFunction:
 
 
 class _Port:
-    """One input or output. Its methods give new arrays, and are quick for the usual values."""
+    """The checks for one input or output. Its methods give new arrays, quickly for usual values."""
 
     def __init__(self, space: Space, name: str) -> None:
         self._layout, self._leads = layout_of(space, name)

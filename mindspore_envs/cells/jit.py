@@ -37,13 +37,27 @@ def jit(function: Any = None, *, enabled: bool = True) -> Any:
     `ms.jit_class` and a method's `self` are new if they are another object. Anything else, such as
     an int or a dataclass, is new if its value or one of its attributes differs.
 
+    MindSpore compiles from source code, so define the function in a file or a notebook's cell.
+
     Args:
         function: What to compile. Without it, the result is a decorator.
         enabled: With `False`, the function runs eagerly on the same arguments, for debugging.
 
+    Returns:
+        A function with the same arguments and results, which compiles at its first call.
+
     Raises:
-        TypeError: At a call, if an argument is a named tuple, or an object that holds tensors,
-            arrays or something that cannot be compared.
+        TypeError: `function` is not callable. At a call, an argument is a named tuple, or an object
+            that holds tensors, arrays or something that cannot be compared.
+
+    Example:
+        >>> env = make("CartPole-v1", 2, seed=0)
+        >>> @jit
+        ... def push(observation):
+        ...     return env.step((observation[:, 2] > 0).astype(ms.int32))
+        >>> observation, reward, done = push(env.reset())
+        >>> reward.tolist()
+        [1.0, 1.0]
     """
     if function is None:
         return functools.partial(jit, enabled=enabled)
@@ -96,9 +110,10 @@ class _Graph:
         return not self._modes or all(cell.training == mode for cell, mode in self._modes.items())
 
     def can_stand_for(self, arguments: Arguments) -> bool:
-        """Whether its weights keep their shapes, and the objects it holds are still like these.
+        """Whether the graph still suits these arguments.
 
-        MindSpore reads those objects again if it compiles the function for a gradient.
+        It does if its weights have kept their shapes, and the objects that it holds still equal
+        these. MindSpore reads those objects again if it compiles the function for a gradient.
         """
         if self._reshapings != len(reshapings):
             return False

@@ -10,10 +10,24 @@ from mindspore_envs.core.nests import Nest
 
 
 def map_nest(function: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:
-    """`nest` with `function` applied to each leaf of its dicts, tuples and lists.
+    """Apply a function to each leaf of nested dicts, tuples and lists, in a graph or eagerly.
 
-    It works in a graph and eagerly. With further nests of the same structure, `function` takes the
-    matching leaf of each. A `None` stays as it is.
+    Args:
+        function: It takes a leaf of `nest`, and then the matching leaf of each other nest.
+        nest: A tensor, or a dict, tuple or list of nests. A `None` in it stays as it is.
+        others: Further nests of the same structure.
+
+    Returns:
+        A nest of the same structure, with the function's results as its leaves.
+
+    Raises:
+        ValueError: The nests differ in structure.
+
+    Example:
+        >>> steps = {"reward": ops.ones((8, 4)), "info": {"terminated": ops.zeros((8, 4))}}
+        >>> merged = map_nest(lambda x: x.reshape(-1), steps)
+        >>> merged["info"]["terminated"].shape
+        (32,)
     """
     for other in others:
         _check_alike(_form(nest), _form(other))

@@ -28,12 +28,25 @@ def refuse_change(owner: Any, name: str, value: Any = None) -> NoReturn:
 class EnvConfig:
     """The constants of a compiled environment. A subclass is a frozen dataclass, undecorated.
 
-    Fields may be numbers, flags, strings, tuples and arrays. Lists become tuples, and arrays
-    read-only copies. A field may also be another `EnvConfig`. A kernel reads the floats as it runs,
-    also those in tuples and inner configs, so other values of them need no new kernel.
+    A field may be a number, a flag, a string, a tuple, an array or another `EnvConfig`. Lists
+    become tuples, and arrays become read-only copies. A kernel reads the floats as it runs, also
+    those in tuples and inner configs, so other values of them need no new kernel. Pass any fields
+    as keywords.
 
     Attributes:
-        max_steps: An episode is truncated at this length.
+        max_steps: The length at which an episode is truncated.
+
+    Raises:
+        TypeError: A field that is annotated `float`, `int` or `bool` is given something else.
+        ValueError: `max_steps` is below 1, or not below `2**31`.
+        dataclasses.FrozenInstanceError: A field is assigned after the config is built.
+
+    Example:
+        >>> class BallConfig(EnvConfig):
+        ...     max_steps: int = 100
+        ...     gravity: float = 9.8
+        >>> BallConfig(gravity=1.6)
+        BallConfig(max_steps=100, gravity=1.6)
     """
 
     max_steps: int = 1000
@@ -64,14 +77,14 @@ class EnvConfig:
 
 
 def data_fields(owner: Any) -> list[str]:
-    """The attributes of a config, or of the environment that has it, whose floats are data."""
+    """Return the attributes of a config or an environment whose floats a kernel reads as data."""
     if isinstance(owner, EnvConfig):
         return [field.name for field in dataclasses.fields(owner) if hasattr(owner, field.name)]
     return ["config"]
 
 
 def floats_in(value: Any) -> list[float]:
-    """The floats of a config or of a field's value, in the order in which a kernel finds them."""
+    """Return the floats of a config or of a field's value, in the order that a kernel expects."""
     if isinstance(value, EnvConfig):
         value = tuple(getattr(value, name) for name in data_fields(value))
     if isinstance(value, tuple):

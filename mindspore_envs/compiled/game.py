@@ -16,25 +16,73 @@ _GAME_NAMES = ("agents", *HOOKS, "reward_space", "state_space")
 
 
 class CompiledGame(CompiledEnv[Config, State]):
-    """A `CompiledEnv` that may declare agents, turns, masks and several rewards.
+    """A `CompiledEnv` that may declare agents, turns, action masks and several rewards.
 
-    With `agents`, a tuple of names, the spaces are one agent's, `observe(state, agent)` takes an
-    agent's index, and `step` returns a reward for each. All act at once, as `action[agent]`, unless
-    `player(state)` says whose turn it is. These methods are optional:
+    With `agents`, the spaces are one agent's, `observe(state, agent)` takes an agent's index, and
+    `step` returns a reward for each agent. All act at once, as `action[agent]`, unless the game
+    defines `player`. These methods are optional:
 
-    - `action_mask(state, agent)`, or `action_mask(state)` for one agent, has a flag for each value
-      of a Discrete action. An action that it forbids is refused before `step` sees it.
-    - `alive(state, agent)` says who still acts in a team. The episode ends when nobody does.
-    - `global_state(state)` lies in `state_space`, and is shown as `observation["state"]`.
+    - `player(state)` returns the index of the agent to move, and makes it a game in turns.
+    - `action_mask(state, agent)`, or `action_mask(state)` without agents, returns a flag for each
+      value of a Discrete action. An action that it forbids is refused before `step` sees it.
+    - `alive(state, agent)` says whether an agent of a team still acts. The episode ends when none
+      does.
+    - `global_state(state)` returns a value of `state_space`, which is shown as
+      `observation["state"]`.
 
-    One agent may have a `reward_space`, a Box, and then returns a reward of that shape.
+    With agents or a mask, the observation is a dict that has the result of `observe` under
+    `"observation"`, beside the bool `"action_mask"` and a team's bool `"alive"` or the int32
+    `"player"`. The constructor is that of `CompiledEnv`.
+
+    Attributes:
+        agents: A tuple of the agents' names. It is empty for a single agent.
+        state_space: The Gymnasium space of `global_state`, if the game defines that.
+        reward_space: For a single agent, an optional Box. `step` then returns a reward of that
+            shape.
+
+    Raises:
+        TypeError: From `make`, if the declarations contradict each other, or a method has other
+            arguments than these.
+
+    Example:
+        >>> class NimState(EnvState):
+        ...     sticks: int = 3
+        ...     mover: int
+        >>> class Nim(CompiledGame[EnvConfig, NimState]):
+        ...     agents = ("first", "second")
+        ...     observation_space = spaces.Discrete(4)
+        ...     action_space = spaces.Discrete(2, start=1)
+        ...
+        ...     def reset(self, state, rng):
+        ...         pass
+        ...
+        ...     def player(self, state):
+        ...         return state.mover
+        ...
+        ...     def action_mask(self, state, agent):
+        ...         return state.sticks >= 1, state.sticks >= 2
+        ...
+        ...     def step(self, state, action, rng):
+        ...         state.sticks -= action
+        ...         prize = (state.sticks == 0) * (1 - 2 * state.mover)
+        ...         state.mover = 1 - state.mover
+        ...         return (prize, -prize), state.sticks == 0
+        ...
+        ...     def observe(self, state, agent):
+        ...         return state.sticks
+        >>> game = make(Nim(jit=False))
+        >>> _ = game.reset()
+        >>> game.step(2)[0]["action_mask"].tolist()
+        [True, False]
+        >>> game.step(1)[1].tolist()
+        [-1.0, 1.0]
     """
 
     agents: tuple[Any, ...] = ()
 
 
 class Declaration:
-    """What a compiled environment says of itself, checked."""
+    """The agents, optional methods and spaces that a compiled environment declares, checked."""
 
     def __init__(self, env: Any) -> None:
         self.hooks = hooks = {name for name in HOOKS if getattr(env, name, None) is not None}
@@ -86,7 +134,7 @@ def _checked_agents(env: Any) -> tuple[Any, ...]:
 
 
 def _check_hooks(env: Any, hooks: set[str], has_agents: bool) -> None:
-    """Nothing that is declared may go unread."""
+    """Refuse optional methods and spaces that the kernel would ignore, or could not call."""
     reward_space = getattr(env, "reward_space", None)
     faults = {
         f"has {sorted(hooks - {'action_mask'})} but no agents. Declare agents": (

@@ -29,27 +29,67 @@ def scramble(word: Any) -> Any:
 
 
 class Random:
-    """The `rng` that a compiled environment's methods are handed: this instance's own stream.
+    """The `rng` that a compiled environment's methods are handed: one instance's own random stream.
 
-    Its methods take the arguments of `numpy.random.Generator`'s, and raise the same errors, but
-    draw other numbers. `size` is an integer or a tuple. Bounds and scales may be arrays, which are
-    broadcast, and each element gets a draw of its own.
+    The library builds it. Its methods take the arguments of `numpy.random.Generator`'s, and raise
+    the same errors, but draw other numbers. Bounds and scales may be arrays, which are broadcast,
+    and each element gets a draw of its own. A seed gives the same draws at any batch size or number
+    of threads.
+
+    Example:
+        >>> class Wide(envs.CartPole):
+        ...     def reset(self, state, rng):
+        ...         state.position = rng.uniform(-1.0, 1.0)
+        >>> few, many = (make(Wide(jit=False), size, seed=0).reset() for size in (2, 5))
+        >>> few.tolist() == many[:2].tolist()
+        True
     """
 
     stream: np.uint64
 
     def random(self, size: Any = None) -> Any:
-        """A number in [0, 1), or an array of them."""
+        """Draw evenly from [0, 1).
+
+        Args:
+            size: The shape of the result, as an integer or a tuple.
+
+        Returns:
+            A float, or with `size` a float64 array of that shape.
+
+        Example:
+            >>> class Demo(envs.CartPole):
+            ...     def reset(self, state, rng):
+            ...         print(rng.random(2).round(2))
+            >>> _ = make(Demo(jit=False), seed=0).reset()
+            [0.88 0.43]
+        """
         if size is None:
             return self._unit()
         return self._uniforms(0.0, 1.0, shape_of(size, 0, 0))
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
-        """A number in [low, high), or an array of them.
+        """Draw evenly from [low, high).
+
+        Args:
+            low: The lower bound: a number or an array.
+            high: The upper bound: a number or an array.
+            size: The shape of the result, as an integer or a tuple. By default it is the broadcast
+                shape of the other arguments.
+
+        Returns:
+            A float64 array of that shape, or a float if both bounds are numbers and there is no
+            `size`.
 
         Raises:
             ValueError: `high` is below `low`.
             OverflowError: The range is not finite.
+
+        Example:
+            >>> class Demo(envs.CartPole):
+            ...     def reset(self, state, rng):
+            ...         print(rng.uniform(0.0, np.array([1.0, 100.0])).round(2))
+            >>> _ = make(Demo(jit=False), seed=0).reset()
+            [ 0.88 43.15]
         """
         return self._uniforms(reals(low), reals(high), shape_of(size, low, high))
 
@@ -61,40 +101,103 @@ class Random:
         dtype: Any = np.int64,
         endpoint: bool = False,
     ) -> Any:
-        """An integer in [low, high) or in [0, low), or an array of them.
+        """Draw integers evenly from [low, high), or from [0, low) if there is no `high`.
 
-        With `endpoint`, the upper bound may be drawn too.
+        Args:
+            low: The least value: an integer or an array. Without `high`, it is the upper bound.
+            high: The upper bound: an integer or an array.
+            size: The shape of the result, as an integer or a tuple. By default it is the broadcast
+                shape of the other arguments.
+            dtype: The NumPy type of the result.
+            endpoint: Whether the upper bound may be drawn too.
+
+        Returns:
+            An array of that shape and `dtype`, or one integer if the bounds are numbers and there
+            is no `size`.
 
         Raises:
             ValueError: The range is empty, or `dtype` cannot hold it.
+
+        Example:
+            >>> class Demo(envs.CartPole):
+            ...     def reset(self, state, rng):
+            ...         print(rng.integers(1, 6, size=4, endpoint=True))
+            >>> _ = make(Demo(jit=False), seed=0).reset()
+            [6 3 1 6]
         """
         if high is None:
             return self._integers(0, bounds(low), shape_of(size, 0, low), dtype, endpoint)
         return self._integers(bounds(low), bounds(high), shape_of(size, low, high), dtype, endpoint)
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-        """A number from a normal distribution, or an array of them.
+        """Draw from a normal distribution.
+
+        Args:
+            loc: The mean: a number or an array.
+            scale: The standard deviation: a number or an array.
+            size: The shape of the result, as an integer or a tuple. By default it is the broadcast
+                shape of the other arguments.
+
+        Returns:
+            A float64 array of that shape, or a float if both are numbers and there is no `size`.
 
         Raises:
             ValueError: `scale` is negative.
+
+        Example:
+            >>> class Demo(envs.CartPole):
+            ...     def reset(self, state, rng):
+            ...         print(rng.normal(10.0, 0.5, size=2).round(2))
+            >>> _ = make(Demo(jit=False), seed=0).reset()
+            [ 9.06 10.11]
         """
         return self._normals(reals(loc), reals(scale), shape_of(size, loc, scale))
 
     def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
-        """A number from an exponential distribution whose mean is `scale`, or an array of them.
+        """Draw from an exponential distribution.
+
+        Args:
+            scale: The mean: a number or an array.
+            size: The shape of the result, as an integer or a tuple. By default it is the shape of
+                `scale`.
+
+        Returns:
+            A float64 array of that shape, or a float if `scale` is a number and there is no `size`.
 
         Raises:
             ValueError: `scale` is negative.
+
+        Example:
+            >>> class Demo(envs.CartPole):
+            ...     def reset(self, state, rng):
+            ...         print(rng.exponential(2.0, size=2).round(2))
+            >>> _ = make(Demo(jit=False), seed=0).reset()
+            [4.3  1.13]
         """
         return self._exponentials(reals(scale), shape_of(size, scale, 0))
 
     def choice(self, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
-        """One item of an array or tuple, or an integer below a count, or an array of them.
+        """Draw from some items.
 
-        `p` gives each one's chance. With `replace=False`, none is drawn twice.
+        Args:
+            a: The items, as a tuple or along the first axis of an array. An integer stands for all
+                the integers below it.
+            size: How many to draw, as an integer or a shape. By default, one is drawn.
+            replace: Whether an item may be drawn twice.
+            p: Each item's chance. By default, all are equal.
+
+        Returns:
+            One item, or with `size` an array of that shape followed by the shape of an item.
 
         Raises:
             ValueError: There are too few items, or `p` is not a distribution over them.
+
+        Example:
+            >>> class Demo(envs.CartPole):
+            ...     def reset(self, state, rng):
+            ...         print(rng.choice((10, 20, 30), size=2, replace=False))
+            >>> _ = make(Demo(jit=False), seed=0).reset()
+            [30 20]
         """
         items = population(a)
         if size is None:
@@ -104,12 +207,40 @@ class Random:
         return items[places.reshape(-1)].reshape(places.shape + items.shape[1:])
 
     def permutation(self, x: Any) -> Array:
-        """A shuffled copy of an array or tuple, or of the integers below a count."""
+        """Put some items in a random order, in a new array.
+
+        Args:
+            x: The items, as a tuple or along the first axis of an array. An integer stands for all
+                the integers below it.
+
+        Returns:
+            An array with the items' shape and dtype, which is int64 for an integer `x`.
+
+        Example:
+            >>> class Demo(envs.CartPole):
+            ...     def reset(self, state, rng):
+            ...         print(rng.permutation(5))
+            >>> _ = make(Demo(jit=False), seed=0).reset()
+            [2 3 0 1 4]
+        """
         items = population(x)
         return items[self._order(len(items))]
 
     def shuffle(self, x: Any) -> None:
-        """Shuffle an array or list in place, along its first axis."""
+        """Put an array or a list in a random order, in place.
+
+        Args:
+            x: The array or list. An array is shuffled along its first axis.
+
+        Example:
+            >>> class Demo(envs.CartPole):
+            ...     def reset(self, state, rng):
+            ...         deck = np.arange(5)
+            ...         rng.shuffle(deck)
+            ...         print(deck)
+            >>> _ = make(Demo(jit=False), seed=0).reset()
+            [2 3 0 1 4]
+        """
         before = x.copy()
         for place, origin in enumerate(self._order(len(x))):
             x[place] = before[origin]

@@ -12,11 +12,26 @@ Value = TypeVar("Value")
 
 
 class EnvState:
-    """Declares the fields of one instance's state; the library stores them and builds no object.
+    """The base class that declares the fields of one compiled instance's state.
 
-    A scalar is annotated `float`, `int`, `bool` or a NumPy type. An array takes its shape and dtype
-    from its default, as in `grid: np.ndarray = np.zeros((5, 5), np.int8)`. Each episode starts from
-    the defaults, or zero, before `reset` runs, except for the fields that are `persistent`.
+    The library stores each field in an array with a row for each instance, and builds no object of
+    this class. A scalar is annotated `float`, `int` or `bool`, which are float64, int64 and bool,
+    or with a NumPy type. An array takes its shape and dtype from its default. Each episode starts
+    from the defaults, or zero, before `reset` runs, except for the fields that are `persistent`.
+
+    Raises:
+        TypeError: From `make`, if a field is neither a number nor an array of numbers.
+
+    Example:
+        >>> class TrailState(envs.CartPoleState):
+        ...     lives: int = 3
+        ...     trail: np.ndarray = np.zeros((5, 2), np.float32)
+        >>> class Trail(envs.CartPole, CompiledEnv[envs.CartPoleConfig, TrailState]):
+        ...     pass
+        >>> env = make(Trail(jit=False), 2)
+        >>> _ = env.reset()
+        >>> env.get_state()["state.lives"], env.get_state()["state.trail"].shape
+        (array([3, 3]), (2, 5, 2))
     """
 
 
@@ -26,9 +41,27 @@ class _Persistent:
 
 
 def persistent(default: Value) -> Value:
-    """Declares a field of an `EnvState` that outlives episodes: `level: int = persistent(1)`.
+    """Declare a field of an `EnvState` that keeps its value from one episode to the next.
 
-    Each instance has its own value, which `env.set_attr` and `env.get_attr` reach by its name.
+    Each instance has its own value, which `Environment.set_attr` and `Environment.get_attr` reach
+    by the field's name, without compiling again.
+
+    Args:
+        default: The first value: a number, a flag or an array.
+
+    Returns:
+        A marker, to use as the field's default.
+
+    Example:
+        >>> class TiltState(envs.CartPoleState):
+        ...     tilt: float = persistent(0.0)
+        >>> class Tilted(envs.CartPole, CompiledEnv[envs.CartPoleConfig, TiltState]):
+        ...     def reset(self, state, rng):
+        ...         state.angle = state.tilt
+        >>> env = make(Tilted(jit=False), 2)
+        >>> env.set_attr("tilt", 0.125, ids=[1])
+        >>> env.reset()[:, 2].tolist()
+        [0.0, 0.125]
     """
     return typing.cast(Value, _Persistent(default))
 

@@ -13,13 +13,31 @@ Extra = Literal[
 
 
 class EnvFailure(RuntimeError):
-    """An instance raised, crashed, hung, or gave an output that does not fit its space.
+    """The error for an instance that raised, crashed, hung, or gave a value of the wrong form.
+
+    It is a `RuntimeError`. After one from a step, call `reset` to go on.
+
+    Args:
+        message: What failed, and why.
+        env_id: The instance's index in its batch. It is `None` where a simulator that batches
+            itself failed as a whole.
+        traceback: The original traceback as text, or `None` if there was no exception.
+        signal: The number of the signal that ended the worker, or `None`.
 
     Attributes:
-        env_id: The instance's index in its batch. `None` where a simulator that batches itself
-            failed as a whole.
-        traceback: The original traceback as text, if there was an exception.
-        signal: The number of the signal that ended the worker, if one did.
+        env_id: As the argument.
+        traceback: As the argument.
+        signal: As the argument.
+
+    Example:
+        >>> env = make("CartPole-v1", 2)
+        >>> _ = env.reset()
+        >>> env.set_attr("total_mass", None, ids=[1])
+        >>> try:
+        ...     env.step([0, 0])
+        ... except EnvFailure as failure:
+        ...     print(failure.env_id, "TypeError" in failure.traceback)
+        1 True
     """
 
     def __init__(

@@ -1,7 +1,9 @@
 """The built-in compiled environments, with their configs and states, to build or to subclass.
 
-`CartPole` has a `CartPoleConfig` and a `CartPoleState`, and so on for each. `ConnectFour` has the
-plain `EnvConfig`, `MountainCarContinuous` has a `MountainCarState`, and `Walker2d` a `HopperState`.
+Each is built as `CompiledEnv` says, with a config or with any of its fields as keywords, and given
+to `make`. Its id with `backend="compiled"` does the same, with the fields in `env_kwargs`. The
+examples have `jit=False` only so that they need not wait for the compiler. A subclass may override
+the methods of `CompiledEnv`, `CompiledGame` or `CompiledMujoco`; any other method is internal.
 """
 
 import functools

@@ -17,6 +17,20 @@ Motion = tuple[float, float, float, float]
 
 
 class AcrobotConfig(EnvConfig):
+    """The constants of `envs.Acrobot`.
+
+    Attributes:
+        gravity: The acceleration of gravity.
+        dt: The seconds that a step lasts.
+        max_shoulder_spin: The limit on the upper link's angular speed, in radians a second.
+        max_elbow_spin: The same for the elbow.
+
+    Example:
+        >>> config = envs.AcrobotConfig(gravity=1.6)
+        >>> make(envs.Acrobot(config, jit=False)).config.gravity
+        1.6
+    """
+
     max_steps: int = 500
     gravity: float = 9.8
     dt: float = 0.2
@@ -25,6 +39,21 @@ class AcrobotConfig(EnvConfig):
 
 
 class AcrobotState(EnvState):
+    """The state of `envs.Acrobot`.
+
+    Attributes:
+        shoulder: The upper link's angle from straight down, in radians.
+        elbow: The lower link's angle from the upper one.
+        shoulder_spin: The rate of `shoulder`.
+        elbow_spin: The rate of `elbow`.
+
+    Example:
+        >>> env = make(envs.Acrobot(jit=False), 2)
+        >>> _ = env.reset()
+        >>> env.get_state()["state.elbow"].shape
+        (2,)
+    """
+
     shoulder: float
     elbow: float
     shoulder_spin: float
@@ -41,7 +70,18 @@ def _moved(at: Motion, rate: Motion, time: float) -> Motion:
 
 
 class Acrobot(CompiledEnv[AcrobotConfig, AcrobotState]):
-    """Each link has unit mass, length and moment of inertia, and its weight at its middle."""
+    """`Acrobot-v1`: two hanging links, whose tip is to be swung up by a motor at the elbow.
+
+    The observation is six float32 numbers: the cosine and sine of each angle, and then their rates.
+    The actions 0, 1 and 2 are torques of -1, 0 and 1. Each step pays -1, until the tip rises one
+    link's length above the shoulder, which pays 0 and terminates the episode. Each link has unit
+    mass, length and moment of inertia, and its weight at its middle.
+
+    Example:
+        >>> env = make(envs.Acrobot(jit=False), 2)
+        >>> env.reset().shape, env.action_space.shape
+        ((2, 6), (2,))
+    """
 
     action_space = spaces.Discrete(3)
     render_fps = 15
@@ -74,7 +114,7 @@ class Acrobot(CompiledEnv[AcrobotConfig, AcrobotState]):
         )
 
     def step(self, state: AcrobotState, action: int, rng: Random) -> tuple[float, bool]:
-        """One step of fourth-order Runge-Kutta."""
+        """Advance the motion by one step of fourth-order Runge-Kutta."""
         config, torque, dt = self.config, action - 1.0, self.config.dt
         start = state.shoulder, state.elbow, state.shoulder_spin, state.elbow_spin
         first = self._rate(start, torque)

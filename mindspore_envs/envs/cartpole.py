@@ -14,6 +14,25 @@ from mindspore_envs.envs.drawing import BLUE, DARK, ORANGE, Canvas
 
 
 class CartPoleConfig(EnvConfig):
+    """The constants of `envs.CartPole`.
+
+    Attributes:
+        gravity: The acceleration of gravity.
+        cart_mass: The cart's mass.
+        pole_mass: The pole's mass.
+        half_length: Half the pole's length.
+        force: The force of a push.
+        dt: The seconds that a step lasts.
+        max_position: The distance from the centre beyond which the episode terminates.
+        max_angle: The angle from upright, in radians, beyond which the episode terminates.
+        sutton_barto_reward: Whether to pay -1 for a fall and 0 otherwise, in place of 1 a step.
+
+    Example:
+        >>> config = envs.CartPoleConfig(gravity=1.6)
+        >>> make(envs.CartPole(config, jit=False)).config.gravity
+        1.6
+    """
+
     max_steps: int = 500
     gravity: float = 9.8
     cart_mass: float = 1.0
@@ -27,6 +46,21 @@ class CartPoleConfig(EnvConfig):
 
 
 class CartPoleState(EnvState):
+    """The state of `envs.CartPole`.
+
+    Attributes:
+        position: The cart's distance to the right of the centre.
+        velocity: The rate of `position`.
+        angle: The pole's angle to the right of upright, in radians.
+        spin: The rate of `angle`.
+
+    Example:
+        >>> env = make(envs.CartPole(jit=False), 2)
+        >>> _ = env.reset()
+        >>> env.get_state()["state.angle"].shape
+        (2,)
+    """
+
     position: float
     velocity: float
     angle: float
@@ -34,6 +68,18 @@ class CartPoleState(EnvState):
 
 
 class CartPole(CompiledEnv[CartPoleConfig, CartPoleState]):
+    """`CartPole-v1`: a pole that is to be kept upright on a cart.
+
+    The observation is four float32 numbers, which are the fields of the state in order. Action 0
+    pushes the cart left, and 1 pushes it right. Each step pays 1, and the episode terminates when
+    the pole tilts or the cart strays too far. `CartPole-v0` is the same with `max_steps=200`.
+
+    Example:
+        >>> env = make(envs.CartPole(jit=False), 2)
+        >>> env.reset().shape, env.action_space.shape
+        ((2, 4), (2,))
+    """
+
     action_space = spaces.Discrete(2)
     render_fps = 50
 

@@ -16,7 +16,22 @@ ROWS, COLUMNS = 6, 7
 
 
 class ConnectFourState(EnvState):
-    # The board as each player sees it, top row first: its own discs, and then the other's.
+    """The state of `envs.ConnectFour`.
+
+    Attributes:
+        views: The board as each player sees it, int8 of shape `(2, 6, 7, 2)`, top row first. The
+            last axis has the player's own discs, and then the other's.
+        heights: The number of discs in each column, int8 of shape `(7,)`.
+        has_room: Whether each column can take a disc, bool of shape `(7,)`.
+        moves: The number of moves so far.
+
+    Example:
+        >>> env = make(envs.ConnectFour(jit=False), 2)
+        >>> _ = env.reset()
+        >>> env.get_state()["state.views"].shape
+        (2, 2, 6, 7, 2)
+    """
+
     views: Array = np.zeros((2, ROWS, COLUMNS, 2), np.int8)
     heights: Array = np.zeros(COLUMNS, np.int8)
     has_room: Array = np.ones(COLUMNS, bool)
@@ -24,6 +39,21 @@ class ConnectFourState(EnvState):
 
 
 class ConnectFour(CompiledGame[EnvConfig, ConnectFourState]):
+    """`ConnectFour-v0`: two players drop discs into seven columns in turn, and four in a line win.
+
+    The observation is a dict of `observation`, the mover's int8 view of shape `(6, 7, 2)`;
+    `action_mask`, a flag for each column; and `player`. The action is a column. A win pays the
+    winner 1 and the loser -1, and a full board is a draw. Its config is the plain `EnvConfig`.
+
+    Example:
+        >>> game = make(envs.ConnectFour(jit=False))
+        >>> _ = game.reset()
+        >>> for column in (3, 0, 3, 0, 3, 0, 3):
+        ...     observation, reward, done = game.step(column)
+        >>> reward.tolist(), bool(done)
+        ([1.0, -1.0], True)
+    """
+
     agents = ("player_0", "player_1")
     observation_space = spaces.Box(0, 1, (ROWS, COLUMNS, 2), np.int8)
     action_space = spaces.Discrete(COLUMNS)
@@ -63,7 +93,7 @@ class ConnectFour(CompiledGame[EnvConfig, ConnectFourState]):
 
 
 def _run(views: Array, mover: int, row: int, column: int, down: int, across: int) -> int:
-    """How many of the mover's discs follow this one in a line, up to three."""
+    """Count the mover's discs that follow this one in a line, up to three."""
     count, goes_on = 0, True
     # With no early exit there is no branch to mispredict.
     for distance in range(1, 4):

@@ -27,6 +27,20 @@ VIEW, SMALLEST, LARGEST = 7, 5, 8
 
 
 class DoorKeyConfig(EnvConfig):
+    """The constants of `envs.DoorKey`.
+
+    Attributes:
+        size: The side of the grid, with its walls.
+
+    Raises:
+        ValueError: `size` is not from 5 to 8.
+
+    Example:
+        >>> config = envs.DoorKeyConfig(size=6)
+        >>> make(envs.DoorKey(config, jit=False)).config.size
+        6
+    """
+
     max_steps: int = 640
     size: int = LARGEST
 
@@ -37,17 +51,49 @@ class DoorKeyConfig(EnvConfig):
 
 
 class DoorKeyState(EnvState):
+    """The state of `envs.DoorKey`.
+
+    Attributes:
+        grid: What each cell holds, uint8 of shape `(8, 8)`, indexed by `[x, y]`. The codes from 0
+            are floor, open door, goal, key, closed door, locked door and wall.
+        x: The agent's column, from the west.
+        y: The agent's row, from the north.
+        heading: The way that the agent faces. From 0, they are east, south, west and north.
+        has_key: Whether the agent carries the key.
+        steps: The number of steps so far.
+        shrink: A `persistent` field, for a curriculum. The next episodes are played on a grid that
+            is this much smaller.
+
+    Example:
+        >>> env = make(envs.DoorKey(jit=False), 2)
+        >>> _ = env.reset()
+        >>> env.get_state()["state.grid"].shape
+        (2, 8, 8)
+    """
+
     grid: Array = np.full((LARGEST, LARGEST), WALL, np.uint8)
     x: int
     y: int
     heading: int
     has_key: bool
     steps: int
-    # For a curriculum: the next episodes are played on a grid that is this much smaller.
     shrink: int = persistent(0)
 
 
 class DoorKey(CompiledEnv[DoorKeyConfig, DoorKeyState]):
+    """`MiniGrid-DoorKey-8x8-v0`: fetch a key, unlock a door and reach the goal.
+
+    The observation is what lies ahead, as uint8 of shape `(7, 7, 3)` in MiniGrid's codes. The
+    actions from 0 are left, right, forward, pick up, drop, toggle and nothing. Reaching the goal
+    pays `1 - 0.9 * steps / max_steps`, and terminates the episode. `MiniGrid-DoorKey-5x5-v0` is the
+    same with `size=5` and `max_steps=250`.
+
+    Example:
+        >>> env = make(envs.DoorKey(jit=False), 2)
+        >>> env.reset().shape, env.action_space.shape
+        ((2, 7, 7, 3), (2,))
+    """
+
     observation_space = spaces.Box(0, 255, (VIEW, VIEW, 3), np.uint8)
     action_space = spaces.Discrete(7)
 
@@ -89,7 +135,7 @@ class DoorKey(CompiledEnv[DoorKeyConfig, DoorKeyState]):
         return 0.0, False
 
     def observe(self, state: DoorKeyState) -> Array:
-        """Indexed from left to right, and from far to near. The agent stands at [3, 6]."""
+        """Return the view, indexed from left to right and far to near. The agent is at [3, 6]."""
         grid, (dx, dy) = state.grid, HEADINGS[state.heading]
         view = np.zeros((VIEW, VIEW, 3), np.uint8)
         # `lit` and `clear` have a bit for each cell of one row of the view.
@@ -130,7 +176,7 @@ class DoorKey(CompiledEnv[DoorKeyConfig, DoorKeyState]):
 
 
 def _cell(grid: Array, x: int, y: int) -> int:
-    """Beyond the grid there is wall, as there is along its edges."""
+    """Return what a cell holds. Beyond the grid there is wall, as there is along its edges."""
     return grid[min(max(x, 0), LARGEST - 1), min(max(y, 0), LARGEST - 1)]
 
 

@@ -17,6 +17,20 @@ _LEFT_WALL, _RIGHT_WALL, _MAX_SPEED = -1.2, 0.6, 0.07
 
 
 class MountainCarConfig(EnvConfig):
+    """The constants of `envs.MountainCar`.
+
+    Attributes:
+        force: The change of velocity that one step at full throttle gives.
+        gravity: The change of velocity that one step on the steepest slope gives.
+        goal_position: The position of the flag.
+        goal_velocity: The least velocity with which the car must pass the flag.
+
+    Example:
+        >>> config = envs.MountainCarConfig(force=0.002)
+        >>> make(envs.MountainCar(config, jit=False)).config.force
+        0.002
+    """
+
     max_steps: int = 200
     force: float = 0.001
     gravity: float = 0.0025
@@ -25,11 +39,35 @@ class MountainCarConfig(EnvConfig):
 
 
 class MountainCarState(EnvState):
+    """The state of `envs.MountainCar` and `envs.MountainCarContinuous`.
+
+    Attributes:
+        position: The car's position, from -1.2 to 0.6.
+        velocity: Its change in a step, from -0.07 to 0.07.
+
+    Example:
+        >>> env = make(envs.MountainCar(jit=False), 2)
+        >>> _ = env.reset()
+        >>> env.get_state()["state.position"].shape
+        (2,)
+    """
+
     position: float
     velocity: float
 
 
 class MountainCar(CompiledEnv[MountainCarConfig, MountainCarState]):
+    """`MountainCar-v0`: a weak car that must rock to and fro to climb out of a valley.
+
+    The observation is its float32 position and velocity. The actions 0, 1 and 2 drive left, coast,
+    and drive right. Each step pays -1, and the episode terminates at the flag.
+
+    Example:
+        >>> env = make(envs.MountainCar(jit=False), 2)
+        >>> env.reset().shape, env.action_space.shape
+        ((2, 2), (2,))
+    """
+
     observation_space = spaces.Box(
         np.array([_LEFT_WALL, -_MAX_SPEED], "f"), np.array([_RIGHT_WALL, _MAX_SPEED], "f")
     )
@@ -42,7 +80,7 @@ class MountainCar(CompiledEnv[MountainCarConfig, MountainCarState]):
         return -1.0, self.drive(state, action - 1.0)
 
     def drive(self, state: MountainCarState, throttle: float) -> bool:
-        """Returns whether the car has arrived."""
+        """Move the car by one step, and return whether it has arrived."""
         config = self.config
         pull = throttle * config.force - config.gravity * math.cos(3 * state.position)
         velocity = min(max(state.velocity + pull, -_MAX_SPEED), _MAX_SPEED)

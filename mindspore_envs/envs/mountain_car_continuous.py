@@ -15,12 +15,31 @@ from mindspore_envs.envs.mountain_car import (
 
 
 class MountainCarContinuousConfig(MountainCarConfig):
+    """The constants of `envs.MountainCarContinuous`.
+
+    Example:
+        >>> config = envs.MountainCarContinuousConfig(force=0.002)
+        >>> make(envs.MountainCarContinuous(config, jit=False)).config.force
+        0.002
+    """
+
     max_steps: int = 999
     force: float = 0.0015
     goal_position: float = 0.45
 
 
 class MountainCarContinuous(MountainCar, CompiledEnv[MountainCarContinuousConfig, Any]):
+    """`MountainCarContinuous-v0`: the task of `envs.MountainCar` with a throttle.
+
+    The action is one float32 number in [-1, 1]. Each step costs a tenth of its square, and arriving
+    pays 100. The state is an `envs.MountainCarState`.
+
+    Example:
+        >>> env = make(envs.MountainCarContinuous(jit=False), 2)
+        >>> env.reset().shape, env.action_space.shape
+        ((2, 2), (2, 1))
+    """
+
     action_space = spaces.Box(-1, 1, (1,))
 
     def step(self, state: MountainCarState, action: Array, rng: Random) -> tuple[float, bool]:

@@ -14,6 +14,22 @@ from mindspore_envs.envs.drawing import DARK, ORANGE, Canvas
 
 
 class PendulumConfig(EnvConfig):
+    """The constants of `envs.Pendulum`.
+
+    Attributes:
+        g: The acceleration of gravity.
+        mass: The rod's mass.
+        length: The rod's length.
+        dt: The seconds that a step lasts.
+        max_spin: The limit on the angular speed, in radians a second.
+        max_torque: The limit on the action.
+
+    Example:
+        >>> config = envs.PendulumConfig(g=1.6)
+        >>> make(envs.Pendulum(config, jit=False)).config.g
+        1.6
+    """
+
     max_steps: int = 200
     g: float = 10.0
     mass: float = 1.0
@@ -24,16 +40,41 @@ class PendulumConfig(EnvConfig):
 
 
 class PendulumState(EnvState):
+    """The state of `envs.Pendulum`.
+
+    Attributes:
+        angle: The angle from upright, in radians. It is not wrapped.
+        spin: The rate of `angle`.
+
+    Example:
+        >>> env = make(envs.Pendulum(jit=False), 2)
+        >>> _ = env.reset()
+        >>> env.get_state()["state.angle"].shape
+        (2,)
+    """
+
     angle: float
     spin: float
 
 
 def wrapped(angle: float) -> float:
-    """The same angle in [-pi, pi]. A remainder would not be vectorised."""
+    """Return the same angle in [-pi, pi]. It avoids a remainder, which would not be vectorised."""
     return angle - math.tau * np.rint(angle * (1 / math.tau))
 
 
 class Pendulum(CompiledEnv[PendulumConfig, PendulumState]):
+    """`Pendulum-v1`: a pendulum that is to be swung up and held by a weak motor.
+
+    The observation is three float32 numbers: the angle's cosine and sine, and its rate. The action
+    is one float32 torque. Each step costs `angle**2 + 0.1 * spin**2 + 0.001 * torque**2`, with the
+    angle in [-pi, pi]. Only the time limit ends an episode.
+
+    Example:
+        >>> env = make(envs.Pendulum(jit=False), 2)
+        >>> env.reset().shape, env.action_space.shape
+        ((2, 3), (2, 1))
+    """
+
     @property
     def observation_space(self) -> spaces.Box:
         high = np.array([1, 1, self.config.max_spin], np.float32)

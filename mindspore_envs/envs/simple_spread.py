@@ -19,8 +19,25 @@ _OUT_OF_TOUCH = 40
 
 
 class SimpleSpreadConfig(EnvConfig):
+    """The constants of `envs.SimpleSpread`.
+
+    Attributes:
+        local_ratio: The weight of an agent's own collisions in its reward. The team's distances get
+            the rest.
+        radius: An agent's radius.
+        force: The force of a move.
+        damping: The share of its velocity that an agent loses in a step.
+        contact_force: The force between two agents for each unit by which they overlap.
+        contact_margin: The distance over which that force sets in.
+        dt: The seconds that a step lasts.
+
+    Example:
+        >>> config = envs.SimpleSpreadConfig(local_ratio=0.0)
+        >>> make(envs.SimpleSpread(config, jit=False)).config.local_ratio
+        0.0
+    """
+
     max_steps: int = 25
-    # The weight of an agent's own collisions, against that of the team's distances.
     local_ratio: float = 0.5
     radius: float = 0.15
     force: float = 5.0
@@ -31,16 +48,43 @@ class SimpleSpreadConfig(EnvConfig):
 
 
 class SimpleSpreadState(EnvState):
+    """The state of `envs.SimpleSpread`.
+
+    Attributes:
+        positions: The agents' positions, float64 of shape `(3, 2)`.
+        velocities: Their velocities, in the same form.
+        landmarks: The landmarks' positions, in the same form.
+
+    Example:
+        >>> env = make(envs.SimpleSpread(jit=False), 2)
+        >>> _ = env.reset()
+        >>> env.get_state()["state.positions"].shape
+        (2, 3, 2)
+    """
+
     positions: Array = np.zeros((COUNT, 2))
     velocities: Array = np.zeros((COUNT, 2))
     landmarks: Array = np.zeros((COUNT, 2))
 
 
 class SimpleSpread(CompiledGame[SimpleSpreadConfig, SimpleSpreadState]):
+    """`SimpleSpread-v0`: a team of three that is to cover three landmarks without colliding.
+
+    Each agent observes 18 float32 numbers: its velocity and position, the offsets to the landmarks
+    and to the other two, and four zeros. `observation["state"]` joins all three agents' numbers. An
+    agent's actions from 0 are nothing, left, right, down and up. Its reward is minus a weighted sum
+    of each landmark's distance to the nearest agent, and of its own collisions. Only the time limit
+    ends an episode.
+
+    Example:
+        >>> env = make(envs.SimpleSpread(jit=False), 2)
+        >>> env.reset()["observation"].shape, env.action_space.shape, env.reward_space.shape
+        ((2, 3, 18), (2, 3), (2, 3))
+    """
+
     agents = ("agent_0", "agent_1", "agent_2")
     observation_space = spaces.Box(-np.inf, np.inf, (18,))
     state_space = spaces.Box(-np.inf, np.inf, (COUNT * 18,))
-    # Nothing, left, right, down, up.
     action_space = spaces.Discrete(5)
 
     def reset(self, state: SimpleSpreadState, rng: Random) -> None:

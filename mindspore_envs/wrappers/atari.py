@@ -45,7 +45,24 @@ def _each_field(function: Any, space: GymSpace, *values: Any) -> Any:
 
 
 class NoopResetEnv(Wrapper):
-    """Takes 1 to `noop_max` no-ops at reset, drawn from the instance's own generator."""
+    """A wrapper that takes a random number of no-ops at each reset, so that starts differ.
+
+    The number is drawn from the instance's own generator. The no-op is the action that ALE calls
+    `NOOP`, or action 0 in another environment.
+
+    Args:
+        env: One Gymnasium instance.
+        noop_max: The most no-ops to take. The least is 1.
+
+    Raises:
+        ValueError: The game names its actions, and has no `NOOP`.
+
+    Example:
+        >>> game = wrappers.NoopResetEnv(gymnasium.make("ale_py:PongNoFrameskip-v4"), noop_max=5)
+        >>> observation, info = game.reset(seed=0)
+        >>> 1 <= info["episode_frame_number"] <= 5
+        True
+    """
 
     def __init__(self, env: Env, noop_max: int = 30) -> None:
         super().__init__(env)
@@ -62,7 +79,21 @@ class NoopResetEnv(Wrapper):
 
 
 class FireResetEnv(Wrapper):
-    """Presses fire at reset, for games that wait for it."""
+    """A wrapper that presses fire at each reset, for games that wait for it.
+
+    Fire is the action that ALE calls `FIRE`, or action 1 in another environment.
+
+    Args:
+        env: One Gymnasium instance.
+
+    Raises:
+        ValueError: The game names its actions, and has no `FIRE`.
+
+    Example:
+        >>> game = wrappers.FireResetEnv(gymnasium.make("ale_py:BreakoutNoFrameskip-v4"))
+        >>> game.reset()[1]["episode_frame_number"]
+        1
+    """
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
@@ -79,9 +110,20 @@ class FireResetEnv(Wrapper):
 
 
 class MaxAndSkipEnv(Wrapper):
-    """Repeats the action, sums the rewards, and takes the maximum of the last two frames.
+    """A wrapper that repeats each action, sums the rewards, and merges the last two frames.
 
-    If the episode ends sooner, those are the last two of this call, or its only one.
+    The observation is their elementwise maximum, which shows sprites that flicker. If the episode
+    ends sooner, they are the last two of this call, or its only one.
+
+    Args:
+        env: One Gymnasium instance.
+        skip: How many steps of `env` each action lasts.
+
+    Example:
+        >>> env = make("CartPole-v1", 2, wrappers=[wrappers.MaxAndSkipEnv])
+        >>> _ = env.reset()
+        >>> env.step([0, 1])[1].tolist()
+        [4.0, 4.0]
     """
 
     def __init__(self, env: Env, skip: int = 4) -> None:
@@ -105,13 +147,29 @@ class MaxAndSkipEnv(Wrapper):
 
 
 class EpisodicLifeEnv(Wrapper):
-    """A lost life terminates the episode, and the reset that follows goes on with the same game.
+    """A wrapper that terminates the episode at a lost life, and then goes on with the same game.
 
-    Lives are read from `info["lives"]`. A reset with a seed or options, or at any other time,
-    starts a new game; so does every explicit `reset` of an environment built by `make`.
+    Lives are read from `info["lives"]`. Only the reset that follows a lost life goes on with the
+    game. A reset with a seed or options, or at any other time, starts a new one; so does every
+    explicit `reset` of an environment built by `make`.
+
+    Args:
+        env: One Gymnasium instance.
 
     Attributes:
         game_goes_on: Whether the next reset will continue the game.
+
+    Raises:
+        ValueError: At a step, if the info has no `"lives"`.
+
+    Example:
+        >>> game = wrappers.EpisodicLifeEnv(gymnasium.make("ale_py:ALE/Breakout-v5"))
+        >>> game.reset(seed=0)[1]["lives"]
+        5
+        >>> while not game.step(1)[2]:
+        ...     pass
+        >>> game.reset()[1]["lives"]
+        4
     """
 
     def __init__(self, env: Env) -> None:
@@ -141,7 +199,17 @@ class EpisodicLifeEnv(Wrapper):
 
 
 class ClipRewardEnv(TransformReward[Any, Any]):
-    """Gives the sign of the reward."""
+    """A wrapper that replaces each reward with its sign: -1, 0 or 1.
+
+    Args:
+        env: One Gymnasium instance.
+
+    Example:
+        >>> env = make("Pendulum-v1", 2, seed=0, wrappers=[wrappers.ClipRewardEnv])
+        >>> _ = env.reset()
+        >>> env.step([[1.0], [1.0]])[1].tolist()
+        [-1.0, -1.0]
+    """
 
     def __init__(self, env: Env) -> None:
         super().__init__(env, lambda reward: np.sign(np.asarray(reward, float)))

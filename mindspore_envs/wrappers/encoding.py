@@ -19,11 +19,24 @@ Encoder = Callable[[Any], Nest]
 
 
 class InfoToObservation(Wrapper):
-    """Adds info keys to a Dict observation. Any other observation goes under `"observation"`.
+    """A wrapper that adds keys of the info to the observation, such as an action mask.
+
+    The result is a Dict. An observation that was not one goes under the key `"observation"`.
 
     Args:
-        keys: Each key with its space, or with `int`, `float` or `bool`. Every reset and step must
-            give them all.
+        env: One Gymnasium instance.
+        keys: Each key with its Gymnasium space, or with `int`, `float` or `bool`. Every reset and
+            step must give them all.
+
+    Raises:
+        ValueError: The observation has one of the keys already. At a reset or a step, the info
+            lacks one.
+
+    Example:
+        >>> keys = {"action_mask": spaces.MultiBinary(6)}
+        >>> env = make("Taxi-v4", 2, wrappers=[lambda env: wrappers.InfoToObservation(env, keys)])
+        >>> env.observation_space.shape
+        {'observation': (2,), 'action_mask': (2, 6)}
     """
 
     def __init__(self, env: Env, keys: Mapping[str, Any]) -> None:
@@ -60,11 +73,32 @@ class InfoToObservation(Wrapper):
 
 
 class PadObservation(gymnasium.ObservationWrapper[Any, Any, Any]):
-    """Sequence and Graph observations, nested ones too, as fixed tensors with masks.
+    """A wrapper that pads Sequence and Graph observations to fixed shapes, and adds masks.
 
     A Sequence becomes a dict of `values` and `mask`. A Graph becomes one of `nodes` and `node_mask`
-    and, if it has edges, `edges`, `edge_links` and `edge_mask`. Padding is the legal value nearest
-    to zero. An observation past a limit is an error.
+    and, if it has edges, `edges`, `edge_links` and `edge_mask`. Each has a first axis as long as
+    its limit. A mask is int8, and is 1 for a real item. Padding is the legal value nearest to zero.
+    Such parts of a Dict or a Tuple are padded too.
+
+    Args:
+        env: One Gymnasium instance.
+        max_length: The most items in a Sequence.
+        max_nodes: The most nodes in a Graph.
+        max_edges: The most edges in a Graph.
+
+    Raises:
+        ValueError: A limit that the space needs is missing. At a reset or a step, the observation
+            is past a limit.
+
+    Example:
+        >>> class Queue(gymnasium.Env):
+        ...     observation_space = spaces.Sequence(spaces.Discrete(9))
+        ...     action_space = spaces.Discrete(2)
+        ...
+        ...     def reset(self, seed=None, options=None):
+        ...         return (7, 8), {}
+        >>> wrappers.PadObservation(Queue(), max_length=3).reset()[0]
+        {'values': array([7, 8, 0]), 'mask': array([1, 1, 0], dtype=int8)}
     """
 
     def __init__(

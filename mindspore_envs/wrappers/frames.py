@@ -31,7 +31,24 @@ class _BoxWrapper(gymnasium.ObservationWrapper[Any, Any, Any]):
 
 
 class WarpFrame(_BoxWrapper):
-    """A grey `(size, size)` image, resized by area, from an RGB or grey one. Needs OpenCV."""
+    """A wrapper that makes an image grey, and resizes it to a square by averaging over areas.
+
+    The observation has the shape `(size, size)`. It is uint8 if the image was, and otherwise
+    float32.
+
+    Args:
+        env: One Gymnasium instance whose observation is a Box of shape `(height, width)`, or that
+            followed by 1 or 3 channels.
+        size: The side of the square.
+
+    Raises:
+        ValueError: The observation is not such an image.
+        ImportError: OpenCV, which comes with the `atari` extra, is not installed.
+
+    Example:
+        >>> make("ALE/Pong-v5", wrappers=[wrappers.WarpFrame]).reset().shape
+        (84, 84)
+    """
 
     unsaved_attributes = ("_screen",)
 
@@ -65,7 +82,10 @@ class WarpFrame(_BoxWrapper):
 
 
 class _ShrunkScreen:
-    """Resizing costs as much as emulating a frame, and most bands of a screen stay as they were."""
+    """Resizes an Atari screen, redoing only the bands of rows that have changed since the last.
+
+    Resizing costs as much as emulating a frame, and most bands of a screen stay as they were.
+    """
 
     def __init__(self) -> None:
         self._bands = np.zeros((_BANDS, _BAND_ROWS * _ATARI_SCREEN[1]), np.uint8)
@@ -86,7 +106,20 @@ class _ShrunkScreen:
 
 
 class ScaledFloatFrame(_BoxWrapper):
-    """float32 in [0, 1], from the bounds of the space."""
+    """A wrapper that maps the observation from its bounds onto [0, 1], as float32.
+
+    Args:
+        env: One Gymnasium instance whose observation is a Box with finite bounds.
+
+    Raises:
+        ValueError: The observation is not such a Box.
+
+    Example:
+        >>> env = make("MountainCar-v0", wrappers=[wrappers.ScaledFloatFrame])
+        >>> position, speed = env.reset().tolist()
+        >>> speed  # It is 0, halfway between its bounds.
+        0.5
+    """
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
@@ -104,7 +137,21 @@ class ScaledFloatFrame(_BoxWrapper):
 
 
 class ObsTransposeWrapper(_BoxWrapper):
-    """Channels first: `(..., height, width, channels)` becomes `(..., channels, height, width)`."""
+    """A wrapper that puts an image's channels first, as MindSpore's convolutions take them.
+
+    The shape `(..., height, width, channels)` becomes `(..., channels, height, width)`, and the
+    dtype is kept.
+
+    Args:
+        env: One Gymnasium instance whose observation is a Box with three axes or more.
+
+    Raises:
+        ValueError: The observation is not such a Box.
+
+    Example:
+        >>> make("ALE/Pong-v5", wrappers=[wrappers.ObsTransposeWrapper]).reset().shape
+        (3, 210, 160)
+    """
 
     def __init__(self, env: Env) -> None:
         super().__init__(env, "an image with a channel axis", range(3, 33))
@@ -116,7 +163,19 @@ class ObsTransposeWrapper(_BoxWrapper):
 
 
 class RamWrapper(_BoxWrapper):
-    """A RAM vector as an image-like `(n, 1, 1)` float32."""
+    """A wrapper that shows a vector, such as an Atari's RAM, as a float32 image of `(n, 1, 1)`.
+
+    Args:
+        env: One Gymnasium instance whose observation is a Box of shape `(n,)`.
+
+    Raises:
+        ValueError: The observation is not such a Box.
+
+    Example:
+        >>> ram = {"obs_type": "ram"}
+        >>> make("ALE/Pong-v5", wrappers=[wrappers.RamWrapper], env_kwargs=ram).reset().shape
+        (128, 1, 1)
+    """
 
     def __init__(self, env: Env) -> None:
         super().__init__(env, 'a vector, such as obs_type="ram" gives,', (1,))
@@ -128,9 +187,18 @@ class RamWrapper(_BoxWrapper):
 
 
 class FrameStack(gymnasium.ObservationWrapper[Any, Any, Any]):
-    """The last `n_frames` observations on a new leading axis, oldest first.
+    """A wrapper that shows the last `n_frames` observations on a new first axis, oldest first.
 
     A reset repeats the first frame. Unlike Gymnasium's own, it copies each frame as it comes.
+    `FrameStackEnv` does the same for a whole batch on any backend, and for a team.
+
+    Args:
+        env: One Gymnasium instance.
+        n_frames: How many observations to show.
+
+    Example:
+        >>> make("Pendulum-v1", 2, wrappers=[wrappers.FrameStack]).reset().shape
+        (2, 4, 3)
     """
 
     def __init__(self, env: Env, n_frames: int = 4) -> None:

@@ -7,9 +7,29 @@ import gymnasium
 
 
 class RecordVideo(gymnasium.wrappers.RecordVideo):
-    """Gymnasium's `RecordVideo`, with `ids`: the instances of the batch to film, by default all.
+    """Gymnasium's `RecordVideo`, with a choice of the instances to film. It needs `moviepy`.
 
-    With either class, each instance's files have `instance-<id>` in their names.
+    With this class or Gymnasium's, the files of a batch of several have `instance-<id>` in their
+    names. A file is complete when its episode ends or the environment is closed.
+
+    Args:
+        env: One Gymnasium instance with the render mode `"rgb_array"`.
+        video_folder: The folder for the files.
+        args: Further arguments of Gymnasium's class.
+        ids: The instances of the batch to film; by default, all.
+        kwargs: Further keyword arguments of Gymnasium's class, such as `episode_trigger`.
+
+    Raises:
+        ValueError: From `make`, if an id is outside the batch.
+
+    Example:
+        >>> import functools, os
+        >>> record = functools.partial(wrappers.RecordVideo, video_folder="videos", ids=[1])
+        >>> drawn = {"render_mode": "rgb_array"}
+        >>> with make("CartPole-v1", 2, wrappers=[record], env_kwargs=drawn) as env:
+        ...     _ = env.reset(), env.step([0, 0])
+        >>> os.listdir("videos")
+        ['rl-video-instance-1-episode-0.mp4']
     """
 
     def __init__(

@@ -37,14 +37,34 @@ def fits(source: Any) -> bool:
 
 
 class PySC2Env(Adapter):
-    """A PySC2 game with the observation fields that you pick. Build it in the factory for `make`.
+    """A PySC2 game as a Gymnasium environment, with the observation fields that you pick.
+
+    Build it in the factory that you give `make`. The fields are under `observation["observation"]`.
+    An action is a dict of integers: `function`, and a key for each type of argument, and
+    `observation["action_mask"]` has the same keys. Two players lie on an agent axis.
 
     Args:
         game: An `SC2Env`, or a wrapper round one, with one or two agents.
         fields: The fields of fixed shape to show. By default, all of them.
-        padded: The fields of varying length to show, each with the most rows that it may have.
-            Each is padded with zeros, and `name + "_count"` says how many rows are real. More rows
-            are an error. With raw actions, `raw_units` is always shown, by default with 512 rows.
+        padded: The fields of varying length to show, each with the most rows that it may have. Each
+            is padded with zeros, and `name + "_count"` says how many rows are real. More rows are
+            an error. With raw actions, `raw_units` is always shown, by default with 512 rows.
+
+    Raises:
+        TypeError: `game` is not an `SC2Env`.
+        ValueError: A field is unknown, or the two players have different interface formats.
+
+    Example:
+        >>> from pysc2.env import mock_sc2_env, sc2_env
+        >>> def build():  # PySC2's mock stands in for the game here.
+        ...     sizes = sc2_env.Dimensions(screen=16, minimap=8)
+        ...     game = mock_sc2_env.SC2TestEnv(
+        ...         players=[sc2_env.Agent(sc2_env.Race.terran)],
+        ...         agent_interface_format=sc2_env.AgentInterfaceFormat(sizes),
+        ...     )
+        ...     return PySC2Env(game, fields=["player"], padded={"cargo": 8})
+        >>> make(build, 2).observation_space["observation"].shape
+        {'player': (2, 11), 'cargo': (2, 8, 7), 'cargo_count': (2,)}
     """
 
     def __init__(
@@ -103,7 +123,10 @@ class PySC2Env(Adapter):
         return bool(last.observation["game_loop"][0] >= timer)
 
     def _checked(self, action: Any) -> list[Nest]:
-        """Each player's action. The driver checks too, but a wrapper may have made this one."""
+        """Check an action, and split it by player.
+
+        The driver has checked the policy's action, but a wrapper may have made this one.
+        """
         parts = self._action.check_action(action, ())
         for field, part, mask in zip(self._action.fields, parts, self._masks.values(), strict=True):
             self.team.check_part(field, part[None], mask[None], None)
@@ -121,7 +144,7 @@ class PySC2Env(Adapter):
 
 
 def _specs_of(game: Any) -> tuple[Any, Any, int]:
-    """What one player sees and may do, and how many players there are."""
+    """Return one player's observation spec and action spec, and the number of players."""
     if not fits(game):
         raise TypeError(
             "PySC2Env takes an SC2Env that was built with an AgentInterfaceFormat, got "

@@ -16,11 +16,11 @@ from mindspore_envs.spaces.field import Shape
 
 
 class Head(CopiesDeeply, nn.Cell):
-    """A distribution over one part of the action, whose parameters are the network's output.
+    """The base class of heads: a distribution over one part of the action.
 
-    Subclass it, and write `sample`, `score` and `greedy` in MindSpore operators. That one version
-    serves eager calls, graphs, host inference and export. Every tensor may have any leading axes,
-    so count axes from the end.
+    The network's output gives the distribution's parameters. Subclass `Head`, and write `sample`,
+    `score` and `greedy` in MindSpore operators. That one version serves eager calls, graphs, host
+    inference and export. Every tensor may have any leading axes, so count axes from the end.
 
     A *choice* is a draw before it becomes an action. It is a vector with a number for each element
     of the action, except that for `Discrete` it is one number with no axis of its own. For a `Box`
@@ -32,7 +32,25 @@ class Head(CopiesDeeply, nn.Cell):
             `"normal"`, `"gumbel"` or `"logistic"`.
         reparameterized: Whether gradients flow through the choice into the action and its
             log-probability, as SAC needs. By default a choice has no gradient.
-        space: The `Space` of its part of the action, once an Actor has the head.
+        space: The `Space` of its part of the action, once an `Actor` has the head.
+
+    Example:
+        >>> class UnitNormal(heads.Head):
+        ...     noise = "normal"
+        ...
+        ...     def sample(self, output, noise):
+        ...         return output + noise
+        ...
+        ...     def score(self, output, choice):
+        ...         log_density = -0.5 * (choice - output) ** 2 - 0.9189
+        ...         return log_density.sum(-1), (0 * output + 1.4189).sum(-1)
+        ...
+        ...     def greedy(self, output):
+        ...         return output
+        >>> actor = Actor(nn.Dense(3, 2), Space(spaces.Box(-1, 1, (2,))), UnitNormal())
+        >>> action, extras = actor(ops.ones((8, 3)))
+        >>> action.shape, extras["log_prob"].shape
+        ((8, 2), (8,))
     """
 
     noise = "uniform"
@@ -46,55 +64,164 @@ class Head(CopiesDeeply, nn.Cell):
         super().__init__(auto_prefix=False)
 
     def build(self, space: Space) -> None:
-        """Make what depends on the space, such as Parameters, or raise if it does not suit.
+        """Make what depends on the space, such as Parameters, or raise if the space does not suit.
 
-        An Actor calls this once, and then gives the head's Parameters their names.
+        An `Actor` calls this once, and then gives the head's Parameters their names. By default it
+        does nothing.
+
+        Args:
+            space: The `Space` of this head's part of the action.
+
+        Example:
+            >>> head = heads.Gaussian()
+            >>> head.build(Space(spaces.Box(-1, 1, (2,))))
+            >>> head.log_std.shape
+            (2,)
         """
 
     def width(self, space: Space) -> int:
-        """Return how many of the network's outputs it takes; by default, `space.num_values`."""
+        """Say how many of the network's outputs the head takes.
+
+        Args:
+            space: The `Space` of this head's part of the action.
+
+        Returns:
+            The length of the last axis of `output`. By default it is `space.num_values`.
+
+        Example:
+            >>> heads.SquashedGaussian().width(Space(spaces.Box(-1, 1, (3,))))
+            6
+        """
         return space.num_values
 
     def noise_shape(self, space: Space) -> Shape:
-        """Return the shape of one row's noise.
+        """Say what shape of noise `sample` needs for one row.
 
-        By default it is that of a choice. Gumbel noise has a number for each of `space.num_values`.
+        Args:
+            space: The `Space` of this head's part of the action.
+
+        Returns:
+            A tuple of lengths. By default it is the shape of a choice, or for Gumbel noise
+            `(space.num_values,)`.
+
+        Example:
+            >>> heads.Gaussian().noise_shape(Space(spaces.Box(-1, 1, (2, 3))))
+            (6,)
         """
         return (space.num_values,) if self.noise == "gumbel" else choice_shape(space)
 
     def masked(self, output: Tensor, mask: Tensor) -> Any:
-        """Return the output with an action mask applied, for the next three methods to take.
+        """Apply an action mask to the network's output.
 
-        It is called only for a discrete space, if the observation has an `action_mask`. A head that
-        does not define it refuses such an observation.
+        It is called only for a discrete space, and only if the observation has an `action_mask`.
 
         Args:
-            output: The network's output for this part, of shape `(..., width)`.
+            output: The network's output for this part, float32 of shape `(..., width)`.
             mask: A bool tensor of shape `(..., space.num_values)`. False forbids a value.
+
+        Returns:
+            What `sample`, `score` and `greedy` are then given as `output`.
+
+        Raises:
+            TypeError: The head does not override this method, and so would ignore the mask.
+
+        Example:
+            >>> head = heads.Categorical()
+            >>> head.build(Space(spaces.Discrete(3)))
+            >>> logits = head.masked(Tensor([0.0, 1.0, 9.0]), Tensor([True, True, False]))
+            >>> int(head.greedy(logits))
+            1
         """
         _refuse_mask(self.cls_name)
 
     def sample(self, output: Tensor, noise: Tensor) -> Tensor:
-        """Return a choice, from the output of shape `(..., width)` and float32 noise."""
+        """Turn the network's output and some noise into a choice. A subclass must define this.
+
+        It calls no random operator itself, so that the draws are the same wherever the policy runs.
+
+        Args:
+            output: The network's output for this part, float32 of shape `(..., width)`.
+            noise: Float32 noise of the kind that the attribute `noise` names, with the same leading
+                axes followed by `noise_shape`.
+
+        Returns:
+            The choice, of shape `(..., elements)`, or `(...)` for `Discrete`.
+
+        Example:
+            >>> heads.Deterministic(std=0.5).sample(Tensor([0.25]), noise=Tensor([1.0])).tolist()
+            [0.75]
+        """
         raise NotImplementedError
 
     def score(self, output: Tensor, choice: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the log-probability of each row's choice and the entropy, both of shape `(...)`.
+        """Work out each row's log-probability and entropy. A subclass must define this.
 
-        Each is summed over the action's elements.
+        Args:
+            output: The network's output for this part, float32 of shape `(..., width)`.
+            choice: A choice for each row, as `sample` gives it.
+
+        Returns:
+            `(log_prob, entropy)`, both float32 of shape `(...)`, and each summed over the action's
+            elements.
+
+        Example:
+            >>> head = heads.Categorical()
+            >>> head.build(Space(spaces.Discrete(4)))
+            >>> log_prob, entropy = head.score(ops.zeros(4), choice=Tensor(2))
+            >>> round(float(log_prob.exp()), 3), round(float(entropy.exp()), 3)
+            (0.25, 4.0)
         """
         raise NotImplementedError
 
     def greedy(self, output: Tensor) -> Tensor:
-        """Return the likeliest choice."""
+        """Return the likeliest choice. A subclass must define this.
+
+        Args:
+            output: The network's output for this part, float32 of shape `(..., width)`.
+
+        Returns:
+            The choice, in the shape that `sample` gives.
+
+        Example:
+            >>> heads.Bernoulli().greedy(Tensor([-1.0, 2.0])).tolist()
+            [False, True]
+        """
         raise NotImplementedError
 
     def squashed(self, choice: Tensor) -> Tensor:
-        """Return what is mapped onto the bounds of a `Box`; by default, the choice itself."""
+        """Turn a choice into the value that is mapped from [-1, 1] onto the bounds of a `Box`.
+
+        Args:
+            choice: A float32 choice of shape `(..., elements)`.
+
+        Returns:
+            A float32 tensor of the same shape. By default it is the choice itself.
+
+        Example:
+            >>> heads.SquashedGaussian().squashed(Tensor([-50.0, 0.0, 50.0])).tolist()
+            [-1.0, 0.0, 1.0]
+        """
         return choice
 
     def log_prob_of_sample(self, output: Tensor, choice: Tensor) -> Tensor:
-        """Return the log-probability of what `sample` has just given; by default, from `score`."""
+        """Work out the log-probability of the choice that `sample` has just given.
+
+        By default it comes from `score`. Override it where knowing that the choice is fresh allows
+        a more accurate value or gradient.
+
+        Args:
+            output: What `sample` was given.
+            choice: What `sample` returned.
+
+        Returns:
+            A float32 tensor of shape `(...)`.
+
+        Example:
+            >>> head = heads.Bernoulli()
+            >>> log_prob = head.log_prob_of_sample(ops.zeros(2), Tensor([0, 1]))
+            >>> round(float(log_prob.exp()), 3)
+            0.25
+        """
         return self.score(output, choice)[0]
 
 
@@ -107,18 +234,18 @@ def _refuse_mask(name: str) -> None:
 
 
 def choice_shape(space: Space) -> Shape:
-    """The shape of one row's choice, as a head has it."""
+    """Return the shape of one row's choice: `()` for Discrete, and otherwise a flat vector's."""
     is_number = isinstance(space.gymnasium, spaces.Discrete)
     return () if is_number else (math.prod(space.feature_shape),)
 
 
 def settings_of(head: Head) -> list[tuple[Parameter, Limit]]:
-    """Its Parameters that must lie in a range, and those ranges."""
+    """Return the head's Parameters that must lie in a range, each with its range."""
     return [(getattr(head, name), limit) for name, limit in head._limits.items()]
 
 
 def built(heads: Mapping[Path, Head], leaves: Mapping[Path, Space]) -> dict[Path, Head]:
-    """A head for each part of an action, built for its space, and with its Parameters named.
+    """Return a head for each part of an action, built for its space and with its Parameters named.
 
     Where one head is given for several parts, the later ones get copies. Each learns for itself,
     and they share only settings such as `epsilon`. Two Actors that are given one head share all.

@@ -22,10 +22,20 @@ _argmax = ops.Argmax(-1, ms.int32)
 
 
 class Categorical(Head):
-    """The head for Discrete and MultiDiscrete. It takes logits, one element's after another's.
+    """The default head for Discrete and MultiDiscrete, which takes logits.
 
-    The choice is each element's index from 0, whatever the space starts at. A value whose flag in
+    The network gives `num_values` logits: for MultiDiscrete, one element's after another's. The
+    choice is each element's int32 index from 0, whatever the space starts at. A value whose flag in
     the mask is false, or whose logit is minus infinity, is never chosen.
+
+    Raises:
+        TypeError: The `Actor` has another kind of action space.
+
+    Example:
+        >>> actor = Actor(nn.Identity(), Space(spaces.Discrete(3, start=10)), heads.Categorical())
+        >>> action, extras = actor(Tensor([-np.inf, 0.0, -np.inf]))
+        >>> int(action), int(extras["choice"])
+        (11, 1)
     """
 
     noise = "gumbel"
@@ -99,12 +109,24 @@ class _WithSetting(Head):
 class EpsilonGreedy(_WithSetting, Categorical):
     """A head for Discrete and MultiDiscrete that takes Q-values, and mostly picks the best.
 
+    The network's output and the choice are laid out as for `heads.Categorical`.
+
     Args:
         epsilon: The chance that an element is drawn evenly from all that the mask allows.
 
     Attributes:
-        epsilon: A Parameter that is not trained. Assign a number to it, or use `ops.assign` in a
-            graph; compiled functions follow without compiling again.
+        epsilon: A float32 Parameter that is not trained. Assign a number to it, or use `ops.assign`
+            in a graph; compiled functions follow without compiling again.
+
+    Raises:
+        ValueError: `epsilon` is outside [0, 1].
+        TypeError: The `Actor` has another kind of action space.
+
+    Example:
+        >>> actor = Actor(nn.Identity(), Space(spaces.Discrete(3)), heads.EpsilonGreedy(0.5))
+        >>> actor.head.epsilon = 0
+        >>> int(actor(Tensor([1.0, 5.0, 2.0]))[0])
+        1
     """
 
     epsilon: Any
@@ -127,7 +149,18 @@ class EpsilonGreedy(_WithSetting, Categorical):
 
 
 class Bernoulli(Head):
-    """The head for MultiBinary. It takes the logit of each bit. A bit that is masked stays 0."""
+    """The default head for MultiBinary, which takes the logit of each bit.
+
+    The choice is a vector of zeros and ones. A bit whose flag in the mask is false stays 0.
+
+    Raises:
+        TypeError: The `Actor` has another kind of action space.
+
+    Example:
+        >>> actor = Actor(nn.Identity(), Space(spaces.MultiBinary(2)), heads.Bernoulli())
+        >>> actor.greedy(Tensor([-3.0, 3.0])).tolist()
+        [0, 1]
+    """
 
     noise = "logistic"
 
@@ -155,16 +188,27 @@ class Bernoulli(Head):
 
 
 class Gaussian(Head):
-    """The head for Box. It takes means around [-1, 1], and learns one deviation for each element.
+    """The default head for Box, which takes means and learns one deviation for each element.
 
-    The choice is the draw. If all bounds are finite it is scaled onto them; then it is clipped.
-    A bound of 1e18 or more counts as infinite, as does the limit of a float or a long integer.
+    The means are on the scale of [-1, 1], and the choice is the float32 draw. If all bounds are
+    finite, the draw is scaled onto them; then it is clipped. A bound of 1e18 or more counts as
+    infinite, as does the limit of a float or a long integer.
 
     Args:
         log_std: The logarithm of each deviation at first.
 
     Attributes:
-        log_std: A trained Parameter with an entry for each element, once an Actor has the head.
+        log_std: A trained float32 Parameter of shape `(num_values,)`, once an `Actor` has the head.
+
+    Raises:
+        ValueError: `log_std` is not a finite number, or the head already serves an action of
+            another width.
+        TypeError: The `Actor` has another kind of action space.
+
+    Example:
+        >>> actor = Actor(nn.Identity(), Space(spaces.Box(0, 10, (2,))), heads.Gaussian(-1.0))
+        >>> actor.greedy(Tensor([0.0, 1.0])).tolist(), actor.head.log_std.tolist()
+        ([5.0, 10.0], [-1.0, -1.0])
     """
 
     noise = "normal"
@@ -203,16 +247,27 @@ class Gaussian(Head):
 class Deterministic(_WithSetting):
     """A head for Box that adds normal noise of a set size to the output, as DDPG and TD3 do.
 
-    It takes the action around [-1, 1], so end the network with `nn.Tanh`. The choice is the noisy
-    output, which is then scaled and clipped as a `Gaussian`'s is. `Actor.greedy` adds no noise.
-    Both are differentiable. With a `std` of 0, the log-probability and the entropy are 0.
+    It takes the action on the scale of [-1, 1], so end the network with `nn.Tanh`. The choice is
+    the noisy output, which is then scaled and clipped as that of `heads.Gaussian` is.
+    `Actor.greedy` adds no noise. Both are differentiable. With a `std` of 0, the log-probability
+    and the entropy are 0.
 
     Args:
         std: The deviation of the noise, on the scale of [-1, 1].
 
     Attributes:
-        std: A Parameter that is not trained. Assign a number to it, or use `ops.assign` in a graph;
-            compiled functions follow without compiling again.
+        std: A float32 Parameter that is not trained. Assign a number to it, or use `ops.assign` in
+            a graph; compiled functions follow without compiling again.
+
+    Raises:
+        ValueError: `std` is negative or not finite.
+        TypeError: The `Actor` has another kind of action space.
+
+    Example:
+        >>> actor = Actor(nn.Identity(), Space(spaces.Box(0, 10, (1,))), heads.Deterministic(0.2))
+        >>> actor.head.std = 0
+        >>> actor(Tensor([0.5]))[0].tolist()
+        [7.5]
     """
 
     noise = "normal"
@@ -241,12 +296,23 @@ class Deterministic(_WithSetting):
 
 
 class SquashedGaussian(Head):
-    """The head of SAC, for a Box with finite bounds. It takes means, and then log deviations.
+    """The head of SAC, for a Box with finite bounds: a normal draw that is passed through `tanh`.
 
-    They come as one vector or as a pair, and log deviations are clipped to [-20, 2]. The choice is
-    the draw before `tanh`, and `log_prob` is the density of `tanh(choice)` on [-1, 1]. Both the
-    action and `log_prob` are differentiable through the draw. The entropy that `score` gives is
-    the estimate `-log_prob`.
+    The network gives the means and then the log deviations, as one vector of `2 * num_values` or as
+    a pair. Log deviations are clipped to [-20, 2]. The choice is the draw before `tanh`, and
+    `log_prob` is the density of `tanh(choice)` on [-1, 1]. Both the action and `log_prob` are
+    differentiable through the draw. The entropy that `score` gives is the estimate `-log_prob`.
+
+    Raises:
+        ValueError: The bounds of the action are infinite or huge.
+        TypeError: The `Actor` has another kind of action space.
+
+    Example:
+        >>> space = Space(spaces.Box(-2, 2, (3,)), (8,))
+        >>> actor = Actor(nn.Dense(5, 2 * 3), space, heads.SquashedGaussian())
+        >>> action, extras = actor(ops.ones((8, 5)))
+        >>> action.shape, space.contains(action)
+        ((8, 3), True)
     """
 
     noise = "normal"
@@ -295,7 +361,7 @@ def _mean_and_log_std(output: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _normal_score(mean: Tensor, log_std: Tensor, choice: Tensor) -> tuple[Tensor, Tensor]:
-    """`log_std` is one vector for all rows."""
+    """Return a normal distribution's log-probability and entropy. All rows share one `log_std`."""
     log_prob = _normal_log_prob((choice - mean) / log_std.exp(), log_std)
     entropy = log_std.sum() + mean.shape[-1] * (0.5 + _HALF_LOG_TAU)
     return log_prob, entropy.broadcast_to(log_prob.shape) if log_prob.shape else entropy
@@ -312,9 +378,10 @@ def _squashed_log_prob(deviation: Tensor, log_std: Tensor, choice: Tensor) -> Te
 
 
 def _softplus(x: Tensor) -> Tensor:
-    """log(1 + exp(x)). The last bit of MindSpore's own depends on where a value lies in memory.
+    """Return `log(1 + exp(x))`.
 
-    With `abs` in place of `select`, the slope at 0 would be 0.
+    The last bit of MindSpore's own softplus depends on where a value lies in memory. With `abs` in
+    place of `select`, the slope at 0 would be 0.
     """
     return ops.relu(x) + ops.log1p(ops.exp(ops.select(x > 0, -x, x)))
 
@@ -351,7 +418,7 @@ def _check_suits(head: Any, space: Space, kind: type | None) -> None:
 
 
 def head_for(space: Space, chosen: Any) -> Head:
-    """The head for a part. `chosen` is a head, its class, or `None` for the default."""
+    """Return the head for a part of the action. `chosen` is a head, its class, or `None`."""
     if chosen is None:
         return _suiting(space)[0]()
     head = chosen() if isinstance(chosen, type) and issubclass(chosen, Head) else chosen
@@ -361,5 +428,5 @@ def head_for(space: Space, chosen: Any) -> Head:
 
 
 def is_stock(head: Head) -> bool:
-    """Whether it is one of the library's own, and no subclass."""
+    """Whether the head is one of the library's own, and no subclass."""
     return type(head) in _SPACES

@@ -16,25 +16,39 @@ _INFO = ("terminated", "restarted", *AGENT_INFO)
 def advantages(
     trajectory: dict[str, Any], value: Tensor, next_value: Tensor, gamma: Any, lam: Any
 ) -> tuple[Tensor, Tensor]:
-    """The generalised advantages of a `Rollout`'s trajectory, and the targets for the value.
+    """Work out the generalised advantage estimates of a trajectory, and the targets for the value.
 
-    Both have the shape of `value`, and carry no gradient. A time limit ends the sum but keeps the
-    next value, and a termination drops it. An agent that has left, and a step that a restart lost,
-    get an advantage of 0. It is one host operator, so its time to compile does not grow with the
-    trajectory's length.
+    A time limit ends the sum but keeps the next value, and a termination drops it. An agent that
+    has left, and a step that a restart lost, get an advantage of 0. It is one host operator, so it
+    works in a graph, and its time to compile does not grow with the trajectory's length.
 
     Args:
-        trajectory: Its info must have `terminated`, shaped like `done`. A team's must also have
+        trajectory: A `Rollout`'s trajectory, or a time-major dict with `reward`, `done` and `info`.
+            The info must have `terminated`, shaped like `done`. A team's must also have
             `agent_terminated` and `agent_truncated`, and its observation `alive`.
         value: The value of each observation, shaped like the rewards. In a zero-sum game of two
             players in turns, it may instead be the value for the player to move, shaped like
             `done`; the results are then that player's too.
         next_value: The same for `info["next_observation"]`.
-        gamma: The discount.
+        gamma: The discount, from 0 to 1.
         lam: The weight of later steps, from 0 for one step to 1 for the whole return.
 
+    Returns:
+        `(advantage, target)`, where the target is `advantage + value`. Both have the shape of
+        `value`, and carry no gradient. They are float32, or float64 if `value` is.
+
     Raises:
-        ValueError: A key is missing, or shapes disagree. Nothing is broadcast.
+        TypeError: The trajectory is not a dict with `reward`, `done` and `info`.
+        ValueError: Another key is missing, shapes disagree, or `gamma` or `lam` is out of range.
+            Nothing is broadcast.
+
+    Example:
+        >>> done = Tensor([False, False, True])
+        >>> trajectory = {"reward": ops.ones(3), "done": done, "info": {"terminated": done}}
+        >>> value = next_value = ops.ones(3)
+        >>> advantage, target = advantages(trajectory, value, next_value, gamma=0.5, lam=1.0)
+        >>> advantage.tolist(), target.tolist()
+        ([0.75, 0.5, 0.0], [1.75, 1.5, 1.0])
     """
     _check_keys(tuple(trajectory.keys()) if isinstance(trajectory, dict) else ())
     info = trajectory["info"]

@@ -31,27 +31,40 @@ Path = tuple[Any, ...]
 class Space(CopiesDeeply):
     """The shapes, dtypes and bounds of a Gymnasium space, with a batch shape in front.
 
-    Box, Discrete, MultiDiscrete, MultiBinary, and Dict and Tuple of them. For a nested space,
-    `shape`, `feature_shape`, the dtypes and each end of `boundary` are nests too, and `space[key]`
-    is a part.
+    It takes Box, Discrete, MultiDiscrete and MultiBinary, and Dict and Tuple of them. For a nested
+    space, `shape`, `feature_shape`, the dtypes and each end of `boundary` are nests too, and
+    `space[key]` is the Space of a part. `sample`, `flatten`, `scale` and `clip` also work in a
+    graph.
 
     Args:
         gymnasium_space: The space of one row.
         batch_shape: The leading axes.
-        narrow: Present float64 as float32, and int64 as int32 where the bounds fit.
+        narrow: Whether to present float64 as float32, and int64 as int32 where the bounds fit.
 
     Attributes:
         shape: `batch_shape + feature_shape`.
         feature_shape: The shape of one row.
         batch_shape: The leading axes.
-        size: The width of `flatten`'s result.
+        size: The width of `flatten`'s result, and so of a network's input.
         num_values: The width of a policy head: `n` for Discrete, the sum of `nvec` for
-            MultiDiscrete, the element count for Box and MultiBinary, the sum over nested parts.
+            MultiDiscrete, the number of elements for Box and MultiBinary, and the sum over a nested
+            space's parts.
         is_discrete: Whether no part is a Box.
         np_dtype: The NumPy dtype of the values.
         ms_dtype: The MindSpore dtype of the values.
-        boundary: `(low, high)` as NumPy arrays, both inclusive.
+        boundary: `(low, high)` as NumPy arrays of `feature_shape`, both inclusive.
         gymnasium: The underlying space.
+
+    Raises:
+        TypeError: The space has no fixed shape, or is not a Gymnasium space.
+
+    Example:
+        >>> parts = {"place": spaces.Box(-1, 1, (2,)), "tool": spaces.Discrete(3)}
+        >>> space = Space(spaces.Dict(parts), batch_shape=(8,))
+        >>> space.shape, space.size
+        ({'place': (8, 2), 'tool': (8,)}, 5)
+        >>> space["tool"].ms_dtype
+        mindspore.int32
     """
 
     def __new__(cls, *args: Any, **kwargs: Any) -> "Space":
@@ -132,7 +145,19 @@ class Space(CopiesDeeply):
 
     @outside_graphs
     def seed(self, seed: int | None = None) -> None:
-        """Restart the stream that `sample` draws from, in graphs already compiled too."""
+        """Restart the stream that `sample` draws from, also in graphs that are compiled already.
+
+        Args:
+            seed: An integer from 0, or `None` for a fresh seed.
+
+        Example:
+            >>> space = Space(spaces.Discrete(1000), (3,))
+            >>> space.seed(0)
+            >>> first = space.sample().tolist()
+            >>> space.seed(0)
+            >>> space.sample().tolist() == first
+            True
+        """
         seed = None if seed is None else whole_number("seed", seed, least=0)
         if not self._parts:
             self._sampler.seed(seed)
@@ -141,19 +166,40 @@ class Space(CopiesDeeply):
 
     @outside_graphs
     def get_state(self) -> dict[str, Array]:
-        """Where the stream of `sample` stands, as a dict for `numpy.savez`."""
+        """Save where the stream of `sample` stands.
+
+        Returns:
+            A dict of NumPy arrays, to store with `numpy.savez(path, **state)`.
+
+        Example:
+            >>> np.savez("space.npz", **Space(spaces.Discrete(5)).get_state())
+        """
         return self._headers()[0] | self._streams()
 
     @outside_graphs
     def set_state(self, state: Any) -> None:
-        """Restore what `get_state` gave, or its `.npz` file."""
+        """Restore the stream of `sample` to where `get_state` found it.
+
+        Args:
+            state: The dict that `get_state` gave, or the path of its `.npz` file.
+
+        Raises:
+            ValueError: The state is damaged, or comes from another space.
+
+        Example:
+            >>> space = Space(spaces.Discrete(1000), (3,))
+            >>> state, first = space.get_state(), space.sample().tolist()
+            >>> space.set_state(state)
+            >>> space.sample().tolist() == first
+            True
+        """
         header, earlier = self._headers()
         streams = stored.read(state, header, self._streams(), earlier)
         for leaf, words in zip(leaves_of(self).values(), streams.values(), strict=True):
             leaf._sampler.set_state(words)
 
     def _headers(self) -> tuple[dict[str, Array], dict[str, Array]]:
-        """Of today's format, and of format 1."""
+        """Return the header of a saved state in today's format, and in format 1."""
         facts = stored.header(space=str(self.shape))
         fields = Layout(self.gymnasium, "values", self._narrow).fields
         return stored.with_setup(facts, facts_of_fields("sampled", fields)), facts
@@ -163,16 +209,39 @@ class Space(CopiesDeeply):
         return {f"stream.{index}": leaf._sampler.get_state() for index, leaf in parts}
 
     def sample(self, mask: Nest = None) -> Nest:
-        """Tensors that `step` takes as they are; fresh at every call, in a graph too.
+        """Draw a random value for each row. The draws are fresh at every call, in a graph too.
 
         Args:
             mask: For a discrete space, flags of shape `batch_shape + (num_values,)` that say what
-                may be drawn. For a nested space, a nest of those and `None`.
+                may be drawn. For a nested space, a nest of such masks and `None`.
+
+        Returns:
+            A tensor of `shape` and `ms_dtype`, or a nest of them, which `step` takes as it is.
+
+        Raises:
+            ValueError: The mask has another shape, or is given for a Box.
+
+        Example:
+            >>> space = Space(spaces.Discrete(3), (2,))
+            >>> space.sample([[0, 0, 1], [0, 1, 0]]).tolist()
+            [2, 1]
         """
         return as_variable(map_fields(_sampled, self, mask))
 
     def contains(self, x: Nest) -> bool:
-        """Whether `x` has this space's shape and every row lies in it. From Python only."""
+        """Say whether a value lies in the space. It works only outside compiled functions.
+
+        Args:
+            x: A tensor, an array or a list, or a nest of those.
+
+        Returns:
+            `True` if `x` has the space's structure and `shape`, and every row is within the bounds.
+
+        Example:
+            >>> space = Space(spaces.Discrete(3), (2,))
+            >>> space.contains([0, 2]), space.contains([0, 3]), space.contains(0)
+            (True, False, False)
+        """
         layout, leads = layout_of(self, "x")
         try:
             parts = zip(layout.fields, layout.split(map_leaves(to_numpy, x)), leads, strict=True)
@@ -186,9 +255,24 @@ class Space(CopiesDeeply):
         )
 
     def flatten(self, x: Nest) -> Tensor:
-        """A float32 vector of width `size` for each row, whatever the leading axes of `x`.
+        """Turn each row of a value into one vector, for a network's input.
 
-        Discrete and MultiDiscrete values are one-hot, and nested parts are joined in order.
+        Discrete and MultiDiscrete values become one-hot, and nested parts are joined in the space's
+        order.
+
+        Args:
+            x: A tensor of shape `(..., *feature_shape)`, with any leading axes, or a nest of them.
+
+        Returns:
+            A float32 tensor of shape `(..., size)`.
+
+        Raises:
+            ValueError: `x` does not end in `feature_shape`.
+
+        Example:
+            >>> space = Space(spaces.Tuple([spaces.Discrete(3), spaces.Box(0, 9, (1,))]))
+            >>> space.flatten((Tensor(2), Tensor([7.0]))).tolist()
+            [0.0, 0.0, 1.0, 7.0]
         """
         if not self._parts:
             return self._ops.flatten(x)
@@ -203,11 +287,39 @@ class Space(CopiesDeeply):
         return ops.cat(tensors_of(map_fields(flattened, self, x)), -1)
 
     def scale(self, x: Nest) -> Nest:
-        """Map [-1, 1] linearly onto the bounds, rounding for an integer space. It does not clip."""
+        """Map [-1, 1] linearly onto the bounds. It rounds for an integer space, and does not clip.
+
+        Args:
+            x: A tensor of shape `(..., *feature_shape)`, with any leading axes, or a nest of them.
+
+        Returns:
+            A tensor of the same shape in `ms_dtype`, or a nest of them.
+
+        Raises:
+            ValueError: The space is unbounded, or `x` does not end in `feature_shape`.
+
+        Example:
+            >>> Space(spaces.Box(0, 10, (3,))).scale(Tensor([-1.0, 0.0, 1.0])).tolist()
+            [0.0, 5.0, 10.0]
+        """
         return map_fields(_scaled, self, x)
 
     def clip(self, x: Nest) -> Nest:
-        """Move each value to the nearest one within the bounds, in the space's dtype."""
+        """Move each value to the nearest one within the bounds.
+
+        Args:
+            x: A tensor of shape `(..., *feature_shape)`, with any leading axes, or a nest of them.
+
+        Returns:
+            A tensor of the same shape in `ms_dtype`, or a nest of them.
+
+        Raises:
+            ValueError: `x` does not end in `feature_shape`.
+
+        Example:
+            >>> Space(spaces.Box(0, 10, (3,))).clip(Tensor([-2.0, 5.0, 12.0])).tolist()
+            [0.0, 5.0, 10.0]
+        """
         return map_fields(_clipped, self, x)
 
 
@@ -215,7 +327,7 @@ class Space(CopiesDeeply):
 
 
 def map_fields(function: Callable[..., Nest], space: Space, x: Nest) -> Nest:
-    """The nest of `function(leaf_space, value, path)`, in the space's order.
+    """Return the nest of `function(leaf_space, value, path)` for each leaf, in the space's order.
 
     Parts of `x` are found by name. Where `x` is `None`, so is each value.
     """
@@ -236,7 +348,7 @@ def _map_from(path: Path, function: Callable[..., Nest], space: Space, x: Nest) 
 
 
 def in_order(space: Space, observation: Nest) -> Nest:
-    """The observation in the space's order and dtypes, after a check of its shapes."""
+    """Check an observation's shapes, and return it in the space's order and dtypes."""
     return map_fields(_checked, space, observation)
 
 
@@ -263,12 +375,12 @@ def _clipped(leaf: Space, x: Any, path: Path) -> Tensor:
 
 
 def parts_in(space: Space) -> Nest:
-    """A dict or tuple of its parts; empty for a space that is not nested."""
+    """Return a dict or tuple of the space's parts, which is empty if it is not nested."""
     return space._nest_of(space._parts)
 
 
 def of_parts(parts: Nest, batch_shape: Shape) -> Space:
-    """A nested space whose parts are built already, and may differ in their batch shapes."""
+    """Build a nested Space from Spaces, which may differ in their batch shapes."""
     space = Space.__new__(Space)
     space.batch_shape = batch_shape
     space.gymnasium = space_of(map_leaves(lambda part: part.gymnasium, parts))
@@ -278,7 +390,7 @@ def of_parts(parts: Nest, batch_shape: Shape) -> Space:
 
 
 def leaves_of(space: Space) -> dict[Path, Space]:
-    """The parts that have no parts, in order, by the keys that lead to them."""
+    """Return the parts that are not nested, in order, each under the keys that lead to it."""
     if not space._parts:
         return {(): space}
     parts = zip(space._keys, space._parts, strict=True)
@@ -286,7 +398,7 @@ def leaves_of(space: Space) -> dict[Path, Space]:
 
 
 def with_leaves(space: Space, replacements: Mapping[Path, GymSpace], path: Path = ()) -> Space:
-    """A copy in which some leaves have new spaces."""
+    """Return a copy of the space in which the leaves at the given paths are replaced."""
     if space._parts:
         parts = [with_leaves(space[key], replacements, (*path, key)) for key in space._keys]
         return of_parts(space._nest_of(tuple(parts)), space.batch_shape)
@@ -296,7 +408,7 @@ def with_leaves(space: Space, replacements: Mapping[Path, GymSpace], path: Path 
 
 
 def layout_of(space: Space, name: str) -> tuple[Layout, list[Shape]]:
-    """The layout of one row under this name, and the axes that stand before each field."""
+    """Return the `Layout` of one row, which errors call `name`, and each field's batch shape."""
     leads = [leaf.batch_shape for leaf in leaves_of(space).values()]
     return Layout(space.gymnasium, name, space._narrow), leads
 
@@ -310,7 +422,7 @@ def field_of(leaf: Space) -> Field:
 
 
 def split_by_agent(leaf: Space) -> Space:
-    """The same values, with their leading feature axis counted in the batch shape."""
+    """Return a Space of the same values, whose first feature axis counts in the batch shape."""
     batch_shape = (*leaf.batch_shape, leaf.feature_shape[0])
     view = Space(one_agents(leaf._field), batch_shape, narrow=leaf._narrow)
     view._sampler.whole = leaf._sampler  # A smaller agent is then never drawn another's action.
@@ -318,7 +430,7 @@ def split_by_agent(leaf: Space) -> Space:
 
 
 def before_split(leaf: Space) -> GymSpace | None:
-    """The space of all agents together, for a leaf that `split_by_agent` made."""
+    """Return the space of all agents together if `split_by_agent` made this leaf, else `None`."""
     return leaf._sampler.whole.space if leaf._sampler.whole else None
 
 

@@ -15,14 +15,22 @@ from mindspore_envs.transforms.frames import StackFrames
 
 @fuses
 class FrameStackEnv(TransformWrapper):
-    """Shows the last `n_frames` observations on a new axis, oldest first.
+    """A wrapper cell that shows the last `n_frames` observations on a new axis, oldest first.
 
-    The axis stands after those of the batch and the agents. An episode begins with its first frame
-    repeated. An `action_mask`, and a team's `alive`, stay as they are.
+    The axis stands after those of the batch and the agents, and the dtype is kept. An episode
+    begins with its first frame repeated. An `action_mask`, and a team's `alive`, are not stacked.
 
     Args:
         env: Any `Environment` but a game in turns.
         n_frames: How many observations to show.
+
+    Raises:
+        ValueError: `env` is a game in turns, whose players would see each other's observations; or
+            the frames would not fit in memory.
+
+    Example:
+        >>> FrameStackEnv(make("CartPole-v1", 2), n_frames=3).reset().shape
+        (2, 3, 4)
     """
 
     def __init__(self, env: Environment, n_frames: int = 4) -> None:

@@ -12,13 +12,24 @@ from mindspore_envs.transforms.moments import Moments, as_moments
 
 @outside_graphs
 def merge_statistics(cell: nn.Cell, /) -> None:
-    """Give each normaliser in `cell` the statistics of the rows that all ranks have counted.
+    """Give each normaliser in a Cell the statistics of the rows that all ranks have counted.
 
-    Every rank must call it at the same point, outside any compiled function. With one process it
-    changes nothing.
+    Every rank of a data-parallel run must call it at the same point, outside any compiled function.
+    With one process it changes nothing.
 
     Args:
         cell: An environment with its wrapper cells, or any Cell that holds a `RunningMeanStd`.
+
+    Raises:
+        TypeError: `cell` is not a Cell.
+        ValueError: The ranks loaded different statistics, so the rows that they share are unknown.
+
+    Example:
+        >>> env = ObsNormEnv(make("CartPole-v1", 4))
+        >>> _ = env.reset()
+        >>> merge_statistics(env)
+        >>> int(env.statistics.count)  # With two ranks, this would be 8.
+        4
     """
     if not isinstance(cell, nn.Cell):
         raise TypeError(f"cell must be an environment or another Cell, got {type(cell).__name__}.")

@@ -38,23 +38,38 @@ _CLIP, _WARMUP = 10, 30
 
 @fuses
 class ObsNormEnv(NormalizerWrapper):
-    """Standardises each feature of the observations by running statistics, and clips it.
+    """A wrapper cell that standardises each feature of the observations, and clips it.
 
-    Each real observation counts once, final ones included, before it is standardised.
+    It keeps a running mean and variance. Each real observation counts once, final ones included,
+    before it is standardised. The shapes stay the same, and the standardised parts are float32, or
+    float64 if they were.
 
     Args:
         env: Any `Environment`.
         clip: The limit on a standardised value; 10 by default.
         warmup: Observations stay raw until more than this many were seen; 30 by default.
-        keys: The parts of a nested observation to take. By default its float parts, except masks:
-            those whose names end in the word `mask`, or have that word and bounds of 0 and 1.
-        share: Another `ObsNormEnv`, whose statistics this one uses, and whose `clip`, `warmup`
-            and `keys` are the defaults. It then starts frozen.
-        name: The Parameters are `<name>.count`, `.mean`, `.var`, `.missed` and `.settings`, or
-            `<name>.<key>.count` and so on for a nested observation.
+        keys: The parts of a nested observation to standardise. By default they are its float parts,
+            except masks: those whose names end in the word `mask`, or have that word and bounds of
+            0 and 1.
+        share: Another `ObsNormEnv`, whose statistics this one uses, and whose `clip`, `warmup` and
+            `keys` are the defaults. This one then starts frozen.
+        name: The prefix of its Parameters, which are `<name>.count`, `.mean`, `.var`, `.missed` and
+            `.settings`, or `<name>.<key>.count` and so on for a nested observation.
 
     Attributes:
         statistics: The `RunningMeanStd`; for a nested observation, a dict of them by dotted key.
+
+    Raises:
+        ValueError: The observation has no Box to standardise, `keys` names a part that is not one,
+            or the statistics of `share` have other shapes.
+
+    Example:
+        >>> env = ObsNormEnv(make("Pendulum-v1", 64, seed=0))
+        >>> observation = env.reset().asnumpy()
+        >>> np.allclose(observation.mean(0), 0, atol=1e-4), np.allclose(observation.std(0), 1)
+        (True, True)
+        >>> ObsNormEnv(make("Pendulum-v1", 2), share=env).frozen
+        True
     """
 
     clip: float
@@ -127,9 +142,25 @@ class ObsNormEnv(NormalizerWrapper):
         object.__setattr__(self, "statistics", by_key.get("", by_key))
 
     def normalize(self, x: Nest) -> Nest:
-        """Apply the statistics to raw observations with any leading axes, and count nothing.
+        """Apply the present statistics to raw observations, without counting them.
 
         It works in a graph, and needs no host call, so it exports to MindIR.
+
+        Args:
+            x: An observation of the wrapped environment, with any leading axes.
+
+        Returns:
+            The observation as this environment would show it: the same shapes, in the dtypes of
+            `observation_space`.
+
+        Raises:
+            ValueError: `x` does not end in the observation's feature shape.
+
+        Example:
+            >>> env = ObsNormEnv(make("Pendulum-v1", 64, seed=0), clip=5)
+            >>> _ = env.reset()
+            >>> env.normalize(Tensor([100.0, -100.0, 100.0])).tolist()
+            [5.0, -5.0, 5.0]
         """
 
         def normalized(leaf: Space, value: Any, path: Path) -> Tensor:
@@ -166,7 +197,7 @@ def _attribute_for(index: int) -> str:
 
 
 def _widened(leaf: Space, clip: float) -> spaces.Box:
-    """Room for raw values as well as standardised ones."""
+    """Return the leaf's Box, with bounds that hold raw values as well as standardised ones."""
     dtype: Any = np.float64 if leaf.np_dtype == np.float64 else np.float32
     low, high = (bound.astype(dtype) for bound in leaf.boundary)
     limit = np.full(low.shape, clip, dtype)
@@ -176,7 +207,10 @@ def _widened(leaf: Space, clip: float) -> spaces.Box:
 
 
 def _is_mask(path: Path, leaf: Space) -> bool:
-    """`padding_mask` is one, and `unmasked_speed` is not. `mask_size` is if it lies in [0, 1]."""
+    """Whether a part of the observation is a mask, judging by its name and its bounds.
+
+    `padding_mask` is one, and `unmasked_speed` is not. `mask_size` is if it lies in [0, 1].
+    """
     low, high = leaf.boundary
     is_flags = bool((low == 0).all() and (high == 1).all())
     for key in path:

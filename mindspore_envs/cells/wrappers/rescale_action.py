@@ -26,9 +26,23 @@ from mindspore_envs.transforms.actions import ScaleActions
 
 @fuses
 class RescaleAction(Wrapper):
-    """The policy acts in [-1, 1], which is mapped onto the bounds. It does not clip.
+    """A wrapper cell that takes actions in [-1, 1], and maps them linearly onto the bounds.
 
-    In a nested action, the float Box parts are rescaled and the others pass as they are.
+    It does not clip. In a nested action, the float Box parts are rescaled, and the others pass as
+    they are. The rescaled parts of `action_space` are float32.
+
+    Args:
+        env: Any `Environment` with a float Box in its action space.
+
+    Raises:
+        ValueError: The action has no float Box, or has one whose bounds are infinite or huge.
+
+    Example:
+        >>> env = RescaleAction(make("Pendulum-v1", 2))
+        >>> env.action_space.gymnasium
+        Box(-1.0, 1.0, (1,), float32)
+        >>> env.action(Tensor([[-1.0], [0.5]])).tolist()
+        [[-2.0], [1.0]]
     """
 
     def __init__(self, env: Environment) -> None:

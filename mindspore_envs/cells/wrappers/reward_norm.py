@@ -14,19 +14,30 @@ _DISCOUNT = 0.99
 
 @fuses
 class RewardNormEnv(NormalizerWrapper):
-    """Divides rewards by the running standard deviation of the discounted return.
+    """A wrapper cell that divides rewards by the running deviation of the discounted return.
 
-    Rewards stay raw until returns have differed. `info["episode_return"]` always stays raw.
+    Rewards keep their shape and stay float32. They stay raw until returns have differed, and
+    `info["episode_return"]` always stays raw.
 
     Args:
         env: Any `Environment`.
-        discount: The discount of that return, which the end of an episode or a reset clears;
-            0.99 by default, or that of `share`.
-        share: Another `RewardNormEnv`, whose statistics this one uses. It then starts frozen.
-        name: The Parameters are `<name>.count`, `.mean`, `.var`, `.missed` and `.settings`.
+        discount: The discount of that return, which the end of an episode or a reset clears. By
+            default it is 0.99, or that of `share`.
+        share: Another `RewardNormEnv`, whose statistics this one uses. This one then starts frozen.
+        name: The prefix of its Parameters, which are `<name>.count`, `.mean`, `.var`, `.missed` and
+            `.settings`.
 
     Attributes:
         statistics: The `RunningMeanStd` of the discounted return.
+
+    Raises:
+        ValueError: `discount` is outside [0, 1], or `share` has rewards of another shape.
+
+    Example:
+        >>> env = RewardNormEnv(make("CartPole-v1", 2), discount=1.0)
+        >>> _ = env.reset()
+        >>> [round(float(env.step([0, 1])[1][0]), 3) for _ in range(2)]  # The returns are 1 and 2.
+        [1.0, 2.0]
     """
 
     statistics: RunningMeanStd

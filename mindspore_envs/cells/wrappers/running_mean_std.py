@@ -26,23 +26,32 @@ _TOO_WIDE_FOR_FLOAT32 = (ms.float64, ms.int32, ms.int64, ms.uint32, ms.uint64)
 
 
 class RunningMeanStd(CopiesDeeply, nn.Cell):
-    """The mean and variance of each feature over all that `add` has seen.
+    """A Cell that keeps the mean and variance of each feature, over all that `add` has seen.
 
-    Calling it gives `(x - mean) / sqrt(var + 1e-8)` as float32. That exports to MindIR.
+    Calling it on `x` of shape `(..., *shape)` gives `(x - mean) / sqrt(var + 1e-8)`, as float32 of
+    the same shape. That call exports to MindIR.
 
     Args:
         shape: The shape of the features.
-        name: Its Parameters are `<name>.count`, `.mean`, `.var` and `.missed`, whatever Cell holds
-            it. Two in one Cell need different names. A copy's are renamed as other Parameters are.
+        name: The prefix of its Parameters, which are `<name>.count`, `.mean`, `.var` and `.missed`,
+            whatever Cell holds it. Two in one Cell need different names. A copy's are renamed as
+            other Parameters are.
 
     Attributes:
-        count: The number of samples. Like the others, a float64 Parameter that is not trained.
-        mean: Their mean.
-        var: Their variance, 1 before the first.
+        count: The number of samples, of shape `()`. Like the next three, it is a float64 Parameter
+            that is not trained.
+        mean: Their mean, of `shape`.
+        var: Their variance, of `shape`. It is 1 before the first sample.
         missed: For each feature, in how many of the samples it was not finite, and was left out.
 
     Raises:
-        ValueError: If `x` does not end in `shape`, or a value is loaded that no samples could give.
+        ValueError: `x` does not end in `shape`, or a value is loaded that no samples could give.
+
+    Example:
+        >>> statistics = RunningMeanStd(shape=(1,))
+        >>> statistics.add(Tensor([[1.0], [5.0]]))
+        >>> statistics(Tensor([[3.0], [7.0]])).tolist()
+        [[0.0], [2.0]]
     """
 
     # Whether earlier releases left this part of an observation raw, and so saved nothing of it.
@@ -80,17 +89,48 @@ class RunningMeanStd(CopiesDeeply, nn.Cell):
 
     # Not `update`: the compiler turns `name.update(x)` into `name = name.update(x)`.
     def add(self, x: Any) -> None:
-        """Count the rows of `x`, which has any leading axes, but no value that is not finite."""
+        """Count samples into the statistics, in a graph or eagerly.
+
+        Args:
+            x: A tensor or an array of shape `(..., *shape)`, with any leading axes. A value that is
+                not finite is left out, and a sample with no finite value is not counted.
+
+        Raises:
+            ValueError: `x` does not end in `shape`.
+
+        Example:
+            >>> statistics = RunningMeanStd()
+            >>> statistics.add(Tensor([1.0, 5.0, np.nan]))
+            >>> int(statistics.count), float(statistics.mean), float(statistics.var)
+            (2, 3.0, 4.0)
+        """
         self._update(x)
 
     @outside_graphs
     def freeze(self) -> None:
-        """Stop `add` and every normaliser changing the statistics, in compiled graphs too."""
+        """Stop `add` and every normaliser from changing the statistics, in compiled graphs too.
+
+        Example:
+            >>> statistics = RunningMeanStd()
+            >>> statistics.freeze()
+            >>> statistics.add(Tensor([1.0, 5.0]))
+            >>> int(statistics.count)
+            0
+        """
         self._updater.switch.is_frozen = True
 
     @outside_graphs
     def unfreeze(self) -> None:
-        """Undo `freeze`."""
+        """Let the statistics change again after `freeze`.
+
+        Example:
+            >>> statistics = RunningMeanStd()
+            >>> statistics.freeze()
+            >>> statistics.unfreeze()
+            >>> statistics.add(Tensor([1.0, 5.0]))
+            >>> int(statistics.count)
+            2
+        """
         self._updater.switch.is_frozen = False
 
     def construct(self, x: Tensor) -> Tensor:
@@ -99,7 +139,7 @@ class RunningMeanStd(CopiesDeeply, nn.Cell):
 
 
 def parameters_of(statistics: RunningMeanStd) -> tuple[Parameter, ...]:
-    """In the order of `Moments`."""
+    """Return the four Parameters of the statistics, in the order of the fields of `Moments`."""
     return statistics.count, statistics.mean, statistics.var, statistics.missed
 
 
@@ -110,9 +150,9 @@ def switch_of(statistics: RunningMeanStd) -> Switch:
 def statistics_for(
     shape: Shape, name: str, settings: dict[str, float], is_new: bool = False
 ) -> RunningMeanStd:
-    """A normaliser's statistics, which refuse a checkpoint that was saved with other `settings`.
+    """Build a normaliser's statistics, which refuse a checkpoint saved with other `settings`.
 
-    With `is_new`, a checkpoint of an earlier release lacks them.
+    `is_new` says that a checkpoint of an earlier release lacks them.
     """
     statistics, values = RunningMeanStd(shape, name), np.array(list(settings.values()), float)
     check = functools.partial(_check_settings, settings, statistics.count)
@@ -204,7 +244,7 @@ class _PartlyLoaded(ValueError):
 
 
 def standardized(statistics: RunningMeanStd, x: Tensor, dtype: Any) -> Tensor:
-    """`x` in standard units, as float32 or float64, with all float64 arithmetic on the CPU."""
+    """Return `x` in standard units, as float32 or float64. Float64 arithmetic runs on the CPU."""
     if dtype == ms.float64 or x.dtype in _TOO_WIDE_FOR_FLOAT32:
         mean, spread = _in_float64(statistics)
         centred = on_cpu.subtract(in_float64_on_host(x), mean)
@@ -222,7 +262,7 @@ def has_more_than(statistics: RunningMeanStd, count: Tensor) -> Tensor:
 
 
 def _in_float64(statistics: RunningMeanStd) -> Tensors:
-    """The mean and the spread."""
+    """Return the mean and the standard deviation as float64 tensors."""
     if compiling():
         after_all_before()
         mean = on_cpu.add_to_parameter(statistics.mean, _ZERO)
@@ -233,7 +273,7 @@ def _in_float64(statistics: RunningMeanStd) -> Tensors:
 
 
 def _in_float32(statistics: RunningMeanStd) -> Tensors:
-    """The mean as the sum of two numbers, and the spread."""
+    """Return float32 tensors: the rounded mean, what rounding left of it, and the deviation."""
     if compiling():
         mean, spread = _in_float64(statistics)
         rounded = on_cpu.cast(mean, ms.float32)

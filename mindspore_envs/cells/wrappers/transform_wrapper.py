@@ -38,7 +38,7 @@ _SAVED_KEY = re.compile(r"wrapper\.(frames|obs_norm|reward_norm)\.(\d+)\..+", re
 
 
 class TransformWrapper(Wrapper):
-    """A subclass's hooks see what the transform gives."""
+    """A wrapper cell that applies a `Transform`. A subclass's hooks see the transformed values."""
 
     def __init__(
         self, env: Environment, transform: Transform, statistics: Sequence[RunningMeanStd] = ()
@@ -61,7 +61,7 @@ class TransformWrapper(Wrapper):
 
 
 class _SavedMemory:
-    """A transform's part of a saved state, around that of the environment which it is given."""
+    """Adds a transform's memory to the wrapped environment's saved state, and restores both."""
 
     def __init__(self, env: Environment, own: Chain, title: str) -> None:
         self._env, self._prefix = env, stored.WRAPPER + title
@@ -82,7 +82,7 @@ class _SavedMemory:
         )
 
     def set_state(self, state: Any) -> Nest:
-        """Its own part is checked first and restored last, so a refusal changes nothing."""
+        """Restore both parts. The transform's is checked first, so a refusal changes nothing."""
         memory = {self._prefix + key: array for key, array in self._memory.items()}
         own: dict[str, Array] = {}
         is_path = isinstance(state, (str, os.PathLike))
@@ -109,7 +109,10 @@ class _SavedMemory:
 
 
 def _check_names(keys: list[str]) -> None:
-    """A cell starts afresh only if no key can be its own under a damaged name."""
+    """Refuse a state with a wrapper key that no cell could have saved.
+
+    A cell that finds no keys of its own starts afresh, which would hide a damaged name.
+    """
     found = {key: _SAVED_KEY.fullmatch(key) for key in keys if key.startswith(stored.WRAPPER)}
     cells = {(match[1], int(match[2])) for match in found.values() if match}
     for key, match in found.items():
@@ -119,7 +122,10 @@ def _check_names(keys: list[str]) -> None:
 
 @ms.jit_class
 class _Route:
-    """Over a driver, a chain is part of the driver's operator. Otherwise it has one of its own."""
+    """The environment's methods with a chain of transforms applied to their results.
+
+    Over a driver, the chain is part of the driver's operator. Otherwise it has one of its own.
+    """
 
     def __init__(self, chain: Chain, memory: _SavedMemory) -> None:
         self._env, self.set_state = chain.source, memory.set_state
@@ -173,7 +179,7 @@ class _Route:
 
 
 class NormalizerWrapper(TransformWrapper):
-    """One that shares another's statistics starts frozen."""
+    """The base of the two normalisers. One that shares another's statistics starts frozen."""
 
     _statistics: tuple[RunningMeanStd, ...]
 
@@ -195,17 +201,52 @@ class NormalizerWrapper(TransformWrapper):
 
     @property
     def frozen(self) -> bool:
-        """Whether the statistics are left as they are, by its `freeze` or by their own."""
+        """Whether the normaliser has stopped learning, by its own `freeze` or its statistics'.
+
+        Example:
+            >>> env = ObsNormEnv(make("CartPole-v1", 2))
+            >>> env.frozen
+            False
+            >>> env.statistics.freeze()
+            >>> env.frozen
+            True
+        """
         return self._normalizer.frozen
 
     @outside_graphs
     def freeze(self) -> None:
-        """Stop this environment updating the statistics, in graphs already compiled too."""
+        """Stop this normaliser from updating its statistics, in compiled graphs too.
+
+        Another that shares the statistics goes on updating them. Stepping a frozen normaliser that
+        has no statistics yet is refused, since a checkpoint was probably forgotten.
+
+        Raises:
+            ValueError: A `Rollout` is collecting from the environment after `send`.
+
+        Example:
+            >>> env = ObsNormEnv(make("CartPole-v1", 2))
+            >>> _ = env.reset()
+            >>> env.freeze()
+            >>> _ = env.step([0, 1])
+            >>> int(env.statistics.count)
+            2
+        """
         self._set_frozen(True)
 
     @outside_graphs
     def unfreeze(self) -> None:
-        """Undo `freeze`."""
+        """Let this normaliser update its statistics again, unless they are frozen themselves.
+
+        Raises:
+            ValueError: A `Rollout` is collecting from the environment after `send`.
+
+        Example:
+            >>> env = ObsNormEnv(make("CartPole-v1", 2))
+            >>> env.freeze()
+            >>> env.unfreeze()
+            >>> env.frozen
+            False
+        """
         self._set_frozen(False)
 
     def _set_frozen(self, is_frozen: bool) -> None:
@@ -225,7 +266,10 @@ def check_share(kind: Any, share: Any, env: Environment) -> None:
 
 @contextlib.contextmanager
 def frozen_normalizers(env: Environment) -> Iterator[None]:
-    """For `evaluate`, which looks at no normalised reward."""
+    """Freeze all of an environment's normalisers for the length of a `with` block.
+
+    It serves `evaluate`, which reads only raw returns, so reward normalisers are skipped too.
+    """
     cells = [cell for _, cell in env.cells_and_names() if isinstance(cell, NormalizerWrapper)]
     thawed = [cell for cell in cells if not cell.frozen]
     for cell in thawed:

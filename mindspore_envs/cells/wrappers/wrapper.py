@@ -33,26 +33,42 @@ _FORWARDED = (*SPACES, "reward_space", "done_space", "autoreset")
 
 
 class Wrapper(Environment):
-    """Wraps any `Environment`, and forwards all that it does not change.
+    """The base class of cells that wrap an `Environment`. It forwards all that it does not change.
 
-    Override `observation`, `action` or `reward`: they apply everywhere, to `next_observation`,
-    subsets, `send` and `recv` too. Set a space that changes after calling `super().__init__(env)`.
+    Override the hooks `observation`, `action` or `reward`. They apply everywhere: to
+    `next_observation`, to steps of some `ids`, and to `send` and `recv` too. If a space changes,
+    set it after calling `super().__init__(env)`.
 
-    A random `observation` gives one value for each observation: `next_observation` is the
-    observation that is shown, except where an episode ends.
+    An `observation` hook may be random, and then gives one value for each observation:
+    `next_observation` is the observation that is shown, except where an episode ends.
 
     You may override `step`, `step_with_info` or `reset` instead. With `step` alone, the info is
-    that of the wrapped environment, and an ending that you add counts as terminated. `send` and
-    `reset_where` refuse to go round your method, unless you write them too. So does `restore`,
-    which also refuses to go round `reward`.
+    that of the wrapped environment, and an ending that you add counts as terminated.
 
-    Raises:
-        ValueError: From a `step` of your own, if it steps an instance again after its episode has
-            ended. From `step_with_info`, if that `step` changes the observations of an environment
-            that resets itself: `observation` does that.
+    Args:
+        env: The environment to wrap.
 
     Attributes:
         env: The wrapped environment.
+
+    Raises:
+        TypeError: `env` is not an `Environment`.
+        ValueError: From a `step` of your own, if it steps an instance again after its episode has
+            ended. From `step_with_info`, if that `step` changes the observations of an environment
+            that resets itself, which only the `observation` hook may do.
+        NotImplementedError: From `send`, `recv`, `reset_where` or `restore`, if it would bypass
+            your own `step` or `reset` and you have not overridden it too. `restore` also refuses to
+            bypass `reward`.
+
+    Example:
+        >>> class PushCost(Wrapper):
+        ...     def step(self, action):
+        ...         observation, reward, done = self.env.step(action)
+        ...         return observation, reward - 0.25 * action, done
+        >>> env = PushCost(make("CartPole-v1", 2))
+        >>> _ = env.reset()
+        >>> env.step(Tensor([0, 1]))[1].tolist()
+        [1.0, 0.75]
     """
 
     _route: Any = None
@@ -84,19 +100,76 @@ class Wrapper(Environment):
         return described(self, [repr(self.env)], changed)
 
     def _beneath(self) -> Any:
-        """What the hooks wrap."""
+        """Return what the hooks wrap: the inner environment, or a route through a transform."""
         return self.env if self._route is None else self._route
 
     def observation(self, observation: Nest) -> Nest:
-        """What the policy sees of the wrapped environment's observation, for any number of rows."""
+        """Turn the wrapped environment's observation into the one that the policy sees.
+
+        Args:
+            observation: A tensor or a nest of the wrapped environment's `observation_space`. It may
+                have any number of rows.
+
+        Returns:
+            The same rows, in the shapes and dtypes of this wrapper's `observation_space`. By
+            default they are unchanged.
+
+        Example:
+            >>> class HideSpeeds(Wrapper):
+            ...     def __init__(self, env):
+            ...         super().__init__(env)
+            ...         self.observation_space = Space(spaces.Box(-5, 5, (2,)), (env.num_envs,))
+            ...
+            ...     def observation(self, observation):
+            ...         return observation[..., ::2]
+            >>> HideSpeeds(make("CartPole-v1", 3)).reset().shape
+            (3, 2)
+        """
         return observation
 
     def action(self, action: Nest) -> Nest:
-        """What the wrapped environment is given for the policy's action."""
+        """Turn the policy's action into the one that the wrapped environment is given.
+
+        Args:
+            action: A tensor or a nest of this wrapper's `action_space`, with any number of rows.
+
+        Returns:
+            The same rows, in the shapes and dtypes of the wrapped environment's `action_space`. By
+            default they are unchanged.
+
+        Example:
+            >>> class Mirrored(Wrapper):
+            ...     def action(self, action):
+            ...         return 1 - action
+            >>> env = Mirrored(make("CartPole-v1", 2, seed=0))
+            >>> _ = env.reset()
+            >>> speed = env.step(Tensor([0, 1]))[0][:, 1]
+            >>> (speed > 0).tolist()
+            [True, False]
+        """
         return action
 
     def reward(self, reward: Tensor) -> Tensor:
-        """What the policy is paid. `info["episode_return"]` stays raw."""
+        """Turn the wrapped environment's reward into the one that the policy is paid.
+
+        `info["episode_return"]` still sums the raw rewards.
+
+        Args:
+            reward: A float32 tensor with a row for each instance that stepped.
+
+        Returns:
+            A float32 tensor of the same shape. By default it is unchanged.
+
+        Example:
+            >>> class Halved(Wrapper):
+            ...     def reward(self, reward):
+            ...         return reward / 2
+            >>> env = Halved(make("CartPole-v1", 2))
+            >>> _ = env.reset()
+            >>> _, reward, _, info = env.step_with_info([0, 1])
+            >>> reward.tolist(), info["episode_return"].tolist()
+            ([0.5, 0.5], [1.0, 1.0])
+        """
         return reward
 
     def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
@@ -123,7 +196,7 @@ class Wrapper(Environment):
         return self._changed(step_with_info_of(self._beneath(), self.action(action), ids))
 
     def _step_for_log(self, action: Nest, ids: Any) -> StepWithInfo:
-        """The log must hold what a subclass's `step` is given, which is after the hooks."""
+        """Step, and log the results after the hooks, as a subclass's own `step` receives them."""
         log_beneath(self).pause()
         results = self._changed(step_with_info_of(self._beneath(), self.action(action), ids))
         log_beneath(self).resume(results[0], results[2], results[3], ids)
@@ -136,7 +209,11 @@ class Wrapper(Environment):
         return shown, self.reward(reward), done, _with_next(info, following)
 
     def _following(self, shown: Nest, done: Tensor, following: Nest) -> Nest:
-        """Where no episode ended it is the same observation, to which a hook gives one value."""
+        """Return `info["next_observation"]` as the policy should see it.
+
+        Where no episode ended, it is the observation that is shown. The hook is not applied to it
+        again, since a random one would give another value.
+        """
         if not self._changes_observations:
             return self.observation(following)
         if not self._inner_has_finals:
@@ -208,7 +285,10 @@ def check_wrappable(wrapper: Wrapper, env: Any) -> None:
 
 
 def _restore_refusal(wrapper: Wrapper) -> str:
-    """These methods may remember an episode, or pay a branch that has ended."""
+    """Return why `restore` must refuse this wrapper, or `""` if it need not.
+
+    A subclass's own methods may remember an episode, or pay a branch that has ended.
+    """
     name, remedy = type(wrapper).__name__, "Restore an environment without this wrapper"
     for method in ("step_with_info", "step", "reset", "reward"):
         if defined_at(wrapper, method) < defined_at(wrapper, "restore"):

@@ -24,6 +24,30 @@ from mindspore_envs.envs.mujoco.base import (
 
 
 class AntConfig(TaskConfig):
+    """The constants of `envs.Ant`.
+
+    Attributes:
+        forward_reward_weight: The weight of the forward velocity in the reward.
+        ctrl_cost_weight: The weight of the action's sum of squares, which is a cost.
+        contact_cost_weight: The weight of the contact forces' sum of squares, which is a cost.
+        healthy_reward: The reward for each step in which the robot is healthy.
+        main_body: The id or the name of the body whose velocity is paid.
+        terminate_when_unhealthy: Whether the episode terminates when the robot is not healthy.
+        healthy_z_range: The heights of the torso at which the robot is healthy.
+        contact_force_range: The range to which contact forces are clipped, in the observation and
+            in the cost.
+        reset_noise_scale: The size of the noise on the first positions and velocities.
+        exclude_current_positions_from_observation: Whether the observation leaves out how far the
+            robot has travelled.
+        include_cfrc_ext_in_observation: Whether the observation has the external forces on the
+            bodies.
+
+    Example:
+        >>> config = envs.AntConfig(ctrl_cost_weight=0.25)
+        >>> make(envs.Ant(config, jit=False)).config.ctrl_cost_weight
+        0.25
+    """
+
     forward_reward_weight: float = 1.0
     ctrl_cost_weight: float = 0.5
     contact_cost_weight: float = 5e-4
@@ -38,6 +62,26 @@ class AntConfig(TaskConfig):
 
 
 class AntState(EnvState):
+    """The state of `envs.Ant`, whose fields are the info keys of Gymnasium's task.
+
+    Attributes:
+        x_position: The robot's position along the x axis.
+        y_position: Its position along the y axis.
+        distance_from_origin: Its distance from the origin in that plane.
+        x_velocity: Its mean velocity along the x axis in the last step.
+        y_velocity: The same along the y axis.
+        reward_forward: The part of the reward for moving forward.
+        reward_ctrl: The part of the reward that is the action's cost, and so is not positive.
+        reward_contact: The part of the reward that is the contacts' cost, and so is not positive.
+        reward_survive: The part of the reward for staying healthy.
+
+    Example:
+        >>> env = make(envs.Ant(jit=False), 2, info={"x_velocity": float})
+        >>> _ = env.reset()
+        >>> env.step_with_info(env.action_space.sample())[3]["x_velocity"].shape
+        (2,)
+    """
+
     x_position: float
     y_position: float
     distance_from_origin: float
@@ -50,6 +94,18 @@ class AntState(EnvState):
 
 
 class Ant(Task[AntConfig, AntState]):
+    """`Ant-v5`: a body on four legs, which is to walk forward.
+
+    By default it observes 105 numbers: positions, velocities and contact forces. The action is 8
+    torques in [-1, 1]. It is paid for its forward velocity and for staying healthy, less the costs
+    of its action and contacts. The episode terminates when the torso leaves `healthy_z_range`.
+
+    Example:
+        >>> env = make(envs.Ant(jit=False), 2)
+        >>> env.reset().shape, env.action_space.shape
+        ((2, 105), (2, 8))
+    """
+
     xml_file = "ant.xml"
     default_camera_config = {"distance": 4.0}
 

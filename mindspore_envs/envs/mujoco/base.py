@@ -20,6 +20,12 @@ Range = tuple[float, float]
 
 
 class TaskConfig(EnvConfig):
+    """The constants that all of Gymnasium's MuJoCo tasks have.
+
+    Attributes:
+        frame_skip: The number of MuJoCo's steps that each action lasts.
+    """
+
     frame_skip: int = 5
 
     def __post_init__(self) -> None:
@@ -28,7 +34,7 @@ class TaskConfig(EnvConfig):
 
 
 class Task(CompiledMujoco[Config, State]):
-    """As in Gymnasium, an `xml_file` that is only a name is one of Gymnasium's own."""
+    """The base of Gymnasium's tasks. An `xml_file` with no folder is one of Gymnasium's own."""
 
     xml_file: str
 
@@ -57,7 +63,7 @@ def unbounded(size: int) -> spaces.Box:
 
 
 def advance(physics: Any, action: Array, frame_skip: int) -> float:
-    """Returns the time that has passed."""
+    """Apply the action for `frame_skip` steps of MuJoCo, and return the seconds that passed."""
     for index in range(len(action)):
         physics.ctrl[index] = action[index]
     physics.step(frame_skip)
@@ -86,7 +92,7 @@ def clipped(values: Array, low: float, high: float) -> Array:
 
 
 def squared(values: Array) -> float:
-    """The sum of the squares."""
+    """Return the sum of the squares."""
     total = 0.0
     for value in values:
         total += value * value
@@ -100,7 +106,7 @@ def distance(here: Array, there: Array) -> float:
 
 
 def of_bodies(values: Array, is_included: bool) -> Array:
-    """A table with a row for each body, flat and without the world's row; or nothing."""
+    """Flatten a table of bodies without the world's row, or return nothing if it is left out."""
     return values.ravel()[values.shape[1] if is_included else values.size :]
 
 

@@ -22,6 +22,20 @@ from mindspore_envs.envs.mujoco.base import (
 
 
 class PlanarConfig(TaskConfig):
+    """The constants that the hopper and the walker share.
+
+    Attributes:
+        forward_reward_weight: The weight of the forward velocity in the reward.
+        ctrl_cost_weight: The weight of the action's sum of squares, which is a cost.
+        healthy_reward: The reward for each step in which the robot is healthy.
+        terminate_when_unhealthy: Whether the episode terminates when the robot is not healthy.
+        healthy_z_range: The heights of the torso at which the robot is healthy.
+        healthy_angle_range: The angles of the torso, in radians, at which the robot is healthy.
+        reset_noise_scale: The size of the noise on the first positions and velocities.
+        exclude_current_positions_from_observation: Whether the observation leaves out how far the
+            robot has travelled.
+    """
+
     frame_skip: int = 4
     forward_reward_weight: float = 1.0
     ctrl_cost_weight: float = 1e-3
@@ -34,10 +48,39 @@ class PlanarConfig(TaskConfig):
 
 
 class HopperConfig(PlanarConfig):
+    """The constants of `envs.Hopper`.
+
+    Attributes:
+        healthy_state_range: The range in which every angle and velocity must lie for the robot to
+            be healthy.
+
+    Example:
+        >>> config = envs.HopperConfig(ctrl_cost_weight=0.25)
+        >>> make(envs.Hopper(config, jit=False)).config.ctrl_cost_weight
+        0.25
+    """
+
     healthy_state_range: Range = (-100.0, 100.0)
 
 
 class HopperState(EnvState):
+    """The state of `envs.Hopper` and `envs.Walker2d`, whose fields are Gymnasium's info keys.
+
+    Attributes:
+        x_position: The robot's position along the x axis.
+        z_distance_from_origin: The torso's height above where the model puts it.
+        x_velocity: Its mean velocity along the x axis in the last step.
+        reward_forward: The part of the reward for moving forward.
+        reward_ctrl: The part of the reward that is the action's cost, and so is not positive.
+        reward_survive: The part of the reward for staying healthy.
+
+    Example:
+        >>> env = make(envs.Hopper(jit=False), 2, info={"x_velocity": float})
+        >>> _ = env.reset()
+        >>> env.step_with_info(env.action_space.sample())[3]["x_velocity"].shape
+        (2,)
+    """
+
     x_position: float
     z_distance_from_origin: float
     x_velocity: float
@@ -47,6 +90,19 @@ class HopperState(EnvState):
 
 
 class Hopper(Task[HopperConfig, HopperState]):
+    """`Hopper-v5`: one leg in a plane, which is to hop forward.
+
+    By default it observes 11 positions and velocities, of which the velocities are clipped to
+    [-10, 10]. The action is 3 torques in [-1, 1]. It is paid for its forward velocity and for
+    staying healthy, less the cost of its action. The episode terminates when it leaves one of the
+    config's healthy ranges.
+
+    Example:
+        >>> env = make(envs.Hopper(jit=False), 2)
+        >>> env.reset().shape, env.action_space.shape
+        ((2, 11), (2, 3))
+    """
+
     xml_file = "hopper.xml"
     default_camera_config = {
         "trackbodyid": 2,

@@ -24,6 +24,20 @@ from mindspore_envs.envs.mujoco.base import (
 
 
 class BodyConfig(TaskConfig):
+    """The constants that the two humanoid tasks share.
+
+    Attributes:
+        ctrl_cost_weight: The weight of the action's sum of squares, which is a cost.
+        reset_noise_scale: The size of the noise on the first positions and velocities.
+        exclude_current_positions_from_observation: Whether the observation leaves out how far the
+            robot has travelled.
+        include_cinert_in_observation: Whether the observation has the bodies' inertias.
+        include_cvel_in_observation: Whether the observation has the bodies' velocities.
+        include_qfrc_actuator_in_observation: Whether the observation has the actuators' forces.
+        include_cfrc_ext_in_observation: Whether the observation has the external forces on the
+            bodies.
+    """
+
     ctrl_cost_weight: float = 0.1
     reset_noise_scale: float = 1e-2
     exclude_current_positions_from_observation: bool = True
@@ -34,6 +48,22 @@ class BodyConfig(TaskConfig):
 
 
 class HumanoidConfig(BodyConfig):
+    """The constants of `envs.Humanoid`.
+
+    Attributes:
+        forward_reward_weight: The weight of the forward velocity in the reward.
+        contact_cost_weight: The weight of the contact forces' sum of squares, which is a cost.
+        contact_cost_range: The range to which the contact cost is clipped.
+        healthy_reward: The reward for each step in which the robot is healthy.
+        terminate_when_unhealthy: Whether the episode terminates when the robot is not healthy.
+        healthy_z_range: The heights of the torso at which the robot is healthy.
+
+    Example:
+        >>> config = envs.HumanoidConfig(ctrl_cost_weight=0.25)
+        >>> make(envs.Humanoid(config, jit=False)).config.ctrl_cost_weight
+        0.25
+    """
+
     forward_reward_weight: float = 1.25
     contact_cost_weight: float = 5e-7
     contact_cost_range: Range = (-math.inf, 10.0)
@@ -43,6 +73,15 @@ class HumanoidConfig(BodyConfig):
 
 
 class BodyState(EnvState):
+    """The fields that the two humanoid tasks share.
+
+    Attributes:
+        x_position: The robot's position along the x axis.
+        y_position: Its position along the y axis.
+        tendon_length: Each tendon's length, float64 of shape `(ntendon,)`.
+        tendon_velocity: The rate of `tendon_length`, in the same form.
+    """
+
     x_position: float
     y_position: float
     tendon_length: Array
@@ -50,6 +89,24 @@ class BodyState(EnvState):
 
 
 class HumanoidState(BodyState):
+    """The state of `envs.Humanoid`, whose fields are the info keys of Gymnasium's task.
+
+    Attributes:
+        distance_from_origin: The robot's horizontal distance from the origin.
+        x_velocity: The mean velocity of its centre of mass along the x axis in the last step.
+        y_velocity: The same along the y axis.
+        reward_forward: The part of the reward for moving forward.
+        reward_ctrl: The part of the reward that is the action's cost, and so is not positive.
+        reward_contact: The part of the reward that is the contacts' cost, and so is not positive.
+        reward_survive: The part of the reward for staying healthy.
+
+    Example:
+        >>> env = make(envs.Humanoid(jit=False), 2, info={"x_velocity": float})
+        >>> _ = env.reset()
+        >>> env.step_with_info(env.action_space.sample())[3]["x_velocity"].shape
+        (2,)
+    """
+
     distance_from_origin: float
     x_velocity: float
     y_velocity: float
@@ -69,6 +126,19 @@ def centre_of_mass(physics: Any) -> tuple[float, float]:
 
 
 class Humanoid(Task[HumanoidConfig, HumanoidState]):
+    """`Humanoid-v5`: a human figure, which is to walk forward.
+
+    By default it observes 348 numbers: positions, velocities, inertias and forces. The action is 17
+    torques in [-0.4, 0.4]. It is paid for its forward velocity and for staying healthy, less the
+    costs of its action and contacts. The episode terminates when the torso leaves
+    `healthy_z_range`.
+
+    Example:
+        >>> env = make(envs.Humanoid(jit=False), 2)
+        >>> env.reset().shape, env.action_space.shape
+        ((2, 348), (2, 17))
+    """
+
     xml_file = "humanoid.xml"
     default_camera_config = {
         "trackbodyid": 1,

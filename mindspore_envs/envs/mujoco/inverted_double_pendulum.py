@@ -20,17 +20,58 @@ from mindspore_envs.envs.mujoco.base import (
 
 
 class InvertedDoublePendulumConfig(TaskConfig):
+    """The constants of `envs.InvertedDoublePendulum`.
+
+    Attributes:
+        healthy_reward: The reward for each step in which the tip is higher than 1.
+        reset_noise_scale: The size of the noise on the first positions and velocities.
+
+    Example:
+        >>> config = envs.InvertedDoublePendulumConfig(healthy_reward=5.0)
+        >>> make(envs.InvertedDoublePendulum(config, jit=False)).config.healthy_reward
+        5.0
+    """
+
     healthy_reward: float = 10.0
     reset_noise_scale: float = 0.1
 
 
 class InvertedDoublePendulumState(EnvState):
+    """The state of `envs.InvertedDoublePendulum`, whose fields are Gymnasium's info keys.
+
+    Attributes:
+        reward_survive: The part of the reward for keeping the tip up.
+        distance_penalty: The part of the reward that is the cost of the tip's distance from the
+            top, and so is not positive.
+        velocity_penalty: The part of the reward that is the cost of the poles' speeds, and so is
+            not positive.
+
+    Example:
+        >>> env = make(envs.InvertedDoublePendulum(jit=False), 2, info={"reward_survive": float})
+        >>> _ = env.reset()
+        >>> env.step_with_info(env.action_space.sample())[3]["reward_survive"].shape
+        (2,)
+    """
+
     reward_survive: float
     distance_penalty: float
     velocity_penalty: float
 
 
 class InvertedDoublePendulum(Task[InvertedDoublePendulumConfig, InvertedDoublePendulumState]):
+    """`InvertedDoublePendulum-v5`: two poles on a cart, one upon the other, to be kept upright.
+
+    It observes 9 numbers: the cart's position, the angles' sines and cosines, the velocities, and
+    the constraint force on the cart. The action is one force in [-1, 1]. It is paid for each step
+    upright, less costs for the tip's distance from the top and for the poles' speeds. The episode
+    terminates when the tip falls to a height of 1.
+
+    Example:
+        >>> env = make(envs.InvertedDoublePendulum(jit=False), 2)
+        >>> env.reset().shape, env.action_space.shape
+        ((2, 9), (2, 1))
+    """
+
     xml_file = "inverted_double_pendulum.xml"
     observation_space = unbounded(9)
 

@@ -16,15 +16,50 @@ from mindspore_envs.envs.mujoco.base import (
 
 
 class InvertedPendulumConfig(TaskConfig):
+    """The constants of `envs.InvertedPendulum`.
+
+    Attributes:
+        reset_noise_scale: The size of the noise on the first positions and velocities.
+
+    Example:
+        >>> config = envs.InvertedPendulumConfig(reset_noise_scale=0.1)
+        >>> make(envs.InvertedPendulum(config, jit=False)).config.reset_noise_scale
+        0.1
+    """
+
     frame_skip: int = 2
     reset_noise_scale: float = 0.01
 
 
 class InvertedPendulumState(EnvState):
+    """The state of `envs.InvertedPendulum`, whose field is the info key of Gymnasium's task.
+
+    Attributes:
+        reward_survive: The last step's reward, 1 or 0.
+
+    Example:
+        >>> env = make(envs.InvertedPendulum(jit=False), 2, info={"reward_survive": float})
+        >>> _ = env.reset()
+        >>> env.step_with_info(env.action_space.sample())[3]["reward_survive"].shape
+        (2,)
+    """
+
     reward_survive: int
 
 
 class InvertedPendulum(Task[InvertedPendulumConfig, InvertedPendulumState]):
+    """`InvertedPendulum-v5`: a pole on a cart, which is to be kept upright.
+
+    It observes the cart's position, the pole's angle, and their rates. The action is one force in
+    [-3, 3]. Each step pays 1, until the pole tilts by more than 0.2 radians, which pays 0 and
+    terminates the episode.
+
+    Example:
+        >>> env = make(envs.InvertedPendulum(jit=False), 2)
+        >>> env.reset().shape, env.action_space.shape
+        ((2, 4), (2, 1))
+    """
+
     xml_file = "inverted_pendulum.xml"
     default_camera_config = {"trackbodyid": 0, "distance": 2.04}
     observation_space = unbounded(4)

@@ -21,6 +21,18 @@ from mindspore_envs.envs.mujoco.base import (
 
 
 class ReacherConfig(TaskConfig):
+    """The constants of `envs.Reacher`.
+
+    Attributes:
+        reward_dist_weight: The weight of the distance from the tip to the target.
+        reward_control_weight: The weight of the action's sum of squares, which is a cost.
+
+    Example:
+        >>> config = envs.ReacherConfig(reward_dist_weight=2.0)
+        >>> make(envs.Reacher(config, jit=False)).config.reward_dist_weight
+        2.0
+    """
+
     max_steps: int = 50
     frame_skip: int = 2
     reward_dist_weight: float = 1.0
@@ -28,11 +40,36 @@ class ReacherConfig(TaskConfig):
 
 
 class ReacherState(EnvState):
+    """The state of `envs.Reacher`, whose fields are the info keys of Gymnasium's task.
+
+    Attributes:
+        reward_dist: The part of the reward that is the cost of the tip's distance from the target.
+        reward_ctrl: The part of the reward that is the action's cost, and so is not positive.
+
+    Example:
+        >>> env = make(envs.Reacher(jit=False), 2, info={"reward_dist": float})
+        >>> _ = env.reset()
+        >>> env.step_with_info(env.action_space.sample())[3]["reward_dist"].shape
+        (2,)
+    """
+
     reward_dist: float
     reward_ctrl: float
 
 
 class Reacher(Task[ReacherConfig, ReacherState]):
+    """`Reacher-v5`: an arm of two links, whose tip is to touch a target.
+
+    It observes 10 numbers: the angles' cosines and sines, the target's position, the joints' rates,
+    and the offset from the target to the tip. The action is 2 torques in [-1, 1]. Each step costs
+    that distance and the action. Only the time limit ends an episode.
+
+    Example:
+        >>> env = make(envs.Reacher(jit=False), 2)
+        >>> env.reset().shape, env.action_space.shape
+        ((2, 10), (2, 2))
+    """
+
     xml_file = "reacher.xml"
     default_camera_config = {"trackbodyid": 0}
     observation_space = unbounded(10)

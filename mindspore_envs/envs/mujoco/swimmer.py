@@ -20,6 +20,21 @@ from mindspore_envs.envs.mujoco.base import (
 
 
 class SwimmerConfig(TaskConfig):
+    """The constants of `envs.Swimmer`.
+
+    Attributes:
+        forward_reward_weight: The weight of the forward velocity in the reward.
+        ctrl_cost_weight: The weight of the action's sum of squares, which is a cost.
+        reset_noise_scale: The size of the noise on the first positions and velocities.
+        exclude_current_positions_from_observation: Whether the observation leaves out how far the
+            robot has travelled.
+
+    Example:
+        >>> config = envs.SwimmerConfig(ctrl_cost_weight=0.25)
+        >>> make(envs.Swimmer(config, jit=False)).config.ctrl_cost_weight
+        0.25
+    """
+
     frame_skip: int = 4
     forward_reward_weight: float = 1.0
     ctrl_cost_weight: float = 1e-4
@@ -28,6 +43,24 @@ class SwimmerConfig(TaskConfig):
 
 
 class SwimmerState(EnvState):
+    """The state of `envs.Swimmer`, whose fields are the info keys of Gymnasium's task.
+
+    Attributes:
+        x_position: The robot's position along the x axis.
+        y_position: Its position along the y axis.
+        distance_from_origin: Its distance from the origin in that plane.
+        x_velocity: Its mean velocity along the x axis in the last step.
+        y_velocity: The same along the y axis.
+        reward_forward: The part of the reward for moving forward.
+        reward_ctrl: The part of the reward that is the action's cost, and so is not positive.
+
+    Example:
+        >>> env = make(envs.Swimmer(jit=False), 2, info={"x_velocity": float})
+        >>> _ = env.reset()
+        >>> env.step_with_info(env.action_space.sample())[3]["x_velocity"].shape
+        (2,)
+    """
+
     x_position: float
     y_position: float
     distance_from_origin: float
@@ -38,6 +71,17 @@ class SwimmerState(EnvState):
 
 
 class Swimmer(Task[SwimmerConfig, SwimmerState]):
+    """`Swimmer-v5`: a chain of three links in a fluid, which is to swim forward.
+
+    By default it observes 8 angles and velocities. The action is 2 torques in [-1, 1]. It is paid
+    for its forward velocity, less the cost of its action. Only the time limit ends an episode.
+
+    Example:
+        >>> env = make(envs.Swimmer(jit=False), 2)
+        >>> env.reset().shape, env.action_space.shape
+        ((2, 8), (2, 2))
+    """
+
     xml_file = "swimmer.xml"
 
     @property
