@@ -7,11 +7,11 @@ import numpy as np
 from mindspore import Tensor, ops
 
 from mindspore_envs.bridge.graphs import is_differentiating
-from mindspore_envs.bridge.outline import compiling, concatenated
+from mindspore_envs.bridge.outline import compiling
 from mindspore_envs.bridge.tensors import own_tensor
 
 # A tuple of one of these labels and then the values stands for a dict. It is no deeper than the
-# dict, because the compiler allows only six levels.
+# dict, since the compiler allows only six levels.
 _keys_by_label: dict[str, tuple[Any, ...]] = {}
 # A comprehension would take a time to compile that grows with the square of its length.
 _map = ops.Map()
@@ -24,7 +24,7 @@ def packed(result: Any) -> Any:
 
 def _packed(result: Any) -> Any:
     if _is_known(isinstance(result, dict)) and _label(tuple(result.keys())):
-        return concatenated((_label(tuple(result.keys())),), _map(_packed, tuple(result.values())))
+        return (_label(tuple(result.keys())), *_map(_packed, tuple(result.values())))
     if _is_known(isinstance(result, tuple)) and not hasattr(result, "_fields"):
         return _map(_packed, result)
     return result

@@ -10,12 +10,14 @@ import subprocess
 import sys
 import threading
 
+import gymnasium
 import mindspore as ms
 import numpy as np
 import pytest
+from gymnasium.spaces import Dict
 from mindspore import Tensor, nn, ops
 
-from mindspore_envs import Actor, jit, map_nest
+from mindspore_envs import Actor, Rollout, jit, map_nest
 from mindspore_envs.core.nests import leaves, map_leaves
 from tests.scripted import Counter
 from tests.support import assert_same, in_mode, numpy
@@ -451,3 +453,25 @@ def test_an_actor_drops_nothing_once_its_network_leaves_training_mode(build):
     for training in (True, False):
         network.set_train(training)
         assert (np.ptp(greedy(x).asnumpy()) > 1e-4) == training
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("inference", ["graph", "host"])
+def test_a_trajectory_of_the_deepest_space_leaves_the_graph(build, inference):
+    def nested(leaf):
+        return {"a": {"b": {"c": leaf, "d": leaf}}}
+
+    def deep():
+        env = gymnasium.make("CartPole-v1")
+        space = Dict(a=Dict(b=Dict(c=env.observation_space, d=env.observation_space)))
+        return gymnasium.wrappers.TransformObservation(env, nested, space)
+
+    class Leaning(nn.Cell):
+        def construct(self, observation):
+            return (observation["a"]["b"]["c"][:, 2] > 0).astype(ms.int32)
+
+    results = []
+    for compiled in (jit, lambda rollout: rollout):
+        env = build(deep, 2, seed=0)
+        results.append(compiled(Rollout(env, Leaning(), 3, inference=inference))(env.reset()))
+    assert_same(*results)
