@@ -23,13 +23,15 @@ from mindspore_envs.cells.environment import (
     Environment,
     Step,
     StepWithInfo,
-    after_reset,
     described,
+    seed_actions,
+    wiring_of,
+)
+from mindspore_envs.cells.interception import (
+    after_reset,
     has_only_step,
     log_beneath,
     read_info_from,
-    seed_actions,
-    wiring_of,
 )
 from mindspore_envs.cells.spaces.agents import per_agent
 from mindspore_envs.cells.spaces.space import Space

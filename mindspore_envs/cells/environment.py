@@ -10,14 +10,12 @@ from mindspore import Tensor, nn
 from mindspore_envs.adapters import as_gymnasium
 from mindspore_envs.adapters.refusals import refuse_cell
 from mindspore_envs.bridge.copying import CopiesDeeply
-from mindspore_envs.bridge.outline import concatenated
 from mindspore_envs.bridge.patches import for_environment
 from mindspore_envs.bridge.runtime import outside_graphs
-from mindspore_envs.bridge.tensors import as_variable, to_numpy
-from mindspore_envs.cells.derived_info import EpisodeTotals, derived_info
+from mindspore_envs.bridge.tensors import to_numpy
 from mindspore_envs.cells.instances.adapter import CellInstance, Methods
+from mindspore_envs.cells.interception import Interceptable, count_episodes, has_only_step
 from mindspore_envs.cells.spaces.space import Space, of_parts, parts_in
-from mindspore_envs.cells.step_log import LogReader, StepLog
 from mindspore_envs.cells.views.arrays import ArrayEnv
 from mindspore_envs.cells.views.gymnasium_views import EnvView, VectorView
 from mindspore_envs.cells.views.trainers import check_trainable
@@ -35,7 +33,7 @@ SPACES = ("observation_space", "action_space")
 _Self = TypeVar("_Self", bound="Environment")
 
 
-class Environment(CopiesDeeply, nn.Cell):
+class Environment(CopiesDeeply, Interceptable, nn.Cell):
     """The base class of every environment: a Cell whose methods take and return tensors.
 
     `reset`, `step`, `step_with_info`, `reset_where`, `send`, `recv`, `snapshot` and `restore` give
@@ -92,15 +90,6 @@ class Environment(CopiesDeeply, nn.Cell):
     config: Any = None
     # Whether a subclass's own `step` has other steps beneath it, which know how episodes end.
     _has_steps_beneath = False
-    # The log of those steps, and the log that a wrapper with its own `step` keeps of this cell's.
-    _log_beneath: Any = None
-    _log: Any = None
-    _reader: LogReader
-    # The methods that were there before this object's own took their places.
-    _own_step: Any
-    _unlogged_reset: Any
-    _unlogged_reset_where: Any
-    _unlogged_step_with_info: Any
 
     def __init__(self) -> None:
         super().__init__(auto_prefix=False)
@@ -108,7 +97,7 @@ class Environment(CopiesDeeply, nn.Cell):
         derives_info = has_only_step(self) and not self._has_steps_beneath
         self._wiring = Wiring(derives_info, is_fusing(type(self)))
         if derives_info:
-            self._count_episodes()
+            count_episodes(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "config" and isinstance(self.config, EnvConfig):
@@ -622,73 +611,6 @@ class Environment(CopiesDeeply, nn.Cell):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _count_episodes(self) -> None:
-        # Only this object's entry points are replaced, so a `super().step` inside counts once.
-        self._totals = EpisodeTotals(self)
-        self._own_reset, self._own_reset_where = self.reset, self.reset_where
-        self._own_step = self.step
-        for name in ("reset", "reset_where", "step", "step_with_info"):
-            setattr(self, name, getattr(self, f"_counted_{name}"))
-
-    def _counted_reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
-        observation = _with_given(self._own_reset, ids, options)
-        self._totals.clear(ids)
-        return observation
-
-    def _counted_reset_where(self, mask: Any) -> Nest:
-        observation = self._own_reset_where(mask)
-        self._totals.clear(mask)
-        return observation
-
-    def _counted_step(self, action: Nest, ids: Any = None) -> Step:
-        return self._step_with_totals(action, ids)[:3]
-
-    def _counted_step_with_info(self, action: Nest, ids: Any = None) -> StepWithInfo:
-        results = self._step_with_totals(action, ids)
-        observation, reward, done = results[:3]
-        return observation, reward, done, derived_info(observation, done, results[3:])
-
-    def _step_with_totals(self, action: Nest, ids: Any) -> Any:
-        # Read first: a step that resets itself may call `reset`, which clears the totals.
-        before = self._totals.read(ids)
-        observation, reward, done = (
-            self._own_step(action) if ids is None else self._own_step(action, ids)
-        )
-        return concatenated(
-            (observation, reward, done), self._totals.add(before, reward, done, ids)
-        )
-
-    def _reading_step(self, action: Nest, ids: Any = None) -> Step:
-        self._log_beneath.begin()
-        results = self._own_step(action) if ids is None else self._own_step(action, ids)
-        self._reader.check()
-        return results
-
-    def _reading_step_with_info(self, action: Nest, ids: Any = None) -> StepWithInfo:
-        self._log_beneath.begin()
-        observation, reward, done = (
-            self._own_step(action) if ids is None else self._own_step(action, ids)
-        )
-        return observation, reward, done, self._reader.info(observation, done, ids)
-
-    def _logged_reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
-        observation = _with_given(self._unlogged_reset, ids, options)
-        self._log.add_reset(ids)
-        return observation
-
-    def _logged_reset_where(self, mask: Any) -> Nest:
-        observation = self._unlogged_reset_where(mask)
-        self._log.add_reset(mask)
-        return observation
-
-    def _logged_step(self, action: Nest, ids: Any = None) -> Step:
-        return self._logged_step_with_info(action, ids)[:3]
-
-    def _logged_step_with_info(self, action: Nest, ids: Any = None) -> StepWithInfo:
-        results = _with_given(self._unlogged_step_with_info, action, ids)
-        self._log.add(results[0], results[2], results[3], ids)
-        return results
-
 
 @as_gymnasium.register
 def _as_instance(env: Environment) -> CellInstance:
@@ -720,54 +642,6 @@ def _own_step_with_info(env: Environment, action: Nest) -> StepWithInfo:
     return env.step_with_info(action)
 
 
-def log_of(env: Environment) -> StepLog:
-    """Return the log of the environment's steps and resets, and start one if there is none."""
-    if env._log is None:
-        env._log = StepLog(env)
-        env._unlogged_reset, env._unlogged_reset_where = env.reset, env.reset_where
-        env._unlogged_step_with_info = env.step_with_info
-        names = ["reset", "reset_where", "step_with_info"]
-        # A user's `step_with_info` may call the user's `step`, which must not call it back.
-        if has_only_step(env) or not _is_users(env, "step"):
-            names.append("step")
-        for name in names:
-            setattr(env, name, getattr(env, f"_logged_{name}"))
-    return env._log
-
-
-def read_info_from(log: StepLog, env: Environment, has_finals: bool) -> None:
-    """Make the environment's `step_with_info` call its own `step`, with the info from `log`."""
-    env._log_beneath, env._reader = log, LogReader(env, log, has_finals)
-    env._own_step = env.step
-    for name in ("step", "step_with_info"):
-        setattr(env, name, getattr(env, f"_reading_{name}"))
-
-
-def log_beneath(env: Environment) -> Any:
-    """Return the `StepLog` from which the environment's info comes, or `None`."""
-    return env._log_beneath
-
-
-def after_reset(env: Environment, observation: Nest, rows: Any) -> Nest:
-    """Log a reset beneath a subclass's own `step`, and return the observation for the caller.
-
-    `rows` are the ids or the mask of the instances that were reset.
-    """
-    if env._log_beneath is not None:
-        env._log_beneath.add_reset(rows)
-    return as_variable(observation)
-
-
-def has_only_step(env: Environment) -> bool:
-    """Whether the environment's class overrode `step` later than `step_with_info`."""
-    return defined_at(env, "step") < defined_at(env, "step_with_info")
-
-
-def _is_users(env: Environment, method: str) -> bool:
-    owner = type(env).__mro__[defined_at(env, method)]
-    return not owner.__module__.startswith("mindspore_envs.")
-
-
 def wiring_of(env: Environment) -> Wiring:
     return env._wiring
 
@@ -776,11 +650,6 @@ def described(env: Environment, first: list[str], spaces: Sequence[str] = SPACES
     """Return the text for `repr`, which MindSpore may ask for before the spaces are set."""
     shown = [f"{name}={getattr(env, name)!r}" for name in spaces if hasattr(env, name)]
     return f"{type(env).__name__}({', '.join(first + shown)})"
-
-
-def defined_at(env: Environment, method: str) -> int:
-    """Return the position, in the class's MRO, of the first class that defines the method."""
-    return next(at for at, base in enumerate(type(env).__mro__) if method in vars(base))
 
 
 def has_final_observations(env: Environment) -> bool:
@@ -806,12 +675,6 @@ def seed_actions(env: Environment, seed: Any) -> None:
 
 # A user's environment need not take the arguments that it has no use for, so these pass on
 # only those that were given.
-
-
-def _with_given(method: Any, first: Any, second: Any) -> Any:
-    if second is not None:
-        return method(first, second)
-    return method() if first is None else method(first)
 
 
 def reset_of(env: Environment, ids: Any, options: dict[str, Any] | None) -> Nest:

@@ -13,18 +13,20 @@ from mindspore_envs.cells.environment import (
     Environment,
     Step,
     StepWithInfo,
-    after_reset,
-    defined_at,
     described,
     has_final_observations,
-    has_only_step,
-    log_beneath,
-    log_of,
-    read_info_from,
     reset_of,
     seed_actions,
     step_with_info_of,
     wiring_of,
+)
+from mindspore_envs.cells.interception import (
+    after_reset,
+    defined_at,
+    has_only_step,
+    log_beneath,
+    log_of,
+    read_info_from,
 )
 from mindspore_envs.cells.masking import forget_where, rows_where
 from mindspore_envs.core.nests import Array, Nest
