@@ -11,7 +11,7 @@ from mindspore_envs.core.nests import Array, leaves, map_leaves
 from mindspore_envs.policy import instructions
 from mindspore_envs.policy.executor import Executor
 from mindspore_envs.policy.network import Network
-from mindspore_envs.policy.sampling import BLOCK
+from mindspore_envs.policy.sampling import BLOCK, NoiseAhead
 from mindspore_envs.policy.soundness import NOT_FINITE
 from mindspore_envs.policy.step import Draw, ExportedStep, Scoring
 
@@ -72,6 +72,11 @@ class RolloutLoop:
         )
         self._noises = [
             np.zeros((self._block, *arrays[draw.noise].shape), np.float32) for draw in step.draws
+        ]
+        first, last = self._rows.start, self._rows.stop
+        self._ahead = [
+            NoiseAhead(draw.part.noise, range(first * draw.rows_each, last * draw.rows_each))
+            for draw in step.draws
         ]
         executor.load([*self._deciding(steps), *self._stepping(steps), *self._carrying(steps)])
 
@@ -139,10 +144,7 @@ class RolloutLoop:
             array[...] = self._arrays[remembered]
 
     def _draw_noise(self, times: range, positions: Positions) -> None:
-        for draw, noise in zip(self._step.draws, self._noises, strict=True):
-            (seed, calls), each = positions[draw.stream], draw.rows_each
-            rows = range(self._rows.start * each, self._rows.stop * each)
-            values = draw.part.noise.draw(
-                seed, range(calls + times.start, calls + times.stop), rows
-            )
+        for draw, ahead, noise in zip(self._step.draws, self._ahead, self._noises, strict=True):
+            seed, calls = positions[draw.stream]
+            values = ahead.draw(seed, range(calls + times.start, calls + times.stop))
             noise[: len(times)] = values.reshape(len(times), *noise.shape[1:])

@@ -58,13 +58,31 @@ class PartSpec(NamedTuple):
     limits: tuple[Limit, ...]
 
 
+class NoiseAhead:
+    """One part's noise for some rows, made ever further ahead while requests follow each other."""
+
+    def __init__(self, noise: Noise, rows: range) -> None:
+        self._noise, self._rows = noise, rows
+        self._most_calls = BLOCK // max(1, len(rows) * math.prod(noise.shape))
+        self._seed, self._calls = -1, range(0)
+
+    def draw(self, seed: int, calls: range) -> Array:
+        """Return what `Noise.draw` does, as a view that the caller must not write to."""
+        made = self._calls if seed == self._seed else range(0)
+        if calls.start < made.start or calls.stop > made.stop:
+            length = min(2 * len(made), self._most_calls) if calls.start == made.stop else 0
+            made = range(calls.start, calls.start + len(calls) * max(1, length // len(calls)))
+            values = self._noise.draw(seed, made, self._rows)
+            self._seed, self._calls, self._values = seed, made, values
+        return self._values[calls.start - made.start : calls.stop - made.start]
+
+
 class NoiseSource:
     """The host's side of a call to an Actor: it checks the heads' inputs, and gives their noise."""
 
     def __init__(self, parts: Sequence[PartSpec], rank: int) -> None:
         self.parts, self._rank = parts, rank
-        # The noise that was made ahead for a seed and a batch shape: its calls, and each part's.
-        self._ahead: dict[tuple[int, Shape], tuple[range, list[Array]]] = {}
+        self._ahead: dict[tuple[int, Shape], list[NoiseAhead]] = {}
 
     def __reduce__(self) -> tuple[type, tuple[Sequence[PartSpec], int]]:
         return NoiseSource, (self.parts, self._rank)
@@ -85,25 +103,13 @@ class NoiseSource:
     def noise(self, stream: Array, later: int, batch_shape: Shape) -> tuple[Array, ...]:
         """Each part's noise for the call that comes `later` calls after the stream's next."""
         seed, call = position(stream, self._rank)
-        calls, noises = self._block(seed, call + later, batch_shape)
-        return tuple([noise[call + later - calls.start, ...] for noise in noises])
-
-    def _block(self, seed: int, call: int, batch_shape: Shape) -> tuple[range, list[Array]]:
-        """A block that holds this call. It doubles while calls of one shape follow each other."""
-        calls, noises = self._ahead.get((seed, batch_shape), (range(0), []))
-        if call in calls:
-            return calls, noises
-        rows = math.prod(batch_shape)
-        values = max(1, rows * sum(math.prod(part.noise.shape) for part in self.parts))
-        length = min(2 * len(calls), BLOCK // values) if call == calls.stop else 1
-        calls = range(call, call + max(1, length))
-        noises = [
-            noise.draw(seed, calls, range(rows)).reshape(len(calls), *batch_shape, *noise.shape)
-            for _, noise, _ in self.parts
-        ]
-        # An Actor mostly sees two shapes: the instances', and a training batch's.
-        self._ahead = dict([*self._ahead.items()][-1:]) | {(seed, batch_shape): (calls, noises)}
-        return calls, noises
+        calls, key = range(call + later, call + later + 1), (seed, batch_shape)
+        if (ahead := self._ahead.get(key)) is None:
+            ahead = [NoiseAhead(part.noise, range(math.prod(batch_shape))) for part in self.parts]
+            # An Actor mostly sees two shapes: the instances', and a training batch's.
+            self._ahead = dict([*self._ahead.items()][-1:]) | {key: ahead}
+        noises = [each.draw(seed, calls) for each in ahead]
+        return tuple([noise.reshape(batch_shape + noise.shape[2:]) for noise in noises])
 
     def preview(self, asked: Sequence[Asked]) -> tuple[Array, ...]:
         return self.blanks(asked[0][0].shape[:-1])

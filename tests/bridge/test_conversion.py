@@ -67,6 +67,28 @@ def test_an_export_gives_what_mindspore_gives_for_any_number_of_rows(family):
             np.testing.assert_allclose(got, wanted, 2e-5, 2e-5, err_msg=expression)
 
 
+def along_short_rows(x, y, i, p):
+    return (
+        ops.log_softmax(x.masked_fill(i == 5, float("-inf")) + 100 * y, -1),
+        ops.log_softmax(p, -1),
+        ops.log_softmax(x, 0),
+        (x - y[0]) / y[:, :1],
+        i[:, :1] == i[0],
+        p * x[:, None, None] < p[..., :1],
+    )
+
+
+def test_many_short_rows_are_not_broadcast_one_by_one_and_give_the_same():
+    inputs = examples(600)
+    converted = to_onnx(Calling(along_short_rows), inputs)
+    assert operators(converted).count("LogSoftmax") == 1
+    assert "Expand" in operators(converted)
+    wanted = along_short_rows(*map(Tensor, inputs))
+    for got, tensor in zip(run(converted, inputs), wanted, strict=True):
+        assert got.shape == tensor.shape
+        np.testing.assert_allclose(got, tensor.asnumpy(), 2e-5, 2e-5)
+
+
 class Scattered(nn.Cell):
     """Its Parameters are in a plain list and a child, and one is never read."""
 

@@ -7,6 +7,8 @@ from gymnasium import spaces
 from mindspore import nn
 
 from mindspore_envs import Actor, CompiledGame, Rollout
+from mindspore_envs.policy.noise import Noise
+from mindspore_envs.policy.sampling import NoiseAhead
 from tests.scripted import Echo
 from tests.scripted.compiled import CompiledCounter, Race
 from tests.scripted.networks import Through
@@ -91,3 +93,11 @@ def test_host_inference_refuses_an_action_that_an_agent_may_not_take(build, make
     allows_all = ms.Tensor(np.ones(observation["action_mask"].shape, bool))
     with pytest.raises(ValueError, match=message):
         rollout(dict(observation) | {"action_mask": allows_all})
+
+
+def test_noise_that_is_made_ahead_is_the_noise_of_each_call():
+    noise, rows = Noise("normal", (3,), 0), range(5, 12)
+    ahead = NoiseAhead(noise, rows)
+    following = [(1, range(start, start + 9)) for start in range(0, 90, 9)]
+    for seed, calls in [*following, (2, range(90, 99)), (2, range(95, 120)), (2, range(3, 4))]:
+        assert np.array_equal(ahead.draw(seed, calls), noise.draw(seed, calls, rows))

@@ -43,11 +43,12 @@ def to_onnx(
             has no translation.
     """
     onnx_package()  # A missing package is not the network's fault.
+    graph = Graph(cpu_tanh, any_rows)
     if not any_rows:
-        return _converted(flat, inputs, cpu_tanh)
+        return _converted(flat, inputs, graph)
     rows = telling_rows(inputs)
     first, second = (
-        _converted(flat, [np.zeros((count, *x.shape[1:]), x.dtype) for x in inputs], cpu_tanh)
+        _converted(flat, [np.zeros((count, *x.shape[1:]), x.dtype) for x in inputs], graph)
         for count in rows
     )
     free_the_rows(first.model.graph, second.model.graph, rows, len(inputs))
@@ -68,8 +69,7 @@ def to_mindir(flat: nn.Cell, inputs: Sequence[Array]) -> bytes:
     return model.SerializeToString()
 
 
-def _converted(flat: nn.Cell, inputs: Sequence[Array], cpu_tanh: bool) -> Converted:
-    graph = Graph(cpu_tanh)
+def _converted(flat: nn.Cell, inputs: Sequence[Array], graph: Graph) -> Converted:
     arguments = [graph.input(array.shape, array.dtype) for array in inputs]
     translation = Translation(compiled(flat, inputs), graph)
     outputs = translation.outputs(arguments)

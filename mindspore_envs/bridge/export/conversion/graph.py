@@ -23,6 +23,10 @@ _NEEDS_WIDE_INTEGERS = {
     *("ReduceSum", "ReduceProd", "ReduceMean", "ReduceMax", "ReduceMin"),
 }
 _BROADCASTING = {"Add", "Sub", "Mul", "Div", "Max", "Min"}
+_COMPARING = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
+# ONNX Runtime spends some 8 ns on each row when it broadcasts, however short the row is. From this
+# many rows of up to this length, a few more nodes that work on whole tensors are quicker.
+_MANY_ROWS, _SHORT_ROW = 512, 16
 # These have no kernel for float64, and compute in float32.
 _NEEDS_FLOAT32 = {
     *("Elu", "Celu", "Selu", "LeakyRelu", "Softplus", "Softsign", "HardSigmoid", "HardSwish"),
@@ -147,10 +151,20 @@ class Value:
 
 
 class Graph:
-    """The maker of values and nodes. With `cpu_tanh`, tanh is to be that of MindSpore's CPU."""
+    """The maker of values and nodes.
 
-    def __init__(self, cpu_tanh: bool) -> None:
-        self.cpu_tanh = cpu_tanh
+    Args:
+        cpu_tanh: Whether tanh is to be that of MindSpore's CPU.
+        any_rows: Whether the nodes must be the same for every number of rows.
+    """
+
+    def __init__(self, cpu_tanh: bool, any_rows: bool) -> None:
+        self.cpu_tanh, self._any_rows = cpu_tanh, any_rows
+
+    def has_many_short_rows(self, shape: tuple[int, ...]) -> bool:
+        """Whether work along the last axis of this shape is better done on whole tensors."""
+        is_tall = math.prod(shape[:-1]) >= _MANY_ROWS
+        return is_tall and 1 < shape[-1] <= _SHORT_ROW and not self._any_rows
 
     def input(self, shape: Sequence[int], dtype: Any) -> Value:
         return Value(self, tuple(shape), np.dtype(dtype))
@@ -186,6 +200,10 @@ class Graph:
             if not is_index and results[0].dtype == wider:
                 results[0] = results[0].cast(dtype)
             return results
+        if operator in _BROADCASTING | _COMPARING:
+            shape = np.broadcast_shapes(*(x.shape for x in inputs))
+            if self.has_many_short_rows(shape):
+                inputs = [_spread(x, shape) for x in inputs]
         node, is_fixed = Node(operator, list(inputs), attributes), all(x.is_fixed for x in inputs)
         node.outputs = [Value(self, *form, node, None, is_fixed) for form in _infer(node, outputs)]
         return list(node.outputs)
@@ -248,6 +266,17 @@ def _column_shape(operands: Sequence[Value]) -> tuple[int, ...] | None:
     (shape,) = shapes
     gains = any(not x.ndim or x.made_by("Reshape") for x in operands)
     return shape if gains and len(shape) > 1 and shape[-1] == 1 else None
+
+
+def _spread(operand: Value, shape: tuple[int, ...]) -> Value:
+    """A row or a column repeated to fill `shape`. Any other operand stays as it is."""
+    if operand.size == shape[-1] and operand.shape[-1] == shape[-1]:
+        return operand.expand(shape)
+    if operand.shape == (*shape[:-1], 1):
+        # Expand is quick only along the first axis.
+        columns = operand.reshape((1, operand.size)).expand((shape[-1], operand.size))
+        return columns.transpose((1, 0)).reshape(shape)
+    return operand
 
 
 def _element_type(dtype: Any) -> int:

@@ -87,4 +87,8 @@ def _softmax(call: Call, x: Value, axis: Any) -> Value:
 def _log_softmax(call: Call, x: Value, axis: Any, dtype: Any = None) -> Value:
     if axis is None:
         axis = 0 if x.ndim in (0, 1, 3) else 1
-    return call.typed(x).apply("LogSoftmax", axis=integer(axis))
+    x, axis = call.typed(x), integer(axis)
+    if not call.graph.has_many_short_rows(x.shape) or axis % x.ndim != x.ndim - 1:
+        return x.apply("LogSoftmax", axis=axis)
+    shifted = x - x.apply("ReduceMax", axes=[x.ndim - 1])
+    return shifted - shifted.apply("Exp").apply("ReduceSum", [x.ndim - 1]).apply("Log")
