@@ -12,7 +12,10 @@ _TURN_SECONDS = 0.1
 
 
 class Background:
-    """`owner` stands for whoever can still ask for its result."""
+    """Runs `work` on a thread, and keeps its result or its error.
+
+    `owner` is whoever may ask for the result. It is held weakly, so that dropping it is noticed.
+    """
 
     def __init__(self, work: Callable[[], Any], owner: object) -> None:
         self._owner = weakref.ref(owner)
@@ -44,10 +47,12 @@ class Background:
         return self._is_awaited or self._owner() is None
 
     def wait(self) -> None:
+        """Wait for the work to end, in order to take its result."""
         self._is_awaited = True
         self.let_end()
 
     def let_end(self) -> None:
+        """Wait for the work to end, and leave its result for a later `wait`."""
         # An interrupt may have come before the thread started.
         while not self._has_ended.wait(_TURN_SECONDS) and self._thread.ident:
             pass
@@ -58,7 +63,7 @@ class Background:
         return self._result
 
     def halt(self, engine: Engine) -> None:
-        """End the work after the step that it is in."""
+        """Stop the rollout after its present step, and wait for that."""
         if not self.is_this_thread():
             engine.is_halted = True
             self.wait()

@@ -11,7 +11,7 @@ from mindspore_envs.batch.background import Background
 from mindspore_envs.batch.engine import EVERY_ROW, Engine, Ids, refuse_branching, rows_of
 from mindspore_envs.batch.engine_handle import EngineHandle
 from mindspore_envs.batch.host import Step, Transition
-from mindspore_envs.batch.ids import check_ids, check_mask, lead_of
+from mindspore_envs.batch.ids import batch_shape_of, check_ids, check_mask
 from mindspore_envs.batch.options import Options
 from mindspore_envs.batch.preview import Preview
 from mindspore_envs.batch.rollouts import RolloutPlan, RolloutRunner
@@ -35,10 +35,11 @@ _SENT = "A Rollout is collecting from this environment. Call its recv first."
 
 
 class Driver:
-    """The `Moves` of an engine.
+    """The NumPy object behind an environment cell. It checks each call and passes it to an engine.
 
-    A caller's mistake is refused here, before the engine hears of the call. Every call goes through
-    `_call`, which is the one place that deals with failures and interrupts.
+    It implements `Moves`, and tracks which instances may be stepped. A caller's mistake is refused
+    here, before the engine hears of the call. Every call goes through `_call`, which is the one
+    place that deals with failures and interrupts.
     """
 
     def __init__(self, engine: Engine, options: Options) -> None:
@@ -47,7 +48,7 @@ class Driver:
         self.batched = options.num_envs is not None
         self.autoreset = options.resets_itself
         self._handle = EngineHandle(engine, self)
-        self._lead: tuple[int, ...] = (self.size,) if self.batched else ()
+        self._batch_shape: tuple[int, ...] = (self.size,) if self.batched else ()
         self._wait_num = options.wait_num or self.size
         self._wait_timeout = options.wait_timeout
         self._status = Status(self.size)
@@ -58,7 +59,7 @@ class Driver:
             self._results = map_leaves(lambda column: column[0, ...], self._results)
         self._step_results: Any = self._results.without_info()
         form = engine.branching.form if engine.branching else None
-        self.preview = Preview(self.spec, self._lead, self._wait_num, form)
+        self.preview = Preview(self.spec, self._batch_shape, self._wait_num, form)
         # The declared keys that must have come by the end of the first episode.
         self.unseen_info = set(options.info or ()) - set(options.optional_info or ())
         if self.unseen_info:
@@ -82,6 +83,11 @@ class Driver:
         self._handle.end()
 
     def _call(self, operation: Callable[..., _Result], *args: Any) -> _Result:
+        """Run `operation(engine, *args)` as the only call under way.
+
+        If the last call was interrupted, the engine is recovered first. If this one fails after
+        instances may have moved, all are marked as failed, and must be reset.
+        """
         handle = self._handle
         engine = handle.engine or handle.refuse()
         if handle.background and not handle.background.is_this_thread():
@@ -107,6 +113,7 @@ class Driver:
         return result
 
     def _leave_background(self, engine: Engine, background: Background) -> None:
+        """Refuse a call while a sent rollout runs, or halt one that nobody can receive any more."""
         if not background.is_abandoned():
             raise ValueError(_SENT)
         background.halt(engine)
@@ -114,12 +121,15 @@ class Driver:
         self._handle.background = None
 
     def check_idle(self) -> None:
-        """Raise if a rollout is under way."""
+        """Raise `ValueError` if a rollout that was sent is still under way."""
         if self._handle.background:
             self._call(lambda engine: None)
 
     def send_rollout(self, work: Callable[[], Any], owner: object) -> None:
-        """Start `work`, which calls `roll_out`. Other calls are refused until `recv_rollout`."""
+        """Run `work`, which calls `roll_out`, on a thread.
+
+        Other calls are refused until `recv_rollout`.
+        """
         self._call(lambda engine: self._status.check_ready(None))
         self._handle.background = background = Background(work, owner)
         background.start()
@@ -127,6 +137,7 @@ class Driver:
             background.let_end()
 
     def recv_rollout(self, owner: object) -> Any:
+        """Wait for the rollout that `owner` sent, and return what its `work` returned."""
         background = self._handle.background if self._handle.engine else self._handle.refuse()
         if not (background and background.belongs_to(owner)):
             raise ValueError("This Rollout has nothing to receive. Call its send first.")
@@ -153,6 +164,7 @@ class Driver:
         return _select(self._results.observation, ids)
 
     def _drop_sent(self, engine: Engine, ids: Ids) -> None:
+        """Wait for any steps that were sent to these instances, and discard their results."""
         status = self._status
         if status.in_flight or status.arrived:
             stale = {row for row in engine.listed(ids) if status.codes[row] == BUSY}
@@ -196,18 +208,22 @@ class Driver:
         return results if ids is None else _select(results, ids)
 
     def _step_branches(self, engine: Engine, action: Nest, ids: Ids) -> bool:
-        """Step these instances if some of them are branches that have ended, and say if so."""
+        """Take a step in which some instances are ended branches, and return whether any was.
+
+        The ended branches stand still, and the engine steps the others as a subset. If there is no
+        ended branch, nothing is done.
+        """
         has_ended, layout = self._status.ended_branches(ids), self.spec.action
         if has_ended is None or not engine.branching:
             return False
-        lead, running = lead_of(ids, self._lead), np.flatnonzero(~has_ended)
-        parts, ended = layout.check_form(action, lead), np.flatnonzero(has_ended)
+        batch_shape, running = batch_shape_of(ids, self._batch_shape), np.flatnonzero(~has_ended)
+        parts, ended = layout.check_form(action, batch_shape), np.flatnonzero(has_ended)
         if len(running):
             # With the unused actions replaced, an error names the index that the caller knows.
             parts = [part.copy() for part in parts]
             for field, part in zip(layout.fields, parts, strict=True):
                 part[ended] = np.minimum(np.maximum(field.low, 0), field.high)
-                field.check_action(part, lead)
+                field.check_action(part, batch_shape)
             moving = running if ids is None else ids[running]
             self._hand_over(engine, layout.join([part.take(running, 0) for part in parts]), moving)
             engine.step(moving)
@@ -215,7 +231,10 @@ class Driver:
         return True
 
     def _check_info_came(self, engine: Engine, is_over: Any) -> None:
-        """Some keys come only at an episode's end, so none is missed before one has ended."""
+        """Raise if an episode is over, and a declared info key has still never been given.
+
+        Some keys come only at an episode's end, so none counts as missing before then.
+        """
         if not np.count_nonzero(is_over):
             return
         seen = engine.info_keys_seen()
@@ -229,13 +248,13 @@ class Driver:
             )
 
     def _hand_over(self, engine: Engine, action: Nest, ids: Ids) -> None:
-        """Check the actions, and put them in the table."""
-        lead, rows = self._lead, rows_of(ids)
+        """Check the actions and that their instances may step, and write them into the table."""
+        batch_shape, rows = self._batch_shape, rows_of(ids)
         if ids is not None:
-            lead = ids.shape
+            batch_shape = ids.shape
             if len(ids) < self.size:
                 engine.check_subset()
-        actions = self.spec.action.check_action(action, lead)
+        actions = self.spec.action.check_action(action, batch_shape)
         self._status.check_ready(ids)
         if self.spec.team.obeys_mask:
             env_ids = np.arange(self.size)[rows]
@@ -246,10 +265,11 @@ class Driver:
             column[rows] = actions[index]
 
     def load(self, plan: RolloutPlan) -> RolloutRunner:
+        """Put a policy beside the instances, ready for `roll_out`."""
         return self._call(lambda engine: engine.load(plan))
 
     def roll_out(self, run: RolloutRunner, inputs: list[Array], request: Any) -> None:
-        """Take a whole rollout, which is then in the run's buffer."""
+        """Run a whole rollout from `inputs`, and leave its results in `run.buffer`."""
         self._call(self._roll_out, run, inputs, request)
 
     def _roll_out(
@@ -316,6 +336,7 @@ class Driver:
     def _wait_until(
         self, engine: Engine, satisfied: Callable[[], bool], timeout: float | None = None
     ) -> None:
+        """Collect finished steps from the engine until `satisfied()` holds or `timeout` passes."""
         deadline = None if timeout is None else time.monotonic() + timeout
         while not satisfied() and timeout != 0:
             if deadline is not None:
@@ -370,6 +391,7 @@ class Driver:
         self._call(lambda engine: engine.set_attr(name, value, self._check_ids(ids)))
 
     def set_each(self, name: str, values: Any, ids: Any) -> None:
+        """Set an attribute to a different value on each of these instances."""
         self._call(self._set_each, name, values, ids)
 
     def _set_each(self, engine: Engine, name: str, values: Any, ids: Any) -> None:
@@ -429,9 +451,10 @@ class Driver:
         return self._results.observation
 
     def _check_ids(self, ids: Any, padded: bool = False) -> Ids:
-        lead_of(ids, self._lead)
+        batch_shape_of(ids, self._batch_shape)
         return None if ids is None else check_ids(ids, self.size, padded)
 
 
 def _select(results: Nest, ids: Ids) -> Nest:
+    """Return the rows of each result that belong to `ids`."""
     return results if ids is None else map_leaves(lambda column: column.take(ids, 0), results)

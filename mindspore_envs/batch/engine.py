@@ -26,6 +26,7 @@ _NO_STATE = (
 
 
 def rows_of(ids: Ids) -> Any:
+    """Return the NumPy index that selects these instances' rows."""
     return EVERY_ROW if ids is None else ids
 
 
@@ -38,17 +39,17 @@ def refuse_branching() -> NoReturn:
 
 
 class Branching(abc.ABC):
-    """An engine's snapshots. `has_ended` has a flag for each instance that a call is about."""
+    """An engine's interface for snapshots. `has_ended` has a flag for each instance named."""
 
     form: Form
 
     @abc.abstractmethod
     def accepted(self, snapshot: dict[str, Array], rows: Array) -> dict[str, Array]:
-        """The snapshot in today's format, if these rows are from such an environment as this."""
+        """Check that these rows come from a like environment, and return them in today's format."""
 
     @abc.abstractmethod
     def snapshot(self, ids: Ids, has_ended: Array) -> dict[str, Array]:
-        """Its arrays may be views."""
+        """Return a snapshot of these instances. Its arrays may be views."""
 
     @abc.abstractmethod
     def restore(self, snapshot: dict[str, Array], rows: Array, ids: Ids, has_ended: Array) -> None:
@@ -64,9 +65,10 @@ class Branching(abc.ABC):
 
 
 class Engine(abc.ABC):
-    """Moves instances: takes their actions from `table`, and leaves their results in it.
+    """The code behind a backend. It steps instances with the actions in `table`.
 
-    The driver has checked every argument, and names an instance only when it may be moved.
+    It leaves the results in that table too. The driver has checked every argument, and names an
+    instance only when it may be moved.
     """
 
     spec: Spec
@@ -106,16 +108,16 @@ class Engine(abc.ABC):
         """Step, reset what ended if autoreset is on, and write every result column."""
 
     def step_without_info(self, ids: Ids) -> None:
-        """The same, but the columns of info may be left as they are."""
+        """Step as `step` does, except that the info's columns need not be written."""
         self.step(ids)
 
     @property
     def largest_share(self) -> int:
-        """The most instances that one copy of a plan has to move."""
+        """The most instances that one copy of a rollout's policy has to serve."""
         return self.size
 
     def finest_share(self, num_steps: int) -> int:
-        """The same, if a rollout of this length needs no Python in a step."""
+        """Return `largest_share` for a rollout of this length that needs no Python in a step."""
         return self.largest_share
 
     def load(self, plan: RolloutPlan) -> RolloutRunner:
@@ -138,7 +140,10 @@ class Engine(abc.ABC):
         self.finished += self.listed(ids)
 
     def collect(self, timeout: float | None) -> list[int]:
-        """The sent instances that finished since the last call, waiting up to `timeout` for one."""
+        """Return the sent instances that have finished since the last call.
+
+        If there is none, it waits up to `timeout` seconds for one.
+        """
         finished, self.finished = self.finished, []
         return finished
 
@@ -147,11 +152,11 @@ class Engine(abc.ABC):
         self.finished = []
 
     def recover(self) -> None:
-        """An interrupt stopped a call between any two lines, so no bookkeeping can be trusted.
+        """Return to a known state, with nothing in flight, after an interrupt.
 
-        Come back to a known state with nothing in flight. This may itself be interrupted, and is
-        then called again. The driver calls it before any other method, `close` included, and
-        lets no instance step until it has been reset.
+        The interrupt may have come between any two lines, so no bookkeeping can be trusted. This
+        may itself be interrupted, and is then called again. The driver calls it before any other
+        method, `close` included, and lets no instance step until it has been reset.
         """
         self.abandon()
 
@@ -169,14 +174,18 @@ class Engine(abc.ABC):
         raise ValueError(_NO_INSTANCES)
 
     def info_keys_seen(self) -> set[str]:
-        """The keys that steps have given. By default, `make` has refused any that they lack."""
+        """Return the info keys that steps have given so far.
+
+        By default these are all the declared keys, for an engine that refuses others when built.
+        """
         return set(self.spec.declared)
 
     def get_state(self, status: Array) -> dict[str, Array]:
-        """Everything about the batch. `status` is the driver's part of that."""
+        """Return the batch's whole saved state, including the driver's `status` codes."""
         raise ValueError(_NO_STATE)
 
     def check_state(self, state: Any, status: Array) -> dict[str, Any]:
+        """Read and check a saved state, and return its arrays. Change no instance."""
         raise ValueError(_NO_STATE)
 
     def try_state(self, state: dict[str, Any]) -> None:  # noqa: B027
@@ -200,7 +209,7 @@ class Engine(abc.ABC):
         return self.frames(ids)
 
     def frames(self, ids: Ids) -> list[Any]:
-        """Of instances that are known to have a render mode."""
+        """Render these instances, which are known to have a render mode."""
         raise NotImplementedError
 
     @abc.abstractmethod

@@ -18,6 +18,8 @@ _handles: "weakref.WeakSet[EngineHandle]" = weakref.WeakSet()
 
 
 class EngineHandle:
+    """Holds an engine, and closes it when `end` is called or `owner` is garbage-collected."""
+
     def __init__(self, engine: Engine, owner: object) -> None:
         self.engine: Engine | None = engine
         self.guard = CallGuard()

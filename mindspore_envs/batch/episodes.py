@@ -43,10 +43,10 @@ class Totals:
 
 
 class EpisodeEngine(Engine):
-    """An engine that moves its instances from Python.
+    """The base of engines that step their instances from Python. It applies the episode rules.
 
-    For a step it writes the observations, adds what the source paid to `totals`, and calls
-    `finish_step`. For an explicit reset it uses up `seeds`, and clears `totals`.
+    For a step, a subclass writes the observations, adds what the source paid to `totals`, and calls
+    `finish_step`. For an explicit reset, it uses up `seeds` and clears `totals`.
     """
 
     def __init__(self, size: int, autoreset: bool) -> None:
@@ -81,7 +81,11 @@ class EpisodeEngine(Engine):
         over: Any = None,
         with_info: bool = True,
     ) -> None:
-        """`over` is whether the source's own episode ended, where that is not simply `done`."""
+        """Write a step's rewards, flags and totals into the table, and reset what has ended.
+
+        `over` says whether the source's own episode ended, if a wrapper can make that differ from
+        `done`.
+        """
         table, info = self.table, self.table.info
         table.reward[rows] = reward
         table.done[rows] = done = terminated | truncated

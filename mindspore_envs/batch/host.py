@@ -25,8 +25,8 @@ class Moves(Protocol):
     """The methods of `Environment` that work in a graph, on arrays instead of tensors.
 
     Arguments are only borrowed. Results may be views, which are good until the next call. Each
-    implementation comes with a *preview*, which stands in while a graph compiles: that moves
-    nothing, makes the checks that need only shapes and dtypes, and gives blanks for results.
+    implementation comes with a *preview*, which stands in while a graph compiles. A preview moves
+    nothing, makes the checks that need only shapes and dtypes, and gives blank results.
     """
 
     def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest: ...

@@ -21,8 +21,8 @@ def _check_ids_form(ids: Any) -> Array:
     return array
 
 
-def lead_of(ids: Any, batch_shape: Shape) -> Shape:
-    """The axes that stand before each argument and result of a call about these instances."""
+def batch_shape_of(ids: Any, batch_shape: Shape) -> Shape:
+    """Return the batch shape of the arguments and results of a call about these instances."""
     if ids is None:
         return batch_shape
     if not batch_shape:
@@ -31,7 +31,10 @@ def lead_of(ids: Any, batch_shape: Shape) -> Shape:
 
 
 def check_ids(ids: Any, size: int, padded: bool = False) -> Array:
-    """With `padded`, the id `size` may stand for the rows that `recv` left empty."""
+    """Return `ids` as an int64 vector, after checking that they are in range and distinct.
+
+    With `padded`, the id `size` is allowed too. It stands for a row that `recv` left empty.
+    """
     array = _check_ids_form(ids)
     listed = array.tolist()
     real = [row for row in listed if row != size] if padded else listed

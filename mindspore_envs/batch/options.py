@@ -63,7 +63,7 @@ class Options:
         return self.num_envs is not None if self.autoreset is None else bool(self.autoreset)
 
     def refuse(self, *names: str, why: str) -> None:
-        """Raise if any of these options was given."""
+        """Raise `ValueError`, with the reason `why`, if any of these options was given."""
         for name in names:
             if getattr(self, name):
                 raise ValueError(f"{name} cannot be used here: {why}.")

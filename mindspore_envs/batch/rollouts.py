@@ -27,12 +27,15 @@ class Steps(Protocol):
 
 
 class RolloutRunner(Protocol):
-    """A plan that is ready to run. It lasts as long as someone holds it."""
+    """A `RolloutPlan` that is bound to its instances. It lasts as long as someone holds it."""
 
     buffer: TrajectoryBuffer
 
     def roll_out(self, request: Any) -> None:
-        """Go from the buffer's inputs to its outputs. `request` is the plan's own, and pickles."""
+        """Run one rollout from the buffer's inputs, and write the buffer's outputs.
+
+        `request` holds whatever else the plan needs for this rollout, and must pickle.
+        """
 
 
 class RolloutPlan(Protocol):
@@ -42,10 +45,10 @@ class RolloutPlan(Protocol):
 
     @property
     def rows(self) -> int:
-        """The most instances that one copy of it can move."""
+        """The most instances that one copy of the policy can serve."""
 
     def form(self) -> TrajectoryBuffer:
-        """The buffer of one instance, as blanks."""
+        """Return a buffer of blanks with the shapes that one instance needs."""
 
     def bind(
         self,

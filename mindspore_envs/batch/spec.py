@@ -43,27 +43,30 @@ class Spec:
         }
 
     def check_available(self, actions: list[Array], observation: Nest, env_ids: Array) -> None:
-        """For a team that obeys its mask. Each argument has a row an instance."""
+        """Refuse an action that the observation's mask forbids. Each instance has a row."""
         fields = self.action.fields
         if self.has_flat_mask:
             self.team.check_available(actions[0], fields[0].low, observation, env_ids)
         for key, at in self.masked_parts.items():
             self.team.check_part(fields[at], actions[at], observation[ACTION_MASK][key], env_ids)
 
-    def check_reward(self, reward: Any, lead: Shape = ()) -> Array:
-        """A simulator's reward, with the axes `lead` before an instance's own."""
+    def check_reward(self, reward: Any, batch_shape: Shape = ()) -> Array:
+        """Check a simulator's reward, with `batch_shape` in front, and return it as an array."""
         try:
-            return self.reward.check_output(reward, lead)[0]
+            return self.reward.check_output(reward, batch_shape)[0]
         except Misfit as misfit:
             # Until an agent is paid, an adapter cannot know a shape that only `make` was given.
             agents = (len(self.team.agents),)
             is_blank = isinstance(reward, np.ndarray) and not reward.any()
             if is_blank and reward.shape[:1] == self.reward_shape[:1] == agents:
-                return np.zeros(lead + self.reward_shape, np.float32)
+                return np.zeros(batch_shape + self.reward_shape, np.float32)
             shape = np.asarray(reward, object).shape
-            if shape[: len(lead)] != lead or shape[len(lead) :] == self.reward_shape:
+            if (
+                shape[: len(batch_shape)] != batch_shape
+                or shape[len(batch_shape) :] == self.reward_shape
+            ):
                 raise
-            remedy = f"`reward_shape={shape[len(lead) :]}`"
+            remedy = f"`reward_shape={shape[len(batch_shape) :]}`"
             raise Misfit(f"{misfit} If that shape is meant, give make {remedy}.") from None
 
     def check_same(self, other: "Spec", env_id: int) -> None:
@@ -77,13 +80,13 @@ class Spec:
 
 
 def declared_reward_shape(layers: Iterable[Any], given: Shape | None = None) -> Shape:
-    """The shape `given` to `make`, or else that of the outermost layer's `reward_space`."""
+    """Return the reward shape `given` to `make`, or else that of the outermost `reward_space`."""
     spaces = (layer.reward_space for layer in layers if hasattr(layer, "reward_space"))
     return tuple(getattr(next(spaces, None), "shape", None) or ()) if given is None else given
 
 
 def _masked_parts(action: Layout, mask: Nest) -> dict[str, int]:
-    """The keys of a Dict action that a Dict mask has flags for, with their places among the fields.
+    """Return the index of each field of a Dict action that a Dict mask has flags for, by its key.
 
     A wrapper may have replaced parts of either, and then the mask says nothing of those.
     """

@@ -21,6 +21,8 @@ WHY_NOT = {
 
 
 class Status:
+    """A code for each instance that says whether it may be stepped, and the queue for `recv`."""
+
     def __init__(self, size: int) -> None:
         self.codes = np.full(size, UNSTARTED, np.int8)
         # Restored since its last reset, without autoreset. It may be stepped after its end.
@@ -35,13 +37,13 @@ class Status:
         self.all_ready = not np.count_nonzero(self.codes)
 
     def fail(self) -> None:
-        """Some instances may have moved with their results lost, so none goes on as it is."""
+        """Mark every instance as needing a reset, since some results may have been lost."""
         self.set(EVERY_ROW, FAILED)
         self.in_flight = 0
         self.arrived.clear()
 
     def ended_branches(self, ids: Ids) -> Array | None:
-        """A flag for each of these instances, or `None` if none is one."""
+        """Return which of these instances are branches that have ended, or `None` if none is."""
         rows = rows_of(ids)
         flags = (self.codes[rows] == ENDED) & self.is_branch[rows]
         return flags if np.count_nonzero(flags) else None

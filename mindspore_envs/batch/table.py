@@ -17,12 +17,13 @@ _CACHE_LINE = 64
 
 
 def private_memory(size: int) -> Array:
+    """Allocate at least `size` zeroed bytes that are not shared, aligned to a cache line."""
     memory = np.zeros(size + _CACHE_LINE, np.uint8)
     return memory[-memory.ctypes.data % _CACHE_LINE :]
 
 
 def allocate_like(blanks: Nest, allocate: Callable[[int], Any] = private_memory) -> Nest:
-    """Arrays of these shapes and dtypes, all in one block of memory."""
+    """Allocate arrays with the shapes and dtypes of `blanks`, all in one block of memory."""
     offsets = [0]
     for array in leaves(blanks):
         # The spare line keeps columns whose lengths are powers of two from sharing cache sets.
@@ -34,7 +35,7 @@ def allocate_like(blanks: Nest, allocate: Callable[[int], Any] = private_memory)
 
 
 def allocate_columns(row: Nest, size: int, allocate: Callable[[int], Any] = private_memory) -> Nest:
-    """For each array in `row`, a column of `size` like it, all in one block of zeros."""
+    """Allocate a zeroed column of `size` rows for each array in `row`, in one block of memory."""
     _check_fits(row, size)
     blanks = map_leaves(lambda cell: blank((size, *cell.shape), cell.dtype), row)
     return allocate_like(blanks, allocate)
@@ -45,11 +46,11 @@ def _check_fits(row: Nest, size: int) -> None:
     check_memory(needed, f"A batch of {size:,} instances", "Lower num_envs.")
 
 
-def blank_results(spec: Spec, lead: Shape) -> Transition:
-    observation, reward = spec.observation.blank(lead), spec.reward.blank(lead)
-    flag = blank(lead, bool)
-    info = standard_info(observation, reward, flag, blank(lead, np.int32))
-    info |= {key: layout.blank(lead) for key, layout in spec.declared_layouts.items()}
+def blank_results(spec: Spec, batch_shape: Shape) -> Transition:
+    observation, reward = spec.observation.blank(batch_shape), spec.reward.blank(batch_shape)
+    flag = blank(batch_shape, bool)
+    info = standard_info(observation, reward, flag, blank(batch_shape, np.int32))
+    info |= {key: layout.blank(batch_shape) for key, layout in spec.declared_layouts.items()}
     return Transition(observation, reward, flag, info)
 
 
@@ -59,9 +60,10 @@ def check_room(spec: Spec, size: int) -> None:
 
 
 class Table:
-    """One row an instance, all in one block of memory that `allocate` provides.
+    """The actions and results of a batch, with a row for each instance, in one block of memory.
 
-    `results` holds nests; the other attributes are flat views of it for the engines to write to.
+    `allocate` provides that block. `results` holds nests, and the other attributes are flat views
+    of them for the engines to write to.
     """
 
     def __init__(
@@ -79,7 +81,7 @@ class Table:
         self.next_observation: list[Array] = leaves(self.info["next_observation"])
 
     def part(self, rows: slice) -> "Table":
-        """A table that is a view of some rows of this one."""
+        """Return a table that is a view of some rows of this one."""
         part = copy.copy(self)
         part._name_columns(*map_leaves(lambda column: column[rows], (self.action, self.results)))
         return part

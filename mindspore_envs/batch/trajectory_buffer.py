@@ -8,14 +8,15 @@ from mindspore_envs.core.nests import Array, Nest, blank, map_leaves
 
 
 class TrajectoryBuffer(NamedTuple):
-    """To a rollout what the table is to a step.
+    """The inputs and results of a whole rollout, as the table holds those of one step.
 
     Attributes:
-        weights: The same for all instances.
-        start: What the policy sees and remembers at first, with a row an instance.
-        end: What it remembers at last, likewise.
-        record: Time, and then a row an instance. `record["results"]` is a `Transition`, with some
-            keys of info. Its observations begin one place late, which leaves room for the first.
+        weights: The policy's weights, which are the same for all instances.
+        start: What the policy sees and remembers at first, with a row for each instance.
+        end: What it remembers after the last step, with a row for each instance.
+        record: The trajectory, with axes of time and of instances. `record["results"]` is a
+            `Transition`, with some keys of info. Its observations begin at index 1, which leaves
+            room for the first.
     """
 
     weights: list[Array]
@@ -24,7 +25,7 @@ class TrajectoryBuffer(NamedTuple):
     record: dict[str, Nest]
 
     def _by_row(self, change: Callable[[Array, int], Array]) -> "TrajectoryBuffer":
-        """`change` gets each array that has rows, and the axis that they lie along."""
+        """Apply `change(array, axis)` to each array that has an axis of instances."""
         start, end = map_leaves(lambda array: change(array, 0), (self.start, self.end))
         record = map_leaves(lambda array: change(array, 1), self.record)
         return TrajectoryBuffer(self.weights, start, end, record)
@@ -32,7 +33,7 @@ class TrajectoryBuffer(NamedTuple):
     def allocate(
         self, size: int, allocate: Callable[[int], Any] = private_memory
     ) -> "TrajectoryBuffer":
-        """A buffer for `size` instances, from this one of blanks with no axis for them."""
+        """Allocate a buffer for `size` instances. This one holds blanks, with no axis for them."""
 
         def widened(array: Array, axis: int) -> Array:
             return blank((*array.shape[:axis], size, *array.shape[axis:]), array.dtype)
@@ -40,7 +41,7 @@ class TrajectoryBuffer(NamedTuple):
         return allocate_like(self._by_row(widened), allocate)
 
     def part(self, rows: slice) -> "TrajectoryBuffer":
-        """A view of some instances."""
+        """Return a buffer that is a view of some instances of this one."""
         return self._by_row(lambda array, axis: array[:, rows] if axis else array[rows])
 
     @property

@@ -140,7 +140,7 @@ class _Port:
     """The checks for one input or output. Its methods give new arrays, quickly for usual values."""
 
     def __init__(self, space: Space, name: str) -> None:
-        self._layout, self._leads = layout_of(space, name)
+        self._layout, self._batch_shapes = layout_of(space, name)
         is_plain = self._layout.plain_form[1] is not None
         self._shape: Any = space.shape if is_plain else None
         self._dtype: Any = space.np_dtype if is_plain else None
@@ -148,18 +148,20 @@ class _Port:
         self._is_real = self._shape == () and self._dtype in (np.float32, np.float64)
 
     def _fields(self, value: Nest) -> Iterator[tuple[Field, Any, Shape]]:
-        return zip(self._layout.fields, self._layout.split(value), self._leads, strict=True)
+        return zip(self._layout.fields, self._layout.split(value), self._batch_shapes, strict=True)
 
     def blank(self) -> Nest:
-        pairs = zip(self._layout.fields, self._leads, strict=True)
-        return self._layout.join(blank(lead + field.shape, field.dtype) for field, lead in pairs)
+        pairs = zip(self._layout.fields, self._batch_shapes, strict=True)
+        return self._layout.join(
+            blank(batch_shape + field.shape, field.dtype) for field, batch_shape in pairs
+        )
 
     def taken(self, value: Nest) -> Nest:
         if type(value) is np.ndarray and value.dtype is self._dtype and value.shape == self._shape:
             return value.copy()
         return self._layout.join(
-            field.cast(field.check_form(part, lead)).copy()
-            for field, part, lead in self._fields(value)
+            field.cast(field.check_form(part, batch_shape)).copy()
+            for field, part, batch_shape in self._fields(value)
         )
 
     def given(self, value: Nest) -> Nest:
@@ -175,8 +177,8 @@ class _Port:
         ):
             return np.array(value, self._dtype)
         return self._layout.join(
-            np.array(field.check_output(part, lead), field.dtype, order="C")
-            for field, part, lead in self._fields(value)
+            np.array(field.check_output(part, batch_shape), field.dtype, order="C")
+            for field, part, batch_shape in self._fields(value)
         )
 
 

@@ -194,9 +194,11 @@ def _form(nest: Nest, batch_rank: int) -> Nest:
 
 
 def _zeros(space: Any) -> Nest:
-    layout, leads = layout_of(space, "info")
-    fields = zip(layout.fields, leads, strict=True)
-    return layout.join([np.zeros(lead + field.shape, field.dtype) for field, lead in fields])
+    layout, batch_shapes = layout_of(space, "info")
+    fields = zip(layout.fields, batch_shapes, strict=True)
+    return layout.join(
+        [np.zeros(batch_shape + field.shape, field.dtype) for field, batch_shape in fields]
+    )
 
 
 def _index(rows: Any) -> Any:

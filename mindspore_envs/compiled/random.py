@@ -201,10 +201,10 @@ class Random:
         """
         items = population(a)
         if size is None:
-            return items[self._place(len(items), p)]
-        places = np.empty(shape_of(size, 0, 0), np.int64)
-        self._fill_places(places.reshape(-1), len(items), replace, p)
-        return items[places.reshape(-1)].reshape(places.shape + items.shape[1:])
+            return items[self._index(len(items), p)]
+        indices = np.empty(shape_of(size, 0, 0), np.int64)
+        self._fill_indices(indices.reshape(-1), len(items), replace, p)
+        return items[indices.reshape(-1)].reshape(indices.shape + items.shape[1:])
 
     def permutation(self, x: Any) -> Array:
         """Put some items in a random order, in a new array.
@@ -242,8 +242,8 @@ class Random:
             [2 3 0 1 4]
         """
         before = x.copy()
-        for place, origin in enumerate(self._order(len(x))):
-            x[place] = before[origin]
+        for index, origin in enumerate(self._order(len(x))):
+            x[index] = before[origin]
 
     def _unit(self) -> float:
         self.stream = self.stream + _INCREMENT
@@ -323,31 +323,31 @@ class Random:
     def _weighted(self, ends: Array) -> Any:
         return np.searchsorted(ends, self._unit() * ends[-1], side="right")
 
-    def _place(self, count: int, p: Any) -> Any:
+    def _index(self, count: int, p: Any) -> Any:
         if p is None:
             return self._below(count)
         return self._weighted(np.cumsum(_chances(p, count)))
 
-    def _fill_places(self, places: Array, count: int, replace: bool, p: Any) -> None:
-        if not replace and len(places) > count:
+    def _fill_indices(self, indices: Array, count: int, replace: bool, p: Any) -> None:
+        if not replace and len(indices) > count:
             raise ValueError("With replace=False, rng.choice cannot draw more than there are.")
         if p is None:
             unused = np.arange(0 if replace else count)
-            for at in range(len(places)):
+            for at in range(len(indices)):
                 if replace:
-                    places[at] = self._below(count)
+                    indices[at] = self._below(count)
                 else:
                     other = at + self._below(count - at)
-                    places[at], unused[other] = unused[other], unused[at]
+                    indices[at], unused[other] = unused[other], unused[at]
             return
         chances = _chances(p, count).astype(np.float64)
-        if not replace and len(places) > np.count_nonzero(chances):
+        if not replace and len(indices) > np.count_nonzero(chances):
             raise ValueError("With replace=False, rng.choice needs enough chances above 0.")
         ends = np.cumsum(chances)
-        for at in range(len(places)):
-            places[at] = self._weighted(ends)
+        for at in range(len(indices)):
+            indices[at] = self._weighted(ends)
             if not replace:
-                chances[places[at]] = 0
+                chances[indices[at]] = 0
                 ends = np.cumsum(chances)
 
     def _order(self, count: int) -> Array:

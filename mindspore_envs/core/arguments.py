@@ -24,7 +24,10 @@ def positive_number(name: str, value: Any) -> float:
 
 
 def check_memory(needed: int, what: str, remedy: str) -> None:
-    """Refuse at once what the kernel would otherwise grant lazily and kill the process for."""
+    """Raise `ValueError` if `needed` bytes are more than this process may use.
+
+    The system would grant them lazily, and kill the process once it had touched them.
+    """
     usable = usable_memory()
     if needed > usable:
         raise ValueError(

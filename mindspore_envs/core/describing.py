@@ -26,7 +26,7 @@ _OPAQUE_PACKAGES = frozenset(
 
 
 def cached_by_class(function: Callable[[type], _Result]) -> Callable[[type], _Result]:
-    """`functools.cache`, whose own annotations do not take a class as hashable."""
+    """Apply `functools.cache`, whose own annotations do not take a class as hashable."""
     return functools.cache(function)
 
 
@@ -40,12 +40,16 @@ def has_open_attributes(kind: type) -> bool:
 
 
 def described(value: Any, skipped: Iterable[int] = (), with_generators: bool = False) -> str:
-    """A list and an array of the same numbers are alike. Objects whose id is `skipped` are too."""
+    """Return a short text for a value, which is the same in every process.
+
+    A list and an array of the same numbers give the same text. An object whose id is in `skipped`
+    is described by its type alone.
+    """
     return _Describer(set(skipped), with_generators).text(value, _DEEPEST)
 
 
 def facts_of_fields(title: str, fields: Iterable[Any]) -> dict[str, str]:
-    """Of a layout's fields."""
+    """Return the dtype, shape and bounds of each field of a layout as text, for a saved state."""
     forms = {
         x.name: f"{x.dtype}{list(x.shape)} from {_bound(x.low)} to {_bound(x.high)}" for x in fields
     }
@@ -98,7 +102,7 @@ class _Describer:
         return self._object(value, depth)
 
     def _part(self, value: Any, depth: int) -> str:
-        """A container may hold itself."""
+        """Describe an item of a container, without recursing for ever if it holds itself."""
         if not isinstance(value, (list, dict)):
             return self.text(value, depth)
         if id(value) in self._skipped:
@@ -128,7 +132,7 @@ def _large_array(array: Any) -> str:
 
 
 def _numbers_in(function: Any) -> list[Any]:
-    """Lambdas share one name, and mostly differ in these."""
+    """Return the numbers in a function. Lambdas share a name, and mostly differ in these."""
     held = inspect.getclosurevars(function).nonlocals.values()
     values = [*function.__code__.co_consts, *(function.__defaults__ or ()), *held]
     return [value for value in values if isinstance(value, (numbers.Real, np.ndarray))]

@@ -34,7 +34,10 @@ _IGNORED_SETTINGS = ("NUM_THREADS", "CACHE_DIR")
 
 
 def _source_digest() -> bytes | None:
-    """Of the whole package, since any module may hold a constant. `None` if it cannot be read."""
+    """Return a digest of the package's source, or `None` if that cannot be read.
+
+    It covers the whole package, since any module may hold a constant that was compiled in.
+    """
     with contextlib.suppress(OSError):
         if files := sorted(_PACKAGE.rglob("[!.]*.py")):
             return hashlib.sha256(b"\0".join(map(Path.read_bytes, files))).digest()
@@ -45,7 +48,7 @@ _SOURCE = _source_digest()
 
 
 def _folder() -> Path:
-    """Make the cache's folder if need be. Raises `OSError` if there is none that can be trusted."""
+    """Return the cache's folder, made if need be. Raise `OSError` if none can be trusted."""
     chosen = os.environ.get("MINDSPORE_ENVS_CACHE")
     if chosen == "0" or not _SOURCE:
         raise FileNotFoundError
@@ -58,7 +61,10 @@ def _folder() -> Path:
 
 
 def _check_private(status: os.stat_result) -> None:
-    """An entry is run as code. On Windows, the user's profile is what keeps others out."""
+    """Raise `PermissionError` if another user could have written this file or folder.
+
+    An entry is run as code. On Windows, the user's profile is what keeps others out.
+    """
     if sys.platform != "win32" and (status.st_uid != os.geteuid() or status.st_mode & 0o022):
         raise PermissionError
 
@@ -96,7 +102,7 @@ def load(key: str) -> Any:
 
 
 def save(key: str, compiled: Any) -> None:
-    """Keep one of numba's results of compiling. `key` must tell all but the versions apart."""
+    """Save what numba compiled. `key` must cover all that went into it, apart from versions."""
     with contextlib.suppress(Exception):
         # Its code holds addresses, or this process may have some modules of each version.
         if compiled.library.has_dynamic_globals or _source_digest() != _SOURCE:
@@ -163,7 +169,7 @@ class _FunctionCache(NullCache):
 
 
 def cached(function: Any) -> Any:
-    """As `cache=True` would, for one of this package's `numba.njit` functions, not yet compiled."""
+    """Cache one of this package's `numba.njit` functions on disk. It must not be compiled yet."""
     function._cache = _FunctionCache(f"{function.__module__}.{function.__qualname__}")
     function.compile = announced(f"compiling {function.__module__}.")(function.compile)
     return function

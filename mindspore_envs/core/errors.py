@@ -54,19 +54,19 @@ class EnvFailure(RuntimeError):
 
 
 class WorkerLost(EnvFailure):
-    """The failure took a worker with it, and so the episodes of other instances too."""
+    """A failure that ended a worker, and so lost the episodes of its other instances too."""
 
 
 class NotResumed(EnvFailure, ValueError):
-    """A saved episode could not be played again. The running instances were not touched."""
+    """The failure to play a saved episode again. The running instances were not touched."""
 
 
 class Misfit(ValueError):
-    """A value does not have the structure, shape or range of its space."""
+    """The error for a value that does not have the structure, shape or range of its space."""
 
 
 def failure_from(error: Exception, env_id: int | None, activity: str) -> EnvFailure:
-    """Describe an exception that came out of a simulator during `activity`."""
+    """Return the `EnvFailure` for an exception that came out of a simulator during `activity`."""
     who = "The simulator" if env_id is None else f"Instance {env_id}"
     text = "".join(tracebacks.format_exception(error))
     if isinstance(error, Misfit):

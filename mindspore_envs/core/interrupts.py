@@ -132,7 +132,7 @@ _CHANGE, _GRAPH = uninterrupted(_finish).__code__, running_a_graph(_finish).__co
 
 
 def _under_way(frame: FrameType | None) -> set[CodeType]:
-    """The code on a stack, without a wrapper whose function has not begun or has ended."""
+    """Return the code objects on a stack, except a wrapper that is not inside its function."""
     codes = [each.f_code for each, _ in traceback.walk_stack(frame)] if frame else []
     calls = zip(codes[1:], codes, strict=False)
     return {caller for caller, called in calls if called is not _finish.__code__}
@@ -186,7 +186,10 @@ class _Watcher:
             signal.set_wakeup_fd(earlier)
 
     def leave_to_parent(self) -> None:
-        """A terminal signals a forked child too, and the parent would count that as a second."""
+        """In a forked child, stop reporting signals to the parent's watcher.
+
+        A terminal signals the child too, and the parent would count that as a second Ctrl-C.
+        """
         earlier = signal.set_wakeup_fd(-1)
         if earlier != self._writer.fileno():
             signal.set_wakeup_fd(earlier)
@@ -233,7 +236,10 @@ def _graph_calls() -> set[FrameType]:
 
 
 def _end_process() -> NoReturn:
-    """Exit handlers would wait for the graph. Workers notice by themselves that we are gone."""
+    """End the process at once, without the exit handlers, which would wait for the graph.
+
+    Workers notice by themselves that their parent is gone.
+    """
     with contextlib.suppress(Exception):
         os.write(2, _GIVING_UP)
         sys.stdout.flush()

@@ -12,7 +12,7 @@ Nest = Any
 
 
 class Fresh(dict[str, Nest]):
-    """A result to whose arrays nothing else refers, so that they need not be copied."""
+    """A dict of results whose arrays nothing else refers to, so that they need not be copied."""
 
 
 def map_leaves(function: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:
@@ -31,7 +31,7 @@ def map_leaves(function: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:
 
 
 def leaves(nest: Nest) -> list[Any]:
-    """The leaves of a nest, depth first, in the order of its keys."""
+    """Return the leaves of a nest, depth first, in the order of its keys."""
     if isinstance(nest, dict):
         nest = tuple(nest.values())
     elif not isinstance(nest, (tuple, list)):
@@ -46,7 +46,7 @@ def leaves(nest: Nest) -> list[Any]:
 
 
 def own_copy(value: Any) -> Any:
-    """`value` with its plain containers and arrays copied. Other objects stay as they are."""
+    """Copy a value's plain containers and arrays. Other objects in it stay shared."""
     if type(value) is dict:
         return {key: own_copy(part) for key, part in value.items()}
     if type(value) in (list, tuple):
@@ -56,12 +56,12 @@ def own_copy(value: Any) -> Any:
 
 
 def blank(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """Zeros that take no memory, to stand for an array whose values are not known yet."""
+    """Return read-only zeros that take no memory, to stand for values that are not known yet."""
     return np.broadcast_to(np.zeros((), dtype), shape)
 
 
 def differs(first: Array, second: Array, rank: int) -> Array:
-    """For each index of the first `rank` axes, whether any value differs. NaN equals NaN."""
+    """Say, for each index of the first `rank` axes, whether any value differs. NaN equals NaN."""
     unequal = np.asarray(first != second)
     if not unequal.any():
         return np.zeros(first.shape[:rank], bool)

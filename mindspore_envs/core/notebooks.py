@@ -1,4 +1,4 @@
-"""Living in a Jupyter kernel."""
+"""Support for Jupyter kernels: source files for MindSpore, and freeing old environments."""
 
 import ast
 import atexit
@@ -35,9 +35,10 @@ def _join_kernel(forget_functions: Callable[[], None]) -> "_Tidier | None":
 
 
 class _Tidier:
-    """An environment that has lost its name keeps its workers until nothing refers to it.
+    """Frees, after a notebook's cell, the environments that the cell has replaced.
 
-    A cache, a cycle or the last error's frames may still do so, for as long as the kernel lives.
+    An environment that has lost its name keeps its workers until nothing refers to it. A cache, a
+    cycle or the last error's frames may still do so, for as long as the kernel lives.
     """
 
     def __init__(self, shell: Any, forget_functions: Callable[[], None]) -> None:
@@ -56,7 +57,7 @@ class _Tidier:
             gc.collect()
 
     def _forget_last_error(self, is_replaced: bool) -> None:
-        """MindSpore keeps an error that passed through a graph for ever, so it is emptied."""
+        """Empty the last error's frames. MindSpore keeps an error from a graph for ever."""
         if error := self._last_error:
             traceback.clear_frames(error.__traceback__)
             for frame, _ in traceback.walk_tb(error.__traceback__):
@@ -81,7 +82,7 @@ class _CellFiles(ast.NodeTransformer):
         atexit.register(self._remove)
 
     def visit(self, tree: Any) -> Any:
-        """IPython calls this between naming a cell and running it."""
+        """Write the files, and leave the tree alone. IPython calls this before it runs a cell."""
         self.write()
         return tree
 

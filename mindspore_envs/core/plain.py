@@ -45,7 +45,7 @@ def generator_from(saved: tuple[str, Any]) -> Any:
 
 
 def copy_generator(source: Any, target: Any) -> bool:
-    """Whether `target` is of the same kind, and so could be given the state of `source`."""
+    """Give `target` the state of `source` if they are of one kind, and return whether they are."""
     if not isinstance(target, type(source)):
         return False
     state, present = generator_state(source)[1], generator_state(target)[1]

@@ -12,7 +12,7 @@ _THIS_PROCESS = Path("/proc/self")
 
 @functools.cache
 def cpu_quota(process: Path = _THIS_PROCESS) -> float:
-    """How many cores' worth of time the process may use. It is infinite without a quota."""
+    """Return how many cores' worth of time the process may use, or infinity without a quota."""
     quotas = [math.inf]
     for group in _groups_of(process, "cpu"):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
@@ -23,7 +23,7 @@ def cpu_quota(process: Path = _THIS_PROCESS) -> float:
 
 @functools.cache
 def memory_quota(process: Path = _THIS_PROCESS) -> float:
-    """How many bytes the process may use. It is infinite without a quota."""
+    """Return how many bytes the process may use, or infinity without a quota."""
     quotas = [math.inf]
     for group in _groups_of(process, "memory"):
         for name in ("memory.max", "memory.limit_in_bytes"):
@@ -32,13 +32,16 @@ def memory_quota(process: Path = _THIS_PROCESS) -> float:
 
 
 def _numbers_in(group: Path, names: list[str]) -> list[int]:
-    """The positive ones. Version 1 writes no limit as -1, and version 2 as `max`."""
+    """Return the positive numbers in a control group's files.
+
+    That leaves out "no limit", which version 1 writes as -1 and version 2 as `max`.
+    """
     words = [word for name in names for word in _text_of(group / name).split()]
     return [int(word) for word in words if word.isdecimal() and int(word)]
 
 
 def _groups_of(process: Path, controller: str) -> Iterator[Path]:
-    """The folders of its group and of those above it, each of whose limits applies."""
+    """Yield the folders of the process's group and those above it, whose limits all apply."""
     paths = {}
     for found in re.finditer(r"(?m)^\d+:(.*?):(.*)$", _text_of(process / "cgroup")):
         # Version 2 has one tree for all controllers, and names none.

@@ -13,7 +13,7 @@ Seeds = Sequence[int]
 
 
 def seeds_for(seed: Any, size: int) -> Seeds:
-    """One seed an instance: `seed + i`, the items of a list, or fresh ones for `None`."""
+    """Return a seed for each instance: `seed + i`, a list's items, or fresh ones for `None`."""
     if seed is None:
         # Instances copied from one template would otherwise play the same episodes.
         seed = secrets.randbelow(2**30)
@@ -30,12 +30,12 @@ def seeds_for(seed: Any, size: int) -> Seeds:
 
 
 def derived_seed(seed: int, purpose: int) -> int:
-    """A seed whose stream has nothing to do with that of `seed` or its neighbours."""
+    """Return a seed whose stream is unrelated to that of `seed` and of its neighbours."""
     return int(np.random.SeedSequence(seed, spawn_key=(purpose,)).generate_state(1)[0] >> 1)
 
 
 def words_of(generator: np.random.Generator) -> Array:
-    """The state of one of NumPy's default generators, as six numbers. The fourth is never 0."""
+    """Return the state of a default NumPy generator as six uint64. The fourth is never 0."""
     state = generator.bit_generator.state
     halves = [half for key in ("state", "inc") for half in divmod(state["state"][key], 2**64)]
     return np.array([*halves, state["has_uint32"], state["uinteger"]], np.uint64)

@@ -14,7 +14,7 @@ _SAME_SOURCE = "Take it from an environment that was built with the same source 
 
 
 def check_form(snapshot: Any, form: Form) -> tuple[dict[str, Array], int]:
-    """Its arrays and its number of rows, after the checks that need only shapes and dtypes."""
+    """Check a snapshot's keys, shapes and dtypes, and return its arrays and its number of rows."""
     if not isinstance(snapshot, Mapping):
         raise TypeError(f"snapshot must be a dict that snapshot() gave, got {snapshot!r:.60}.")
     if snapshot.keys() != form.keys():
@@ -25,29 +25,33 @@ def check_form(snapshot: Any, form: Form) -> tuple[dict[str, Array], int]:
             f"fields {unknown}. {_SAME_SOURCE}"
         )
     arrays = {key: np.asarray(snapshot[key]) for key in form}
-    lead = arrays["source"].shape
-    if len(lead) != 1:
+    batch_shape = arrays["source"].shape
+    if len(batch_shape) != 1:
         raise ValueError(
-            f"Each field of a snapshot must have one axis of rows, and 'source' has shape {lead}. "
-            "Join snapshots with ops.cat, and cut them with a slice or a vector of rows."
+            f"Each field of a snapshot must have one axis of rows, and 'source' has shape "
+            f"{batch_shape}. Join snapshots with ops.cat, and cut them with a slice or a vector of "
+            "rows."
         )
     for key, row in form.items():
         array = arrays[key]
-        if array.shape != lead + row.shape:
+        if array.shape != batch_shape + row.shape:
             raise ValueError(
                 f"The snapshot's {key!r} has shape {array.shape}, and must have "
-                f"{lead + row.shape}. Give every field the same rows. {_SAME_SOURCE}"
+                f"{batch_shape + row.shape}. Give every field the same rows. {_SAME_SOURCE}"
             )
         if array.dtype != row.dtype:
             raise TypeError(
                 f"The snapshot's {key!r} is {array.dtype}, and must be {row.dtype}. Cast it with "
                 "astype."
             )
-    return arrays, lead[0]
+    return arrays, batch_shape[0]
 
 
 def check_rows_form(rows: Any, count: int, instances: int) -> Array:
-    """`count` is the snapshot's number of rows. Gives a row for each instance, or one for all."""
+    """Check the shape and dtype of `rows`, and return one for each instance or one for all.
+
+    `count` is the snapshot's number of rows.
+    """
     if rows is None:
         if count != instances:
             raise ValueError(
@@ -67,7 +71,7 @@ def check_rows_form(rows: Any, count: int, instances: int) -> Array:
 
 
 def check_rows(rows: Any, count: int, instances: int) -> Array:
-    """A row for each instance, which is safe to index with."""
+    """Check that `rows` lie in the snapshot, and return a vector with one for each instance."""
     array = check_rows_form(rows, count, instances)
     # `min` and `max` take several times as long to start.
     least, most = array.item(array.argmin()), array.item(array.argmax())
@@ -80,7 +84,10 @@ def check_rows(rows: Any, count: int, instances: int) -> Array:
 
 
 def foreign_rows(snapshot: dict[str, Array], rows: Array, source: int) -> Array:
-    """Only the rows that are asked for count, so a table of snapshots may have blank ones."""
+    """Return those of `rows` that come from another environment than `source`.
+
+    Only the rows that are asked for count, so a table of snapshots may have blank ones.
+    """
     is_foreign = _flags_at(rows, np.not_equal, snapshot["source"], source)
     return rows[is_foreign] if np.count_nonzero(is_foreign) else rows[:0]
 
@@ -98,7 +105,10 @@ def ended_at(snapshot: dict[str, Array], rows: Array) -> Array:
 
 
 def _flags_at(rows: Array, test: np.ufunc, column: Array, other: Any) -> Array:
-    """`test(column, other)[rows]`. Gathering a row costs as much as testing several."""
+    """Return `test(column, other)[rows]`, gathering first only if there are few rows.
+
+    Gathering a row costs as much as testing several.
+    """
     if len(column) > _TESTS_PER_GATHER * len(rows):
         return test(column[rows], other[rows] if np.ndim(other) else other)
     flags = test(column, other)

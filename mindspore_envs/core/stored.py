@@ -17,17 +17,21 @@ _UNSET = "no value"
 
 
 def header(**facts: Any) -> dict[str, Array]:
-    """What a state says of its format, and of the thing that it came from."""
+    """Return a state's header: its format's version, and facts about what it came from."""
     return {key: np.array(value) for key, value in ({"format_version": 1} | facts).items()}
 
 
 def with_setup(facts: Mapping[str, Array], setup: Mapping[str, str]) -> dict[str, Array]:
-    """The header of format 2, which also names what the thing was built with."""
+    """Return a header of format 2, which adds what the saved object was built with."""
     return dict(facts) | header(format_version=2, setup=json.dumps(setup))
 
 
 def check_setup(saved: Any, own: Any) -> None:
-    """A name that only one has is passed over: a newer dependency may have more arguments."""
+    """Raise `ValueError` if a saved setup differs from this object's.
+
+    A name that only one of them has is passed over, since a newer dependency may have more
+    arguments.
+    """
     try:
         then, now = dict(json.loads(str(saved))), json.loads(str(own))
     except (ValueError, TypeError, RecursionError):
@@ -40,7 +44,7 @@ def check_setup(saved: Any, own: Any) -> None:
 
 
 def _difference(name: str, then: Any, now: Any) -> str:
-    """A sentence on how two facts differ. If they are JSON objects, it names the entries."""
+    """Return a sentence on how two facts differ. If they are JSON objects, it names the entries."""
     with contextlib.suppress(ValueError, RecursionError):
         pair = json.loads(str(then)), json.loads(str(now))
         if all(isinstance(each, dict) for each in pair) and (found := list(_entries("", *pair))):
@@ -51,7 +55,7 @@ def _difference(name: str, then: Any, now: Any) -> str:
 
 
 def _entries(path: str, then: Any, now: Any) -> Iterator[tuple[str, str, str]]:
-    """The path and both values of each part that differs."""
+    """Yield the path and both values of each part that differs."""
     if isinstance(then, dict) and isinstance(now, dict):
         for key in then | now:
             inner = f"{path}[{key!r}]" if path else key
@@ -68,12 +72,12 @@ def is_file(source: Any) -> bool:
 
 
 def room_for(arrays: Iterable[Array]) -> int:
-    """The most bytes that a file needs for such arrays, in the widest dtype."""
+    """Return the most bytes that a file could need for such arrays, in the widest dtype."""
     return sum(8 * array.size + 4 * array.nbytes + 2**16 for array in arrays)
 
 
 def entries(source: Any, is_wanted: Callable[[str], bool], limit: int) -> dict[str, Any]:
-    """Some entries of a mapping or a file. Those of a file may take up to `limit` bytes."""
+    """Read the wanted entries of a mapping or a file. A file's may take up to `limit` bytes."""
     if isinstance(source, np.lib.npyio.NpzFile) and source.zip:
         return _load(source.zip.fp, source.zip.filename or "The file", is_wanted, limit)
     if isinstance(source, (str, os.PathLike)):
@@ -102,7 +106,10 @@ def _load(file: Any, title: Any, is_wanted: Callable[[str], bool], limit: int) -
 
 
 def _check_directory(archive: zipfile.ZipFile, file: Any) -> None:
-    """No checksum covers the directory, where damage can rename an entry or hide the later ones."""
+    """Check a zip file's directory against its entries.
+
+    No checksum covers the directory, where damage can rename an entry or hide the later ones.
+    """
     for member in archive.infolist():
         archive.open(member).close()  # This compares the name with the entry's own copy of it.
     file.seek(-22 - len(archive.comment), os.SEEK_END)
@@ -133,7 +140,10 @@ def _check_header(found: Mapping[str, Any], facts: Mapping[str, Array]) -> None:
 def columns_from(
     found: Mapping[str, Any], columns: Mapping[str, Array], others: Iterable[str] = ()
 ) -> dict[str, Array]:
-    """An array like each of `columns`. `found` must have just their keys, and the `others`."""
+    """Return the arrays of `found`, each checked against the one of that key in `columns`.
+
+    `found` must have exactly the keys of `columns` and `others`.
+    """
     if unshared := (set(found) - {"format_version"}) ^ {*others, *columns}:
         raise ValueError(f"The state and this one differ in {sorted(unshared)}.")
     remedy = "Build one with the same num_envs and other arguments."
@@ -146,7 +156,10 @@ def columns_from(
 def opened(
     source: Any, facts: Mapping[str, Array], limit: int, earlier: Mapping[str, Array]
 ) -> dict[str, Any]:
-    """A state's own arrays and its version, if its header is `facts`, or the `earlier` form."""
+    """Read a state, check its header, and return its other arrays and its `format_version`.
+
+    The header must equal `facts`, or `earlier`, which is that of an older format.
+    """
     limit += room_for(facts.values())
     found = entries(source, lambda key: not key.startswith(WRAPPER), limit)
     same = {key for key in earlier if np.array_equal(found.get(key, ()), earlier[key])}
@@ -162,12 +175,12 @@ def read(
     columns: Mapping[str, Array],
     earlier: Mapping[str, Array],
 ) -> dict[str, Array]:
-    """The arrays for `columns` from a mapping or a file, all checked before any is used."""
+    """Read the arrays for `columns` from a mapping or a file, and check them all."""
     return columns_from(opened(source, facts, room_for(columns.values()), earlier), columns)
 
 
 def count_in(found: Mapping[str, Any], key: str, most: int) -> int:
-    """A number on which the shapes of other entries depend."""
+    """Read and check a count, on which the shapes of other entries depend."""
     value = np.asarray(found.get(key, -1))
     if value.shape or value.dtype.kind not in "iu" or not 0 <= value <= most:
         raise ValueError(f"The state's {key} must be a number from 0 to {most:,}, got {value}.")
@@ -175,6 +188,7 @@ def count_in(found: Mapping[str, Any], key: str, most: int) -> int:
 
 
 def fitted(name: str, array: Array, model: Array, remedy: str) -> Array:
+    """Return `array` in the dtype of `model`, if it has that shape and its values fit."""
     if array.shape != model.shape:
         raise ValueError(f"{name} has shape {array.shape}, and must have {model.shape}. {remedy}")
     if array.dtype.kind in "biuf":

@@ -36,7 +36,7 @@ MUJOCO_LIBRARY = {"win32": "mujoco.dll", "darwin": "libmujoco.{version}.dylib"}.
 
 
 def jump_functions() -> tuple[Any, Any]:
-    """C's `setjmp` and `longjmp`. On Windows, a second argument of 0 makes them unwind nothing."""
+    """Return C's `setjmp` and `longjmp`. On Windows, a second argument of 0 stops any unwinding."""
     if sys.platform == "win32":
         return ctypes.cdll.msvcrt["_setjmp"], ctypes.cdll.msvcrt["longjmp"]
     libc = ctypes.CDLL(None)
@@ -45,7 +45,7 @@ def jump_functions() -> tuple[Any, Any]:
 
 @functools.cache
 def yield_address() -> int:
-    """Of the C function that does what `yield_core` does."""
+    """Return the address of the C function that does what `yield_core` does."""
     if sys.platform == "win32":
         function = ctypes.windll.kernel32["SwitchToThread"]
     else:
@@ -54,14 +54,14 @@ def yield_address() -> int:
 
 
 def usable_cores() -> int:
-    """Those that this process may run on, or fewer if a container's quota is less."""
+    """Return the number of cores that this process may use, within any container's quota."""
     has_affinity = hasattr(os, "sched_getaffinity")
     cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
     return math.ceil(min(cores, cpu_quota()))
 
 
 def usable_memory() -> int:
-    """The machine's bytes, or a container's quota if that is less."""
+    """Return the bytes of memory that the machine has, or a container's quota if that is less."""
     return int(min(installed_memory(), memory_quota()))
 
 
@@ -76,7 +76,7 @@ def after_fork(callback: Callable[[], None]) -> None:
 
 
 def readable(pipes: Collection[PipeEnd], seconds: float) -> list[PipeEnd]:
-    """Those that hold data or are closed at the other end. It may return early."""
+    """Wait for pipes that hold data or are closed at the other end. It may return early."""
     if hasattr(select, "poll"):  # Several times as fast as `wait`.
         poller, by_number = select.poll(), {}
         for pipe in pipes:
@@ -185,13 +185,13 @@ else:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
     def read_some(pipe: PipeEnd) -> bytes:
-        """What a readable pipe holds, even from the middle of a message."""
+        """Read what a readable pipe holds, even from the middle of a message."""
         if data := os.read(pipe.fileno(), 2**16):
             return data
         raise EOFError
 
     class SharedMemory:
-        """The system frees it with its last user, however that one ends."""
+        """Memory that workers can map. The system frees it however its last user ends."""
 
         def __init__(self, name: str) -> None:
             libc = ctypes.CDLL(None, use_errno=True)  # conda's Pythons lack `os.memfd_create`.
@@ -205,11 +205,11 @@ else:
             self.key = str(self._file.fileno())
 
         def close(self) -> None:
-            """What is mapped stays valid."""
+            """Close the handle. What is mapped already stays valid."""
             self._file.close()
 
     def map_shared(key: str, size: int) -> mmap.mmap:
-        """Maps of one key and size are the same memory. Those of other sizes may overlap it."""
+        """Map shared memory. One key and size give one block; other sizes may overlap it."""
         if os.fstat(int(key)).st_size < size:
             os.ftruncate(int(key), size)
         return mmap.mmap(int(key), size)
@@ -233,17 +233,17 @@ else:
                 )
 
         def ask_to_stop(self) -> None:
-            """Raise `STOP_SIGNAL` in it."""
+            """Raise `STOP_SIGNAL` in the child."""
             self.process.terminate()
 
         def kill(self) -> None:
-            """End it, and the processes that it started."""
+            """End the child, and the processes that it started."""
             # macOS denies permission if the group holds only dead processes.
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, signal.SIGKILL)
 
         def disown(self) -> None:
-            """While any process holds the lifeline, the child outlives its parent."""
+            """In a fork, close the lifeline, which would let the child outlive its parent."""
             self._lifeline.close()
 
     def die_with_parent(argument: str) -> None:

@@ -11,7 +11,10 @@ NEWEST = (2, 10)
 
 
 def check_mindspore(version: str) -> None:
-    """A build for development, or with a local suffix, counts as the release that it names."""
+    """Refuse a MindSpore that is too old, and warn of one that is newer than those tested.
+
+    A build for development, or with a local suffix, counts as the release that it names.
+    """
     release = tuple(int(number) for number in re.findall(r"\d+", version)[:3])
     oldest, newest = (".".join(map(str, each)) for each in (OLDEST, NEWEST))
     supported = f"mindspore_envs supports MindSpore {oldest} to {newest}, and this is {version}."
@@ -23,7 +26,7 @@ def check_mindspore(version: str) -> None:
 
 
 def check_numpy(version: str) -> None:
-    """pip lets a package that is installed later replace NumPy, despite our bound."""
+    """Refuse NumPy 2, which pip lets a package that is installed later bring despite our bound."""
     if int(version.partition(".")[0]) >= 2:
         raise ImportError(
             f"MindSpore's operators fail under NumPy 2, and this is NumPy {version}. A package "

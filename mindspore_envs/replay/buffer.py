@@ -174,9 +174,9 @@ class Buffer:
             batch["extras"] = intake.join_extras(extras)
         return batch
 
-    def _blank_transitions(self, lead: Shape) -> dict[str, Nest]:
+    def _blank_transitions(self, batch_shape: Shape) -> dict[str, Nest]:
         none = self._transitions(self._normalizers.preview(), np.zeros(0, np.int64), 1)
-        return map_leaves(lambda empty: blank(lead + empty.shape[1:], empty.dtype), none)
+        return map_leaves(lambda empty: blank(batch_shape + empty.shape[1:], empty.dtype), none)
 
     @uninterrupted
     def update_priorities(self, index: Any, errors: Any) -> None:

@@ -96,13 +96,13 @@ class Intake:
         self._check_keys(trajectory)
         trajectory = self.raw.undone(trajectory, None if is_blank else read)
         done = read(trajectory["done"])
-        lead = np.shape(done)[:1] + self.batch_shape
-        if len(lead) == len(self.batch_shape) or not lead[0]:
+        batch_shape = np.shape(done)[:1] + self.batch_shape
+        if len(batch_shape) == len(self.batch_shape) or not batch_shape[0]:
             raise ValueError(
                 "A trajectory must begin with an axis of time, of one step or more. For one step "
                 "with no such axis, use add_step."
             )
-        steps = self._checked({**trajectory, "done": done}, read, lead)
+        steps = self._checked({**trajectory, "done": done}, read, batch_shape)
         return steps if self.batch_shape else of_one_instance(steps)
 
     def only_step(self, step: Step, read: Callable[[Any], Any], is_blank: bool) -> Steps:
@@ -121,18 +121,20 @@ class Intake:
             steps = steps._replace(observation=seen, next_observation=following, reward=reward)
         return steps if self.batch_shape else of_one_instance(steps)
 
-    def _checked(self, trajectory: Any, read: Callable[[Any], Any], lead: Shape) -> Steps:
-        """Its values as arrays of their spaces' dtypes, which must have the axes `lead`."""
+    def _checked(self, trajectory: Any, read: Callable[[Any], Any], batch_shape: Shape) -> Steps:
+        """Its values as arrays of their spaces' dtypes, which must have the axes `batch_shape`."""
         done, info = trajectory["done"], trajectory["info"]
 
         def typed(fields: list[Field], parts: list[Any]) -> list[Array]:
             pairs = zip(fields, parts, strict=True)
-            return [field.cast(field.check_form(read(part), lead)) for field, part in pairs]
+            return [field.cast(field.check_form(read(part), batch_shape)) for field, part in pairs]
 
         def flags(name: str, given: Any, agents: Shape = ()) -> Array:
             values = np.asarray(read(given), bool)
-            if values.shape != lead + agents:
-                raise ValueError(f"{name} must have shape {lead + agents}, got {values.shape}.")
+            if values.shape != batch_shape + agents:
+                raise ValueError(
+                    f"{name} must have shape {batch_shape + agents}, got {values.shape}."
+                )
             return values
 
         observation = typed(
@@ -140,12 +142,12 @@ class Intake:
         )
         stops = flags("terminated", info["terminated"])
         ends = flags("done", done) | stops
-        cuts = lost = np.zeros(lead, bool)
+        cuts = lost = np.zeros(batch_shape, bool)
         if "restarted" in self._needed:
             lost = flags("restarted", info["restarted"])
             ends |= lost
         if self.agents:
-            stops = np.broadcast_to(stops[..., None], lead + self.agents)
+            stops = np.broadcast_to(stops[..., None], batch_shape + self.agents)
         if self.knows_leavers:
             left, cut = (flags(key, info[key], self.agents) for key in AGENT_INFO)
             stops = stops | left | ~self.observation.join(observation)[ALIVE]

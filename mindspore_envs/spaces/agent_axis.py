@@ -15,7 +15,7 @@ _IN_THE_FACTORY = "with a PettingZoo wrapper in the factory"
 
 
 class AgentStack:
-    """Values of several agents' spaces, as padded arrays with a row for each agent."""
+    """Converts between several agents' own values and padded arrays with a row for each agent."""
 
     def __init__(self, own_spaces: list[GymSpace], name: str) -> None:
         for space in own_spaces:
@@ -77,12 +77,15 @@ def _check_has_tensor_form(space: GymSpace, name: str) -> None:
 
 
 def _corner(shape: tuple[int, ...]) -> tuple[slice, ...]:
-    """Where an agent's own values lie in its padded row."""
+    """Return the slices at which an agent's own values lie in its padded row."""
     return tuple(slice(length) for length in shape)
 
 
 def _stacked(fields: Sequence[Field], holds_zeros: bool) -> GymSpace:
-    """One field of each agent, padded to the largest. With `holds_zeros`, a Box admits padding."""
+    """Return the space of one field of all the agents, each padded to the largest.
+
+    With `holds_zeros`, a Box's bounds are widened to admit the padding.
+    """
     first = fields[0]
     if any(
         (type(field.space), len(field.shape)) != (type(first.space), len(first.shape))
@@ -105,7 +108,7 @@ def _stacked(fields: Sequence[Field], holds_zeros: bool) -> GymSpace:
 
 
 def one_agents(field: Field) -> GymSpace:
-    """The smallest space that holds each row of a field with an agent axis."""
+    """Return the smallest space that holds any one agent's row of a field with an agent axis."""
     exact = Field(field.space, field.name, narrow=False)
     return _like(field.space, np.asarray(exact.low.min(0)), np.asarray(exact.high.max(0)))
 
@@ -122,7 +125,10 @@ def _like(kind: GymSpace, low: Array, high: Array) -> GymSpace:
 
 
 def masks_of(field: Any) -> tuple[Any, Any]:
-    """For each agent, the actions that it has, and the first of them; if they are discrete."""
+    """Return two masks with a row for each agent: its actions, and only the first of them.
+
+    Both are `None` unless the field is Discrete or MultiDiscrete.
+    """
     if not isinstance(field, Field) or field.categories is None:
         return None, None
     shared = Field(one_agents(field), field.name, narrow=False)

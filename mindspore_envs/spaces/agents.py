@@ -20,7 +20,7 @@ AGENT_INFO = ("agent_terminated", "agent_truncated")
 
 @dataclasses.dataclass(frozen=True)
 class Team:
-    """Part of a `Spec`. An environment with a single agent has a team with no names."""
+    """The agents of an instance, and how they act. A single agent is a team with no names."""
 
     agents: tuple[Any, ...] = ()
     # An action that the observation's mask forbids is the caller's mistake.
@@ -42,13 +42,13 @@ class Team:
         return {key: unbounded(bool, shape) for key, shape in shapes.items()}
 
     def endings(self, terminated: Array, truncated: Array) -> dict[str, Array]:
-        """The info that says which agents left in a step."""
+        """Return the info that says which agents left in a step."""
         return dict(zip(AGENT_INFO, (terminated, truncated), strict=True))
 
     def observation_space(
         self, own: GymSpace, mask_width: int | None, state: GymSpace | None
     ) -> GymSpace:
-        """`own` has the agent axis already."""
+        """Return the whole observation's space. `own` is the agents' part, with their axis."""
         mask = None if mask_width is None else unbounded(bool, (*self.axis, mask_width))
         acting: Any = unbounded(bool, self.axis) if self.axis else None
         if self.turn_based:
@@ -56,13 +56,16 @@ class Team:
         return space_of(self.observation(own, acting, mask, state))
 
     def observation(self, own: Nest, acting: Any, mask: Any, state: Nest) -> dict[str, Nest]:
-        """`acting` is who is alive, or whose turn it is. A part that is `None` is left out."""
+        """Assemble the observation's dict, leaving out any part that is `None`.
+
+        `acting` says which agents are alive, or whose turn it is.
+        """
         who = {ACTION_MASK: mask, PLAYER: acting}
         parts = {OWN: own, **(who if self.turn_based else {ALIVE: acting, ACTION_MASK: mask})}
         return {key: part for key, part in (parts | {STATE: state}).items() if part is not None}
 
     def check_layouts(self, observation: Layout, action: Layout) -> None:
-        """A wrapper may have changed them."""
+        """Raise `ValueError` if a wrapper has broken the layout that the agents need."""
         parts = observation.nest if isinstance(observation.nest, dict) else {}
         shapes = {key: getattr(part, "shape", None) for key, part in parts.items()}
         if self.axis and shapes.get(ALIVE) != self.axis:
@@ -83,23 +86,23 @@ class Team:
         """Refuse an action that its mask forbids. `first` is the value that a mask begins with."""
         mask = observation[ACTION_MASK]
         width = mask.shape[-1]
-        places = (action - first).ravel() + np.arange(0, mask.size, width)
-        is_allowed = mask.ravel().take(places)
+        indices = (action - first).ravel() + np.arange(0, mask.size, width)
+        is_allowed = mask.ravel().take(indices)
         if self.axis:
             is_allowed = is_allowed | ~observation[ALIVE].ravel()
         if is_allowed.all():
             return
-        place = int(is_allowed.argmin())
-        row, agent = divmod(place, len(self.agents) if self.axis else 1)
+        index = int(is_allowed.argmin())
+        row, agent = divmod(index, len(self.agents) if self.axis else 1)
         if self.turn_based:
             agent = observation[PLAYER][row]
-        allowed = np.flatnonzero(mask.reshape(-1, width)[place]) + np.min(first)
-        raise self._unavailable(f"action {action.flat[place]}", agent, env_ids[row], allowed)
+        allowed = np.flatnonzero(mask.reshape(-1, width)[index]) + np.min(first)
+        raise self._unavailable(f"action {action.flat[index]}", agent, env_ids[row], allowed)
 
     def check_part(self, field: Field, action: Array, mask: Array, env_ids: Array | None) -> None:
-        """The same for one part of a nested action, whose elements each have their own flags.
+        """Refuse one part of a nested action that its mask forbids. Each element has its own flags.
 
-        An instance that checks its own action does not know its id, and gives `None`.
+        An instance that checks its own action does not know its id, and gives `None` as `env_ids`.
         """
         assert field.categories is not None
         flags, starts = mask.reshape(len(mask), -1), field.categories.cumsum() - field.categories
@@ -127,5 +130,5 @@ class Team:
 
 
 def leaving(info: Mapping[str, Nest]) -> Array:
-    """Which agents left in this step."""
+    """Return which agents left in the step that gave this info."""
     return np.logical_or.reduce([info[key] for key in AGENT_INFO if key in info])

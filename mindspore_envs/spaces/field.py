@@ -62,24 +62,26 @@ class Field:
         # Values in this range are legal for every element, which spares comparing each.
         self._common_range = (self.low.max().item(), self.high.min().item())
 
-    def check_form(self, value: Any, lead: Shape, exact_kind: bool = True) -> Array:
-        """`value` as an array, after the checks that need only its shape and dtype."""
+    def check_form(self, value: Any, batch_shape: Shape, exact_kind: bool = True) -> Array:
+        """Return `value` as an array, after the checks that need only its shape and dtype."""
         if type(value) is np.ndarray and (value.shape, value.dtype) == (
-            lead + self.shape,
+            batch_shape + self.shape,
             self.dtype,
         ):
             return value
         try:
             array = np.asarray(value)
         except ValueError as error:
-            raise Misfit(f"{self.name} must have shape {lead + self.shape}: {error}") from None
+            raise Misfit(
+                f"{self.name} must have shape {batch_shape + self.shape}: {error}"
+            ) from None
         kind = array.dtype.kind
         if kind not in "biuf":
             problem = f"{self.name} must be numbers, got {type(value).__name__} {value!r:.60}."
             raise TypeError(problem) if exact_kind else Misfit(problem)
-        if array.shape != lead + self.shape:
+        if array.shape != batch_shape + self.shape:
             raise Misfit(
-                f"{self.name} must have shape {lead + self.shape}, got {array.shape}."
+                f"{self.name} must have shape {batch_shape + self.shape}, got {array.shape}."
                 + (" Reshape it to match the space." if exact_kind else "")
             )
         if exact_kind and kind == "f" and self.dtype.kind != "f":
@@ -90,7 +92,7 @@ class Field:
         return array
 
     def cast(self, array: Array) -> Array:
-        """`array` in this field's dtype, unless that would change what it means."""
+        """Return `array` in this field's dtype, or raise `Misfit` if a value would not survive."""
         if array.dtype == self.dtype:
             return array
         with np.errstate(over="ignore", invalid="ignore"):
@@ -104,9 +106,9 @@ class Field:
             )
         return result
 
-    def check_action(self, value: Any, lead: Shape) -> Array:
-        """An action that is safe to hand to a simulator, fit to be assigned to this dtype."""
-        array = self.check_form(value, lead)
+    def check_action(self, value: Any, batch_shape: Shape) -> Array:
+        """Check that an action is safe for a simulator. The result fits this field's dtype."""
+        array = self.check_form(value, batch_shape)
         if self.is_discrete:
             # `min` and `max` take several times as long to start.
             least, most = array.item(array.argmin()), array.item(array.argmax())
@@ -127,17 +129,17 @@ class Field:
                 f"{self.name} must {rule}, got {array[index]}{where}. Check the policy's output."
             )
 
-    def check_output(self, value: Any, lead: Shape = ()) -> Any:
-        """A simulator's output, fit to be assigned to this dtype. Bounds are not checked."""
-        if type(value) is np.ndarray and value.shape == lead + self.shape:
+    def check_output(self, value: Any, batch_shape: Shape = ()) -> Any:
+        """Check a simulator's output, except for its bounds. The result fits this field's dtype."""
+        if type(value) is np.ndarray and value.shape == batch_shape + self.shape:
             if value.dtype == self.dtype:
                 return value
             if self.is_narrowed_float and value.dtype == np.float64 and fits_float32(value):
                 return value
-        return self.cast(self.check_form(value, lead, exact_kind=False))
+        return self.cast(self.check_form(value, batch_shape, exact_kind=False))
 
     def split_mask(self, mask: Array) -> Any:
-        """A mask as wide as a policy head, in the form that Gymnasium's `sample` takes."""
+        """Turn a mask as wide as a policy head into the form that Gymnasium's `sample` takes."""
         mask = mask.astype(np.int8)
         if not isinstance(self.space, spaces.MultiDiscrete):
             return mask.reshape(self.shape or -1)
@@ -148,12 +150,12 @@ class Field:
 
 
 def fits_float32(values: Array) -> bool:
-    """A quick test of float64 values. Those that fail it may fit all the same."""
+    """Whether float64 values surely fit float32. The test is quick, and rejects some that do."""
     return float(np.vdot(values, values)) < _FLOAT32_SQUARED
 
 
 def _least_pretended(dtype: np.dtype[Any]) -> float:
-    """The smallest bound that stands for none. The whole range of a short integer is real."""
+    """Return the smallest bound that really means "unbounded". A short integer's range is real."""
     if dtype.kind == "f":
         return min(float(np.finfo(dtype).max), 1e18)
     return 2**31 - 1

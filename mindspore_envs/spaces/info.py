@@ -25,7 +25,7 @@ _SCALARS: dict[type, Any] = {bool: np.bool_, int: np.int32, float: np.float32}
 
 
 def standard_info(observation: Any, reward: Any, flag: Any, count: Any) -> dict[str, Any]:
-    """The keys that every `info` has, each with the thing of its kind."""
+    """Return the keys that every `info` has, each with the argument of its kind as its value."""
     return {
         "terminated": flag,
         "truncated": flag,
@@ -37,7 +37,7 @@ def standard_info(observation: Any, reward: Any, flag: Any, count: Any) -> dict[
 
 
 def declared_info(info: Any) -> dict[str, GymSpace]:
-    """The spaces of the keys in `make(info=...)`."""
+    """Check the `info` argument of `make`, and return a space for each of its keys."""
     if not isinstance(info, Mapping):
         raise TypeError(
             f'info must map keys to spaces or types, as in info={{"lives": int}}, got {info!r}.'

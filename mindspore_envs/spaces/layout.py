@@ -54,30 +54,31 @@ class Layout:
     def map(self, function: Callable[[Field], Any]) -> Nest:
         return map_leaves(function, self.nest)
 
-    def blank(self, lead: Shape) -> Nest:
-        return self.map(lambda field: blank(lead + field.shape, field.dtype))
+    def blank(self, batch_shape: Shape) -> Nest:
+        return self.map(lambda field: blank(batch_shape + field.shape, field.dtype))
 
     def split(self, value: Nest) -> list[Any]:
-        """One value for each field, after checking the structure."""
+        """Check a nested value's structure, and return its part for each field."""
         return [value] if type(self.nest) is Field else _split(self.nest, value, self.name)
 
     def join(self, values: Iterable[Any]) -> Nest:
+        """Build the nested value from a part for each field."""
         remaining = iter(values)
         return next(remaining) if type(self.nest) is Field else self.map(lambda _: next(remaining))
 
-    def check_form(self, value: Nest, lead: Shape) -> list[Array]:
+    def check_form(self, value: Nest, batch_shape: Shape) -> list[Array]:
         parts = zip(self.fields, self.split(value), strict=True)
-        return [field.check_form(part, lead) for field, part in parts]
+        return [field.check_form(part, batch_shape) for field, part in parts]
 
-    def check_action(self, value: Nest, lead: Shape) -> list[Array]:
+    def check_action(self, value: Nest, batch_shape: Shape) -> list[Array]:
         if type(self.nest) is Field:
-            return [self.nest.check_action(value, lead)]
+            return [self.nest.check_action(value, batch_shape)]
         parts = zip(self.fields, self.split(value), strict=True)
-        return [field.check_action(part, lead) for field, part in parts]
+        return [field.check_action(part, batch_shape) for field, part in parts]
 
-    def check_output(self, value: Nest, lead: Shape = ()) -> list[Array]:
+    def check_output(self, value: Nest, batch_shape: Shape = ()) -> list[Array]:
         parts = zip(self.fields, self.split(value), strict=True)
-        return [field.check_output(part, lead) for field, part in parts]
+        return [field.check_output(part, batch_shape) for field, part in parts]
 
     def write(self, columns: list[Array], row: int, value: Nest) -> None:
         """Check one instance's output and store it in a row of `columns`."""
@@ -88,26 +89,26 @@ class Layout:
                 column[row] = part
 
     def for_source(self, columns: list[Array], rows: Any) -> Nest:
-        """Copies of some rows, in the simulator's own dtypes."""
+        """Return copies of some rows of `columns` as one nest, in the simulator's own dtypes."""
         parts = zip(self.fields, columns, strict=True)
         return self.join([column[rows].astype(field.source_dtype) for field, column in parts])
 
     def for_instances(self, columns: list[Array], rows: Any) -> Any:
-        """The same, as a sequence with one value for each row."""
+        """Return what `for_source` does, as a sequence with one value for each row."""
         if type(self.nest) is Field:
             return columns[0][rows].astype(self.nest.source_dtype)
         return [self.join(row) for row in zip(*leaves(self.for_source(columns, rows)), strict=True)]
 
 
 def parts_of(space: GymSpace) -> dict[str, GymSpace] | tuple[GymSpace, ...] | None:
-    """The parts of a Dict or Tuple space; `None` for any other."""
+    """Return the parts of a Dict or Tuple space, or `None` for any other."""
     if isinstance(space, spaces.Dict):
         return dict(space.spaces)
     return tuple(space.spaces) if isinstance(space, spaces.Tuple) else None
 
 
 def space_of(parts: Nest) -> GymSpace:
-    """The Dict or Tuple space of a nest of spaces, keeping the order of its keys."""
+    """Build the Dict or Tuple space of a nest of spaces, keeping the order of its keys."""
     if isinstance(parts, dict):
         return spaces.Dict([(key, space_of(part)) for key, part in parts.items()])
     if isinstance(parts, tuple):
@@ -116,7 +117,7 @@ def space_of(parts: Nest) -> GymSpace:
 
 
 def repeated(space: GymSpace, count: int) -> GymSpace:
-    """A new leading axis on each field. Gymnasium's `batch_space` would sort a Dict's keys."""
+    """Add a leading axis to each field. Gymnasium's `batch_space` would sort a Dict's keys."""
     parts = parts_of(space)
     if parts is None:
         return batch_space(space, count)
@@ -124,7 +125,7 @@ def repeated(space: GymSpace, count: int) -> GymSpace:
 
 
 def unbounded(dtype: DTypeLike, shape: Shape = ()) -> spaces.Box:
-    """The Box of all values of a dtype."""
+    """Return the Box of all values of a dtype."""
     kind: Any = np.dtype(dtype)
     if kind.kind in "iu":
         return spaces.Box(np.iinfo(kind).min, np.iinfo(kind).max, shape, kind)

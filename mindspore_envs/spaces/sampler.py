@@ -19,11 +19,11 @@ _BYTES_TO_DRAW = 16
 
 
 class Sampler:
-    """Samples of one field with the leading axes `lead`, from a stream of its own."""
+    """Draws values of one field, with the axes `batch_shape` in front, from a stream of its own."""
 
-    def __init__(self, field: Field, lead: Shape) -> None:
+    def __init__(self, field: Field, batch_shape: Shape) -> None:
         self._field = field
-        self._lead = lead
+        self._batch_shape = batch_shape
         self._seed: int | None = None
         self.space = field.space
         # Where the last leading axis is of agents: the sampler of all their spaces together.
@@ -47,7 +47,7 @@ class Sampler:
     @functools.cached_property
     def _batch_space(self) -> GymSpace:
         self._check_size()
-        space = batch_space(self._row_space, math.prod(self._lead))
+        space = batch_space(self._row_space, math.prod(self._batch_shape))
         space.seed(int(self._row_space.np_random.integers(2**62)))
         return space
 
@@ -62,7 +62,7 @@ class Sampler:
         return np.where(low <= high, low, field.low), np.where(low <= high, high, field.high)
 
     def _check_size(self) -> None:
-        needed = math.prod(self._lead + self._field.shape) * _BYTES_TO_DRAW
+        needed = math.prod(self._batch_shape + self._field.shape) * _BYTES_TO_DRAW
         check_memory(needed, "A sample of this space", "Lower its batch_shape.")
 
     def seed(self, seed: int | None) -> None:
@@ -73,7 +73,10 @@ class Sampler:
         vars(self).pop("_batch_space", None)
 
     def get_state(self) -> Array:
-        """Two rows for each sampler. The second is zeros until it has drawn a whole batch."""
+        """Return the generators' states, as two rows for each sampler.
+
+        The second row is zeros until the sampler has drawn a whole batch.
+        """
         batch = vars(self).get("_batch_space")
         own = words_of(self._row_space.np_random)
         rows = [own, np.zeros_like(own) if batch is None else words_of(batch.np_random)]
@@ -94,17 +97,17 @@ class Sampler:
         if mask is not None:
             if not field.is_discrete:
                 raise ValueError(f"A mask needs a discrete space, and this is {field.space}.")
-            expected = (*self._lead, field.width)
+            expected = (*self._batch_shape, field.width)
             if np.shape(mask) != expected:
                 raise ValueError(f"mask must have shape {expected}, got {np.shape(mask)}.")
-        return blank(self._lead + field.shape, field.dtype)
+        return blank(self._batch_shape + field.shape, field.dtype)
 
     def sample(self, mask: Any = None) -> Array:
         field = self._field
         if mask is None and self.whole:
             drawn: Any = self.whole.sample()
         elif mask is None:
-            drawn = (self._batch_space if self._lead else self._row_space).sample()
+            drawn = (self._batch_space if self._batch_shape else self._row_space).sample()
         elif isinstance(field.space, spaces.Discrete):
             self.preview(mask)
             # Gymnasium's draws a row at a time, and a compiled game has thousands.
@@ -114,5 +117,5 @@ class Sampler:
             self.preview(mask)
             rows = np.reshape(mask, (-1, field.width))
             drawn = [self._row_space.sample(mask=field.split_mask(row)) for row in rows]
-        drawn = np.asarray(drawn, field.dtype).reshape(self._lead + field.shape)
+        drawn = np.asarray(drawn, field.dtype).reshape(self._batch_shape + field.shape)
         return np.asarray(np.clip(drawn, *self._limits))

@@ -9,6 +9,8 @@ from mindspore_envs.transforms.base import Transform
 
 
 class ScaleActions(Transform):
+    """The transform of `RescaleAction`."""
+
     changes_actions = True
 
     def __init__(self, fields: list[Field]) -> None:
@@ -19,6 +21,6 @@ class ScaleActions(Transform):
         scaled = list(action)
         for at, field, bounds in self._floats:
             # The driver checks the leading axes, but could not see what broadcasting hid.
-            lead = np.shape(action[at])[: -len(field.shape) or None]
-            scaled[at] = bounds.scale(field.check_form(action[at], lead))
+            batch_shape = np.shape(action[at])[: -len(field.shape) or None]
+            scaled[at] = bounds.scale(field.check_form(action[at], batch_shape))
         return scaled

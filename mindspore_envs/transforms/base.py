@@ -13,15 +13,17 @@ Memory = dict[str, Array]
 
 
 class Rows(NamedTuple):
-    """Results of some instances over time. A step, or a reset, has a time axis of length one.
+    """The results of some instances over time. A step, or a reset, has a time axis of length one.
 
     Attributes:
-        observation: Its fields.
+        observation: An array for each field of the observation.
         starts: Whether the observation is the first of an episode.
-        done: `None` if no step was taken. A row that does not start is then shown once more.
-        reward: `None` if no step was taken, or nobody needs it.
-        final: The fields of `next_observation`; `None` if they are the observation's, or unneeded.
-        info: The flags that the transforms read.
+        done: The steps' `done`, or `None` if no step was taken. A row that does not start an
+            episode is then one that is being shown again.
+        reward: The rewards, or `None` if no step was taken or nobody needs them.
+        final: The fields of `next_observation`, or `None` if they equal the observation's or nobody
+            needs them.
+        info: The flags of the info that the transforms read.
     """
 
     observation: list[Array]
@@ -33,17 +35,19 @@ class Rows(NamedTuple):
 
 
 class Transform:
-    """`apply` and `learn` write to nothing, so they run wherever their arguments can be sent.
+    """The base class for the arithmetic of a wrapper cell.
 
-    Each is given the memory of the instances in `rows`, and returns the entries that are new.
+    `apply` and `learn` write to nothing, so they run wherever their arguments can be sent. Each is
+    given the memory of the instances in `rows`, and returns the entries that are new.
 
     Attributes:
-        title: Names its memory in a saved state, and so must never change.
+        title: The name of its memory in a saved state, which must therefore never change.
         reads: The keys of info that it needs, if the environment has them.
         shapes: The feature shape of each of its statistics.
-        arguments: Those that the memory's shapes do not show. A saved state must have the same.
+        arguments: The constructor's arguments that the memory's shapes do not show. A saved state
+            must have the same.
         optional_memory: The keys of its memory that a state saved by an earlier release may lack.
-        memory: Of all instances. Only a `Pipeline` changes it.
+        memory: What it remembers of all the instances. Only a `Pipeline` changes it.
     """
 
     title = ""
@@ -58,40 +62,41 @@ class Transform:
         self.memory = memory
 
     def apply(self, rows: Rows, statistics: Statistics, memory: Memory) -> tuple[Rows, Memory]:
-        """The rows as the policy sees them."""
+        """Return the rows as the policy sees them, and the new entries of the memory."""
         return rows, {}
 
     def learn(
         self, rows: Rows, statistics: Statistics, memory: Memory
     ) -> tuple[Statistics, Memory]:
-        """The statistics once these rows, as they came, have been counted."""
+        """Return the statistics with these raw rows counted, and the new entries of the memory."""
         return statistics, {}
 
     def check(self, statistics: Statistics) -> None:
-        """Raise `ValueError` if it cannot work with these. Nothing has moved yet."""
+        """Raise `ValueError` if it cannot work with these statistics. Nothing has moved yet."""
 
     def check_branching(self) -> None:
         """Raise `ValueError` if it cannot serve instances that are restored from a snapshot."""
 
     def act(self, action: list[Array]) -> list[Array]:
-        """The fields that the instances are given for the policy's."""
+        """Turn the fields of the policy's action into those that the instances are given."""
         return action
 
     def resume(self, rows: Rows, statistics: Statistics, saved: Memory) -> tuple[Rows, Memory]:
-        """`apply` for a restored observation, which the user may have edited since it was saved."""
+        """Do as `apply` does for a restored observation, which the user may have edited."""
         return self.apply(rows, statistics, saved)
 
 
 class Normalizer(Transform):
-    """A transform that learns. A replay buffer stores what came to it, and applies it later.
+    """A transform that learns statistics. A replay buffer stores its input, and applies it later.
 
     Attributes:
         switch: Freezes this normaliser alone.
         switches: Each freezes one of its statistics, which other normalisers may share.
-        is_needed: Whether anyone looks at what it gives.
+        is_needed: Whether anyone looks at its output.
         warmup: It changes nothing until it has counted more than this many rows.
-        raw: What came to it in the last step or rollout; `None` until `RawValues` needs that.
-        shown: What it made of that, if it `keeps_shown` and that was a single step; else empty.
+        raw: Its input in the last step or rollout. It is `None` until `RawValues` needs it.
+        shown: Its output for that input, if it `keeps_shown` and that was a single step. Otherwise
+            it is empty.
     """
 
     is_needed = True
@@ -110,7 +115,7 @@ class Normalizer(Transform):
         return not any(map(self.learns, range(len(self.switches))))
 
     def learns(self, index: int) -> bool:
-        """Whether it adds to the statistics of this number."""
+        """Whether it still updates the statistics at this index."""
         return not (self.switch.is_frozen or self.switches[index].is_frozen)
 
     def check(self, statistics: Statistics) -> None:
@@ -135,13 +140,13 @@ class Normalizer(Transform):
         return statistics[index].merged(samples) if self.learns(index) else statistics[index]
 
     def blank_raw(self) -> dict[str, Array]:
-        """Arrays like those of `raw_of`, with no time axis."""
+        """Return arrays with the shapes and dtypes of those of `raw_of`, but no time axis."""
         raise NotImplementedError
 
     def raw_of(self, rows: Rows, memory: Memory, is_shown: bool = False) -> dict[str, Array]:
-        """Copies of what `apply` replaces in the transitions that end at `rows`.
+        """Return copies of the values that `apply` replaces, in the transitions that end at `rows`.
 
-        Their keys are `reward`, or `observation.<n>` and `next_observation.<n>` for field `n`.
-        With `is_shown`, `rows` are those that `apply` gave, and so are the copies.
+        Their keys are `reward`, or `observation.<n>` and `next_observation.<n>` for field `n`. With
+        `is_shown`, `rows` are those that `apply` gave, and so are the copies.
         """
         raise NotImplementedError

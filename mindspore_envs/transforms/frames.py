@@ -10,9 +10,10 @@ from mindspore_envs.transforms.base import Memory, Rows, Statistics, Transform
 
 
 class StackFrames(Transform):
-    """Its memory is the stack of each field, oldest first, on the axis before the field's own.
+    """The transform of `FrameStackEnv`.
 
-    `fields` has those that are stacked and the axes before each, by their number among all.
+    Its memory is the stack of each field, oldest first, on the axis before the field's own.
+    `fields` maps the index of each stacked field to that field and its batch shape.
     """
 
     title = "frames"
@@ -22,8 +23,8 @@ class StackFrames(Transform):
         self._fields = {at: field for at, (field, _) in fields.items()}
         super().__init__(
             {
-                field.name: np.zeros((*lead, n_frames, *field.shape), field.dtype)
-                for field, lead in fields.values()
+                field.name: np.zeros((*batch_shape, n_frames, *field.shape), field.dtype)
+                for field, batch_shape in fields.values()
             }
         )
 
@@ -55,13 +56,13 @@ class StackFrames(Transform):
         )
 
     def over_episode(self, observation: list[Array], is_batched: bool) -> list[Array]:
-        """The stacks that one instance is shown in an episode, whose fields have no batch axis."""
+        """Return the stacks that one instance is shown in an episode. No field has a batch axis."""
         starts = np.arange(len(observation[0])) == 0
         unread = {key: x[0] if is_batched else x for key, x in self.memory.items()}
         return self.apply(Rows(observation, starts, starts), (), unread)[0].observation
 
     def resume(self, rows: Rows, statistics: Statistics, saved: Memory) -> tuple[Rows, Memory]:
-        """An instance whose saved state was edited starts a new stack."""
+        """Go on with the saved stacks. An instance whose state was edited starts a new one."""
         rank = rows.starts.ndim
         is_edited: list[Array] = [
             differs(saved[field.name][None][_frames(field, -1)], rows.observation[at], rank)
@@ -71,5 +72,5 @@ class StackFrames(Transform):
 
 
 def _frames(field: Field, index: Any) -> tuple[Any, ...]:
-    """`index` on the axis of frames."""
+    """Return the NumPy index that applies `index` to the axis of frames."""
     return (..., index, *[slice(None)] * len(field.shape))

@@ -9,7 +9,10 @@ from mindspore_envs.transforms.pipeline import Pipeline
 
 
 class TransformedMoves:
-    """`Moves`, over those of a driver or its preview. `action` is the driver's layout."""
+    """The `Moves` of a driver or its preview, with a pipeline applied to actions and results.
+
+    `action` is the layout of the driver's action.
+    """
 
     def __init__(self, inner: Moves, pipeline: Pipeline, action: Layout) -> None:
         self._inner, self._pipeline, self._action = inner, pipeline, action

@@ -22,9 +22,10 @@ class Switch:
 
 
 class Moments(NamedTuple):
-    """Float64 arrays that are never written to, since they may be borrowed from Parameters.
+    """The count, mean and variance of some samples.
 
-    `size` counts the samples, and `missed` those of them in which each feature was not finite.
+    `size` counts the samples, and `missed` those of them in which each feature was not finite. All
+    four are float64 arrays that are never written to, since they may be borrowed from Parameters.
     """
 
     size: Array
@@ -70,43 +71,44 @@ class Moments(NamedTuple):
         return self._summed([(1, self), (1, batch)])
 
     def _counts(self) -> Array:
-        """The number of values of each feature."""
+        """Return the number of finite values of each feature."""
         return np.maximum(self.size - self.missed, 0)
 
     def equals(self, other: "Moments") -> bool:
         return all(map(np.array_equal, self, other))
 
     def joined(self, before: "Moments", after: "Moments") -> "Moments":
-        """With the samples that took `before` to `after`."""
+        """Return these moments with the samples added that turned `before` into `after`."""
         if self.equals(before):
             return after
         if after.size == before.size:
             return self
         return self._summed([(1, self), (1, after), (-1, before)])
 
-    def _summed(self, terms: list[tuple[int, "Moments"]]) -> "Moments":
-        """Sets of samples, each added or taken away. A feature with no values stays as it is."""
-        size = sum(sign * each.size for sign, each in terms)
-        signed = [(sign * each._counts(), each) for sign, each in terms]
+    def _summed(self, signed_sets: list[tuple[int, "Moments"]]) -> "Moments":
+        """Add or subtract sets of samples, by their signs. A feature with no values is kept."""
+        size = sum(sign * each.size for sign, each in signed_sets)
+        signed = [(sign * each._counts(), each) for sign, each in signed_sets]
         counts = sum(count for count, _ in signed)
         has_values, divisor = counts > 0, np.where(counts > 0, counts, 1)
         # Sums about a mean, so that a large one costs no precision.
-        about = np.where(self._counts() > 0, self.mean, terms[1][1].mean)
+        about = np.where(self._counts() > 0, self.mean, signed_sets[1][1].mean)
         mean = about + sum(count * (each.mean - about) for count, each in signed) / divisor
         var = sum(count * (each.var + (each.mean - mean) ** 2) for count, each in signed) / divisor
         mean = np.where(has_values, mean, self.mean)
         var = np.where(has_values, np.maximum(var, 0), self.var)
-        missed = sum(sign * each.missed for sign, each in terms)
+        missed = sum(sign * each.missed for sign, each in signed_sets)
         return Moments(np.asarray(size), mean, var, np.asarray(np.maximum(missed, 0)))
 
     def _as_numbers(self) -> tuple[Any, Any]:
-        """Without features they are Python floats, which are far quicker than 0-d arrays."""
+        """Return the mean and variance, as floats if scalar, since 0-d arrays are far slower."""
         return (self.mean, self.var) if self.mean.ndim else (self.mean.item(), self.var.item())
 
     def spread(self) -> Any:
+        """Return the standard deviation, with `EPSILON` added to the variance."""
         return (self._as_numbers()[1] + EPSILON) ** 0.5
 
 
 def as_moments(values: Sequence[Array]) -> list[Moments]:
-    """From the values of Parameters, which follow the fields of one `Moments` after another."""
+    """Group a flat list of Parameters' values into `Moments`, four values to each."""
     return list(map(Moments, values[0::4], values[1::4], values[2::4], values[3::4]))

@@ -50,7 +50,10 @@ class Pipeline:
     def using(
         self, method: Callable[..., _Result], values: Sequence[Array], *arguments: Any
     ) -> tuple[_Result, tuple[Array, ...]]:
-        """Call `method` with these statistics, four arrays for each. Also gives the new ones."""
+        """Call `method` under the statistics in `values`, and return its result and the new ones.
+
+        Both are flat, with four arrays for each `Moments`.
+        """
         given = iter(as_moments(values))
         self.statistics = [tuple([next(given) for _ in each.shapes]) for each in self.transforms]
         try:
@@ -78,7 +81,7 @@ class Pipeline:
             transform.check_branching()
 
     def _through(self, rows: Rows, ids: Any, learns_first: bool = True) -> Rows:
-        """`ids` are the instances that `rows` has; `None` is all."""
+        """Pass the rows of the instances `ids`, or of all, through each transform."""
         if self._is_preview and ids is not None:
             ids = np.zeros_like(ids)
         for at, transform in enumerate(self.transforms):
@@ -113,11 +116,14 @@ class Pipeline:
         return self._only_step(self._through(self._unmoved(observation, starts), ids))
 
     def on_reset_where(self, observation: Nest, mask: Any) -> Nest:
-        """The rows that `mask` leaves out are shown again, under the present statistics."""
+        """Transform what `reset_where` gave. The rows outside `mask` are standardised again too."""
         return self._only_step(self._through(self._unmoved(observation, mask), None))
 
     def on_restore(self, observation: Nest, saved: Sequence[Memory]) -> Nest:
-        """A transform of which nothing was saved starts afresh. Nothing is counted."""
+        """Restore each transform's `saved` memory, and transform the restored observation.
+
+        A transform of which nothing was saved starts afresh. Nothing is counted.
+        """
         rows = self._unmoved(observation, np.ones(self.batch_shape, bool))
         for transform, statistics, memory in zip(
             self.transforms, self.statistics, saved, strict=True
@@ -148,9 +154,9 @@ class Pipeline:
         return Transition(observation, reward, done, info | {"next_observation": final})
 
     def on_rollout(self, results: Transition) -> Transition:
-        """Change time-major results as the policy saw them, and only then learn from them.
+        """Transform time-major results as the policy saw them, and only then learn from them.
 
-        Of a single step the policy has seen nothing yet, so that is learnt from first.
+        The policy has not yet seen the results of a rollout of one step, so those are learnt first.
         """
         has_finals = "next_observation" in results.info
         rows = self._through(self._moved(results, ..., has_finals), None, len(results.done) == 1)
@@ -168,7 +174,7 @@ class Pipeline:
         return batch | dict(zip(_OBSERVATIONS, shown, strict=True)) | {"reward": rows.reward[0]}
 
     def _moved(self, results: Sequence[Nest], index: Any, with_finals: bool) -> Rows:
-        """`index` makes each array time-major, and leaves out padding."""
+        """Turn results into `Rows`. `index` makes an array time-major, and drops padding."""
         observation, reward, done, info = results
         done, final = np.asarray(done, bool)[index], None
         if with_finals:
@@ -184,7 +190,7 @@ class Pipeline:
 
 
 def _padded(valid: Array, values: Array) -> Array:
-    """The rows of one step, with zeros in place of those that are not `valid`."""
+    """Return the rows of one step, with zeros in place of those that are not `valid`."""
     padded = np.zeros((len(valid), *values.shape[2:]), values.dtype)
     padded[valid] = values[0]
     return padded

@@ -17,9 +17,10 @@ _OBSERVATIONS = ("observation", "next_observation")
 
 
 class RawValues:
-    """From now on, these normalisers keep what came to them. `layout` is their observations'.
+    """Makes normalisers keep their inputs, and swaps those back into a step or a trajectory.
 
-    With `keeps_shown`, they also keep what they made of a single step.
+    `layout` is that of their observations. With `keeps_shown`, they also keep their outputs for a
+    single step.
     """
 
     def __init__(
@@ -46,14 +47,14 @@ class RawValues:
         return {key: blank((num_steps, *x.shape), x.dtype) for key, x in self._step.items()}
 
     def latest(self) -> dict[str, Array]:
-        """Of the last step or rollout, time-major, in the order of `blanks`."""
+        """Return the last step's or rollout's raw values, time-major, in the order of `blanks`."""
         raw = {key: x for each in self._normalizers for key, x in (each.raw or {}).items()}
         return {key: raw[key] for key in self._step}
 
     def of_latest_step(
         self, seen: list[Array], following: list[Array], reward: Array
     ) -> tuple[list[Array], list[Array], Array]:
-        """What came to the normalisers in the step that they turned into these fields."""
+        """Check that these values are the latest step's, and return their raw form."""
         if not self._step:
             return seen, following, reward
         values = {"reward": reward}
@@ -73,7 +74,7 @@ class RawValues:
         return seen, following, values["reward"]
 
     def attached(self, trajectory: dict[str, Nest], raw: dict[str, Array]) -> dict[str, Nest]:
-        """A Rollout's trajectory with its raw values, if there are normalisers."""
+        """Return a Rollout's trajectory with its raw values added, if there are normalisers."""
         if not raw:
             return trajectory
         shown = self._by_key(trajectory)
@@ -82,7 +83,7 @@ class RawValues:
     def undone(
         self, trajectory: Mapping[str, Nest], read: Callable[[Any], Any] | None
     ) -> Mapping[str, Nest]:
-        """The trajectory with the values that came to the normalisers, in place of theirs.
+        """Return the trajectory with the raw values in place of the normalised ones.
 
         `read` turns a tensor into an array. Without it the values are blanks, and not compared.
         """
@@ -109,7 +110,7 @@ class RawValues:
         return {**trajectory, "observation": seen, "reward": values["reward"], "info": info}
 
     def _by_key(self, trajectory: Mapping[str, Nest]) -> dict[str, Any]:
-        """What normalisers may change, under the keys of their raw values."""
+        """Return the values that normalisers may change, under the keys of their raw values."""
         values = {"reward": trajectory["reward"]}
         nests = trajectory["observation"], trajectory["info"]["next_observation"]
         for keys, nest in zip(self._field_keys, nests, strict=True):

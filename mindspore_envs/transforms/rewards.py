@@ -12,21 +12,26 @@ from mindspore_envs.transforms.moments import EPSILON
 
 
 class ScaleRewards(Normalizer):
-    """Its memory is each discounted return so far, and which agents have left.
+    """The transform of `RewardNormEnv`. Its memory is the discounted returns, and who has left.
 
     Args:
-        lead: The axes of the batch, and of the agents if each has a reward.
+        batch_shape: The axes of the batch, and of the agents if each has a reward.
         shape: The shape of one reward.
-        alive: The number of the observation's field that says which agents are there, if any does.
+        alive: The index of the observation's field that says which agents are there, if any does.
     """
 
     title = "reward_norm"
 
     def __init__(
-        self, lead: Shape, shape: Shape, discount: float, is_per_agent: bool, alive: int | None
+        self,
+        batch_shape: Shape,
+        shape: Shape,
+        discount: float,
+        is_per_agent: bool,
+        alive: int | None,
     ) -> None:
-        left = {"has_left": np.zeros(lead, bool)} if is_per_agent else {}
-        super().__init__({"returns": np.zeros(lead + shape)} | left)
+        left = {"has_left": np.zeros(batch_shape, bool)} if is_per_agent else {}
+        super().__init__({"returns": np.zeros(batch_shape + shape)} | left)
         self._discount, self._alive, self.shapes = discount, alive, (shape,)
         self.arguments = (("discount", discount),)
         self.reads = ("restarted", *(("next_observation", *AGENT_INFO) if is_per_agent else ()))
@@ -64,7 +69,7 @@ class ScaleRewards(Normalizer):
         return (self.merged(statistics, 0, counted),), latest
 
     def _present(self, rows: Rows, has_left: Array) -> tuple[Array, Array]:
-        """The agents that took each step, and those that have left after the last."""
+        """Return which agents took each step, and which have left after the last."""
         leaves = np.broadcast_to(leaving(rows.info), (len(rows.done), *has_left.shape))
         present = np.empty(leaves.shape, bool)
         for time, done in enumerate(rows.done):

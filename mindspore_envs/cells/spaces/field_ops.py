@@ -32,14 +32,14 @@ class FieldOps:
 
     def flatten(self, x: Any) -> Tensor:
         x = as_tensor(x)
-        lead = leading_shape(x.shape, self._shape)
+        batch_shape = leading_shape(x.shape, self._shape)
         if len(self._shape) != 1:
-            x = x.reshape(lead + (self._elements,))
+            x = x.reshape(batch_shape + (self._elements,))
         if self._is_one_hot:
-            _check_one_hot(lead, self._width)
+            _check_one_hot(batch_shape, self._width)
             x = x.astype(ms.int64)
             if self._shape:
-                x = ops.gather(x, self._one_hot_elements, len(lead))
+                x = ops.gather(x, self._one_hot_elements, len(batch_shape))
             x = ops.equal(x, self._one_hot_values)
         return x.astype(ms.float32)
 
@@ -112,9 +112,9 @@ def _check_bounded(is_bounded: bool) -> bool:
 
 
 @ops.constexpr(check=False)
-def _check_one_hot(lead: Shape, width: int) -> bool:
+def _check_one_hot(batch_shape: Shape, width: int) -> bool:
     # The values to compare with, in int64, and the result in float32.
-    needed = width * (8 + 4 * math.prod(lead))
+    needed = width * (8 + 4 * math.prod(batch_shape))
     check_memory(
         needed, f"One-hot vectors of width {width:,}", "Give the network the integers themselves."
     )

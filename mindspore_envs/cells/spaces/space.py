@@ -242,10 +242,15 @@ class Space(CopiesDeeply):
             >>> space.contains([0, 2]), space.contains([0, 3]), space.contains(0)
             (True, False, False)
         """
-        layout, leads = layout_of(self, "x")
+        layout, batch_shapes = layout_of(self, "x")
         try:
-            parts = zip(layout.fields, layout.split(map_leaves(to_numpy, x)), leads, strict=True)
-            arrays = [field.cast(field.check_form(part, lead)) for field, part, lead in parts]
+            parts = zip(
+                layout.fields, layout.split(map_leaves(to_numpy, x)), batch_shapes, strict=True
+            )
+            arrays = [
+                field.cast(field.check_form(part, batch_shape))
+                for field, part, batch_shape in parts
+            ]
         except (ValueError, TypeError):
             return False
         # The bounds are narrowed as the values are, so a value on a float64 bound stays inside.
@@ -409,8 +414,8 @@ def with_leaves(space: Space, replacements: Mapping[Path, GymSpace], path: Path 
 
 def layout_of(space: Space, name: str) -> tuple[Layout, list[Shape]]:
     """Return the `Layout` of one row, which errors call `name`, and each field's batch shape."""
-    leads = [leaf.batch_shape for leaf in leaves_of(space).values()]
-    return Layout(space.gymnasium, name, space._narrow), leads
+    batch_shapes = [leaf.batch_shape for leaf in leaves_of(space).values()]
+    return Layout(space.gymnasium, name, space._narrow), batch_shapes
 
 
 def is_narrow(space: Space) -> bool:

@@ -48,7 +48,9 @@ class FrameStackEnv(TransformWrapper):
         check_memory(3 * n_frames * size, "These frames", "Lower n_frames.")
         stacked = {path: repeated(leaf.gymnasium, n_frames) for path, leaf in taken.items()}
         space = with_leaves(env.observation_space, stacked)
-        layout, leads = layout_of(env.observation_space, "observation")
-        fields = {at: (layout.fields[at], leads[at]) for at, x in enumerate(leaves) if x in taken}
+        layout, batch_shapes = layout_of(env.observation_space, "observation")
+        fields = {
+            at: (layout.fields[at], batch_shapes[at]) for at, x in enumerate(leaves) if x in taken
+        }
         super().__init__(env, StackFrames(fields, n_frames))
         self.observation_space, self.n_frames = space, n_frames

@@ -117,15 +117,15 @@ class ObsNormEnv(NormalizerWrapper):
         per_agent = tuple(
             path for path in taken if alive is not None and own[path].batch_shape == alive.shape
         )
-        places = {path: place for place, path in enumerate(own)}
+        indices = {path: index for index, path in enumerate(own)}
         fields = layout_of(env.observation_space, "observation")[0].fields
         parts = [
             Part(
-                places[path],
-                fields[places[path]],
+                indices[path],
+                fields[indices[path]],
                 own[path].batch_shape,
                 own[path].np_dtype,
-                places[ALIVE,] if path in per_agent else None,
+                indices[ALIVE,] if path in per_agent else None,
                 path in new,
             )
             for path in taken
@@ -169,7 +169,7 @@ class ObsNormEnv(NormalizerWrapper):
         return as_variable(map_fields(normalized, self.observation_space, x))
 
     def _normalized(self, space: Space, x: Any, path: Path, whole: Nest) -> Tensor:
-        index = _place_of(path, self._taken)
+        index = _index_of(path, self._taken)
         x = as_tensor(x)
         if index < 0:
             return x
@@ -177,7 +177,7 @@ class ObsNormEnv(NormalizerWrapper):
         statistics = getattr(self, _attribute_for(index))
         standard, limit = standardized(statistics, x, space.ms_dtype), self._limits[index]
         standard = ops.minimum(ops.maximum(standard, -limit), limit)
-        if _place_of(path, self._per_agent) >= 0:
+        if _index_of(path, self._per_agent) >= 0:
             alive = whole[ALIVE]
             is_real = ops.logical_or(alive, (x != 0).reshape(alive.shape + (-1,)).any(-1))
             row_shape = alive.shape + (1,) * len(space.feature_shape)
@@ -187,7 +187,7 @@ class ObsNormEnv(NormalizerWrapper):
 
 
 @ops.constexpr
-def _place_of(path: tuple[Any, ...], paths: tuple[Any, ...]) -> int:
+def _index_of(path: tuple[Any, ...], paths: tuple[Any, ...]) -> int:
     return paths.index(path) if path in paths else -1
 
 

@@ -65,9 +65,9 @@ class RewardNormEnv(NormalizerWrapper):
         )
         if statistics.shape != shape:
             raise ValueError(f"share has rewards of shape {statistics.shape}, and env {shape}.")
-        lead, paths = env.reward_space.batch_shape, list(leaves_of(env.observation_space))
-        is_per_agent = lead != env.done_space.batch_shape
+        batch_shape, paths = env.reward_space.batch_shape, list(leaves_of(env.observation_space))
+        is_per_agent = batch_shape != env.done_space.batch_shape
         alive = paths.index((ALIVE,)) if (ALIVE,) in paths else None
-        transform = ScaleRewards(lead, shape, discount, is_per_agent, alive)
+        transform = ScaleRewards(batch_shape, shape, discount, is_per_agent, alive)
         super().__init__(env, transform, [statistics], share is not None)
         self.statistics, self._discount = statistics, discount

@@ -281,8 +281,8 @@ def _in_float32(statistics: RunningMeanStd) -> Tensors:
         return rounded, on_cpu.cast(rest, ms.float32), on_cpu.cast(spread, ms.float32)
     # Eagerly, one operator costs more than all of this.
     moments = _moments(statistics)
-    terms = moments.mean, moments.mean - moments.mean.astype(np.float32), moments.spread()
-    return tuple([Tensor.from_numpy(np.array(term, np.float32)) for term in terms])
+    parts = moments.mean, moments.mean - moments.mean.astype(np.float32), moments.spread()
+    return tuple([Tensor.from_numpy(np.array(term, np.float32)) for term in parts])
 
 
 def _moments(statistics: RunningMeanStd) -> Moments:
