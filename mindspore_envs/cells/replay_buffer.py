@@ -31,21 +31,37 @@ _CLOSED = "This buffer is closed. Build a new one."
 
 
 class ReplayBuffer(CopiesDeeply, nn.Cell):
-    """Stores trajectories and samples transitions or sequences from them, in a graph or eagerly.
+    """A Cell that stores trajectories, and samples transitions or sequences from them.
+
+    All its methods but `get_state`, `set_state` and `close` work in a graph as well as eagerly.
 
     Args:
         env: The environment that the trajectories come from, with all its wrapper cells. Behind
             normalisers, raw values are stored, and `sample` applies the statistics of the moment.
         capacity: The number of transitions over all instances, rounded down to whole steps of the
-            batch. The oldest make room. One that cannot fit in memory is refused.
-        n_step: The most steps of one episode that a sampled `reward` sums, over any number of
-            calls of `add`. The rewards after an infinite one are left out.
+            batch. When it is full, the oldest make room.
+        n_step: The most steps of one episode that a sampled `reward` sums, over any number of calls
+            of `add`. The rewards after an infinite one are left out.
         gamma: The discount of that sum.
-        prioritized: Draw in proportion to `abs(error) ** alpha`. That needs the `compiled` extra.
-        alpha: From 0, which draws evenly, to 1.
-        seed: For the draws.
+        prioritized: Whether to draw in proportion to `abs(error) ** alpha`. That needs the
+            `compiled` extra.
+        alpha: The exponent of the priorities, from 0, which draws evenly, to 1.
+        seed: The seed of the draws.
         extras: The keys of `trajectory["extras"]` to keep, each with the space of one instance's
             value. Samples then have `extras` too.
+
+    Raises:
+        TypeError: `env` is not an `Environment`.
+        ValueError: `capacity` is below `num_envs` or cannot fit in memory, `gamma` or `alpha` is
+            outside [0, 1], or a wrapper cell changes what a normaliser gives.
+
+    Example:
+        >>> env = make("CartPole-v1", 2, seed=0)
+        >>> buffer = ReplayBuffer(env, capacity=1000, n_step=3)
+        >>> rollout = Rollout(env, lambda seen: env.action_space.sample(), 4)
+        >>> buffer.add(rollout(env.reset())[1])
+        >>> buffer.sample(32)["observation"].shape
+        (32, 4)
     """
 
     def __init__(
@@ -87,12 +103,27 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
         self._size = HostFunction(buffer.size, buffer.size)
 
     def add(self, trajectory: dict[str, Nest]) -> None:
-        """Store a `Rollout`'s trajectory, or a time-major dict with the same keys.
+        """Store every step of a trajectory.
 
-        Its info must have `terminated` and `next_observation`, and also `restarted`,
-        `agent_terminated` and `agent_truncated` where the environment has them.
-        A Rollout keeps them all by default. Behind normalisers, a value that was changed after
-        it was normalised is refused with a `ValueError`: change what `unnormalized` gives.
+        Args:
+            trajectory: A `Rollout`'s trajectory, or a time-major dict with the same keys. Its info
+                must have `terminated` and `next_observation`, and also `restarted`,
+                `agent_terminated` and `agent_truncated` where the environment has them. A Rollout
+                keeps them all by default.
+
+        Raises:
+            TypeError: It is not a dict with the keys of a trajectory.
+            ValueError: The info lacks a key, or a shape is wrong. Behind normalisers, also
+                if a value was changed after it was normalised: change what `unnormalized` gives
+                instead.
+
+        Example:
+            >>> env = make("CartPole-v1", 2, seed=0)
+            >>> buffer = ReplayBuffer(env, 100)
+            >>> rollout = Rollout(env, lambda seen: env.action_space.sample(), 4)
+            >>> buffer.add(rollout(env.reset())[1])
+            >>> int(buffer.size())
+            8
         """
         if compiling():
             self._add(trajectory)
@@ -120,8 +151,17 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
             extras: A value for each key that the buffer's `extras` declares.
 
         Raises:
-            ValueError: If a value has the wrong shape. Behind normalisers, also if the values are
-                not those of the environment's latest step, whose raw values the buffer stores.
+            ValueError: A value has the wrong shape. Behind normalisers, also if the values are not
+                those of the environment's latest step, whose raw values the buffer stores.
+
+        Example:
+            >>> env = make("CartPole-v1", 2)
+            >>> buffer = ReplayBuffer(env, 100)
+            >>> observation, action = env.reset(), env.action_space.sample()
+            >>> following, reward, done, info = env.step_with_info(action)
+            >>> buffer.add_step(observation, action, reward, done, info)
+            >>> int(buffer.size())
+            2
         """
         step = observation, action, reward, done, info, extras
         if compiling():
@@ -131,23 +171,56 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
             self._opened().add_step(*step, read=to_numpy)
 
     def unnormalized(self, trajectory: dict[str, Nest]) -> dict[str, Nest]:
-        """A copy of a `Rollout`'s trajectory with the values that came to the normalisers.
+        """Undo the normalisers in a trajectory, so that you can change it before `add`.
 
-        Change its rewards or observations in the environment's own units, and give it to `add`.
-        Its `raw` is an empty dict, which tells `add` that nothing in it is normalised.
+        Use it to add a bonus or to relabel a goal, in the environment's own units.
+
+        Args:
+            trajectory: A `Rollout`'s trajectory, unchanged.
+
+        Returns:
+            A copy with the same keys and shapes, whose rewards and observations are those that came
+            to the normalisers. Its `raw` is an empty dict, which tells `add` that nothing in it is
+            normalised.
+
+        Raises:
+            ValueError: The trajectory is from another environment's normalisers, or was changed.
+
+        Example:
+            >>> env = RewardNormEnv(make("CartPole-v1", 2, seed=0))
+            >>> buffer = ReplayBuffer(env, 100)
+            >>> rollout = Rollout(env, lambda seen: env.action_space.sample(), 4)
+            >>> steps = buffer.unnormalized(rollout(env.reset())[1])
+            >>> steps["reward"][-1].tolist()
+            [1.0, 1.0]
+            >>> buffer.add(steps | {"reward": steps["reward"] + 0.5})
         """
         return as_variable(self._unnormalized(trajectory))
 
     def add_episode(self, episode: Any) -> None:
-        """Store one instance's episode, such as Minari's. If it is refused, nothing is stored.
+        """Store one instance's whole episode, such as a demonstration or one of Minari's.
 
-        It has `observations`, which are one more than the steps, `actions`, `rewards`,
-        `terminations`, `truncations` and any declared `extras`, as keys or as attributes. Each
-        is an array by step, a dict or tuple of such arrays, or a list of the steps' values.
-
-        They are the values beneath the library's wrapper cells, and outside any of your own that
+        Give the values from beneath the library's wrapper cells, and outside any of your own that
         change them. A Box's bounds are not checked, and keys that the observation space lacks are
         left out.
+
+        Args:
+            episode: It has `observations`, which are one more than the steps, `actions`, `rewards`,
+                `terminations`, `truncations` and any declared `extras`, as keys or as attributes.
+                Each is an array by step, a dict or tuple of such arrays, or a list of the steps'
+                values.
+
+        Raises:
+            ValueError: The lengths disagree, a discrete value lies outside its space, an action or
+                a reward is NaN, or the episode exceeds the capacity. Nothing is stored.
+
+        Example:
+            >>> buffer = ReplayBuffer(make("CartPole-v1", 2), 100)
+            >>> steps = {"observations": np.zeros((3, 4)), "actions": [0, 1], "rewards": [1, 1]}
+            >>> endings = {"terminations": [False, True], "truncations": [False, False]}
+            >>> buffer.add_episode(steps | endings)
+            >>> int(buffer.size())
+            2
         """
         if compiling():
             self._add_episode(episode)
@@ -155,48 +228,160 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
             self._add_episode(parts_of_episode(episode))
 
     def sample(self, batch_size: int, beta: Any = 0.4) -> dict[str, Nest]:
-        """Draw transitions, with replacement. An empty buffer is an error.
+        """Draw transitions, with replacement.
 
-        The dict has `observation`, `action`, `reward`, `next_observation`, `discount`, `index` and
-        `weight`. The target of a value is `reward + discount * value(next_observation)`. `weight`
-        undoes the priorities to the degree `beta`, and is 1 for the least likely transition, or
-        without priorities. Pass a `beta` that changes as a tensor, or a graph compiles anew.
+        The target of a value is `reward + discount * value(next_observation)`.
+
+        Args:
+            batch_size: How many to draw, as a Python integer.
+            beta: How far `weight` undoes the priorities, from 0 to 1. Pass one that changes as a
+                tensor, or a graph compiles anew.
+
+        Returns:
+            A dict of tensors, each with a first axis of `batch_size`.
+
+            - `observation` and `action` are the first step's, in one instance's shapes and dtypes.
+              So are `extras`, if the buffer keeps any.
+            - `reward` is float32: the discounted sum of `n_step` rewards, or of fewer if the
+              episode or the stored steps end first.
+            - `next_observation` is the observation after those steps, which may be a final one.
+            - `discount` is float32: `gamma` to the power of their number, or 0 after termination.
+              With several agents it has their axis.
+            - `index` is int64, and names the transition for `update_priorities`.
+            - `weight` is the float32 importance weight. It is 1 for the least likely transition,
+              and always without priorities.
+
+        Raises:
+            ValueError: The buffer is empty, or `beta` is outside [0, 1].
+
+        Example:
+            >>> env = make("CartPole-v1", 2, seed=0)
+            >>> buffer = ReplayBuffer(env, 100, gamma=0.5)
+            >>> rollout = Rollout(env, lambda seen: env.action_space.sample(), 4)
+            >>> buffer.add(rollout(env.reset())[1])
+            >>> batch = buffer.sample(3)
+            >>> batch["next_observation"].shape, batch["discount"].tolist()
+            ((3, 4), [0.5, 0.5, 0.5])
         """
         return as_variable(self._sample(batch_size, beta))
 
     def sample_sequences(self, batch_size: int, length: int, beta: Any = 0.4) -> dict[str, Nest]:
         """Draw transitions as `sample` does, each with the steps that followed it in its episode.
 
-        The dict is time-major, like a trajectory: `observation`, `action`, `reward`, `discount`,
-        `done`, `valid`, and `info` with `terminated` and `next_observation`. Each reward is one
-        step's. After an episode's last stored step, which is `done`, that step is repeated with
-        `valid`, `reward` and `discount` at zero. `index` and `weight` have one entry a sequence.
+        Args:
+            batch_size: How many sequences to draw, as a Python integer.
+            length: The number of steps in each, as a Python integer.
+            beta: As for `sample`.
+
+        Returns:
+            A dict like a trajectory, whose tensors begin with the axes `(length, batch_size)`.
+
+            - `observation`, `action`, `reward`, `discount` and any `extras` are as from `sample`,
+              but each reward is one step's. `info` has `next_observation` and the bool
+              `terminated`.
+            - `done` and `valid` are bool. An episode's last stored step is `done`. After it, that
+              step is repeated with `valid`, `reward` and `discount` at zero.
+            - `index` and `weight` are those of each first step, with the shape `(batch_size,)`.
+
+        Raises:
+            ValueError: The buffer is empty, or `beta` is outside [0, 1].
+
+        Example:
+            >>> env = make("CartPole-v1", 2, seed=0)
+            >>> buffer = ReplayBuffer(env, 100)
+            >>> rollout = Rollout(env, lambda seen: env.action_space.sample(), 4)
+            >>> buffer.add(rollout(env.reset())[1])
+            >>> sequences = buffer.sample_sequences(3, length=5)
+            >>> sequences["observation"].shape, sequences["valid"][-1].tolist()
+            ((5, 3, 4), [False, False, False])
         """
         return as_variable(self._sequences(batch_size, length, beta))
 
     def update_priorities(self, index: Any, errors: Any) -> None:
-        """Give sampled transitions new errors. One that has since been overwritten is skipped."""
+        """Give sampled transitions new priorities. One that has since been overwritten is skipped.
+
+        Args:
+            index: The `index` of a sample, of shape `(batch_size,)`.
+            errors: A number for each, such as its temporal-difference error. Its priority becomes
+                `(abs(error) + 1e-6) ** alpha`.
+
+        Raises:
+            ValueError: The buffer is not `prioritized`, the shapes differ, or an error is not
+                finite. No priority has changed.
+
+        Example:
+            >>> env = make("CartPole-v1", 2, seed=0)
+            >>> buffer = ReplayBuffer(env, 100, prioritized=True, alpha=1, seed=0)
+            >>> rollout = Rollout(env, lambda seen: env.action_space.sample(), 4)
+            >>> buffer.add(rollout(env.reset())[1])
+            >>> buffer.update_priorities(ops.arange(8), errors=Tensor([0, 0, 9, 0, 0, 0, 0, 0]))
+            >>> buffer.sample(3)["index"].tolist()
+            [2, 2, 2]
+        """
         self._update(index, errors)
 
     def size(self) -> Tensor:
-        """The number of transitions that it holds."""
+        """Count the transitions that the buffer holds.
+
+        Returns:
+            An int32 tensor of shape `()`.
+
+        Example:
+            >>> int(ReplayBuffer(make("CartPole-v1", 2), 100).size())
+            0
+        """
         return self._size()
 
     @outside_graphs
     def get_state(self) -> dict[str, Array]:
-        """A copy of its transitions, priorities and random stream, as a dict for `numpy.savez`."""
+        """Save a copy of the buffer's transitions, priorities and random stream.
+
+        Returns:
+            A dict of NumPy arrays, to store with `numpy.savez(path, **state)`. [Replay
+            buffers](../replay.md) lists the keys.
+
+        Example:
+            >>> buffer = ReplayBuffer(make("CartPole-v1", 2), 100)
+            >>> np.savez("buffer.npz", **buffer.get_state())
+        """
         return self._opened().get_state()
 
     @outside_graphs
     def set_state(self, state: Any) -> None:
-        """Restore what `get_state` gave, or its file. One that does not fit changes nothing."""
+        """Replace all that the buffer holds with what `get_state` saved.
+
+        Args:
+            state: The dict that `get_state` gave, or the path of its `.npz` file.
+
+        Raises:
+            ValueError: The state is damaged, or comes from a buffer with other arguments or spaces.
+                Nothing has changed.
+
+        Example:
+            >>> env = make("CartPole-v1", 2, seed=0)
+            >>> buffer = ReplayBuffer(env, 100)
+            >>> rollout = Rollout(env, lambda seen: env.action_space.sample(), 4)
+            >>> buffer.add(rollout(env.reset())[1])
+            >>> resumed = ReplayBuffer(env, 100)
+            >>> resumed.set_state(buffer.get_state())
+            >>> int(resumed.size())
+            8
+        """
         self._opened().set_state(state)
 
     @outside_graphs
     def close(self) -> None:
-        """Free its memory, which a compiled function that used it would otherwise keep for ever.
+        """Free the memory, which a compiled function that used the buffer would keep for ever.
 
-        Later calls are errors. Closing twice is harmless; `with` closes on leaving.
+        Later calls raise a `ValueError`. Closing twice is harmless, and a `with` block closes the
+        buffer as it ends.
+
+        Example:
+            >>> buffer = ReplayBuffer(make("CartPole-v1", 2), 100)
+            >>> buffer.close()
+            >>> buffer.size()
+            Traceback (most recent call last):
+            ValueError: This buffer is closed. Build a new one.
         """
         self._buffer = None
         adding, sampling = (self._add, self._add_step), (self._sample, self._sequences)
@@ -217,7 +402,10 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
 
 
 def _wait_before_adding(trajectory: Any) -> None:
-    """Reading a tensor is a wait too, and `done` is read before anything is stored."""
+    """Wait for running graphs, unless reading the trajectory's `done` will do so anyway.
+
+    Reading a tensor is a wait too, and `done` is read before anything is stored.
+    """
     if isinstance(trajectory, dict) and isinstance(trajectory.get("done"), Tensor):
         check_caller()
     else:
@@ -260,7 +448,10 @@ def _intake_for(env: Environment, normalizers: Chain, extras: Any) -> Intake:
 
 
 def _beneath(env: Environment, hook: str) -> tuple[list[Environment], Environment]:
-    """Its cells down to the first of the user's that may change what `hook` does, and that one."""
+    """Return the wrapper cells that leave `hook` to the library, and the environment in them.
+
+    They reach from the outermost down to the first of the user's that may change what `hook` does.
+    """
     cells = []
     while (wiring := wiring_of(env)).inner is not None:
         if not wiring.fuses and overrides(env, hook, "step", "step_with_info"):

@@ -63,13 +63,12 @@ _numbers = itertools.count()
 
 
 class Actor(CopiesDeeply, nn.Cell):
-    """Turns a network's output into actions that are drawn at random, and scores them.
+    """A stochastic policy: a Cell that draws actions from a network's output, and scores them.
 
-    `actor(observation)` gives `(action, extras)`, and a recurrent `actor(observation, state)` gives
-    `(action, state, extras)`. `extras["choice"]` is the raw draw, and `extras["log_prob"]` is its
-    log-probability, summed over one agent's action. What `observation["action_mask"]` forbids is
-    never chosen; where it forbids everything, the first value is. Any leading axes work. A
-    `context`, which each method takes, is passed on to the network as a keyword.
+    Call it to draw, use `greedy` for the likeliest action, and use `score` in a loss. All three
+    work in a graph and eagerly, with any leading axes, such as time or agents. What
+    `observation["action_mask"]` forbids is never chosen; where it forbids everything, the first
+    value is.
 
     Args:
         network: A Cell. `network(observation)` gives the heads' inputs, or those and a dict of
@@ -77,9 +76,10 @@ class Actor(CopiesDeeply, nn.Cell):
             nested action a nest of vectors. A recurrent one is
             `network(observation, state) -> (output, state)`.
         action_space: The environment's `action_space`.
-        head: A `heads.Head`. By default `Categorical`, `Bernoulli` or `Gaussian`, as the space
-            needs. For a nested action it may be a nest of heads, in which `None` or a missing key
-            is the default. One head for several parts is copied for each.
+        head: A `heads.Head`. By default it is `heads.Categorical`, `heads.Bernoulli` or
+            `heads.Gaussian`, as the space needs. For a nested action it may be a nest of heads, in
+            which `None` or a missing key is the default. One head for several parts is copied for
+            each.
         seed: The noise depends only on this, the number of calls so far, the row and the rank.
             Without it, `ms.set_seed` seeds the Actor. A copy of an Actor has noise of its own.
         state: For a recurrent network, the zeros of one row's state: a tensor, or a nest of them.
@@ -88,7 +88,20 @@ class Actor(CopiesDeeply, nn.Cell):
     Attributes:
         network: The network.
         head: The head, or a nest of them like the action.
-        stream: A Parameter with the seed and the number of calls, which a checkpoint thus holds.
+        stream: An int64 Parameter with the seed and the number of calls, which a checkpoint
+            therefore holds.
+
+    Raises:
+        TypeError: `network` is not a Cell, or a head does not suit its part of the action.
+        ValueError: `state` is not all zeros, or `head` names parts that the action lacks.
+
+    Example:
+        >>> env = make("CartPole-v1", 8)
+        >>> network = nn.Dense(env.observation_space.size, env.action_space.num_values)
+        >>> actor = Actor(network, env.action_space, seed=0)
+        >>> action, extras = actor(env.reset())
+        >>> env.step(action)[1].shape
+        (8,)
     """
 
     def __init__(
@@ -159,6 +172,34 @@ class Actor(CopiesDeeply, nn.Cell):
         object.__setattr__(self, "head", layout_of(self.action_space, "")[0].join(heads.values()))
 
     def __call__(self, observation: Nest, state: Nest = None, context: Nest = None) -> Any:
+        """Draw an action for each row of the observation.
+
+        Args:
+            observation: What the network takes: a tensor or a nest, with any leading axes.
+            state: A recurrent Actor's state, from `initial_state` or from the last call.
+            context: A nest of tensors, which the network gets as the keyword `context`.
+
+        Returns:
+            `(action, extras)`, or for a recurrent Actor `(action, state, extras)`.
+
+            - `action` has the leading axes, and then the feature shape and dtype of the action
+              space.
+            - `extras["choice"]` is the raw draw, before it is scaled and clipped, in the form that
+              `heads.Head` describes. Keep it for `score`.
+            - `extras["log_prob"]` is its log-probability, summed over one agent's action: float32,
+              with only the leading axes.
+            - The network's own dict of further tensors is in `extras` too.
+
+        Raises:
+            ValueError: The network's output has the wrong width or is not finite, or `state` is
+                missing for a recurrent Actor or given to another.
+
+        Example:
+            >>> actor = Actor(nn.Dense(4, 2), Space(spaces.Discrete(2)))
+            >>> action, extras = actor(ops.ones((8, 4)))
+            >>> action.shape, action.dtype, extras["log_prob"].shape
+            ((8,), mindspore.int32, (8,))
+        """
         return super().__call__(*given_arguments(observation, state, context))
 
     def construct(self, observation: Nest, state: Nest = None, context: Nest = None) -> Any:
@@ -181,9 +222,25 @@ class Actor(CopiesDeeply, nn.Cell):
         return (action, state, extras) if self._is_recurrent else (action, extras)
 
     def greedy(self, observation: Nest, state: Nest = None, context: Nest = None) -> Nest:
-        """The likeliest action. It draws nothing.
+        """Return the likeliest action for each row. It draws nothing.
 
-        A recurrent actor gives `(action, state, {})`, which is a policy's form for `evaluate`.
+        Args:
+            observation: As for a call.
+            state: As for a call.
+            context: As for a call.
+
+        Returns:
+            The action, in the shape and dtype that a call gives. A recurrent Actor gives
+            `(action, state, {})`, which is the form of a policy for `evaluate`.
+
+        Raises:
+            ValueError: The network's output has the wrong width, or `state` is missing for a
+                recurrent Actor or given to another.
+
+        Example:
+            >>> actor = Actor(nn.Identity(), Space(spaces.Discrete(3)))
+            >>> actor.greedy(Tensor([[0.0, 2.0, 1.0], [5.0, 2.0, 1.0]])).tolist()
+            [1, 0]
         """
         output, state = self._network_step(observation, state, context)
         read, probe = self._read(observation, output), self._probe(False)
@@ -208,14 +265,36 @@ class Actor(CopiesDeeply, nn.Cell):
         extras: bool = False,
         context: Nest = None,
     ) -> tuple[Nest, ...]:
-        """The log-probability of each row's choice, and the entropy, both with gradients.
+        """Work out the log-probability of earlier choices under the present weights, for a loss.
 
-        The log-probability of a discrete choice that is out of range is NaN. With `extras=True`, a
-        third result is the network's dict of further tensors, such as a value, also with gradients.
+        A recurrent Actor takes a time-major trajectory, and runs its network over it again. The
+        time to compile that hardly grows with the number of steps.
 
-        A recurrent actor takes a time-major trajectory, the `state` before its first step, and its
-        `done`, after which a row's state starts again from zeros. The time to compile it hardly
-        grows with the number of steps.
+        Args:
+            observation: The observations at which the choices were drawn, with any leading axes.
+            choice: The `extras["choice"]` of those calls.
+            state: For a recurrent Actor, its state before the trajectory's first step.
+            done: For a recurrent Actor, the trajectory's `done`. After it, a row's state starts
+                again from zeros.
+            extras: Whether to return the network's dict of further tensors too, such as a value.
+            context: As for a call.
+
+        Returns:
+            `(log_prob, entropy)`, both float32 with only the leading axes, and each summed over one
+            agent's action. With `extras=True`, the network's dict is a third result. All carry
+            gradients. The log-probability of a discrete choice that is out of range is NaN.
+
+        Raises:
+            ValueError: The choice has the wrong shape, or a recurrent Actor lacks `state` or
+                `done`.
+
+        Example:
+            >>> actor = Actor(nn.Dense(3, 1), Space(spaces.Box(-2, 2, (1,))))
+            >>> observation = ops.ones((8, 3))
+            >>> action, extras = actor(observation)
+            >>> log_prob, entropy = actor.score(observation, extras["choice"])
+            >>> entropy.shape, np.allclose(log_prob.asnumpy(), extras["log_prob"].asnumpy(), 1e-4)
+            ((8,), True)
         """
         if self._is_recurrent:
             _check_given("score", "done", done is not None)
@@ -244,22 +323,58 @@ class Actor(CopiesDeeply, nn.Cell):
         `FrameStackEnv`, `frames` and `started`. Its outputs are `action`, `next_state`,
         `next_frames` and `next_started`. Each has a batch axis, and the part of a nest is named
         like `observation.goal` or `state.0`. Layers such as Dropout are outside training mode. A
-        part of the observation that the action does not depend on may be left out of an ONNX
-        file's inputs.
+        part of the observation that the action does not depend on may be left out of an ONNX file's
+        inputs.
 
         Args:
-            path: It ends in `.onnx`, which needs the `host` extra, or in `.mindir`, whose inputs
-                and outputs go by the order above. An existing file is replaced whole.
+            path: The file to write. It ends in `.onnx`, which needs the `host` extra, or in
+                `.mindir`, whose inputs and outputs go by the order above. An existing file is
+                replaced whole.
             env: The environment that the Actor acts in. The file then holds its wrapper cells: it
                 takes the observations, and gives the actions, of what `make` returned. Without it,
                 the file takes observations of the form that the Actor was last given.
             batch_size: The rows that a MindIR file takes; by default, the number of instances. An
                 ONNX file takes any number.
+
+        Raises:
+            ValueError: The path has another ending, the form of the observation is unknown, or the
+                file cannot hold the network or a wrapper cell. An older file then stays whole.
+
+        Example:
+            >>> import onnxruntime
+            >>> env = make("CartPole-v1", 2)
+            >>> Actor(nn.Dense(4, 2), env.action_space).export("policy.onnx", env)
+            >>> session = onnxruntime.InferenceSession("policy.onnx")
+            >>> (action,) = session.run(["action"], {"observation": np.ones((5, 4), np.float32)})
+            >>> action.shape
+            (5,)
         """
         export_greedy(self, self._row_state, self._last_observation, path, env, batch_size)
 
     def initial_state(self) -> Nest:
-        """A recurrent actor's zeros, for every row of the batch that its `action_space` has."""
+        """Return a recurrent Actor's first state, for every row of its `action_space`.
+
+        Returns:
+            Zeros nested like the constructor's `state`, in its dtypes, with the batch shape of the
+            action space in front. For a team, that includes the agent axis.
+
+        Raises:
+            ValueError: The Actor is not recurrent.
+
+        Example:
+            >>> class Memory(nn.Cell):
+            ...     def __init__(self):
+            ...         super().__init__()
+            ...         self.cell, self.last = nn.GRUCell(4, 16), nn.Dense(16, 2)
+            ...
+            ...     def construct(self, observation, state):
+            ...         state = self.cell(observation, state)
+            ...         return self.last(state), state
+            >>> actor = Actor(Memory(), Space(spaces.Discrete(2), (8,)), state=ops.zeros(16))
+            >>> action, state, extras = actor(ops.ones((8, 4)), actor.initial_state())
+            >>> state.shape
+            (8, 16)
+        """
         if not self._is_recurrent:
             raise ValueError("This Actor is not recurrent. Build it with state= if it should be.")
         lead = next(iter(leaves_of(self.action_space).values())).batch_shape

@@ -39,32 +39,39 @@ _MOST_COMPILED_FIELDS = 128
 
 
 class Rollout(CopiesDeeply, nn.Cell):
-    """Runs a policy in an environment for `num_steps` steps, alone or in a compiled training step.
+    """A Cell that runs a policy in an environment for a fixed number of steps, and records them.
 
-    `rollout(observation)` returns `(observation, trajectory)`, and with a recurrent policy
-    `rollout(observation, state)` returns `(observation, state, trajectory)`. The trajectory is a
-    dict of time-major tensors: `observation`, `action`, `reward`, `done`, and the dicts `info` and
-    `extras`. Nothing in it carries a gradient. Compile time does not grow with `num_steps`.
-    Behind normalisers, and with `next_observation` kept, it also has `raw`, for a `ReplayBuffer`.
-
-    A call may have a `context`: a nest of tensors with a row for each instance, which the policy
-    gets at every step as the keyword `context`.
+    Call it on its own, or inside a compiled training step. The time to compile it does not grow
+    with `num_steps`.
 
     Args:
         env: An environment that resets itself.
-        policy: `policy(observation)` gives `action` or `(action, extras)`, where extras are a dict
-            of tensors. A recurrent one is `policy(observation, state) -> (action, state, extras)`;
-            a row of its state goes back to zeros when its episode ends.
+        policy: An `Actor`, or any function or Cell. `policy(observation)` gives `action` or
+            `(action, extras)`, where extras are a dict of tensors. A recurrent one is
+            `policy(observation, state) -> (action, state, extras)`, and a row of its state goes
+            back to zeros when its episode ends.
         num_steps: The length of each trajectory.
-        keep: The info keys to store; all by default. `next_observation` doubles the memory.
-            With `max_restarts`, `terminated` brings `restarted` with it.
+        keep: The info keys to store; all by default. `next_observation` doubles the memory. With
+            `max_restarts`, `terminated` brings `restarted` with it.
         inference: With `"graph"`, MindSpore runs the policy at every step. With `"host"`, which is
             faster, the policy and the hooks of wrapper cells are exported to run beside the
             instances, and normalisers hold still within each rollout after the first. That needs
             the `host` extra.
 
     Attributes:
-        policy: The policy. Calls that are not compiled yet follow a new one.
+        policy: The policy. You may assign another, which calls that are not compiled yet follow.
+
+    Raises:
+        TypeError: `env` is not an `Environment`, or `policy` is not callable.
+        ValueError: `env` does not reset itself, `keep` names a key that the info lacks, or host
+            inference cannot export the policy.
+
+    Example:
+        >>> env = make("CartPole-v1", 4, seed=0)
+        >>> rollout = Rollout(env, Actor(nn.Dense(4, 2), env.action_space), num_steps=8)
+        >>> observation, trajectory = rollout(env.reset())
+        >>> trajectory["observation"].shape, trajectory["extras"]["log_prob"].shape
+        ((8, 4, 4), (8, 4))
     """
 
     def __init__(
@@ -128,6 +135,38 @@ class Rollout(CopiesDeeply, nn.Cell):
         self._calls.close(CLOSED)
 
     def __call__(self, observation: Nest, state: Nest = None, context: Nest = None) -> Any:
+        """Take `num_steps` steps in every instance, going on with the episodes that are running.
+
+        Args:
+            observation: The environment's latest observation, from `reset` or from the last call.
+            state: A recurrent policy's state, with a row for each instance.
+            context: A nest of tensors with a row for each instance, which the policy gets at every
+                step as the keyword `context`.
+
+        Returns:
+            `(observation, trajectory)`, or with a recurrent policy
+            `(observation, state, trajectory)`. The observation and the state are those to pass to
+            the next call. The trajectory is a dict of tensors that carry no gradient. Each has a
+            first axis of `num_steps`, and then the shape and dtype that it has in one step.
+
+            - `observation` is what the policy saw, and `action` is what it chose.
+            - `reward`, `done` and the dict `info` are what `Environment.step_with_info` gave.
+            - `extras` is the dict that the policy gave.
+            - `raw` is there behind normalisers, if `next_observation` is kept. It holds the values
+              that a `ReplayBuffer` stores.
+
+        Raises:
+            ValueError: An argument or the policy's action has the wrong shape, the environment has
+                not been reset, or a game in turns is given a state.
+            EnvFailure: An instance failed.
+
+        Example:
+            >>> env = make("CartPole-v1", 2, seed=0)
+            >>> rollout = Rollout(env, lambda seen, context: context, 3, keep=["terminated"])
+            >>> observation, trajectory = rollout(env.reset(), context=Tensor([0, 1]))
+            >>> trajectory["action"].tolist(), list(trajectory["info"])
+            ([[0, 1], [0, 1], [0, 1]], ['terminated'])
+        """
         check_takes(self.policy, context is not None)
         return super().__call__(*given_arguments(observation, state, context))
 
@@ -140,7 +179,26 @@ class Rollout(CopiesDeeply, nn.Cell):
     def send(self, observation: Nest, state: Nest = None, context: Nest = None) -> None:
         """Start a rollout with the weights as they are now, and return at once.
 
-        It needs `inference="host"`. Until `recv`, the environment refuses every call but `close`.
+        You can learn from the last trajectory while this one is collected. Until `recv`, the
+        environment refuses every call but `close`.
+
+        Args:
+            observation: As for a call.
+            state: As for a call.
+            context: As for a call.
+
+        Raises:
+            ValueError: The Rollout was not built with `inference="host"`, or the last `send` has
+                not been received.
+
+        Example:
+            >>> env = make("CartPole-v1", 2, seed=0)
+            >>> rollout = Rollout(env, Actor(nn.Dense(4, 2), env.action_space), 8, inference="host")
+            >>> rollout.send(env.reset())
+            >>> env.reset()
+            Traceback (most recent call last):
+            ValueError: A Rollout is collecting from this environment. Call its recv first.
+            >>> observation, trajectory = rollout.recv()
         """
         _check_can_send(self._is_on_host)
         if not compiling():
@@ -157,7 +215,23 @@ class Rollout(CopiesDeeply, nn.Cell):
         return True
 
     def recv(self) -> tuple[Nest, ...]:
-        """Wait for what a call would have given at the moment of `send`. Normalisers learn now."""
+        """Wait for the rollout that `send` started. Normalisers learn from it now.
+
+        Returns:
+            What a call would have returned at the moment of `send`.
+
+        Raises:
+            ValueError: Nothing was sent, or the Rollout was not built with `inference="host"`.
+            EnvFailure: An instance failed.
+
+        Example:
+            >>> env = make("CartPole-v1", 2, seed=0)
+            >>> rollout = Rollout(env, Actor(nn.Dense(4, 2), env.action_space), 8, inference="host")
+            >>> rollout.send(env.reset())
+            >>> observation, trajectory = rollout.recv()
+            >>> trajectory["reward"].shape
+            (8, 2)
+        """
         _check_can_send(self._is_on_host)
         return self._calls.recv()
 
