@@ -24,7 +24,9 @@ class StatefulFunction:
 
     `run(values, *arguments)` borrows the values, and returns its result and the new values.
     `preview` is as for a `HostFunction`, and knows nothing of them.
-    In a graph the Parameters are inputs of the operator, and are assigned from its outputs.
+    In a graph the Parameters are inputs of the operator, so the compiler orders their readers
+    round it. The inputs arrive as copies. On the CPU the operator writes into the Parameters' own
+    memory. Elsewhere the new values are outputs, which the graph assigns, at about 5 µs each.
     """
 
     def __init__(
@@ -35,23 +37,44 @@ class StatefulFunction:
         assigns: bool = True,
     ) -> None:
         self._run, self._parameters = run, tuple(parameters)
-        self._state = HostState(parameters)
-        count = len(parameters) if assigns else 0
-        self._function = HostFunction(
+        self._state = state = HostState(parameters)
+        size, count = len(parameters), len(parameters) if assigns else 0
+        self._with_outputs = HostFunction(
             functools.partial(_outputs, run, count),
             functools.partial(_previewed, preview, count),
-            num_state=len(parameters),
+            num_state=size,
         )
+        in_place = functools.partial(_in_place, run, state, assigns)
+        self._in_place = HostFunction(
+            in_place, functools.partial(_previewed, preview, 0), num_state=size
+        )
+        self._in_loop = HostFunction(in_place, self._in_place.preview)
+        self._announce = HostFunction(returns_nothing, returns_nothing, num_state=size)
 
     def close(self, why: str) -> None:
         self._run = refusing(why)
-        self._function.close(why)
+        for function in (self._with_outputs, self._in_place, self._in_loop):
+            function.close(why)
 
     def __call__(self, *arguments: Nest) -> Nest:
         if not compiling():
             return self._call_directly(arguments)
-        result, values = self._function(self._parameters, *arguments)
+        if _is_written_in_place(self._state):
+            return self._in_place(self._parameters, *arguments)[0]
+        result, values = self._with_outputs(self._parameters, *arguments)
         return _after_assigning(self._parameters, values, result)
+
+    def before_loop(self) -> bool:
+        """Tell the compiler once that the calls of `in_loop` that follow change the Parameters."""
+        if compiling() and _is_written_in_place(self._state):
+            self._announce(self._parameters)
+        return True
+
+    def in_loop(self, *arguments: Nest) -> Nest:
+        """Call it as the last act of a loop's turn, where on the CPU it needs no Parameters."""
+        if compiling() and _is_written_in_place(self._state):
+            return self._in_loop((), *arguments)[0]
+        return self.__call__(*arguments)
 
     def _call_directly(self, arguments: tuple[Nest, ...]) -> Nest:
         # An ordinary step: reading its action is the wait, and one wait is dear enough.
@@ -68,73 +91,6 @@ class StatefulFunction:
 
 
 @ms.jit_class
-class LoopFunction:
-    """A `StatefulFunction` for each turn of a loop, between `before_loop` and `after_loop`.
-
-    Passing a few Parameters in and out of an operator takes longer than a whole step of CartPole.
-    So where the host shares their memory, they go in before the loop and are assigned after it.
-    Each turn also writes into that memory, for whatever else in the loop reads them.
-    """
-
-    def __init__(
-        self, run: Run, preview: Callable[..., Nest], parameters: Sequence[Parameter]
-    ) -> None:
-        self._each_turn = StatefulFunction(run, preview, parameters)
-        self._loan = loan = _Loan(run, parameters)
-        self._lend = StatefulFunction(loan.take, returns_nothing, parameters, assigns=False)
-        self._on_loan = HostFunction(loan.run, preview)
-        self._take_back = StatefulFunction(loan.give_back, returns_nothing, parameters)
-
-    def close(self, why: str) -> None:
-        self._loan.close(why)
-        for function in (self._each_turn, self._on_loan):
-            function.close(why)
-
-    def before_loop(self) -> bool:
-        if compiling() and _can_lend(self._loan):
-            self._lend()
-        return True
-
-    def __call__(self, *arguments: Nest) -> Nest:
-        if compiling() and _can_lend(self._loan):
-            return self._on_loan(*arguments)
-        return self._each_turn(*arguments)
-
-    def after_loop(self) -> bool:
-        if compiling() and _can_lend(self._loan):
-            self._take_back()
-        return True
-
-
-@ms.jit_class
-class _Loan:
-    """The values of some Parameters, while a graph's loop has left them with the host."""
-
-    def __init__(self, run: Run, parameters: Sequence[Parameter]) -> None:
-        self._run, self.state = run, HostState(parameters)
-        self._values: Values = ()
-
-    def close(self, why: str) -> None:
-        self._run = refusing(why)
-
-    def take(self, values: Values) -> tuple[None, Values]:
-        self._values = tuple([array.copy() for array in values])
-        return None, values
-
-    def run(self, *arguments: Nest) -> Nest:
-        result, self._values = self._run(self._values, *arguments)
-        self.state.write_shared(self._values)
-        return result
-
-    def give_back(self, values: Values) -> tuple[None, Values]:
-        return None, self._values
-
-
-@ops.constexpr(check=False, reuse_result=False)
-def _can_lend(loan: _Loan) -> bool:
-    return ms.get_context("device_target") == "CPU" and loan.state.is_shared()
-
-
 class HostState:
     """The values of some Parameters as arrays, for eager code that has waited for all graphs.
 
@@ -167,17 +123,29 @@ class HostState:
     def write(self, values: Values) -> None:
         """Store those of these values that are not the very arrays that `read` gave."""
         if self._shared_at is not None:
-            self.write_shared(values)
+            _write_into(self._arrays, values)
             return
         for parameter, old, new in zip(self._parameters, self._arrays, values, strict=True):
             if new is not old:
                 on_cpu.write(parameter, new)
 
-    def write_shared(self, values: Values) -> None:
-        """`write` where `is_shared`. It calls nothing of MindSpore's, so a callback may use it."""
-        for array, new in zip(self._arrays, values, strict=True):
-            if new is not array:
-                array[...] = new
+    def run_on_shared(self, run: Run, arguments: tuple[Nest, ...], assigns: bool) -> Nest:
+        """Call `run` where `is_shared`. This calls nothing of MindSpore's, so a callback may."""
+        result, values = run(self._arrays, *arguments)
+        if assigns:
+            _write_into(self._arrays, values)
+        return result
+
+
+def _write_into(arrays: Values, values: Values) -> None:
+    for array, new in zip(arrays, values, strict=True):
+        if new is not array:
+            array[...] = new
+
+
+@ops.constexpr(check=False, reuse_result=False)
+def _is_written_in_place(state: HostState) -> bool:
+    return ms.get_context("device_target") == "CPU" and state.is_shared()
 
 
 # Apart, because a loop that finds Parameters in an attribute fails to compile with "Illegal
@@ -189,6 +157,11 @@ def _after_assigning(
     for at in range(len(values)):
         on_cpu.assign(parameters[at], values[at])
     return result
+
+
+def _in_place(run: Run, state: HostState, assigns: bool, copies: Values, *arguments: Nest) -> Nest:
+    result = state.run_on_shared(run, arguments, assigns)
+    return NOTHING if result is None else result, ()
 
 
 def _outputs(run: Run, count: int, *inputs: Nest) -> Nest:

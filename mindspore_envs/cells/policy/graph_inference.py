@@ -123,16 +123,18 @@ class _Stepping(GraphInference):
     """The loops for `make`'s result and the library's wrappers: one operator steps and records."""
 
     def _build_store(self, chain: Chain, recorder: SteppingRecorder) -> None:
-        self._store = chain.loop_function(recorder.store, recorder.preview_store)
+        self._store = chain.function(recorder.store, recorder.preview_store)
         self._has_statistics = bool(chain.parameters)
 
     def _all_steps(self, outline: Outline, tensors: Tensors, context: Nest) -> Tensors:
         if self._has_statistics:
             self._store.before_loop()
-        last = GraphInference._all_steps(self, outline, tensors, context)
+        return GraphInference._all_steps(self, outline, tensors, context)
+
+    def _stored(self, action: Nest, extras: Nest) -> Nest:
         if self._has_statistics:
-            self._store.after_loop()
-        return last
+            return self._store.in_loop(action, extras)
+        return self._store(action, extras)
 
 
 class _Fused(_Stepping):
@@ -147,7 +149,7 @@ class _Fused(_Stepping):
 
     def _step(self, observation: Nest, state: Nest, context: Nest, own: Nest) -> Nest:
         action, state, extras = act(self.policy, self._depth, observation, state, context)
-        return state, self._store(action, extras)
+        return state, self._stored(action, extras)
 
 
 class _OfLoneActor(_Stepping):
@@ -173,7 +175,7 @@ class _OfLoneActor(_Stepping):
 
     def _step(self, observation: Nest, state: Nest, context: Nest, own: Nest) -> Nest:
         action, state, extras = unscored(self.policy, observation, state, context, own[0])
-        return state, self._store(action, extras)
+        return state, self._stored(action, extras)
 
     def _finished(self, trajectory: Nest) -> Nest:
         return replaced(trajectory, "extras", scored(self.policy, trajectory["extras"]))

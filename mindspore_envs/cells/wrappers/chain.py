@@ -7,7 +7,7 @@ from typing import Any
 from mindspore_envs.batch.driver import Driver
 from mindspore_envs.batch.host import Moves
 from mindspore_envs.bridge.function import HostFunction
-from mindspore_envs.bridge.stateful import LoopFunction, StatefulFunction
+from mindspore_envs.bridge.stateful import StatefulFunction
 from mindspore_envs.cells.environment import Environment, wiring_of
 from mindspore_envs.cells.spaces.space import layout_of
 from mindspore_envs.cells.wrappers.wrapper import Wrapper
@@ -46,12 +46,6 @@ class Chain:
             return HostFunction(run, preview)
         with_statistics = functools.partial(self.pipeline.using, run)
         return StatefulFunction(with_statistics, preview, self.parameters, learns)
-
-    def loop_function(self, run: Callable[..., Nest], preview: Callable[..., Nest]) -> Any:
-        """`function` for each turn of a loop. With statistics it is a `LoopFunction`."""
-        if not self.parameters:
-            return HostFunction(run, preview)
-        return LoopFunction(functools.partial(self.pipeline.using, run), preview, self.parameters)
 
     def moves(self, driver: Driver) -> tuple[Moves, Moves]:
         """The driver's calls with the transforms after them, and their previews."""

@@ -61,6 +61,6 @@ def test_operators_a_step(build, launches, around, a_step, a_rollout_step):
     assert len(launches) == a_step
     launches.clear()
     in_mode("jit", Rollout(env, push, 3))(observation)
-    # One begins the trajectory and one fetches it. Two more take the statistics and return them.
-    lends_statistics = a_rollout_step == 1 and isinstance(env, RewardNormEnv)
-    assert len(launches) == 3 * a_rollout_step + 2 + 2 * lends_statistics
+    # One begins the trajectory and one fetches it. Another announces changes of statistics.
+    announces = a_rollout_step == 1 and isinstance(env, RewardNormEnv)
+    assert len(launches) == 3 * a_rollout_step + 2 + announces
