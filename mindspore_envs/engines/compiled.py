@@ -235,9 +235,9 @@ class CompiledEngine(Engine):
     def load(self, plan: RolloutPlan) -> RolloutRunner:
         starts = range(0, self.size, plan.rows)
         shares = [self._share(range(at, min(at + plan.rows, self.size))) for at in starts]
-        check = functools.partial(self._watch.check_due, plan.num_steps)
-        if self.largest_share < self.size:
-            check = functools.partial(self._watch.check_all)
+        # Only a large batch takes long enough to hide a comparison of every array.
+        due = functools.partial(self._watch.check_due, plan.num_steps)
+        check = self._watch.check_all if self.largest_share < self.size else due
         return self._rollout_threads.load(plan, shares, self._threads, check)
 
     def _share(self, rows: range) -> BatchSlice:

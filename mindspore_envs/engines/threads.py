@@ -1,6 +1,7 @@
 """A rollout whose instances are split among threads, each with its own copy of the policy."""
 
 import dataclasses
+import queue
 from collections.abc import Callable
 from typing import Any
 
@@ -52,20 +53,25 @@ class RolloutThreads:
     def roll_out(self, runs: list[RolloutRunner], threads: int, request: Any) -> None:
         waiting = iter(runs)
         failures: list[Exception] = []
+        finished: queue.SimpleQueue[None] = queue.SimpleQueue()
 
         def work() -> None:
-            try:
-                for run in waiting:
-                    run.roll_out(request)
-            except Exception as error:
-                failures.append(error)
-                self._may_go_on = False
+            for run in waiting:
+                try:
+                    if not failures:
+                        run.roll_out(request)
+                except Exception as error:
+                    failures.append(error)
+                    self._may_go_on = False
+                finally:
+                    finished.put(None)
 
         self._may_go_on = True
         self._thread_pool.offer(work, threads - 1)
         work()
-        if threads > 1:
-            self._thread_pool.wait()
+        # To wait for the threads themselves would wake each one that has finished.
+        for _ in runs:
+            finished.get()
         if failures:
             raise failures[0]
 
