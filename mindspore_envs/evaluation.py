@@ -2,7 +2,8 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from mindspore_envs.bridge.outline import take_apart
 from mindspore_envs.bridge.tensors import as_variable, to_numpy, to_tensors
 from mindspore_envs.cells.environment import Environment, wiring_of
+from mindspore_envs.cells.filming import filming
 from mindspore_envs.cells.masking import forget_where
 from mindspore_envs.cells.policy.calling import (
     act,
@@ -37,6 +39,7 @@ from mindspore_envs.spaces.info import RESERVED_INFO
 # The length of each host rollout. A longer one spreads the cost of its call, and wastes more steps
 # after the last episode.
 _CHEAP_STEPS, _DEAR_STEPS = 64, 16
+_Turns = Iterator[None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +67,7 @@ def evaluate(
     max_steps: int | None = None,
     context: Nest = None,
     inference: str = "graph",
+    video: str | os.PathLike[str] | None = None,
 ) -> Evaluation:
     """Play whole episodes, with any normalisers frozen.
 
@@ -82,6 +86,9 @@ def evaluate(
             compiled it. With `"host"`, which is far faster, it is exported as for a `Rollout`, and
             `env` must reset itself. The export serves later calls with the same `env` and policy.
             Instances may then take up to 63 steps that are not scored.
+        video: The path of an `.mp4` or a `.gif` file, into which the first instance's episodes are
+            filmed. It has a frame from before each step, at the environment's `render_fps`. This
+            needs the `render` extra, and an environment whose `render` gives RGB frames.
     """
     if inference not in ("graph", "host"):
         raise ValueError(f'inference must be "graph" or "host", got {inference!r}.')
@@ -99,34 +106,48 @@ def evaluate(
         if seed is not None:
             env.seed(seed)
         scores = Scores(env.num_envs, episodes, limit)
-        player(env, actor, scores, state, context)
+        with filming(env, video) as add_frame:
+            player(env, actor, scores, _turns(scores, add_frame), state, context)
         return Evaluation(*scores.in_order())
 
     with frozen_normalizers(env):
         if inference == "graph":
             return play(_play_steps, policy)
+        if video is not None:  # A frame is drawn between any two steps.
+            return play(_play_rollouts, _host_rollout(env, policy, 1))
         kept = wiring_of(env).evaluation
         if kept and kept[0].policy == policy:
             # An export is refused once a Python value that it holds has changed. Any other error
             # comes again with the new one.
             with contextlib.suppress(ValueError):
                 return play(_play_rollouts, kept[0])
-        kept[:] = [_host_rollout(env, policy)]
+        kept[:] = [_host_rollout(env, policy, _best_length(env))]
         return play(_play_rollouts, kept[0])
 
 
-def _host_rollout(env: Environment, policy: Any) -> Rollout:
+def _turns(scores: Scores, add_frame: Callable[[], None]) -> _Turns:
+    """Yield for as long as an episode is owed, after a frame if the first instance owes one."""
+    while scores.owed.any():
+        if scores.owed[0]:
+            add_frame()
+        yield
+
+
+def _best_length(env: Environment) -> int:
     driver = wiring_of(list(layers_of(env))[-1]).driver
-    length = _CHEAP_STEPS if driver and driver.engine.steps_are_cheap else _DEAR_STEPS
+    return _CHEAP_STEPS if driver and driver.engine.steps_are_cheap else _DEAR_STEPS
+
+
+def _host_rollout(env: Environment, policy: Any, length: int) -> Rollout:
     keys = [key for key in parts_in(env.info_space) if key in NEEDED or key not in RESERVED_INFO]
     return Rollout(env, policy, length, keys, "host")
 
 
 def _play_rollouts(
-    env: Environment, rollout: Rollout, scores: Scores, state: Nest, context: Nest
+    env: Environment, rollout: Rollout, scores: Scores, turns: _Turns, state: Nest, context: Nest
 ) -> None:
     observation = env.reset()
-    while scores.owed.any():
+    for _ in turns:
         observation, *remembered, trajectory = rollout(observation, state, context)
         info = map_leaves(to_numpy, trajectory["info"])
         cut = scores.add(info if env.batched else map_leaves(lambda x: x[:, None], info))
@@ -135,10 +156,12 @@ def _play_rollouts(
             observation, state = _reset(env, cut), _forgotten(env, cut, state)
 
 
-def _play_steps(env: Environment, policy: Any, scores: Scores, state: Nest, context: Nest) -> None:
+def _play_steps(
+    env: Environment, policy: Any, scores: Scores, turns: _Turns, state: Nest, context: Nest
+) -> None:
     size, action_depth = env.num_envs, tuple_depth(env.action_space)
     observation, new_axes = env.reset(), None if env.batched else (None, None)
-    while scores.owed.any():
+    for _ in turns:
         action, state, _ = act(policy, action_depth, observation, as_variable(state), context)
         observation, _, done_tensor, info = env.step_with_info(action)
         done = done_tensor.asnumpy().reshape(size)

@@ -238,6 +238,9 @@ class VectorEngine(NativeEngine):
     def render_mode(self) -> str | None:
         return self._source.render_mode
 
+    def render_fps(self) -> float | None:
+        return self._source.metadata.get("render_fps") or super().render_fps()
+
     def render(self, ids: Ids) -> list[Any]:
         if not self.render_mode():
             raise ValueError('render needs a VectorEnv built with render_mode="rgb_array".')
