@@ -60,7 +60,7 @@ docs: $(VENV)/with-docs
 	$(BIN)/mkdocs build
 
 PEERS = gymnax pgx jaxmarl xminigrid tianshou pufferlib stable-baselines3
-bench: $(VENV)/with-bench $(PEERS:%=.venv-%/ready) .venv-trainers/ready
+bench: $(VENV)/with-bench $(VENV)/torch $(PEERS:%=.venv-%/ready) .venv-trainers/ready
 	$(BIN)/python -m benchmarks
 
 # PySC2 needs protobuf's slow parser, so it stays apart. docs/starcraft.md explains each step.

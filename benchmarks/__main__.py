@@ -13,6 +13,7 @@ from benchmarks.timing import ROUNDS, Row, rows_of
 GROUPS = [
     "training",
     "mujoco",
+    "legged",
     "rollout",
     "defaults",
     "overlap",

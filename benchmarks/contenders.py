@@ -86,10 +86,12 @@ def gymnasium_vectors(factory: Callable[[], gymnasium.Env], size: int) -> dict[s
     return peers
 
 
-def foreign(name: str, *arguments: object, module: str = "") -> Contender:
-    """A peer in a virtual environment of its own, which works only when it is asked to."""
+def foreign(
+    name: str, *arguments: object, module: str = "", python: Path | None = None
+) -> Contender:
+    """A peer that works only when it is asked to, by default in its own virtual environment."""
     root = Path(__file__).parent.parent
-    python = root / f".venv-{name}" / "bin" / "python"
+    python = python or root / f".venv-{name}" / "bin" / "python"
     command = [python, "-m", f"benchmarks.foreign.{module or name}_peer"]
     peer = subprocess.Popen(
         [*command, *map(str, arguments)], stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=root
