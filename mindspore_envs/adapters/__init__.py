@@ -16,7 +16,7 @@ _ADAPTERS = (pettingzoo, smac, pysc2, dm_env, old_gym)
 
 @functools.singledispatch
 def as_gymnasium(source: Any) -> gymnasium.Env[Any, Any]:
-    """One instance behind Gymnasium's API. `Environment` registers its own adapter."""
+    """Return one instance behind Gymnasium's API. `Environment` registers its own adapter."""
     if isinstance(source, gymnasium.Env) and _keeps_gymnasiums_api(source):
         # SMAClite's agents, masks and state lie outside Gymnasium's API.
         return smaclite.adapt(source) if smaclite.fits(source) else source
@@ -36,7 +36,7 @@ def as_gymnasium(source: Any) -> gymnasium.Env[Any, Any]:
 
 
 def _keeps_gymnasiums_api(env: gymnasium.Env[Any, Any]) -> bool:
-    """Its base class does not prove that: ported code often changes no more than the import."""
+    """Whether a `gymnasium.Env` really has that API. Ported code often changes only the import."""
     if old_gym.fits(env):
         return old_gym.takes_seed_and_options(env)
     return not pettingzoo.fits(env)

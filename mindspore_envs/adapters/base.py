@@ -12,7 +12,7 @@ Step = tuple[Any, Any, bool, bool, dict[str, Any]]
 
 
 class Adapter(gymnasium.Env[Any, Any]):
-    """`call`, `get_attr` and `set_attr` reach through it to the simulator."""
+    """The base of adapters. `call`, `get_attr` and `set_attr` reach through it to the simulator."""
 
     # Whether its steps run MindSpore's operators.
     uses_tensors = False

@@ -17,14 +17,14 @@ class TensorApi(enum.Enum):
 
 
 def tensor_api(source: Any) -> TensorApi | None:
-    """The API of the outermost layer that has one, since a wrapper may have changed it."""
+    """Return the tensor API of the outermost layer with one, as a wrapper may have changed it."""
     if "torch" not in sys.modules or isinstance(source, type) or not hasattr(source, "step"):
         return None
     return next(filter(None, map(_api_of, layers_of(source))), None)
 
 
 def attribute_of(source: Any, name: str, default: Any = None) -> Any:
-    """Gymnasium's wrappers do not forward attributes, so look through them."""
+    """Return an attribute of the outermost layer that has it. Gymnasium's do not forward any."""
     holders = (layer for layer in layers_of(source) if hasattr(layer, name))
     return getattr(next(holders, None), name, default)
 

@@ -14,7 +14,7 @@ def defines(layer: Any, name: str) -> bool:
 
 
 def layers_of(source: Any) -> list[Any]:
-    """`source` and the environments inside it, outermost first."""
+    """Return `source` and the environments inside it, outermost first."""
     layers = [source]
     for layer in layers:
         for name in _INNER_NAMES:

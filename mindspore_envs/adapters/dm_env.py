@@ -17,13 +17,13 @@ MARK = "observation_spec"
 
 
 def fits(source: Any) -> bool:
-    """OpenSpiel and PySC2 have these methods too, but give bare shapes."""
+    """Whether this is a dm_env. OpenSpiel and PySC2 have its methods too, but give bare shapes."""
     methods: list[Any] = [getattr(source, name, None) for name in (MARK, "action_spec")]
     return all(callable(method) and _is_spec(method()) for method in methods)
 
 
 class DmEnv(Adapter):
-    """dm_env itself has no way to seed or render. dm_control, which has `physics`, has both."""
+    """The adapter of dm_env. Only dm_control, which has `physics`, can seed or render."""
 
     def __init__(self, source: Any) -> None:
         super().__init__(source)
@@ -41,7 +41,7 @@ class DmEnv(Adapter):
             self.render_kwargs: dict[str, Any] = {}
 
     def __getattr__(self, name: str) -> Any:
-        """Wrappers written for Shimmy's class read `unwrapped.physics`, `dt` and the like."""
+        """Forward dm_control's attributes, which wrappers written for Shimmy's class read."""
         if not vars(self).get("_has_physics"):
             raise AttributeError(name)
         if name == "dt" and not hasattr(self.source, name):
@@ -56,7 +56,7 @@ class DmEnv(Adapter):
         return _observed(self._observation_spec, timestep.observation), _info(timestep)
 
     def _seed_task(self, seed: int) -> None:
-        """Composer's environment holds the generator, and in the suite the task does."""
+        """Seed dm_control's generator, which Composer's environment or the suite's task holds."""
         for layer in layers_of(self.source):
             if isinstance(getattr(layer, "random_state", None), np.random.RandomState):
                 layer.random_state.seed(seed)
@@ -107,7 +107,7 @@ def _is_spec(spec: Any) -> bool:
 
 
 def _is_empty(spec: Any) -> bool:
-    """A part with no elements, which no tensor can hold. Composer's walkers have some."""
+    """Whether a spec has no elements, which no tensor can hold. Composer's walkers have such."""
     parts = _parts(spec)
     return 0 in spec.shape if parts is None else all(map(_is_empty, parts.values()))
 
@@ -128,7 +128,10 @@ def _space(spec: Any) -> GymSpace:
 
 
 def _observed(spec: Any, value: Any) -> Nest:
-    """A value that does not have its spec's structure is left for the engine to report."""
+    """Convert an observation to arrays, leaving out its empty parts.
+
+    A value that does not have its spec's structure is left for the engine to report.
+    """
     parts, given = _parts(spec), _parts(value)
     if parts is None:
         return np.asarray(value)
@@ -143,7 +146,7 @@ def _observed(spec: Any, value: Any) -> Nest:
 
 
 def _acted(spec: Any, action: Nest) -> Any:
-    """An action in the containers of its spec, with the empty parts put back."""
+    """Return an action in the containers of its spec, with the empty parts put back."""
     parts = _parts(spec)
     if parts is None:
         return np.zeros(spec.shape, spec.dtype) if action is None else action

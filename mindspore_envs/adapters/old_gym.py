@@ -51,7 +51,7 @@ class OldGym(Adapter):
         return self._reset.seeded(arguments.pop("seed", seed), **arguments)
 
     def _start_with(self, seed: int | None, options: dict[str, Any]) -> Any:
-        """Before Gym had `options`, a simulator took its own keywords."""
+        """Reset with options. Before Gym had `options`, a simulator took them as keywords."""
         own = self._reset.own_keywords
         if own >= options.keys() and "options" not in own:
             return self._start(seed, **options)
@@ -84,7 +84,10 @@ class OldGym(Adapter):
 
 
 def _has_form_of(space: GymSpace, value: Any) -> bool:
-    """An observation may itself be a pair that ends in a dict."""
+    """Whether a value has the structure of this space.
+
+    That tells an `(observation, info)` from an observation that is itself such a pair.
+    """
     parts, is_sequence = parts_of(space), isinstance(value, (tuple, list))
     if isinstance(parts, dict):
         return isinstance(value, Mapping) and value.keys() == parts.keys()

@@ -27,7 +27,10 @@ class OpenSpiel:
 
 
 def open_spiel_in(game: Any) -> OpenSpiel | None:
-    """If this is Shimmy's environment or, as PettingZoo's Hanabi does, holds one."""
+    """Return the corrections for a game that is Shimmy's OpenSpiel environment, or else `None`.
+
+    A game that holds one counts too, as PettingZoo's Hanabi does.
+    """
     for part in (game, *getattr(game, "__dict__", {}).values()):
         if any(base.__name__ == "OpenSpielCompatibilityV0" for base in type(part).__mro__):
             return OpenSpiel(part)

@@ -68,7 +68,7 @@ class Parallel(Adapter):
         )
 
     def _gathered(self, infos: Mapping[Any, Any]) -> dict[str, Any]:
-        """Each key of the agents' infos, with a value an agent."""
+        """Return each key of the agents' infos, with a value for each agent."""
         return _by_key([infos.get(name) or {} for name in self._agents.rows])
 
     def _observe(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> Nest:
@@ -90,7 +90,7 @@ class Parallel(Adapter):
 
 
 def _with_both_endings(result: Any) -> Any:
-    """Early versions had one flag for both endings."""
+    """Split the one `done` of an early PettingZoo's step into terminated and truncated."""
     if len(result) != 4:
         return result
     observations, rewards, dones, infos = result

@@ -21,7 +21,11 @@ _THEIR_MASK = "action_mask"
 
 
 class PettingZooAgents:
-    """An adapter holds one. As its own attributes, these would hide the game's from `get_attr`."""
+    """The agents of a PettingZoo game, with their stacked spaces and their masks.
+
+    An adapter holds this as an object. As its own attributes, these would hide the game's from
+    `get_attr`.
+    """
 
     def __init__(self, source: Any) -> None:
         if not len(getattr(source, "possible_agents", ())):
@@ -59,13 +63,13 @@ class PettingZooAgents:
         return np.array([values.get(name, False) for name in self.rows], bool)
 
     def stacked(self, seen: Mapping[int, Any]) -> Nest:
-        """The observations of the agents in these rows, without their masks."""
+        """Stack the observations of the agents in these rows, without their masks."""
         return self.observations.join(
             {row: _without_mask(self._own_spaces[row], value) for row, value in seen.items()}
         )
 
     def mask_of(self, row: int, observation: Any, info: Any) -> Array:
-        """For an agent that is about to move."""
+        """Return the action mask of an agent that is about to move."""
         mask = self.legal[row].copy()
         holder = observation if _has_mask(self._own_spaces[row]) else info
         if holder and _THEIR_MASK in holder and np.any(own := _flat(holder[_THEIR_MASK])):
@@ -77,7 +81,7 @@ class PettingZooAgents:
 
 
 def ending(terminated: Array, truncated: Array, is_over: bool) -> tuple[bool, bool]:
-    """The episode's two flags, from the agents'."""
+    """Return the episode's `terminated` and `truncated`, given each agent's."""
     # A value goes on past the end if any agent was cut short while it could still act.
     is_cut = bool((truncated & ~terminated).any())
     return is_over and not is_cut, is_over and bool(truncated.any())
@@ -98,7 +102,7 @@ def _has_mask(space: GymSpace) -> bool:
 
 
 def _without_mask(space: GymSpace, value: Any) -> Any:
-    """An agent's observation, or its space, with the mask taken out."""
+    """Return an agent's observation, or its space, with the mask taken out."""
     if not _has_mask(space):
         return value
     rest = {key: value[key] for key in parts_of(space) or () if key != _THEIR_MASK}

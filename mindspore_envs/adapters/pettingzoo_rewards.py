@@ -15,7 +15,10 @@ _UTILITIES = "pettingzoo.utils."
 
 
 class RewardRows:
-    """An agent's reward is one number, or has the shape of its `reward_space(agent)`."""
+    """Turns a dict of agents' rewards into an array with a row for each.
+
+    An agent's reward is one number, or has the shape of its `reward_space(agent)`.
+    """
 
     def __init__(self, source: Any) -> None:
         self._shapes = {name: _declared_shape(source, name) for name in source.possible_agents}
@@ -28,7 +31,7 @@ class RewardRows:
         self.space = unbounded(np.float32, (len(self._shapes), *self._largest))
 
     def __call__(self, paid: Paid) -> Array:
-        """A shape that was not declared is passed on, since `make` may have been given it."""
+        """Return the rows. An undeclared shape is passed on, since `make` may know it."""
         values = [paid.get(name, 0.0) for name in self._shapes]
         if not self._largest and all(isinstance(value, (float, int)) for value in values):
             return np.array(values, float)
@@ -62,7 +65,9 @@ def _declared_shape(source: Any, name: Any) -> Shape:
 
 
 class TurnRewards:
-    """What `last` will tell each player of one game, paid with the move that earns it.
+    """Finds each player's reward in a game in turns, at the move that earns it.
+
+    The rewards are those that the game's `last` will report.
 
     `last` itself tells a player only at its next turn, and the loser has none. `rewards` may have
     been cleared already, or be left over from an earlier move.
@@ -98,7 +103,10 @@ class TurnRewards:
                 self._accumulates = True
 
     def take(self, shown: Paid) -> Paid:
-        """All since the last call. `shown` is `rewards`, for a game that never accumulates them."""
+        """Return what each player has earned since the last call.
+
+        `shown` is the game's `rewards`, which serves a game that never accumulates them.
+        """
         if not self._accumulates:
             for name, reward in shown.items():
                 self._unpaid[name] = self._unpaid.get(name, 0.0) - _copied(reward)

@@ -51,7 +51,10 @@ def refuse_non_instance(source: Any) -> None:
 
 
 def refuse_disguised_batch(env: gymnasium.Env[Any, Any]) -> None:
-    """Isaac Lab's batches are `gymnasium.Env`s. A wrapper may have made one instance of one."""
+    """Raise if a `gymnasium.Env` is really a batch, as Isaac Lab's are.
+
+    One that a wrapper has made into a single instance is let through.
+    """
     base: Any = env.unwrapped
     is_marked = getattr(base, "is_vector_env", False)
     if not (is_marked or hasattr(base, "num_envs")):

@@ -11,7 +11,7 @@ _ANY_KEYWORD = "**"
 
 
 def keywords_of(function: Callable[..., Any]) -> set[str]:
-    """The names of its parameters, with `"**"` if it takes any keyword."""
+    """Return the names of a function's parameters, with `"**"` if it takes any keyword."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:  # An extension's method may have no signature.
@@ -24,7 +24,7 @@ def takes(keywords: set[str], name: str) -> bool:
 
 
 def seed_method(source: Any) -> Callable[[int], Any] | None:
-    """Its `seed`, if that sets the seed. Some only report it."""
+    """Return a simulator's method `seed`, if that sets the seed. Some only report it."""
     method = getattr(source, "seed", None)
     return method if callable(method) and keywords_of(method) else None
 
@@ -49,7 +49,7 @@ class Resetter:
         return True
 
     def __call__(self, **arguments: Any) -> Any:
-        """An argument that a wrapper would not pass on goes straight to the layer that names it."""
+        """Reset the simulator. An argument that a wrapper would drop goes straight to its layer."""
         with contextlib.ExitStack() as stack:
             for name in [name for name in arguments if self.names(name) and not self.reaches(name)]:
                 layer = next(layer for layer, keywords in self._layers if name in keywords)
@@ -57,7 +57,7 @@ class Resetter:
             return self._source.reset(**arguments)
 
     def seeded(self, seed: int | None, **arguments: Any) -> Any:
-        """The same, with the seed if there is a way in for it."""
+        """Reset the simulator, and pass it the seed if there is any way in for that."""
         if "seed" in self.own_keywords or (seed is not None and self.names("seed")):
             return self(seed=seed, **arguments)
         if seed is not None and self.reaches("seed") and not seed_method(self._source):
@@ -77,7 +77,10 @@ class Resetter:
 
 @contextlib.contextmanager
 def _next_reset_given(layer: Any, name: str, value: Any) -> Iterator[None]:
-    """A reset of our own beforehand would use up the seed's first episode."""
+    """Add a keyword argument to the next call of an inner layer's `reset`.
+
+    A reset of our own beforehand would use up the seed's first episode.
+    """
     original, was_own, waiting = layer.reset, "reset" in vars(layer), [value]
 
     def reset(*args: Any, **kwargs: Any) -> Any:

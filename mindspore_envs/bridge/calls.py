@@ -11,7 +11,10 @@ from mindspore_envs.bridge.function import HostFunction
 
 @ms.jit_class
 class HostCalls:
-    """`function(run, preview)` builds the operators that return something."""
+    """An operator for each method of `Moves`.
+
+    `function(run, preview)` builds those that return something.
+    """
 
     def __init__(
         self, moves: Moves, preview: Moves, function: Callable[..., Any] = HostFunction

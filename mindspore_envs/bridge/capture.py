@@ -23,7 +23,7 @@ _WRAPPERS = {
 
 
 def capture_mode() -> str | None:
-    """The mode that is capturing the caller, unless that is the default one."""
+    """Return the mode of `ms.jit` that is capturing the caller, or `None` for the default."""
     # The rules are handed over, and emptied, when the first function is given that mode.
     if _trace.jit_context() is None and _bytecode.SKIP_RULES:
         return None
@@ -48,7 +48,7 @@ def refuse_capture() -> None:
 
 
 def _abandon_trace() -> None:
-    """After an error, MindSpore would go on recording every operator that the process runs."""
+    """End a trace before an error is raised, or MindSpore would record every later operator."""
     if _trace._using_trace:
         context = _trace.jit_context()
         _trace._trace_compile_cache.discard(context.phase)

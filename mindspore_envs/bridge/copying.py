@@ -9,7 +9,7 @@ _Self = TypeVar("_Self")
 
 
 class CopiesDeeply:
-    """A shallow copy would share its host functions, and so change the original."""
+    """A base that makes `copy.copy` deep. A shallow copy would share its host functions."""
 
     def __copy__(self: _Self) -> _Self:
         wait_for_graphs()

@@ -47,7 +47,7 @@ _NO_RESULT: tuple[Any, Any, Any] = (None, None, None)
 
 
 def returns_nothing(*arguments: Nest) -> None:
-    """The preview of a function that has no result and nothing to check."""
+    """Do nothing, as the preview of a function that has no result and nothing to check."""
 
 
 def refusing(why: str) -> Callable[..., Nest]:
@@ -91,7 +91,7 @@ class HostFunction:
         return self.run, self.preview, self.num_state
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        """A copy takes a handle of its own. With the original's, a graph would call that."""
+        """Give a copy a handle of its own, or a graph would call the original."""
         HostFunction.__init__(self, *state)
 
     def close(self, why: str) -> None:
@@ -127,7 +127,7 @@ def _as_inputs(tensors: Tensors, num_state: int) -> Tensors:
 
 @ms.jit_class
 class _Operator:
-    """The compiler sees that a PyFunc has side effects only if it finds it as an attribute.
+    """Holds a PyFunc as an attribute, which is the only way the compiler sees its side effects.
 
     Given one straight from a constexpr, it silently drops calls from helpers that return nothing.
     """

@@ -36,7 +36,7 @@ class _Turn:
         self._lock.release()
 
     def leave_to_parent(self) -> None:
-        """A forked child has no thread that would end the turn."""
+        """Start afresh in a forked child, which has no thread that would end the turn."""
         _Turn.__init__(self)
         _restore_variable()
 

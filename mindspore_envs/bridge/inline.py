@@ -44,7 +44,7 @@ class Token:
 
 
 def tokens_for(results: Nest, arguments: Nest) -> Nest:
-    """What a host operator gives in a dry run, in the structure of `results`."""
+    """Return what a host operator gives in a dry run: a token for each leaf of `results`."""
     if not all(isinstance(argument, Token) for argument in leaves(arguments)):
         raise TypeError("An argument comes from no host operator.")
     return map_leaves(lambda _: Token(), results)

@@ -27,7 +27,7 @@ parameter_exceeds = ops.Greater().set_device("CPU").add_prim_attr("side_effect_m
 
 
 def write(parameter: Parameter, values: Array) -> None:
-    """`assign` from Python, which also works in a forked child."""
+    """Assign values to a Parameter from Python, in a way that also works in a forked child."""
     if is_forked():
         parameter.asnumpy()[...] = values
     else:

@@ -29,7 +29,7 @@ def after_all_before() -> None:
 
 
 def read_for_host(x: Tensor) -> Tensor:
-    """In a graph, `x` as the input of a CPU operator. If it is a weight, it stays on the device.
+    """In a graph, return `x` as an input for a CPU operator. A weight stays on the device.
 
     MindSpore moves a Parameter to the device of whatever uses it, and a graph that has run goes on
     with the memory that it had. If a graph took a weight to the CPU, the next operator on the
@@ -42,7 +42,7 @@ def read_for_host(x: Tensor) -> Tensor:
 
 
 def in_float64_on_host(x: Tensor) -> Tensor:
-    """`x` as float64 on the CPU, with its gradient. It may be a weight, which must not move."""
+    """Return `x` as float64 on the CPU, with its gradient. If it is a weight, it does not move."""
     if _is_on_a_device() and x.dtype != ms.float64:
         x = _read_on_the_device(x)
     return on_cpu.cast(x, ms.float64)
@@ -61,7 +61,10 @@ class _Fence:
 
 @ops.constexpr(reuse_result=False)
 def _is_on_a_device() -> bool:
-    """Whatever puts an operator on the CPU asks this, and so makes its graph one of ours."""
+    """Whether the target is an accelerator. Asking also marks the present graph as one of ours.
+
+    Whatever puts an operator on the CPU asks this, so each such graph is marked.
+    """
     keep_memory_of_this_graph()
     return ms.get_context("device_target") != "CPU"
 

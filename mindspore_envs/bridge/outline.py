@@ -31,7 +31,7 @@ def _is_withheld(function: Any) -> bool:
 
 
 def _probe() -> None:
-    """The compiler hands a constexpr `None` in place of a function such as this one."""
+    """Do nothing. `compiling` passes this to a constexpr, which gets `None` from the compiler."""
 
 
 def compiling() -> bool:
@@ -41,7 +41,7 @@ def compiling() -> bool:
 
 @ops.constexpr
 def _name_of(dtype: Any) -> str:
-    """A dtype object left in a graph falls back to Python; a string does not."""
+    """Return a dtype's name. A dtype object in a graph falls back to Python; a string does not."""
     return str(dtype)
 
 
@@ -52,7 +52,7 @@ def _is_in_use(values: Any) -> bool:
 
 @ops.constexpr(check=False)
 def as_key(key: Any) -> Any:
-    """A computed key of a dict comprehension, as the literal that the compiler needs there.
+    """Return a computed key of a dict comprehension as the literal that the compiler needs.
 
     Once any graph has written to a tensor in place, `ms.jit` may no longer fold `keys[at]`, and
     then fails on such a dict with "The pointer[input_i_value] is null".
@@ -61,7 +61,7 @@ def as_key(key: Any) -> Any:
 
 
 def concatenated(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
-    """`first + second`, for tuples of tensors.
+    """Return `first + second`, for tuples of tensors.
 
     The compiler shares one `+` among all tuples of the same types, loses track of which elements
     are used, and silently puts 0 in place of live ones. What a constexpr sees counts as used.
@@ -99,7 +99,7 @@ def _take_each_apart(parts: Nest, parent: tuple[Any, ...]) -> tuple[Outline, Ten
 
 
 def put_together(outline: Outline, tensors: Any) -> Nest:
-    """The nest that `take_apart` split, with `tensors` at its leaves."""
+    """Rebuild the nest that `take_apart` split, with `tensors` at its leaves."""
     stack: tuple[Nest, ...] = ()
     used = 0
     # On the stack, a container at the root would use up one of the compiler's six levels.
@@ -130,27 +130,27 @@ def detach(tensors: Tensors) -> Tensors:
 
 
 def tuple_node(parts: Any) -> Node:
-    """The node that follows those of a tuple's parts."""
+    """Return the outline's node for a tuple. It follows the nodes of the tuple's parts."""
     return ("tuple", len(parts))
 
 
 def dict_node(parts: dict[Any, Nest]) -> Node:
-    """The node that follows those of a dict's values."""
+    """Return the outline's node for a dict. It follows the nodes of the dict's values."""
     return ("dict", len(parts), tuple(parts))
 
 
 def forms_in(outline: Outline) -> list[tuple[tuple[int, ...], str]]:
-    """The shape of each tensor, and the name of its dtype."""
+    """Return the shape of each tensor in an outline, and the name of its dtype."""
     return [node[1:] for node in outline if node[0] == "tensor"]
 
 
 def constants_in(outline: Outline) -> list[Any]:
-    """The leaves that are not tensors."""
+    """Return the leaves of an outline that are not tensors."""
     return [node[1] for node in outline if node[0] == "constant"]
 
 
 def outline_of_arrays(nest: Nest) -> Outline:
-    """An outline of this nest in which each array stands for a tensor."""
+    """Return an outline of a nest of arrays, in which each array stands for a tensor."""
     return tuple(ANY_TENSOR if node[0] == "constant" else node for node in take_apart(nest)[0])
 
 
@@ -161,7 +161,7 @@ def folded(
     make_tuple: Callable[[list[Any]], Any] = tuple,
     make_dict: Callable[[Iterable[tuple[Any, Any]]], Any] = dict,
 ) -> list[Any]:
-    """A value for each outline in `nodes`, built from these leaves with these containers."""
+    """Build a value for each outline in `nodes`, from these leaves and with these containers."""
     leaves = {"tensor": iter(tensors), "constant": iter(constants)}
     stack: list[Any] = []
     for kind, *details in nodes:
@@ -177,7 +177,7 @@ def folded(
 
 
 def assembler(outline: Outline) -> Callable[[Any], Nest]:
-    """`put_together` for one outline, with the walk over it done beforehand."""
+    """Return a quick `put_together` for one outline, with the walk over it done beforehand."""
 
     def of_constant(constant: Any) -> Callable[[Any], Nest]:
         return lambda arrays: constant

@@ -17,7 +17,7 @@ from mindspore_envs.core.nests import Array
 
 
 class _Untrained:
-    """One of the library's own. It takes a number or an array too, and keeps its shape."""
+    """A Parameter of the library's own. It takes a number or an array too, and keeps its shape."""
 
     param_info: Any
     keeps_name: bool
@@ -63,7 +63,7 @@ class _Untrained:
         self._write(values)
 
     def _write(self, values: Array) -> None:
-        """An operator on another device would move it away from the graphs that use it."""
+        """Write values on the Parameter's own device, so that it stays where its graphs use it."""
         if self.on_host:
             on_cpu.write(self, np.array(values))
         else:
@@ -85,10 +85,10 @@ def untrained(
     on_host: bool = True,
     check: Callable[[str, Array], None] | None = None,
 ) -> Parameter:
-    """A Parameter of the library's own. Without `on_host`, it lies on the device, as a weight does.
+    """Build a Parameter that is not trained. Without `on_host`, it lies on the device.
 
-    With `keeps_name`, a checkpoint finds it under that name whatever Cell holds it. `check`
-    sees the name and every value that is loaded, and may raise `ValueError`.
+    With `keeps_name`, a checkpoint finds it under that name whatever Cell holds it. `check` sees
+    the name and every value that is loaded, and may raise `ValueError`.
     """
     parameter = Parameter(Tensor(value), name, requires_grad=False)
     # Parameter's constructor ignores subclasses, and builds a class of its own.
@@ -108,6 +108,6 @@ def is_untrained(parameter: Parameter) -> bool:
 
 
 def load_in_place(parameter: Parameter) -> None:
-    """Loading would give it new memory, while compiled graphs went on using the old."""
+    """Make a Parameter load into its present memory, which compiled graphs go on using."""
     for_weights()
     keep_memory(parameter)

@@ -10,12 +10,12 @@ from mindspore_envs.core.nests import Array
 
 
 def rank() -> int:
-    """It is 0 until `mindspore.communication.init` has been called."""
+    """Return this process's rank, which is 0 until `mindspore.communication.init` is called."""
     return communication.get_rank() if communication.GlobalComm.INITED else 0
 
 
 def seed_for_rank(seed: Any, num_envs: int) -> Any:
-    """The ranks' batches are then seeded as one large batch would be. A list stays as it is."""
+    """Offset a seed, so that the ranks' batches are seeded as one large batch. A list is kept."""
     if isinstance(seed, np.ndarray) and not seed.ndim:
         seed = seed.item()
     is_one_seed = isinstance(seed, numbers.Integral) and not isinstance(seed, bool)
@@ -23,7 +23,7 @@ def seed_for_rank(seed: Any, num_envs: int) -> Any:
 
 
 def gathered(values: Array) -> Array:
-    """A float64 vector from every rank, as the rows of one array."""
+    """Gather a float64 vector from every rank, as the rows of one array."""
     if not communication.GlobalComm.INITED:
         return values[None]
     # The collectives take no float64, so its bits travel as integers.

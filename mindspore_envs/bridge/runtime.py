@@ -24,10 +24,11 @@ _FIRST_PROCESS = os.getpid()
 
 
 class _RuntimeThread(threading.local):
-    """MindSpore builds and destroys a Python thread state around every callback.
+    """Keeps the Python state of MindSpore's thread alive from one callback to the next.
 
-    That is half the cost of an operator, and it would empty a simulator's thread-local data at
-    each step. One extra reference, taken at a thread's first callback, keeps the state alive.
+    MindSpore would build and destroy it around every callback. That is half the cost of an
+    operator, and it would empty a simulator's thread-local data at each step. One extra reference,
+    taken at a thread's first callback, prevents that.
     """
 
     def __init__(self) -> None:
@@ -44,13 +45,13 @@ def is_forked() -> bool:
 
 
 def wait_for_graphs() -> None:
-    """A compiled call can return before its callbacks have run; reading any tensor waits."""
+    """Wait for running graphs, by reading a tensor. A compiled call may return before its end."""
     check_caller()
     _ANY_TENSOR.asnumpy()
 
 
 def _finish_operators() -> None:
-    """A child has none of MindSpore's threads, and would wait for ever for what they had left."""
+    """Wait for pending operators before a fork. A child has no threads that would finish them."""
     # A graph may itself be waiting for any other thread.
     thread = threading.current_thread()
     if thread is threading.main_thread() and thread.ident not in threads_in_callback:
@@ -61,7 +62,7 @@ before_fork(_finish_operators)
 
 
 def outside_graphs(method: _Method) -> _Method:
-    """For a method that is no operator: it waits for running graphs, and is refused inside one."""
+    """Decorate a method that is no operator, to wait for running graphs and be refused in one."""
     name = method.__name__
 
     # Not `__module__`, which is where the compiler looks names up.
@@ -85,7 +86,10 @@ def refuse_in_graph(name: str) -> None:
 
 
 def wait_at_exit() -> None:
-    """Exit handlers run last-in first-out, so graphs end before what exists now is closed."""
+    """Make the process wait for graphs at exit, before all that exists now is closed.
+
+    Exit handlers run last-in first-out, so the waits are registered again each time.
+    """
     for wait in (wait_for_graphs, wait_for_other_threads):
         atexit.unregister(wait)
         atexit.register(wait)

@@ -27,19 +27,19 @@ def as_tensor(x: Any) -> Tensor:
 
 
 def own_tensor(tensor: Tensor) -> Tensor:
-    """A copy with memory of its own. An operator would start MindSpore's runtime."""
+    """Copy a tensor into memory of its own, with no operator, which would start the runtime."""
     return Tensor(tensor.asnumpy(), tensor.dtype)
 
 
 def as_variable(nest: Nest) -> Nest:
-    """A plain dict or tuple is a constant to a compiled function, which would compile anew."""
+    """Mark a dict or tuple as data. Otherwise a compiled function would compile anew for each."""
     if compiling():
         return nest
     return ms.mutable(nest) if type(nest) in (dict, tuple, list) else nest
 
 
 def to_tensors(nest: Nest) -> Nest:
-    """Tensors that own copies of the arrays in a nest. Its tuples are plain, as a graph's are."""
+    """Copy the arrays of a nest into tensors. Its tuples come back plain, as a graph's do."""
     if type(nest) is np.ndarray:
         return Tensor.from_numpy(nest.copy())
     if isinstance(nest, tuple):

@@ -17,7 +17,10 @@ _Reading = tuple[Array, ...]
 
 @ms.jit_class
 class EpisodeTotals:
-    """Kept on the host: Parameters would put the batch size into the user's checkpoints."""
+    """Operators that count each instance's return and length.
+
+    The totals are kept on the host, since Parameters would put the batch size into checkpoints.
+    """
 
     def __init__(self, env: Any) -> None:
         ledger = _Ledger(env)

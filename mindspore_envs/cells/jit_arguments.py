@@ -103,13 +103,13 @@ class Arguments:
         self.values.append(value)
 
     def rebuilt(self) -> list[Nest]:
-        """The positional and the keyword arguments, as the function gets them."""
+        """Return the positional and the keyword arguments, as the function gets them."""
         return folded(self.form, self.tensors, self.constants)
 
     def as_function_of_tensors(
         self, function: Callable[..., Any], finish: Callable[[Any], Any]
     ) -> Callable[..., Any]:
-        """`finish(function(...))` of these constants and of new tensors, for the compiler.
+        """Return a function of flat tensors that calls `finish(function(...))` on the nests.
 
         It is written out as source. The compiler's time for any loop or helper that rebuilt the
         nests would grow with the square of the number of tensors.
@@ -160,11 +160,11 @@ class _Same:
 
 
 class _NoValueError(Exception):
-    """It says what a constant holds that cannot be compared."""
+    """The error for a constant that cannot be compared. Its message says what it holds."""
 
 
 def value_of(constant: Any) -> Hashable:
-    """A record of a constant as it is now, which equals that of any constant that acts alike.
+    """Return a record of a constant as it is now, which equals that of any that acts alike.
 
     Raises:
         TypeError: The constant holds data, or something that cannot be compared.
@@ -203,7 +203,7 @@ def _value(constant: Any, depth: int) -> Hashable:
 
 
 def _parts(constant: Any) -> Any:
-    """All that an object consists of, or `None` if only the object itself can tell."""
+    """Return all that an object consists of, or `None` if only its own `==` can tell."""
     if isinstance(constant, tuple | list | set):
         return constant
     if isinstance(constant, dict):

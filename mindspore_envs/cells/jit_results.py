@@ -18,7 +18,10 @@ _map = ops.Map()
 
 
 def packed(result: Any) -> Any:
-    """MindSpore would build each dict by three calls to Python, and copy its tensors twice."""
+    """In a graph, turn the dicts of a result into labelled tuples, which `Results` unpacks.
+
+    MindSpore would build each dict by three calls to Python, and copy its tensors twice.
+    """
     return _packed(result) if compiling() else result
 
 
@@ -31,7 +34,10 @@ def _packed(result: Any) -> Any:
 
 
 def _is_known(answer: bool) -> bool:
-    """What the compiler has left to Python has no type until the graph runs."""
+    """Whether a test of a value's type is true, and is settled while the graph compiles.
+
+    What the compiler has left to Python has no type until the graph runs.
+    """
     return ops.isconstant(answer) and answer
 
 
@@ -45,7 +51,7 @@ def _label(keys: Any) -> str:
 
 
 class Results:
-    """One graph's results, unpacked, with copies in place of the graph's own constants.
+    """Unpacks one graph's results, and puts copies in place of the graph's own constants.
 
     An edit of such a constant would change all later results. Nothing marks one, and the compiler
     makes them as it optimises, so they are known by lying in the same memory at the second call.

@@ -17,7 +17,7 @@ def forget_where(done: Tensor, state: Nest) -> Nest:
 
 
 def rows_where(flags: Tensor, flagged: Nest, others: Nest) -> Nest:
-    """The flagged rows of one nest, and the other rows of a nest of the same form."""
+    """Return the flagged rows of one nest, and the other rows of a nest of the same form."""
     outline, tensors = take_apart(flagged)
     rest = take_apart(others)[1]
     chosen: tuple[Tensor, ...] = ()

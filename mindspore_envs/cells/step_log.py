@@ -19,7 +19,7 @@ _OWN_INFO = "or write step_with_info instead of step."
 
 @ms.jit_class
 class StepLog:
-    """What each instance of `env` last gave, since `begin`.
+    """Operators that log, on the host, what each instance of `env` last gave since `begin`.
 
     After `pause`, steps are passed over until the caller logs its own view of them with `resume`.
     """
@@ -35,7 +35,7 @@ class StepLog:
 
 @ms.jit_class
 class LogReader:
-    """What the log says of one call of `env`'s own `step`.
+    """Operators that check one call of `env`'s own `step` against a log, and give its info.
 
     With `has_finals`, the steps beneath hide an episode's last observation behind a reset.
     """
@@ -47,7 +47,10 @@ class LogReader:
 
 
 class _Entries:
-    """Each array has a row for every instance, and is made at first use, once `env` has spaces."""
+    """The arrays behind a `StepLog`, each with a row for every instance.
+
+    They are made at first use, when `env` has its spaces.
+    """
 
     def __init__(self, env: Any) -> None:
         self._env, self._is_paused = env, False
@@ -101,7 +104,7 @@ class _Entries:
             map_leaves(store, self.info[key], info[key])
 
     def add_reset(self, rows: Any) -> None:
-        """`rows` are ids or a mask."""
+        """Note that some instances were reset. `rows` are their ids, or a mask."""
         self.flags["was_reset"][_index(rows)] = True
 
     def _columns_for(self, observation: Nest) -> Nest:
@@ -155,7 +158,7 @@ class _Reading:
         return info | {"next_observation": self._following(observation, done, rows)}
 
     def _following(self, observation: Nest, done: Array, rows: Any) -> Nest:
-        """The `next_observation`, which must be in the terms of the observation that came."""
+        """Return the `next_observation` that goes with the observation which `step` returned."""
         entries, flags = self._entries, self._entries.flags[rows]
         is_hidden = done & (flags["was_reset"] | flags["ended"] & self._has_finals)
         if _form(observation, done.ndim) != _form(entries.seen, done.ndim):
@@ -185,7 +188,7 @@ class _Reading:
 
 
 def _form(nest: Nest, batch_rank: int) -> Nest:
-    """The structure and the feature shapes of an observation, in a form that compares."""
+    """Return an observation's structure and feature shapes, in a form that `==` compares."""
     if isinstance(nest, dict):
         return {key: _form(part, batch_rank) for key, part in nest.items()}
     if isinstance(nest, (tuple, list)):

@@ -16,7 +16,7 @@ _FUSING: set[type] = set()
 
 @dataclasses.dataclass
 class Wiring:
-    """Every `Environment` has one, which `wiring_of` gives."""
+    """What the library knows of one `Environment`'s insides. `wiring_of` gives it."""
 
     # It defines only `step` and has nothing beneath it, so its info is worked out from that.
     derives_info: bool
@@ -46,7 +46,10 @@ class Wiring:
 
 
 def fuses(cls: _Class) -> _Class:
-    """Marks a class as `Wiring.fuses`. A subclass may change a step, and does not inherit this."""
+    """Mark a class as one whose work a cell around it may do in its own operator.
+
+    A subclass may change a step, and so does not inherit the mark.
+    """
     _FUSING.add(cls)
     return cls
 

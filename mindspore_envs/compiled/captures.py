@@ -89,7 +89,7 @@ class Captures:
         self._hash.update(repr(facts).encode())
 
     def _note_model(self, model: Any) -> None:
-        """All of it, since compiling turns the names of its parts into their places."""
+        """Hash the whole MuJoCo model, since compiling turns its parts' names into indices."""
         mujoco = mujoco_package()
         self._note(mujoco.mj_versionString())
         source = source_of(model) if isinstance(model, ReadOnlyModel) else model
@@ -191,7 +191,7 @@ class Captures:
                 self._visit(name, value.py_func)
 
     def _visit_by_name(self, value: Any) -> None:
-        """A library's version stands for its functions and classes."""
+        """Note a library's function or class by name and version. Anything else is opaque."""
         is_ufunc = isinstance(value, np.ufunc)
         if is_ufunc or isinstance(value, type) or inspect.isroutine(value):
             module = "numpy" if is_ufunc else getattr(value, "__module__", None) or "numpy.random"
@@ -259,12 +259,12 @@ class Captures:
 
 
 def _in_order(constant: Any) -> Any:
-    """A set's order differs from one process to the next."""
+    """Sort a frozenset, whose order would differ from one process to the next."""
     return tuple(sorted(constant, key=repr)) if isinstance(constant, frozenset) else constant
 
 
 def _functions_named(module: Any, names: list[str], seen: set[str]) -> Iterator[tuple[str, Any]]:
-    """The plain functions that code with these names can reach through a module of the user's."""
+    """Yield the plain functions that code with these names can reach through a user's module."""
     if not is_users_module(module) or module.__name__ in seen:
         return
     seen.add(module.__name__)
@@ -275,7 +275,7 @@ def _functions_named(module: Any, names: list[str], seen: set[str]) -> Iterator[
 
 
 def recipe_of(dispatcher: Any) -> tuple[list[Any] | None, dict[str, Any]] | None:
-    """The signatures and options that `numba.jit` was given, or `None` if they are not all."""
+    """Return the signatures and options given to `numba.jit`, or `None` if there was more."""
     if type(dispatcher) is not CPUDispatcher or dispatcher._compiler.pipeline_class is not Compiler:
         return None
     signatures = None if dispatcher._can_compile else dispatcher.nopython_signatures
@@ -301,7 +301,7 @@ def is_users_module(value: Any) -> bool:
 
 
 def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
-    """A function's code, and that of the functions and comprehensions inside it."""
+    """Yield a function's code, and that of the functions and comprehensions inside it."""
     yield code
     for part in code.co_consts:
         if isinstance(part, types.CodeType):
@@ -309,5 +309,5 @@ def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def names_in(code: types.CodeType) -> set[str]:
-    """The names of the globals and attributes that a function uses."""
+    """Return the names of the globals and attributes that a function uses."""
     return {name for part in codes_in(code) for name in part.co_names}

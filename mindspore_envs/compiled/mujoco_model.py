@@ -44,7 +44,7 @@ def mujoco_package() -> ModuleType:
 
 @contextlib.contextmanager
 def warning_in_python() -> Iterator[None]:
-    """MuJoCo would write its warnings to a file in the working directory."""
+    """Turn MuJoCo's warnings into Python's, or it would write a file in the working directory."""
     mujoco, texts = mujoco_package(), list[str]()
     former = mujoco.get_mju_user_warning()
     mujoco.set_mju_user_warning(former or texts.append)
@@ -57,7 +57,10 @@ def warning_in_python() -> Iterator[None]:
 
 
 class UnknownName(ValueError):
-    """Its arguments are a kind of object, the name or id that was given, and the choices."""
+    """The error for a name or id that the model lacks.
+
+    Its arguments are the kind of object, the name or id that was given, and the choices.
+    """
 
     def __str__(self) -> str:
         return "The model has no {} {!r}. {}".format(*self.args)
@@ -159,5 +162,5 @@ def load_model(source: Any, owner: str) -> ReadOnlyModel:
 
 
 def source_of(model: ReadOnlyModel) -> Any:
-    """The `MjModel` itself, which threads share, and so nobody may change."""
+    """Return the `MjModel` itself, which threads share, and so nobody may change."""
     return model._source

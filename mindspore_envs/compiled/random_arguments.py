@@ -12,12 +12,12 @@ DTYPE_RULE = "The dtype of rng.integers must be an integer type or bool."
 
 
 def population(options: Any) -> Array:
-    """A count stands for the integers below it."""
+    """Return the items to draw from as an array. A count stands for the integers below it."""
     return np.asarray(options) if np.ndim(options) else np.arange(operator.index(options))
 
 
 def shape_of(size: Any, first: Any, second: Any) -> Any:
-    """The shape of a draw with these parameters, or None for a single number."""
+    """Return the shape of a draw with these parameters, or None for a single number."""
     if size is None:
         return np.broadcast_shapes(np.shape(first), np.shape(second)) or None
     try:
@@ -27,13 +27,13 @@ def shape_of(size: Any, first: Any, second: Any) -> Any:
 
 
 def reals(value: Any) -> Any:
-    """A float or an array of floats. A single float32 stays one."""
+    """Convert a parameter to a float or an array of floats. A single float32 stays one."""
     array = np.asarray(value)
     return array[()] if not array.ndim and array.dtype.kind == "f" else array.astype(float)[()]
 
 
 def bounds(value: Any) -> Any:
-    """An integer or an array of integers."""
+    """Convert a bound to an integer or an array of integers."""
     if not np.ndim(value):
         return int(value)
     array = np.asarray(value)

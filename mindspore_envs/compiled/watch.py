@@ -8,7 +8,10 @@ _BYTES_PER_STEP = 8192
 
 
 class ArrayWatch:
-    """The arrays are the user's own, and may have other uses, so they are compared, not locked."""
+    """Raises if an array that a kernel holds as a constant has been edited.
+
+    The arrays are the user's own, and may have other uses, so they are compared, not locked.
+    """
 
     def __init__(self, arrays: list[tuple[str, Array]]) -> None:
         self._entries = [

@@ -29,7 +29,7 @@ class Battle(Adapter):
         return np.where(self.living, action, _NO_OP).tolist()
 
     def observed(self, own: Any, game: Any) -> dict[str, Any]:
-        """It also brings `living` up to date."""
+        """Return the team's observation, and bring `living` up to date."""
         mask = np.array(game.get_avail_actions(), bool)
         self._were_living, self.living = self.living, mask[:, _NO_OP + 1 :].any(1)
         return self.team.observation(np.array(own, np.float32), self.living, mask, game.get_state())

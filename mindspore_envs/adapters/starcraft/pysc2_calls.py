@@ -15,12 +15,15 @@ _SELECTION, _TARGET = "unit_tags", "target_unit_tag"
 
 
 def unit_rows(spec: Any) -> int | None:
-    """How many units the raw interface declares that it can address; `None` for any other."""
+    """Return how many units the raw interface can address, or `None` for another interface."""
     return next((kind.sizes[0] for kind in spec.types if kind.name == _TARGET), None)
 
 
 class Calls:
-    """`spec` is one player's `ValidActions`, and `rows` the padded length of `raw_units`."""
+    """Converts one player's actions into PySC2's function calls, and builds their masks.
+
+    `spec` is that player's `ValidActions`, and `rows` is the padded length of `raw_units`.
+    """
 
     def __init__(self, spec: Any, rows: int | None) -> None:
         self._arguments = [[kind.name for kind in function.args] for function in spec.functions]
@@ -62,7 +65,7 @@ class Calls:
         return masks
 
     def call(self, action: Mapping[str, Array]) -> tuple[int, list[list[int]]]:
-        """A function's id, and the arguments that it takes."""
+        """Return the id of an action's function, and the arguments that it takes."""
         function = int(action[FUNCTION])
         values = {name: np.ravel(action[name]).tolist() for name in self._arguments[function]}
         if _SELECTION in values:

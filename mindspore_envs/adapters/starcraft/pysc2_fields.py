@@ -23,7 +23,10 @@ _DTYPES = {
 
 
 class Fields:
-    """In `spec`, a first length of 0 marks a field whose number of rows varies."""
+    """The picked fields of one player's observation, with their spaces.
+
+    In `spec`, a first length of 0 marks a field whose number of rows varies.
+    """
 
     def __init__(
         self, spec: Mapping[str, Shape], fields: Iterable[str] | None, padded: Mapping[str, int]

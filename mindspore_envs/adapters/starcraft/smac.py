@@ -47,7 +47,10 @@ class Smac(Battle):
         return self.observed(self.source.get_obs(), self.source), {}
 
     def _start(self) -> bool:
-        """If it relaunches the game, SMAC may keep the old units, and then find them all dead."""
+        """Reset the game, and return whether that went without a relaunch.
+
+        If it relaunches the game, SMAC may keep the old units, and then find them all dead.
+        """
         relaunches = getattr(self._game, "force_restarts", 0)
         self.source.reset()
         return getattr(self._game, "force_restarts", 0) == relaunches

@@ -13,7 +13,10 @@ _ATTRIBUTES = ("get_avail_actions", "get_state", "n_agents", "n_actions", "state
 
 
 def fits(source: gymnasium.Env[Any, Any]) -> bool:
-    """Its masks hold only as long as no wrapper has changed the actions or joined the units."""
+    """Whether this is SMAClite, with no wrapper that changed the actions or joined the units.
+
+    Its masks would not hold behind such a wrapper.
+    """
     game: Any = source.unwrapped
     if not all(hasattr(game, name) for name in _ATTRIBUTES):
         return False
@@ -28,7 +31,7 @@ def fits(source: gymnasium.Env[Any, Any]) -> bool:
 
 
 class SmacLite(Battle):
-    """Steps go through any wrappers round the game, such as a time limit."""
+    """The adapter of SMAClite. Steps go through any wrappers, such as a time limit."""
 
     def __init__(self, source: Any) -> None:
         self._game = game = source.unwrapped

@@ -97,7 +97,7 @@ class CheckedExport:
 
     @contextlib.contextmanager
     def under_trial_weights(self) -> Iterator[None]:
-        """A context in which the network has the weights with which it was checked."""
+        """Give the network, within this context, the weights with which it was checked."""
         with on_trial(self.weights):
             assign(self.weights, self._trial_weights)
             yield
@@ -107,7 +107,7 @@ class CheckedExport:
         assign(self.weights, [shuffled(weight, value, self._rng) for weight, value in pairs])
 
     def _check_rows(self, inputs: list[Array], run: Run, others: list[Array]) -> None:
-        """Some rows must give the same in other places, and in other company."""
+        """Refuse a network whose results for a row depend on its position or on the other rows."""
         rows, other_rows = len(inputs[0]), len(others[0])
         shared = (rows + 1) // 2
         for other, array in zip(others, inputs, strict=True):
@@ -171,7 +171,7 @@ class CheckedExport:
         return dict(zip(names, self._session.run(None, given), strict=True))
 
     def _paired(self, run: Run, got: dict[str, Array]) -> list[Array]:
-        """The network's array for each of the model's. The compiler may drop or reorder taps."""
+        """Return the network's array for each of the model's. Taps may be dropped or reordered."""
         expected = list(run.outputs)
         for name, tap in self._tap_of.items():
             alike = [x for x in run.tapped[tap] if x.shape == got[name].shape] or run.tapped[tap]
@@ -202,7 +202,9 @@ class CheckedExport:
     def _differ_by_rounding(
         self, expected: list[Array], got: list[Array], inputs: list[Array], weights: list[Array]
     ) -> bool:
-        """An element may be far off only if it moves that far when the inputs are rounded anew.
+        """Whether rounding explains all differences between the network and the model.
+
+        An element may be far off only if it moves that far when the inputs are rounded anew.
 
         That is so for a near tie between two actions, and for all that follows from it.
         """

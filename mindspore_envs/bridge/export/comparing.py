@@ -18,7 +18,10 @@ def is_on_cpu() -> bool:
 
 
 def tolerance_across_kernels() -> float:
-    """For results that different kernels gave. One kernel must agree with itself on any device."""
+    """Return the tolerance for results that different kernels gave.
+
+    One kernel must agree with itself on any device.
+    """
     return TOLERANCE if is_on_cpu() else _ACCELERATOR_TOLERANCE
 
 
@@ -35,7 +38,7 @@ def have_one_form(expected: Sequence[Array], got: Sequence[Array]) -> bool:
 
 
 def are_close(expected: Array, got: Array, tolerance: float) -> Array:
-    """Which elements are close. Integers and flags must be equal."""
+    """Return which elements are close. Integers and flags must be equal."""
     if expected.dtype.kind != "f":
         return np.asarray(expected == got)
     tolerance = max(tolerance, 4 * float(np.finfo(expected.dtype).eps))

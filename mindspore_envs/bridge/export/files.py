@@ -20,7 +20,7 @@ from mindspore_envs.policy.network import input_name, output_name, weight_name
 
 
 def mindir_file(network: nn.Cell, arguments: tuple[Nest, ...]) -> bytes:
-    """A MindIR file that takes the arrays of nests like `arguments`."""
+    """Return a MindIR file that takes the arrays of nests like `arguments`."""
     try:
         with flattened(network, arguments).for_compiling() as flat:
             return to_mindir(flat, arrays_in(arguments))
@@ -31,7 +31,7 @@ def mindir_file(network: nn.Cell, arguments: tuple[Nest, ...]) -> bytes:
 def onnx_file(
     trace: Trace, weights: Sequence[Parameter], input_names: list[str], output_names: list[str]
 ) -> bytes:
-    """An ONNX file that takes any number of rows, and has been compared with the network."""
+    """Return an ONNX file that takes any number of rows, and has been compared with the network."""
     model = CheckedExport(
         trace, weights, "the network", _onnx_refusal, cpu_tanh=is_on_cpu(), any_rows=True
     ).model
@@ -47,7 +47,10 @@ def onnx_file(
 
 
 def _make_unused_inputs_optional(graph: Any) -> None:
-    """The number of rows, which is all that `Shape` asks an input for, can come from any."""
+    """Make optional each input of which the graph reads at most the shape.
+
+    The number of rows, which is all that `Shape` asks an input for, can come from any other.
+    """
     read = {name for node in graph.node if node.op_type != "Shape" for name in node.input}
     needed = next((value for value in graph.input if value.name in read), graph.input[0]).name
     unused = [value for value in graph.input if value.name not in read | {needed}]

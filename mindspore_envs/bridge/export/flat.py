@@ -11,7 +11,7 @@ from mindspore_envs.core.nests import Array, Nest, leaves, map_leaves
 
 
 class FlatNetwork(nn.Cell):
-    """A network of nests as one of tensors, since the export takes no dicts.
+    """Wraps a network of nests as one of flat tensors, since the export takes no dicts.
 
     `outline` is that of the network's arguments.
     """
@@ -24,12 +24,15 @@ class FlatNetwork(nn.Cell):
         return tensors_of(self.nest(*tensors))
 
     def nest(self, *tensors: Tensor) -> Nest:
-        """What the network returns."""
+        """Call the network, and return its results as the nest that it gives."""
         return self.network(*put_together(self._outline, tensors))
 
     @contextlib.contextmanager
     def for_compiling(self) -> Iterator["FlatNetwork"]:
-        """A twin that is emptied afterwards. The compiler never frees a Cell that takes `*args`."""
+        """Yield a twin to compile, and then empty it.
+
+        The compiler never frees a Cell that takes `*args`.
+        """
         twin = FlatNetwork(self.network, self._outline)
         try:
             yield twin
@@ -38,24 +41,24 @@ class FlatNetwork(nn.Cell):
 
 
 def flattened(network: nn.Cell, arguments: tuple[Nest, ...]) -> FlatNetwork:
-    """The flat form of a network that takes nests like these, whose leaves are arrays or `None`."""
+    """Return the flat form of a network that takes nests like these, of arrays or `None`."""
     tensors = map_leaves(lambda x: x if x is None else Tensor(np.array(x)), arguments)
     return FlatNetwork(network, take_apart(tensors)[0])
 
 
 def arrays_in(arguments: Nest) -> list[Array]:
-    """The inputs of a flat network."""
+    """Return the inputs of a flat network."""
     return [leaf for leaf in leaves(arguments) if leaf is not None]
 
 
 def cells_of(*networks: nn.Cell) -> list[nn.Cell]:
-    """These Cells and all that they hold, each once."""
+    """Return these Cells and all that they hold, each once."""
     return list({id(x): x for network in networks for _, x in network.cells_and_names()}.values())
 
 
 @contextlib.contextmanager
 def keeping_modes(*networks: nn.Cell) -> Iterator[None]:
-    """A context after which each Cell is in the training mode that it had before."""
+    """Put each Cell back in its present training mode when this context ends."""
     modes = [(cell, cell.training) for cell in cells_of(*networks)]
     try:
         yield

@@ -8,7 +8,7 @@ from mindspore_envs.core.nests import Array
 
 
 def described(name: str, array: Array, any_rows: bool = False) -> Any:
-    """The description of an input or an output that is like `array`."""
+    """Return the description of an input or an output that is like `array`."""
     helper = onnx_package().helper
     shape = ["batch", *array.shape[1:]] if any_rows else array.shape
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), shape)

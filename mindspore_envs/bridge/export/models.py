@@ -35,7 +35,7 @@ class ModelBuilder:
         self._aliases = graph_edits.merge_repeats(graph)
 
     def _row_of(self, array: Array, own_axes: int) -> Array:
-        """One instance's share of an array whose last axes are those of one of an Actor's rows."""
+        """Return a blank for one instance's share of an array that ends in an Actor's own axes."""
         if array.ndim > own_axes and len(array) == self._rows:
             return blank(array.shape[1:], array.dtype)
         own = array.shape[array.ndim - own_axes :]
@@ -59,7 +59,7 @@ class ModelBuilder:
         self._weights += _weights_of(export, prefix)
 
     def model(self, with_constants: bool) -> Model:
-        """The model. `with_constants`, its last file takes its weights when it is loaded."""
+        """Return the model. Under `with_constants`, its last file takes weights as it loads."""
         names = self._weights if with_constants else []
         constants = graph_edits.leave_to_loading(self._files[-1].graph, names)
         files = [each.SerializeToString() for each in self._files]

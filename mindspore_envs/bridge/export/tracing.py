@@ -39,7 +39,10 @@ def _placeholder(shape: Shape, dtype: Any) -> Parameter:
 
 @ms.jit_class
 class Tap:
-    """Passes on a float32 or a bool tensor, and shows it. `seen` has those of the last run."""
+    """A probe that passes on a float32 or a bool tensor, and exposes its value.
+
+    `seen` has the values of the last eager run.
+    """
 
     def __init__(self, name: str, dtype: Any) -> None:
         self.name, self.parameter = name, _placeholder((), dtype)
@@ -54,7 +57,10 @@ class Tap:
 
 @ms.jit_class
 class Feed:
-    """Gives noise. `batch_shapes` has the leading axes that each call of the last run asked for."""
+    """A probe that gives the network noise, which becomes an input of the export.
+
+    `batch_shapes` has the leading axes that each call of the last run asked for.
+    """
 
     def __init__(self, name: str, noise: Noise) -> None:
         self.name, self.noise = name, noise
@@ -110,7 +116,7 @@ class Trace:
         self._draws = itertools.count()
 
     def weights(self, leaving_out: Sequence[Parameter]) -> list[Parameter]:
-        """The Parameters of its Cells."""
+        """Return the Parameters of its Cells."""
         found = {id(x): x for cell in self.cells for x in cell.get_parameters(expand=False)}
         return [x for x in found.values() if not any(x is other for other in leaving_out)]
 
@@ -123,7 +129,7 @@ class Trace:
         return self.feeds[-1]
 
     def examples(self, rows: int) -> list[Array]:
-        """Random inputs, and after them each feed's noise, all with a first axis of `rows`."""
+        """Return random inputs and then each feed's noise, all with a first axis of `rows`."""
         arrays = self._examples(rows)
         for feed, (batch_shape,) in zip(self.feeds, self.noise_shapes, strict=True):
             each = int(np.prod(batch_shape)) // self.rows
@@ -146,7 +152,10 @@ class Trace:
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:
-        """Nothing is compiled, in GRAPH_MODE too, since the caller may be in the midst of that."""
+        """Make this trace active within a context, in which everything runs eagerly.
+
+        That holds in GRAPH_MODE too, since the caller may be in the midst of compiling.
+        """
         before = os.environ.get(_JIT, "1")
         os.environ[_JIT] = "0"
         try:
@@ -158,7 +167,7 @@ class Trace:
                 os.environ[_JIT] = before
 
     def converting(self) -> contextlib.AbstractContextManager[None]:
-        """A context in which the compiler finds the probes."""
+        """Return a context in which the compiler finds the probes."""
         for feed, (batch_shape,) in zip(self.feeds, self.noise_shapes, strict=True):
             feed.parameter = _placeholder(batch_shape + feed.noise.shape, np.float32)
         return self._active_on(None)
@@ -173,12 +182,12 @@ class Trace:
 
 
 def traced(network: nn.Cell, arguments: Callable[[int], Nest], rows: int) -> Trace:
-    """The trace of a network of nests. `arguments` gives a random tuple of nests of arrays."""
+    """Trace a network of nests. `arguments` gives a random tuple of nests of arrays."""
     return Trace(flattened(network, arguments(1)), lambda count: arrays_in(arguments(count)), rows)
 
 
 def probe_of(key: Any, build: Callable[[Trace], Any]) -> Any:
-    """Eagerly, the probe under `key` in the trace that this thread is running; or else `None`."""
+    """Return the probe under `key` in the eager trace that this thread runs, or `None`."""
     for trace, thread in _active:
         if thread == threading.get_ident():
             if key not in trace.probes:
@@ -189,7 +198,7 @@ def probe_of(key: Any, build: Callable[[Trace], Any]) -> Any:
 
 @ops.constexpr(check=False, reuse_result=False)
 def compiled_probe_of(key: Any) -> Any:
-    """While compiling, the probe under `key` in the trace that is being converted; or `None`."""
+    """Return the probe under `key` in the trace that is being converted, or `None`."""
     return next((trace.probes.get(key) for trace, thread in _active if thread is None), None)
 
 

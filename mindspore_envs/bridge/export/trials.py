@@ -15,7 +15,7 @@ from mindspore_envs.core.nests import Array
 
 @contextlib.contextmanager
 def on_trial(weights: Sequence[Parameter]) -> Iterator[None]:
-    """Whatever happens to these Parameters is undone."""
+    """Restore these Parameters' present values when this context ends."""
     values = values_of(weights)
     try:
         yield
@@ -36,7 +36,7 @@ def assign(weights: Sequence[Parameter], values: Sequence[Array]) -> None:
 
 
 def shuffled(weight: Parameter, value: Array, rng: np.random.Generator) -> Array:
-    """A random value for a weight, since a zero or a tiny one would hide all that comes before."""
+    """Return a random value for a weight. A zero or tiny one would hide all that comes before."""
     if value.dtype.kind != "f" or is_untrained(weight):
         return value
     noise = rng.normal(0, 0.7 / math.sqrt(math.prod(value.shape[1:])), value.shape)

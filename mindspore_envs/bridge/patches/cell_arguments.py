@@ -41,7 +41,11 @@ def _as_data(argument: Any) -> Any:
 
 
 def _is_data(nest: Any) -> bool:
-    """A number may fix a shape, and a graph may change a list or a Parameter in place."""
+    """Whether an argument is a tensor, or a dict or tuple that holds only tensors.
+
+    Nothing else may be marked as data: a number may fix a shape, and a graph may change a list or a
+    Parameter in place.
+    """
     if isinstance(nest, Tensor):
         return not isinstance(nest, Parameter) and not nest.const_arg
     if isinstance(nest, dict):

@@ -73,7 +73,7 @@ def check_raw_operators() -> None:
 
 
 class _DirectCall:
-    """One PyFunc's function, and the forms that were declared for it."""
+    """Calls a PyFunc's function without MindSpore, and checks its declared shapes and dtypes."""
 
     def __init__(self, operator: Any) -> None:
         self._function = get_pyfunc(operator.fn_id)
@@ -122,7 +122,10 @@ class _DirectCall:
         return tuple(outputs)
 
     def _fitted(self, array: Array, form: _Form, port: str, verb: str) -> Array:
-        """One number fits any shape that holds one, and any length fits a negative one."""
+        """Return the array if it has the declared shape and dtype, or else raise `TypeError`.
+
+        One number fits any shape that holds one, and any length fits a negative one.
+        """
         shape, dtype = form
         if array.dtype == dtype:
             if array.size == 1 and math.prod(map(abs, shape)) == 1:

@@ -46,7 +46,7 @@ def _is_at_risk(tree: ast.Module) -> bool:
 
 
 class _Hoister(ast.NodeTransformer):
-    """It defines each lambda's function just before the statement that holds the lambda."""
+    """Replaces each lambda with a function that it defines just before the lambda's statement."""
 
     def __init__(self) -> None:
         self._definitions: list[ast.stmt] = []
@@ -71,7 +71,10 @@ class _Hoister(ast.NodeTransformer):
         return replacement
 
     def _hoist(self, function: ast.Lambda) -> ast.expr:
-        """A function that reads late names is built in the lambda's place, from their values."""
+        """Define a function for a lambda, and return the expression that takes the lambda's place.
+
+        One that reads names which are bound late is built in that place, from their values.
+        """
         own = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
         late = ", ".join(sorted(_names(function, ast.Load) & self._late - own))
         name = f"lambda_{next(_numbers)}_"
@@ -91,7 +94,7 @@ def _names(tree: ast.AST, context: type) -> set[str]:
 
 
 def _written(source: str, origin: Any) -> Any:
-    """A new statement, which errors show at the place of `origin`."""
+    """Parse a new statement, which errors will show at the location of `origin`."""
     statement = ast.parse(source).body[0]
     for node in ast.walk(statement):
         if isinstance(node, ast.stmt | ast.expr | ast.arg):

@@ -10,7 +10,7 @@ def tidy_after_this_cell() -> None:
 
 
 def _forget_compiled_functions() -> None:
-    """MindSpore caches the signature of each compiled function, with the function as the key."""
+    """Clear MindSpore's caches of signatures, which keep each compiled function alive."""
     for value in vars(api).values():
         if hasattr(value, "cache_clear"):
             value.cache_clear()

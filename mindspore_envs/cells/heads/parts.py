@@ -47,7 +47,7 @@ class Part:
         self._is_scaled = field.has_real_bounds and not is_unit
 
     def sampled(self, output: Tensor, mask: Any, noise: Tensor) -> Tensors:
-        """The choice in the action's shape, and the action."""
+        """Draw from this noise, and return the choice in the action's shape, and the action."""
         batch_shape = output.shape[:-1]
         choice = self.head.sample(self._masked(output, mask), noise)
         choice = self._as_choice(choice, batch_shape, "sample")
@@ -56,7 +56,7 @@ class Part:
         return _reshaped(choice, batch_shape + self._shape), self._action(choice, batch_shape)
 
     def score(self, output: Tensor, mask: Any, choice: Tensor) -> Tensors:
-        """The log-probability of a choice in the action's shape, and the entropy."""
+        """Return the log-probability of a choice in the action's shape, and the entropy."""
         batch_shape = output.shape[:-1]
         _check_choice(choice.shape, batch_shape + self._shape)
         choice = _reshaped(choice, batch_shape + self._choice_shape)
@@ -68,14 +68,14 @@ class Part:
         return log_prob, entropy
 
     def log_prob(self, output: Tensor, mask: Any, choice: Tensor) -> Tensor:
-        """The log-probability of a choice that `sampled` gave."""
+        """Return the log-probability of a choice that `sampled` gave."""
         choice = _reshaped(choice, output.shape[:-1] + self._choice_shape)
         log_prob = self.head.log_prob_of_sample(self._masked(output, mask), choice)
         _check_summed(self._name, log_prob.shape, output.shape[:-1])
         return log_prob
 
     def best(self, output: Tensor, mask: Any) -> Tensor:
-        """The greedy action."""
+        """Return the greedy action."""
         choice = self.head.greedy(self._masked(output, mask))
         return self._action(self._as_choice(choice, output.shape[:-1], "greedy"), output.shape[:-1])
 
@@ -147,9 +147,9 @@ def _check_choice(shape: Shape, expected: Shape) -> bool:
     return True
 
 
-def total(terms: list[Tensor]) -> Tensor:
-    """The sum of the parts' terms."""
-    result = terms[0]
-    for term in terms[1:]:
-        result = result + term
+def total(tensors: list[Tensor]) -> Tensor:
+    """Return the sum of some tensors, such as the parts' log-probabilities."""
+    result = tensors[0]
+    for tensor in tensors[1:]:
+        result = result + tensor
     return result

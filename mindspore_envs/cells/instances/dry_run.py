@@ -40,7 +40,7 @@ class _OnlyOperators:
 
 
 def _is_plain(method: Any) -> bool:
-    """A decorator may be one that compiles."""
+    """Whether a method is an undecorated function. A decorator might compile it."""
     return inspect.isfunction(method) and method.__code__.co_name == method.__name__
 
 

@@ -15,7 +15,7 @@ from mindspore_envs.spaces.layout import space_of
 
 
 def per_agent(space: Space, agents: int, shared: tuple[str, ...] = ()) -> Space:
-    """`space` with each part's leading axis moved into its batch shape, except `shared` keys."""
+    """Move the agent axis of each part, except the `shared` keys, into its batch shape."""
     if not agents:
         return space
     if parts := parts_in(space):
@@ -31,7 +31,7 @@ def per_agent(space: Space, agents: int, shared: tuple[str, ...] = ()) -> Space:
 
 
 def instance_space(space: Space, batched: bool) -> GymSpace:
-    """The Gymnasium space of one instance, with any agent axis back in its shape."""
+    """Return the Gymnasium space of one instance, with any agent axis back in its shape."""
     if parts := parts_in(space):
         return space_of(map_leaves(lambda part: instance_space(part, batched), parts))
     if (whole := before_split(space)) is not None:

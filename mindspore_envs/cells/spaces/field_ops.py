@@ -19,7 +19,7 @@ _ONE = Tensor(np.ones(()))
 
 @ms.jit_class
 class FieldOps:
-    """Each method takes values with any leading axes."""
+    """`Space.flatten`, `scale` and `clip` for one field. Values may have any leading axes."""
 
     def __init__(self, field: Field) -> None:
         self._field = field
@@ -97,7 +97,10 @@ class FieldOps:
 
 
 def _in_float64(x: Tensor) -> Tensor:
-    """Float32 misses integers beyond 2**24. They have no gradient to take back to the device."""
+    """Return `x` as float64 on the CPU, without its gradient, to be rounded to integers.
+
+    Float32 misses integers beyond 2**24, and integers have no gradient to take back to the device.
+    """
     return in_float64_on_host(ops.stop_gradient(x))
 
 

@@ -48,15 +48,15 @@ class Viewed(Protocol):
 
 
 class ArrayEnv:
-    """Steps a cell on arrays. If all its layers fuse, no tensor is made on the way.
+    """Steps an environment cell on arrays. If all its layers fuse, no tensor is made on the way.
 
     Args:
         env: The cell.
-        wirings: Those of the cell and of each one inside it, the outermost first.
+        wirings: The `Wiring` of the cell and of each one inside it, the outermost first.
 
     Attributes:
         cells: The cell and each one inside it.
-        driver: That of the innermost cell, if it has one.
+        driver: The innermost cell's driver, if it has one.
         spaces: The Gymnasium spaces of one instance's observations and actions.
     """
 
@@ -76,13 +76,13 @@ class ArrayEnv:
             self._fused = _FusedStep(self.driver, self.cells[-1], wirings[-2::-1])
 
     def step(self, action: Nest) -> Any:
-        """The results of `step_with_info` as arrays, which are good until the next call."""
+        """Step, and return the results of `step_with_info` as arrays that the next call reuses."""
         if self._fused:
             return self._fused(action)
         return map_leaves(to_numpy, self.env.step_with_info(action))
 
     def observed(self, observation: Nest, rows: Any = ...) -> Nest:
-        """A copy of an observation, or of some of its rows, in the dtypes of its space."""
+        """Return a copy of an observation, or of some of its rows, in the dtypes of its space."""
         return self.layout.for_source(list(map(to_numpy, self.layout.split(observation))), rows)
 
 
@@ -111,6 +111,6 @@ class _FusedStep:
 
 
 def summed(reward: Any, rank: int) -> Any:
-    """A float64 copy of rewards, with all axes but the first `rank` added up."""
+    """Return a float64 copy of rewards, with all axes but the first `rank` added up."""
     reward = np.array(reward, float)
     return reward.sum(tuple(range(rank, reward.ndim))) if reward.ndim > rank else reward

@@ -20,11 +20,14 @@ class _View:
         self.metadata: dict[str, Any] = {"render_modes": modes, "render_fps": arrays.render_fps}
 
     def _observed(self, observation: Nest) -> Nest:
-        """NumPy values of the space's own dtypes."""
+        """Return an observation as NumPy values of the space's own dtypes."""
         return map_leaves(_unwrapped, self._arrays.observed(observation), self._arrays.layout.nest)
 
     def _step(self, action: Nest) -> tuple[Any, ...]:
-        """The two observations are borrowed, and the rest is the caller's."""
+        """Step, and return the observation, the final one, the reward, two flags and the info.
+
+        The two observations are only borrowed. The rest is the caller's to keep.
+        """
         observation, reward, _, borrowed = self._arrays.step(action)
         final = borrowed["next_observation"]
         info = {
@@ -107,7 +110,7 @@ class VectorView(_View, VectorEnv[Any, Any, Any]):
         return self._observed(observation), reward, terminated, truncated, extra
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """As in Gymnasium, an attribute that is no method gives its values."""
+        """Call a method of each instance. As in Gymnasium, another attribute gives its values."""
         if name == "render":
             return tuple(self._env.render())
         try:
@@ -121,7 +124,7 @@ class VectorView(_View, VectorEnv[Any, Any, Any]):
         return self.call(name)
 
     def set_attr(self, name: str, values: Any) -> None:
-        """As in Gymnasium, a list or a tuple has a value for each instance."""
+        """Set an attribute. As in Gymnasium, a list or a tuple has a value for each instance."""
         if not isinstance(values, (list, tuple)):
             self._env.set_attr(name, values)
         elif len(values) == self.num_envs:

@@ -22,7 +22,7 @@ _NO_INSTANCES = (ValueError, NotImplementedError)
 
 
 class SB3View(VecEnv):
-    """Like the result of `make_vec_env`, it reports each episode as a `Monitor` would."""
+    """The `VecEnv` that `to_sb3` returns. It reports each episode as a `Monitor` would."""
 
     def __init__(self, arrays: ArrayEnv) -> None:
         if arrays.env.agents:
@@ -167,5 +167,5 @@ class SB3View(VecEnv):
 
 
 def _names_of(kind: type) -> set[str]:
-    """The names of a class and of all its subclasses."""
+    """Return the names of a class and of all its subclasses."""
     return {kind.__name__}.union(*map(_names_of, type.__subclasses__(kind)))

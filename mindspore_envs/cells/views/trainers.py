@@ -37,7 +37,7 @@ def check_trainable(env: Viewed, method: str, has_finals: bool) -> None:
 
 
 def as_action(layout: Layout, action: Any) -> Nest:
-    """A trainer's action for a batch. Policies give the choices of a discrete space as floats."""
+    """Convert a trainer's action for a batch. Its policies give discrete choices as floats."""
     field = layout.nest
     if isinstance(field, Field) and field.is_discrete:
         action = np.asarray(map_leaves(to_numpy, action))
@@ -50,7 +50,7 @@ def row_of(nest: Nest, index: Any) -> Nest:
 
 
 def instance_infos(info: Mapping[str, Nest], rewards: Any, size: int) -> list[dict[str, Any]]:
-    """A dict for each instance, with copies of the declared keys, and any separate `rewards`."""
+    """Return a dict for each instance, with copies of the declared keys and any `rewards`."""
     declared = {key: info[key] for key in info if key not in _TRANSLATED}
     if rewards is not None:
         declared["rewards"] = rewards

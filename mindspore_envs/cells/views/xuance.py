@@ -70,7 +70,7 @@ class _View(VecEnv):
         return self._arrays.observed(observation), summed(reward, rank), done, info, infos
 
     def render(self, mode: str | None = None) -> list[Any]:
-        """A frame for each instance. As in XuanCe, the mode is the one that it was built with."""
+        """Return a frame for each instance. As in XuanCe, `mode` is ignored."""
         return self._env.render()
 
     def close_extras(self) -> None:
@@ -78,7 +78,7 @@ class _View(VecEnv):
 
 
 class AgentView(_View):
-    """What XuanCe's `DummyVecEnv` is, for one agent."""
+    """The view for one agent, which behaves as XuanCe's `DummyVecEnv` does."""
 
     def __init__(self, arrays: ArrayEnv) -> None:
         _check_flat(arrays.layout.nest)
@@ -103,7 +103,7 @@ class AgentView(_View):
 
 
 class TeamView(_View):
-    """What XuanCe's `DummyVecMultiAgentEnv` is: each result is a list of dicts by agent."""
+    """The view for a team. As in `DummyVecMultiAgentEnv`, a result is a list of dicts by agent."""
 
     def __init__(self, arrays: ArrayEnv) -> None:
         parts, action = arrays.layout.nest, Layout(arrays.spaces[1], "action").nest
@@ -141,7 +141,7 @@ class TeamView(_View):
         return dict(zip(self.agents, values, strict=True))
 
     def _paid(self, reward: float | list[float]) -> dict[Any, float]:
-        """A reward that the team shares goes to each agent in full."""
+        """Return one instance's reward by agent. A shared reward goes to each in full."""
         return self._by_agent(reward if isinstance(reward, list) else [reward] * self.num_agents)
 
     def reset(self) -> tuple[list[Any], Infos]:
@@ -179,7 +179,7 @@ class TeamView(_View):
         )
 
     def _parts(self, observation: Nest, row: Any) -> tuple[Any, Any, Nest]:
-        """One instance's observations and available actions by agent, and its global state."""
+        """Return one instance's observations and legal actions by agent, and its global state."""
         seen = row_of(observation, row)
         own = self._by_agent(row_of(seen[OWN], at) for at in range(self.num_agents))
         available = None
@@ -190,7 +190,10 @@ class TeamView(_View):
         return own, available, state
 
     def _shown(self, observation: Nest, counted: Array, infos: Infos) -> list[Any]:
-        """XuanCe leaves an agent that is not `counted` out of this step's loss."""
+        """Return the observations by agent, and fill in the infos and XuanCe's buffers.
+
+        XuanCe leaves an agent that is not `counted` out of this step's loss.
+        """
         rows = [self._parts(observation, row) for row in range(self.num_envs)]
         for each, (_, available, state), flags in zip(infos, rows, counted.tolist(), strict=True):
             each.update(agent_mask=self._by_agent(flags), avail_actions=available, state=state)
@@ -214,7 +217,7 @@ def _check_flat(fields: Nest) -> None:
 
 
 def _own_space(field: Field, agent: int) -> GymSpace:
-    """One agent's row of a field that has an agent axis."""
+    """Return the space of one agent's row of a field that has an agent axis."""
     space: Any = field.space
     if isinstance(space, spaces.Box):
         low, high = space.low[agent, ...], space.high[agent, ...]

@@ -23,11 +23,11 @@ _CHANGED_IN = {
 
 
 class Chain:
-    """The transforms of some cells, the innermost first, and the `source` of what they are given.
+    """The transforms of some wrapper cells, the innermost first, and the `source` inside them.
 
     Attributes:
-        driver: The source's, if calling that is the same as calling the source.
-        parameters: The statistics of the transforms, in order.
+        driver: The source's driver, if calling that is the same as calling the source.
+        parameters: The Parameters of the transforms' statistics, in order.
     """
 
     def __init__(self, source: Environment, cells: Sequence[Environment]) -> None:
@@ -41,14 +41,14 @@ class Chain:
     def function(
         self, run: Callable[..., Nest], preview: Callable[..., Nest], learns: bool = True
     ) -> Any:
-        """An operator within which the pipeline has its statistics."""
+        """Return an operator for `run`, during which the pipeline has its statistics."""
         if not self.parameters:
             return HostFunction(run, preview)
         with_statistics = functools.partial(self.pipeline.using, run)
         return StatefulFunction(with_statistics, preview, self.parameters, learns)
 
     def moves(self, driver: Driver) -> tuple[Moves, Moves]:
-        """The driver's calls with the transforms after them, and their previews."""
+        """Return the driver's calls with the transforms applied, and their previews."""
         if not self.transforms:
             return driver, driver.preview
         action = driver.spec.action
@@ -65,7 +65,7 @@ def layers_of(env: Environment | None) -> Iterator[Environment]:
 
 
 def chain_of(env: Environment, *outer: Environment) -> Chain:
-    """As many of its cells as do nothing but transform, and then the `outer` ones."""
+    """Return the chain of the outer layers of `env` that only transform, and then of `outer`."""
     cells = list(outer)
     while (wiring := wiring_of(env)).fuses and wiring.transform:
         cells.insert(0, env)
@@ -74,9 +74,10 @@ def chain_of(env: Environment, *outer: Environment) -> Chain:
 
 
 def normalizers_of(env: Environment) -> tuple[Chain, str | None]:
-    """Those that can be applied to stored values, over the cell whose observations are raw.
+    """Return the chain of normalisers that can be applied to stored values, and any obstacle.
 
-    If one of them cannot, there are none, and the cell that is the cause is named.
+    The chain's source is the cell whose observations are raw. If a cell changes what a normaliser
+    gives, the chain is empty, and the obstacle is that cell's name.
     """
     found: list[Environment] = []
     changed_by: dict[str, str] = {}

@@ -282,7 +282,7 @@ def _in_float32(statistics: RunningMeanStd) -> Tensors:
     # Eagerly, one operator costs more than all of this.
     moments = _moments(statistics)
     parts = moments.mean, moments.mean - moments.mean.astype(np.float32), moments.spread()
-    return tuple([Tensor.from_numpy(np.array(term, np.float32)) for term in parts])
+    return tuple([Tensor.from_numpy(np.array(part, np.float32)) for part in parts])
 
 
 def _moments(statistics: RunningMeanStd) -> Moments:

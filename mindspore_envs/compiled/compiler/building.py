@@ -48,7 +48,7 @@ def kernel_of(batch: Group, observes_dicts: bool, captures: Captures) -> Any:
     """
     env, unknown = captures.env, _unknown_code(captures)
     idle = np.array(getattr(batch.owner, "idle", None)).tolist()
-    addresses = [(place, id(value)) for place, value in unknown.items()]
+    addresses = [(index, id(value)) for index, value in unknown.items()]
     facts = captures.digest, batch.form(), idle, observes_dicts, addresses
     tag = hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
     if tag in _BUILT:
@@ -82,11 +82,11 @@ def _notice(env: Any, unknown: list[Any]) -> str:
 
 
 def _unknown_code(captures: Captures) -> dict[int, Any]:
-    """What may go into the kernel and is not in the digest, by its place among the suspects."""
+    """Return what may go into the kernel and is not in the digest, by its index."""
     suspects = [*captures.opaque, *captures.functions]
     unknown = {
-        place: value
-        for place, value in enumerate(suspects)
+        index: value
+        for index, value in enumerate(suspects)
         if not _is_ours(value) and (is_typed(value) or type(value).__module__.startswith("numba."))
     }
     # Such a block calls back into Python.
@@ -101,7 +101,7 @@ def _is_ours(value: Any) -> bool:
 
 
 def _foreign_extensions() -> list[Any]:
-    """The code by which others have given numba new forms of NumPy's and Python's own functions.
+    """Return the code by which others have extended numba for NumPy's and Python's functions.
 
     A kernel reaches it without naming it.
     """
@@ -119,7 +119,7 @@ def _foreign_extensions() -> list[Any]:
 
 
 def _build(env: Any, batch: Group, tag: str) -> Any:
-    """Fields are taken to be contiguous, which is quicker, until the code shows otherwise."""
+    """Compile the kernel. Fields count as contiguous, which is quicker, until that fails."""
     state: Any = batch.members["state"]
     while True:
         # numba remembers the type that a name stood for, even after a failure.

@@ -26,7 +26,10 @@ OBSERVE = 0
 
 
 def run(batch: Any, task: int, start: int, stop: int, cursor: Array, chosen: Array) -> None:
-    """`cursor[0]` is left at the row that raised; `chosen` is scratch space for `stop - start`."""
+    """Do a task, such as a step or a reset, for the rows from `start` to `stop`.
+
+    `cursor[0]` is left at the row that raised; `chosen` is scratch space for `stop - start`.
+    """
     if task & STEP:
         # Two calls make two loops, and the one without info has fewer columns to write.
         always_informs = row_at(batch, 0).always_informs()
@@ -62,7 +65,7 @@ def _start(batch: Any, index: int, stage: int) -> None:
 
 
 def _step(batch: Any, start: int, stop: int, cursor: Array, with_info: bool) -> None:
-    """The loop that is vectorised. Resets are rare and irregular, so they stay out of it."""
+    """Step each row, in the loop that is vectorised. Resets are irregular, and stay outside."""
     promise_no_overlap(batch)
     all_finite = True
     for index in range(start, stop):

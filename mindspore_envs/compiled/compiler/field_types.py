@@ -89,7 +89,7 @@ class FieldType:
             context.pack_value(builder, self.dtype, value, pointers[0])
 
     def _checked(self, context: Any, builder: Any, kind: Any, value: Any) -> Any:
-        """The array's parts, once it is known to have this shape."""
+        """Emit a check that an array has this field's shape, and return the array's parts."""
         array = context.make_array(kind)(context, builder, value)
         shape = [cgutils.intp_t(length) for length in self.shape]
         with cgutils.if_unlikely(
@@ -107,7 +107,10 @@ class SharedFloats(FieldType):
         self.size = 0
 
     def pointer_at(self, builder: Any, place: Any, kind: Any) -> Any:
-        """LLVM moves a load out of a branch only if it knows it to be safe."""
+        """Load the pointer to the floats, and tell LLVM that it is safe to read from.
+
+        LLVM moves a load out of a branch only if it knows it to be safe.
+        """
         pointer = builder.load(builder.bitcast(place, kind.as_pointer()))
         for name, amount in [("dereferenceable", 8 * self.shape[0]), ("align", 8)]:
             pointer.set_metadata(name, builder.module.add_metadata([ir.IntType(64)(amount)]))
@@ -207,7 +210,10 @@ class RebindableField(FieldType):
 
 
 def _keep_counting(builder: Any) -> None:
-    """Before 0.66, numba stops counting references in a function that seems to keep no array."""
+    """Make numba count references in this function.
+
+    Before 0.66, numba stops counting references in a function that seems to keep no array.
+    """
     marks = builder.module.add_named_metadata("numba_args_may_always_need_nrt")
     marks.add(builder.module.add_metadata([]))
 
@@ -251,7 +257,7 @@ def _copy_into(target: Any, value: Any) -> None:
 
 
 def _form_of(kind: Any) -> tuple[tuple[int | None, ...], list[Any]]:
-    """A value's shape, as far as its type tells, and the types of its elements."""
+    """Return a value's shape, as far as its type tells, and the types of its elements."""
     if isinstance(kind, types.Array):
         return (None,) * kind.ndim, [kind.dtype]
     if isinstance(kind, types.List):

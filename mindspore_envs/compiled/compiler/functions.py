@@ -38,14 +38,14 @@ _PLACE = re.compile(r'(?:File "|\bat )([^"\n]+\.py)"?(?:, line | \()(\d+)')
 
 
 def prepared(function: Any) -> Any:
-    """A copy that sees compiled forms of the functions that it names."""
+    """Return a copy of a function that sees compiled forms of the functions that it names."""
     copy = _copy_of(function)
     _fill(copy, function, {function: numba.njit(**JIT_OPTIONS)(copy)}, REPLACEMENTS)
     return copy
 
 
 def compilable(value: Any) -> Any:
-    """A constant as numba is to see it. A function can then be called from compiled code only."""
+    """Return a constant as numba is to see it. Only compiled code can call a function in it."""
     return _compilable(value, {}, REPLACEMENTS, ())
 
 
@@ -62,7 +62,10 @@ def is_typed(value: Any) -> bool:
 def _compilable(
     value: Any, copies: dict[Any, Any], replacements: dict[int, Any], names: Collection[str]
 ) -> Any:
-    """`names` are those in the code that holds the value. `copies` has the functions so far."""
+    """Convert a constant for numba, with any functions in it.
+
+    `names` are those in the code that holds the value. `copies` has the functions so far.
+    """
 
     def convert(leaf: Any) -> Any:
         if id(leaf) in replacements:
@@ -89,7 +92,10 @@ def _compilable(
 def _module_like(
     module: Any, copies: dict[Any, Any], replacements: dict[int, Any], names: Collection[str]
 ) -> Any:
-    """Of its plain functions, only those among `names` compile, as only those are in the key."""
+    """Return a stand-in for a user's module, whose attributes are converted for numba.
+
+    Of its plain functions, only those among `names` compile, as only those are in the key.
+    """
 
     @functools.cache
     def attribute(name: str) -> Any:
@@ -104,7 +110,10 @@ def _module_like(
 
 
 def _jitted_again(dispatcher: Any, copies: dict[Any, Any]) -> Any:
-    """The user's own may hold machine code from a time when its globals had other values."""
+    """Compile a user's `numba.jit` function anew.
+
+    The user's own may hold machine code from a time when its globals had other values.
+    """
     if not (recipe := recipe_of(dispatcher)):
         return dispatcher
     (signatures, options), copy = recipe, _copy_of(dispatcher.py_func)
@@ -135,17 +144,20 @@ def _fill(copy: Any, function: Any, copies: dict[Any, Any], replacements: dict[i
 
 
 def refusal(error: Exception, env_class: Any) -> TypeError:
-    """numba reports the innermost failure first, wrapped in a message for each caller."""
+    """Turn numba's error into a `TypeError` that shows the user's line.
+
+    numba reports the innermost failure first, wrapped in a message for each caller.
+    """
     text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
     ours = (LIBRARY_FOLDER, Path(numba.__file__).parent)
-    places = [
+    locations = [
         (path, int(line))
         for path, line in _PLACE.findall(text)
         if not any(Path(path).resolve().is_relative_to(folder) for folder in ours)
     ]
     # With no line of the user's, it is about what a method returned.
     code = (env_class.observe if "observation" in text else env_class.step).__code__
-    path, line = places[0] if places else (code.co_filename, code.co_firstlineno)
+    path, line = locations[0] if locations else (code.co_filename, code.co_firstlineno)
     before = re.split(r"\n\s*(?:File \"|During: )", text)[0]
     cause = re.split(r"(?:Failed in nopython mode pipeline.*|specific error:)\n", before)[
         -1

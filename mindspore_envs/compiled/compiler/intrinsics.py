@@ -26,7 +26,7 @@ REFEREE = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
 
 
 def outcome(result: Any) -> Any:
-    """`(reward, terminated, truncated)` from what the author's `step` returned."""
+    """Return `(reward, terminated, truncated)` from what the author's `step` returned."""
     if not isinstance(result, tuple) or len(result) not in (2, 3) or any(map(np.ndim, result[1:])):
         raise TypeError(_OUTCOME_RULE.format(result))
     return result[0], bool(result[1]), len(result) == 3 and bool(result[2])
@@ -43,7 +43,7 @@ def _compiled_outcome(result: Any) -> Any:
 
 
 def plus(total: Any, reward: Any) -> Any:
-    """A reward has the axes that the spec gives it; with any, it may come as a tuple."""
+    """Add a reward to a total. A reward with axes may come as a tuple."""
     return total + np.asarray(reward)
 
 
@@ -106,7 +106,7 @@ class _Attempt(templates.AbstractTemplate):
 
 @lower_builtin(attempt, types.Dispatcher, types.BaseTuple, types.Array, types.Any, types.Any)
 def _attempt(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """numba's own `try` cannot raise again what it has caught."""
+    """Emit a call that can catch an error or pass it on, which numba's own `try` cannot."""
     function, kinds, cursor = signature.args[:3]
     call = function.get_call_type(context.typing_context, tuple(kinds), {})
     compiled = function.dispatcher.overloads[call.args]
@@ -186,7 +186,7 @@ def _compiled_as_word(integer: Any) -> Any:
 
 
 def _dtype_named(kind: Any) -> Any:
-    """What `np.int8`, `np.dtype("int8")` or `int` stands for."""
+    """Return the dtype that `np.int8`, `np.dtype("int8")` or `int` stands for."""
     if isinstance(kind, types.DTypeSpec):
         return numpy_support.as_dtype(kind.dtype)
     if getattr(kind, "typing_key", None) in (int, bool):

@@ -42,7 +42,7 @@ class _Job(NamedTuple):
 
 @functools.cache
 def _chunk_size_from(start: int) -> int:
-    """The longest with which a chunk begins at this row."""
+    """Return the largest chunk size for which a chunk begins at this row."""
     return next(size for size in range(_CHUNK, 0, -1) if not start % size)
 
 
@@ -82,10 +82,12 @@ class Interpreter(_Runner):
 
 
 class Kernel(_Runner):
-    """Threads take chunks as they come free, so one that wakes late or runs slow holds nobody up.
+    """Runs a compiled kernel over a batch, in chunks that threads may share.
 
-    Unless `always_threaded`, up to `threads` are used for as long as steps are slow enough. If
-    one instance `is_costly`, as a physics simulation is, a subset of the batch is shared too, and
+    Threads take chunks as they come free, so one that wakes late or runs slow holds nobody up.
+
+    Unless `always_threaded`, up to `threads` are used for as long as steps are slow enough. If one
+    instance `is_costly`, as a physics simulation is, a subset of the batch is shared too, and
     threads stay awake for a moment after a step, since waking takes as long as an instance does.
     """
 
@@ -131,7 +133,7 @@ class Kernel(_Runner):
             self._adapt(seconds)
 
     def over(self, task: int, rows: range) -> None:
-        """Only these rows, on the calling thread. Others may do other rows meanwhile."""
+        """Do a task for these rows on the calling thread. Others may do other rows meanwhile."""
         chunk_size, scratch = _chunk_size_from(rows.start), np.empty(_SCRATCH, np.int64)
         counters = np.array([rows.start // chunk_size, 0], np.int64)
         try:

@@ -26,7 +26,7 @@ class NamedParts(types.Type):
         return None
 
     def part(self, builder: Any, value: Any, key: Any) -> tuple[Any, Any]:
-        """The type and value of one part."""
+        """Return the type and value of one part."""
         index = self.keys.index(key)
         return self.parts[index], builder.extract_value(value, [0, index])
 
@@ -50,7 +50,7 @@ def no_parts(typing_context: Any) -> Any:
 
 @functools.cache
 def part_setter(key: Any) -> Any:
-    """A compiled function that gives `named | {key: part}`."""
+    """Return a compiled function that gives `named | {key: part}`."""
 
     @intrinsic
     def with_part(typing_context: Any, named: Any, part: Any) -> Any:

@@ -13,7 +13,10 @@ _NUMBERS = (types.Boolean, types.Integer, types.Float)
 
 
 def _conversion(convert: Any, widest: Any) -> Any:
-    """numba's `float` refuses a flag, and like its `int` leaves a narrow number narrow."""
+    """Return a `float` or an `int` for compiled code that acts as Python's does.
+
+    numba's `float` refuses a flag, and like its `int` leaves a narrow number narrow.
+    """
 
     def function(value: Any) -> Any:
         return convert(value)
@@ -59,7 +62,10 @@ def _clip_of_a_number(a: Any, a_min: Any, a_max: Any) -> Any:
 
 
 def contiguous(value: Any) -> Any:
-    """numba reshapes only what it knows to be contiguous, and `ravel` copies all else."""
+    """Return an array that numba knows to be contiguous, and can therefore reshape.
+
+    `ravel` copies any other.
+    """
     return np.ascontiguousarray(value)
 
 
@@ -86,7 +92,10 @@ def _copy_if_shared(target: Any, source: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def unaliased(typing_context: Any, target: Any, source: Any) -> Any:
-    """`source`, or a copy if writing to `target` could change it: NumPy reads before it writes."""
+    """Return `source`, or a copy if writing to `target` could change it.
+
+    NumPy reads all of the source before it writes.
+    """
     may_share = all(isinstance(kind, types.Array) and kind.ndim for kind in (target, source))
     result = source.copy(layout="A") if may_share and source.layout == "F" else source
 
@@ -104,7 +113,10 @@ def _first_argument(context: Any, builder: Any, signature: Any, values: Any) -> 
 
 @intrinsic
 def writable_with(typing_context: Any, target: Any, operand: Any) -> Any:
-    """The target of an in-place operator. numba fails obscurely on those that NumPy refuses."""
+    """Check the target of an in-place operator, and return it.
+
+    numba fails obscurely on the targets that NumPy refuses.
+    """
     if isinstance(target, types.Array):
         if not target.mutable:
             raise TypingError(f"Cannot modify {target}.")
@@ -118,5 +130,5 @@ def writable_with(typing_context: Any, target: Any, operand: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def evaluated(typing_context: Any, value: Any) -> Any:
-    """`value`, computed by now. numba puts off an array expression, to join it with the next."""
+    """Force an array expression to be computed now. numba would join it with the next."""
     return value(value), _first_argument

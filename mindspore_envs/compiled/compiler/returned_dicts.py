@@ -8,7 +8,7 @@ from numba.core import ir, ir_utils
 
 
 def constant_in(function: Any, variable: Any) -> Any:
-    """What a variable holds if that is a literal, a global or a module's attribute."""
+    """Return what a variable holds if that is a literal, a global or a module's attribute."""
     source = ir_utils.guard(ir_utils.get_definition, function, variable)
     if isinstance(source, (ir.Const, ir.Global, ir.FreeVar)):
         return source.value
@@ -20,7 +20,7 @@ def constant_in(function: Any, variable: Any) -> Any:
 
 
 def dict_items(function: Any, line: Any) -> dict[Any, Any] | None:
-    """The items, if the line assigns `{"key": x}` or `dict(key=x)`."""
+    """Return the items if the line assigns `{"key": x}` or `dict(key=x)`, or else `None`."""
     if _operation(line) == "build_map":
         items = {constant_in(function, key): part for key, part in line.value.items}
         return items if all(isinstance(key, (str, int)) for key in items) else None
@@ -30,7 +30,7 @@ def dict_items(function: Any, line: Any) -> dict[Any, Any] | None:
 
 
 def returned_dicts(function: Any) -> set[str]:
-    """The variables whose dicts are at most filled, read by key and nested, on their way out."""
+    """Return the variables whose dicts are only filled, read by key, nested and returned."""
     lines = [line for block in function.blocks.values() for line in block.body]
     made = {line.target.name for line in lines if dict_items(function, line) is not None}
     fillable = {name for name in made if _is_full_before_it_is_shared(function, name)}
@@ -57,7 +57,10 @@ def returned_dicts(function: Any) -> set[str]:
 
 
 def _is_full_before_it_is_shared(function: Any, name: str) -> bool:
-    """Filling makes a new value, which another holder of the dict would not see."""
+    """Whether a dict gets all its items before anything else holds it.
+
+    Filling makes a new value, which another holder of the dict would not see.
+    """
     for block in function.blocks.values():
         is_shared = False
         for line in block.body:

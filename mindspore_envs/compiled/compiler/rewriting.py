@@ -59,7 +59,7 @@ def _without_super_instructions(code: types.CodeType) -> types.CodeType:
 
 
 def readable(code: types.CodeType) -> types.CodeType:
-    """Code that numba can read. It does not know Python 3.12's instruction for `super().name`.
+    """Return code that numba can read, which lacks Python 3.12's instruction for `super()`.
 
     That becomes the tuple `("super().name", the class, self)`, in as many bytes.
     """
@@ -123,7 +123,7 @@ def _resolve_super(function: Any, argument_types: Any) -> None:
 
 
 def _super_lookup(function: Any, lines: list[Any], value: Any) -> tuple[str, Any, Any] | None:
-    """For `super().name`: the name, the class after which the search starts, and `self`."""
+    """Recognise `super().name`, and return the name, the class to search after, and `self`."""
     operation = value.op if isinstance(value, ir.Expr) else None
     if operation == "build_tuple" and len(value.items) == 3:
         name, start = (constant_in(function, item) for item in value.items[:2])
@@ -201,7 +201,10 @@ class _Rewriter:
         return line
 
     def _may_be_array(self, variable: Any) -> bool:
-        """An empty dict or list has no type until it is filled, so no call can take it before."""
+        """Whether a variable may hold something other than a dict or a list that is built here.
+
+        An empty dict or list has no type until it is filled, so no call can take it before.
+        """
         for source in self._function._definitions[variable.name]:
             operation = source.op if isinstance(source, ir.Expr) else None
             maker = constant_in(self._function, source.func) if operation == "call" else None
@@ -211,7 +214,10 @@ class _Rewriter:
         return False
 
     def _answer_about_none(self, test: Any) -> bool | None:
-        """The value of `argument is None`. numba drops the branch not taken only if it is None."""
+        """Return the value of a test `argument is None` if the argument's type settles it.
+
+        numba drops the branch that is not taken only if the argument is None.
+        """
         if test.op != "binop" or test.fn not in (operator.is_, operator.is_not):
             return None
         left, right = (
@@ -256,7 +262,7 @@ class _Rewriter:
             call.args = inputs + outputs
 
     def _arrays_in(self, parts: Any) -> Any:
-        """A list or tuple that is written out in a call, as a tuple of arrays."""
+        """Turn a list or tuple that is written out in a call into a tuple of arrays."""
         source = ir_utils.guard(ir_utils.get_definition, self._function, parts)
         is_written_out = isinstance(source, ir.Expr) and source.op in ("build_list", "build_tuple")
         if not (is_written_out and parts.is_temp and source.items):  # A comprehension has none.
@@ -266,7 +272,7 @@ class _Rewriter:
         return self._emit(ir.Expr.build_tuple(arrays, self._place))
 
     def _named_parts(self, line: Any) -> Any:
-        """The line that makes or fills a returned dict, as one that assigns a new value."""
+        """Rewrite a line that makes or fills a returned dict as one that assigns a new value."""
         if isinstance(line, ir.StaticSetItem):
             named, items = line.target, {line.index: line.value}
         else:

@@ -82,8 +82,8 @@ class RowType(types.Type):
     def member(self, context: Any, builder: Any, row: Any, key: Any) -> Any:
         return self.members[key].load(context, builder, self.pointers(builder, row, key))
 
-    def _places_in(self, kind: Any) -> list[int]:
-        """Where each member is in a dict or tuple of this type."""
+    def _indices_in(self, kind: Any) -> list[int]:
+        """Return the index of each member in a dict or tuple of this type."""
         names: Any
         if isinstance(kind, NamedParts):
             names, count = kind.keys, len(kind.keys)
@@ -97,7 +97,7 @@ class RowType(types.Type):
         else:
             names, count = None, 0
         try:
-            return self._names.places_in(names, count, isinstance(kind, NamedParts))
+            return self._names.indices_in(names, count, isinstance(kind, NamedParts))
         except Misfit as misfit:
             raise TypingError(str(misfit)) from None
 
@@ -106,7 +106,7 @@ class RowType(types.Type):
             parts = [kind.members[key].value_type for key in self.members]
         else:
             items = kind.parts if isinstance(kind, NamedParts) else kind
-            parts = [items[place] for place in self._places_in(kind)]
+            parts = [items[place] for place in self._indices_in(kind)]
         for (key, member), part in zip(self.members.items(), parts, strict=True):
             member.check(f"{name}[{key!r}]", part)
 
@@ -117,12 +117,12 @@ class RowType(types.Type):
             elif isinstance(kind, NamedParts):
                 part = kind.part(builder, value, key)
             else:
-                place = self._places_in(kind)[index]
+                place = self._indices_in(kind)[index]
                 part = kind[place], builder.extract_value(value, place)
             member.store(context, builder, pointers[self._spans[key]], *part)
 
     def constant(self, name: str) -> tuple[Any, Any]:
-        """The type and value of an attribute of the owner."""
+        """Return the type and value of an attribute of the owner."""
         if name not in self._constants:
             if not hasattr(self.owner, name):
                 raise TypingError(f"{self.title} has no field {name!r}.")
@@ -139,7 +139,7 @@ class RowType(types.Type):
         return self._constants[name]
 
     def inherited(self, start: type, name: str) -> tuple[Any, bool]:
-        """What `super(start, owner)` has under a name, and whether that is a method."""
+        """Return what `super(start, owner)` has under a name, and whether that is a method."""
         value = getattr(super(start, self.owner), name)
         bases = inspect.getmro(self.owner if isinstance(self.owner, type) else type(self.owner))
         found = next(vars(x)[name] for x in bases[bases.index(start) + 1 :] if name in vars(x))
@@ -151,7 +151,7 @@ class RowType(types.Type):
         return FLOATS in self.members and name in data_fields(self.owner)
 
     def floats_of(self, builder: Any, row: Any, name: str) -> Any:
-        """A pointer to the first float of such an attribute."""
+        """Return a pointer to the first float of an attribute whose floats are data."""
         names = data_fields(self.owner)
         earlier = tuple(getattr(self.owner, other) for other in names[: names.index(name)])
         return _after(builder, self.pointers(builder, row, FLOATS)[0], earlier)
@@ -174,7 +174,10 @@ def _typeof(name: str, value: Any) -> Any:
 
 
 def row_type(group: Group, tag: str, is_open: bool = False) -> RowType:
-    """numba attaches methods to the class of a type, so each row type has a class of its own."""
+    """Build the numba type of a group's rows.
+
+    numba attaches methods to the class of a type, so each row type has a class of its own.
+    """
     own_class = type("RowType", (RowType,), {})
     kind = own_class(group, tag, is_open)
     members = [(f"at{index}", types.CPointer(leaf.dtype)) for index, leaf in enumerate(kind.leaves)]
@@ -218,7 +221,7 @@ def _get(context: Any, builder: Any, row: RowType, value: Any, name: str) -> Any
 
 
 def _built(context: Any, builder: Any, kind: Any, value: Any, floats: Any) -> Any:
-    """A constant. Given a pointer to them, its floats are loaded from there."""
+    """Emit a constant. If `floats` points to its floats, they are loaded from there."""
     if isinstance(kind, RowType):
         return kind.load(context, builder, [floats] if kind.leaves else [])
     if floats is None or not floats_in(value):

@@ -47,7 +47,7 @@ class Group:
         ]
 
     def form(self) -> Any:
-        """All that compiled code assumes of the columns, and the classes of their methods."""
+        """Return all that compiled code assumes of the columns, and their methods' classes."""
         members = [
             (key, member.form() if isinstance(member, Group) else (member.dtype, member.shape[1:]))
             for key, member in self.members.items()
@@ -56,8 +56,8 @@ class Group:
         classes = [base.__name__ for base in inspect.getmro(kind)]
         return classes, self.is_dict, self.has_other_writers, sorted(self.read_only), members
 
-    def places_in(self, names: Sequence[Any] | None, count: int, is_dict: bool) -> list[int]:
-        """Where each member is among the `count` parts of a dict, named tuple or tuple."""
+    def indices_in(self, names: Sequence[Any] | None, count: int, is_dict: bool) -> list[int]:
+        """Return each member's index among the `count` parts of a dict, named tuple or tuple."""
         keys = list(self.members)
         if self.is_dict and names is not None and set(names) == set(keys):
             return [names.index(key) for key in keys]
@@ -69,17 +69,17 @@ class Group:
 
 
 def row_at(batch: "Group | Row", index: int) -> Any:
-    """From a row, it counts on from there."""
+    """Return a row of a group. Given a row instead, `index` counts on from that row."""
     return Row(batch._group, batch._index + index) if isinstance(batch, Row) else Row(batch, index)
 
 
 def open_state(state: Any) -> Any:
-    """The state as the author's code sees it, where assigning an array rebinds the field."""
+    """Return the state as the author's code sees it, where assigning an array rebinds it."""
     return _OpenState(state._group, state._index)
 
 
 def given_action(action: Any) -> Any:
-    """The action as the author's code sees it."""
+    """Return the action as the author's code sees it."""
     return _GivenRow(action._group, action._index) if isinstance(action, Row) else ruled(action)
 
 
@@ -160,7 +160,7 @@ class _OpenState(Row):
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
-        """`super()` in a method of the state accepts only an object of the state's class."""
+        """The state's own class, since `super()` in its methods accepts no other."""
         return self._group.owner
 
     def __getitem__(self, key: Any) -> Any:
@@ -188,4 +188,4 @@ def _parts_for(group: Group, value: Any) -> list[Any]:
     else:
         names = getattr(value, "_fields", None)
         parts = list(value) if isinstance(value, (tuple, list)) else []
-    return [parts[at] for at in group.places_in(names, len(parts), isinstance(value, Mapping))]
+    return [parts[at] for at in group.indices_in(names, len(parts), isinstance(value, Mapping))]

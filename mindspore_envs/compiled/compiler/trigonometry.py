@@ -29,7 +29,7 @@ def _fma(typing_context: Any, factor: Any, other: Any, term: Any) -> Any:
 
 @numba.njit(forceinline=True)
 def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
-    """Odd and even powers are summed apart, which halves the chain of dependent steps."""
+    """Evaluate a polynomial. Summing odd and even powers apart halves the dependent steps."""
     odd, even, square = coefficients[0], coefficients[1], x * x
     for index in range(2, len(coefficients), 2):
         odd = _fma(odd, square, coefficients[index])

@@ -16,7 +16,7 @@ _NO_PLAYER = "player must return the index of one of the agents."
 
 
 class Raising:
-    """Without `max_restarts`, a failure ends the call."""
+    """The methods for a failed step without `max_restarts`, which ends the call."""
 
     def always_informs(row: Any) -> bool:
         """Whether the loop that writes no info is left out of the kernel."""
@@ -30,14 +30,17 @@ class Raising:
 
 
 class Simulated(Raising):
-    """Beside a simulation, a second loop would save nothing, and be slow to compile."""
+    """The methods for a task with physics, which always writes its info.
+
+    Beside a simulation, a second loop would save nothing, and be slow to compile.
+    """
 
     def always_informs(row: Any) -> bool:
         return True
 
 
 class Restarting(Simulated):
-    """With `max_restarts`, a step that fails must leave the last good observation in place."""
+    """The methods for a failed step with `max_restarts`, which keeps the last good observation."""
 
     def before_step(row: Any) -> None:
         row.restarted = False
@@ -58,7 +61,7 @@ class Plain:
     def show_step(
         row: Any, batch: Any, index: int, state: Any, ended: bool, cut: bool, with_info: bool
     ) -> tuple[bool, bool]:
-        """Returns whether the episode is terminated, and whether it is truncated."""
+        """Write a step's observations, and return whether it terminated and was truncated."""
         observation = row.env.observe(state)
         row.observation = observation
         if with_info:
@@ -189,7 +192,7 @@ class Together:
 
 
 def game_view(base: type, hooks: set[str], **constants: Any) -> type:
-    """The methods for a game that has these hooks. Code for one that it lacks would not compile."""
+    """Return a class of methods for a game with these hooks. Others' code would not compile."""
     without_hook = _no_mask if constants["legal"] is None else _full_mask
     methods = {
         "show_global_state": _show_global_state if "global_state" in hooks else _nothing,

@@ -66,7 +66,7 @@ _compiled = numba.njit(nogil=True, error_model="numpy")
 
 
 class MujocoError(RuntimeError):
-    """Its argument is the bytes of MuJoCo's message."""
+    """An error that MuJoCo reported. Its argument is the bytes of the message."""
 
     def __str__(self) -> str:
         text = bytes(self.args[0]).partition(b"\0")[0].decode(errors="replace").strip()
@@ -140,7 +140,10 @@ def _checksum(listed: Array, row: int) -> Any:
 
 @_compiled
 def _take(first: int, count: int) -> int:
-    """There is one for each thread. The one that this thread had last is still in its cache."""
+    """Take a free workspace, and return its address.
+
+    There is one for each thread. This thread's last is preferred, as it is still in its cache.
+    """
     thread, turn = call_at(_workspace(first).get_thread, ()), 0
     while True:
         address = first + turn % count * WORKSPACE_BYTES
@@ -153,7 +156,7 @@ def _take(first: int, count: int) -> int:
 
 @_compiled
 def _run(address: int, function: int) -> None:
-    """After a message, nothing more is run."""
+    """Call one of MuJoCo's functions in a workspace, unless a message has come already."""
     space = _workspace(address)
     if function and not space.trap.level:
         call_at(space.guard, (address, function, space.model, space.data))
@@ -195,7 +198,10 @@ def _check_bounds(address: int) -> None:
 
 @_compiled
 def _load_model(address: int, link: Array) -> None:
-    """What MuJoCo derives from the instance's own values is kept until one of those changes."""
+    """Load an instance's own values of the model into a workspace.
+
+    What MuJoCo derives from them is kept until one of them changes.
+    """
     space, row = _workspace(address), link[_ROW]
     is_loaded = space.model_row == row + 1 and link[_HOLDER] == address
     space.model_row, link[_HOLDER] = row + 1, address
@@ -226,7 +232,7 @@ def _load_model(address: int, link: Array) -> None:
 
 @_compiled
 def _store_contacts(address: int, link: Array) -> None:
-    """The contacts are gone with the workspace, so their forces are added up for each pair."""
+    """Add up the contact forces for each pair of geoms, before the workspace is given back."""
     space = _workspace(address)
     size = space.pair_rows * PAIR_WIDTH
     pairs = numba.carray(pointer_to(space.pairs + 8 * size * link[_ROW]), size, np.float64)
@@ -268,7 +274,7 @@ def _advance(address: int, link: Array, task: int, number: int) -> None:
 
 @_compiled
 def _ask(address: int, link: Array, task: int, number: int) -> None:
-    """Only the few arrays that the function reads are loaded, and none is computed again."""
+    """Cast a ray or find a Jacobian. It loads only the arrays that it reads, as they are."""
     space = _workspace(address)
     arguments = space.trap.arguments
     arguments[0], arguments[1], arguments[2] = link[_SCRATCH], link[_MORE_SCRATCH], number
@@ -328,7 +334,7 @@ _dispatcher.compile(_ARGUMENTS)
 
 
 def links_to(workspaces: Array, scratch: Array) -> Array:
-    """For each instance, the row of addresses and numbers that `simulate` takes.
+    """Return, for each instance, the row of addresses and numbers that `simulate` takes.
 
     `scratch` has two rows of floats for each. They take a ray's origin and direction, and its
     distance comes back in the first place. They also receive the two Jacobians.
@@ -348,7 +354,7 @@ def unlink(links: Array) -> None:
 
 
 def simulate(link: Array, task: int, number: int) -> None:
-    """`number` is a count of steps, or the id of the object that the task is about."""
+    """Do one task in MuJoCo for an instance. `number` is a count of steps, or an object's id."""
     _dispatcher(link, task, number)
 
 
@@ -357,7 +363,10 @@ type_callable(simulate)(lambda context: lambda link, task, number: types.none(*_
 
 @lower_builtin(simulate, *_ARGUMENTS)
 def _call_by_address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """Called by its name, all of it would be optimised again for each function of a kernel."""
+    """Emit the call of `simulate` through its address.
+
+    Called by its name, all of it would be optimised again for each function of a kernel.
+    """
     link = context.make_array(_ARGUMENTS[0])(context, builder, values[0]).data
     kind = context.call_conv.get_function_type(types.none, _ARGUMENTS)
     entry = builder.load(builder.gep(link, [_INTEGER(_ENTRY)]))

@@ -31,7 +31,7 @@ _FORMAT_1 = (
 
 
 def facts_of(model: Any, names: Collection[str]) -> dict[str, str]:
-    """A short text for each value that the physics reads, or that is among a task's `names`."""
+    """Return a short text for each value that the physics reads or that the task names."""
     values: dict[str, Any] = {
         name: array
         for name, array in arrays_of(model).items()
@@ -45,7 +45,10 @@ def facts_of(model: Any, names: Collection[str]) -> dict[str, str]:
 
 
 def _seen_by_sensors(model: Any, names: Collection[str]) -> dict[str, Array]:
-    """Cameras can be measured, and a ray passes through what is transparent."""
+    """Return the values of the model's looks that a sensor or the task can notice.
+
+    Cameras can be measured, and a ray passes through what is transparent.
+    """
     mujoco, values = mujoco_package(), {}
     is_sensed = int(mujoco.mjtObj.mjOBJ_CAMERA) in np.r_[model.sensor_objtype, model.sensor_reftype]
     if is_sensed or "cam_xpos" in names or "cam_xmat" in names:
@@ -58,7 +61,7 @@ def _seen_by_sensors(model: Any, names: Collection[str]) -> dict[str, Array]:
 
 
 def _text(name: str, array: Array) -> str:
-    """In single precision, so that it does not depend on how a machine rounds."""
+    """Describe an array in single precision, so that a machine's rounding does not show."""
     if array.dtype.kind == "f":
         if _GEOMETRY.search(name):
             array = np.where(np.abs(array) < _NOISE, 0, array)
@@ -74,12 +77,12 @@ def _text(name: str, array: Array) -> str:
 
 
 def in_use(facts: dict[str, str]) -> dict[str, str]:
-    """Without the arrays of unused features, of which each release of MuJoCo adds some."""
+    """Drop the facts of unused features, of which each release of MuJoCo adds some."""
     return {name: text for name, text in facts.items() if not text.startswith(_BLANK)}
 
 
 def format_1_fingerprint(model: Any) -> str:
-    """All that states and snapshots of format 1 know of their model."""
+    """Return the digest by which states and snapshots of format 1 know their model."""
     with np.errstate(over="ignore"):
         parts = [
             np.float16(x) + np.float16(0) for x in operator.attrgetter(*_FORMAT_1.split())(model)

@@ -154,7 +154,10 @@ done:
 
 
 class Library:
-    """`guard(trap, function, model, data)` calls a function, and leaves its message in `trap`."""
+    """MuJoCo's C library, with machine code that survives its errors.
+
+    `guard(trap, function, model, data)` calls a function, and leaves its message in `trap`.
+    """
 
     def __init__(self) -> None:
         mujoco = mujoco_package()
@@ -174,7 +177,7 @@ class Library:
         return unknown_version(self._version, finding)
 
     def address(self, name: str) -> int:
-        """Of one of MuJoCo's symbols, or of a function above."""
+        """Return the address of one of MuJoCo's symbols, or of one of our guards and clocks."""
         if name in ("guard", "stop_clock", "start_clock"):
             return self._machine_code.get_function_address(name)
         if not hasattr(self._library, name):

@@ -32,7 +32,7 @@ class Limit(NamedTuple):
     loaded: Array | None = None  # For numbers that must stay as they are.
 
     def admits(self, values: Array) -> bool:
-        """`values` has a row for each instance."""
+        """Whether `values`, which has a row for each instance, keeps within the bounds."""
         part = values[(slice(None), *self.where)]
         return bool(((self.low <= part) & (part <= self.high)).all())
 
@@ -54,7 +54,10 @@ def limits_of(model: Any, names: Collection[str]) -> list[Limit]:
 
 
 def _ignored(model: Any) -> Iterator[tuple[str, Array, slice, str]]:
-    """An array's name, a flag for each of its rows, the part of such a row, and why."""
+    """Yield the values that MuJoCo would ignore a change to.
+
+    Each comes as an array's name, a flag for each of its rows, the part of such a row, and why.
+    """
     mujoco, whole = mujoco_package(), slice(None)
     geoms, joints = mujoco.mjtGeom, mujoco.mjtJoint
 

@@ -174,7 +174,7 @@ def _is_ready(kind: Any) -> bool:
 
 
 def _memory_of(context: Any, builder: Any, kind: Any, value: Any) -> tuple[Any, Any, Any]:
-    """A pointer to the doubles of a tuple or array, its shape, and whether it is not contiguous."""
+    """Return a pointer to the doubles of a tuple or array, its shape, and if it is strided."""
     is_scattered = cgutils.false_bit
     if isinstance(kind, types.BaseTuple):
         memory = cgutils.alloca_once(builder, ir.DoubleType(), max(len(kind), 1))

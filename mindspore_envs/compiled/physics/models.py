@@ -30,7 +30,7 @@ class WorkingModel:
         self.address: int = own.ctypes.data
 
     def place_of(self, view: Array) -> Array:
-        """The bytes that are to this model what `view` is to the original."""
+        """Return the bytes that are to this model what `view` is to the original."""
         for original, own in self._moves:
             if 0 <= (start := view.ctypes.data - original.ctypes.data) < len(original):
                 return own[start : start + view.nbytes]
@@ -38,7 +38,10 @@ class WorkingModel:
 
 
 def working_models(model: Any, count: int) -> list[WorkingModel]:
-    """Private mappings of one file share each page until it is written to."""
+    """Return `count` working copies of a model.
+
+    Large ones are private mappings of one file, which share each page until it is written to.
+    """
     buffer = places.struct_of(model)[2]
     if len(buffer) >= _WORTH_SHARING and count > 1:
         with contextlib.suppress(OSError), tempfile.TemporaryFile() as file:
@@ -57,7 +60,7 @@ def _aligned_copy(buffer: Array) -> Array:
 
 
 def settable_parts(model: Any, names: Collection[str]) -> list[tuple[str, Any, Array]]:
-    """What `mj_setConst` computes and a user can also set: a name, an index and the usual value.
+    """Return the name, index and usual value of what both `mj_setConst` and a user can set.
 
     A part that has another value was set on purpose, and is put back after `mj_setConst`.
     """

@@ -38,7 +38,7 @@ def finders_of(data: Any, names: Collection[str]) -> dict[str, Any]:
 
 
 def parts_of(finder: Finder) -> dict[str, Part]:
-    """The attributes of the views that are slices of an array, as MuJoCo's own views show."""
+    """Find the attributes of a kind's views that are slices of an array, from MuJoCo's own."""
     if "parts" not in vars(finder):
         arrays = {name: x for name, x in arrays_of(finder.source).items() if x.size}
         attributes = [x for view in finder.views[:1] for x in dir(view) if not x.startswith("__")]
@@ -69,7 +69,7 @@ def part_named(finder: Finder, attribute: str) -> Part:
 
 
 def arrays_behind(finders: dict[str, Finder], names: Collection[str]) -> set[str]:
-    """The arrays that code with these names may reach through views."""
+    """Return the arrays that code with these names may reach through views."""
     return {
         x.array for each in finders.values() for key, x in parts_of(each).items() if key in names
     }
@@ -93,7 +93,7 @@ class _View:
 
 
 def interpreted(method: Finder | NamedCall) -> Callable[..., Any]:
-    """The same as a function, which a row binds to itself."""
+    """Return the form of a view or a named call for `jit=False`: a function of the row."""
     if isinstance(method, Finder):
         return lambda row, key: _View(row, method, key)
     signature = inspect.signature(method.function)

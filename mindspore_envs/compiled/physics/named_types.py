@@ -36,7 +36,7 @@ class _ViewType(types.Type):
         self.row, self.finder = row, finder
 
     def whole(self, attribute: str) -> Any:
-        """The type of the array that an attribute is a slice of."""
+        """Return the type of the array that an attribute is a slice of."""
         name, row = part_named(self.finder, attribute).array, self.row
         return row.members[name].value_type if name in row.members else row.constant(name)[0]
 
@@ -96,12 +96,12 @@ def _assign(view: Any, name: Any, value: Any) -> None:
 
 @overload(operator.setitem, strict=False, prefer_literal=True, jit_options=JIT_OPTIONS)
 def _set(view: Any, name: Any, value: Any) -> Any:
-    """An assignment to an attribute has been rewritten as this."""
+    """Compile an assignment to a view's attribute, which has been rewritten as this call."""
     return _assign if isinstance(view, _ViewType) and isinstance(name, types.Literal) else None
 
 
 def _key_type(names: Names, kind: Any) -> Any:
-    """The type in which a name or an id is passed, once it is checked as far as it can be."""
+    """Check a name or an id as far as its type allows, and return the type to pass it in."""
     if isinstance(kind, types.StringLiteral):
         names.id_of(kind.literal_value)
         return kind
@@ -119,7 +119,7 @@ def _hash_of(name: str) -> int:
 
 
 def _looked_up(context: Any, builder: Any, names: Names, value: Any) -> Any:
-    """The id for a string that is known only as the kernel runs, or -1."""
+    """Emit the search for the id of a name that is known only at run time. A miss gives -1."""
     text = cgutils.create_struct_proxy(types.unicode_type)(context, builder, value)
     total = cgutils.alloca_once_value(builder, _WORD(_HASH_START))
     with cgutils.for_range(builder, builder.mul(text.length, builder.zext(text.kind, _WORD))) as at:
@@ -172,7 +172,7 @@ def _call_signature(context: Any, row: RowType, call: NamedCall, args: Any, kws:
 
 
 def _callee(context: Any, call: NamedCall, kinds: Any) -> tuple[Any, Any]:
-    """The function that takes ids, and its signature. All names share one compiled form."""
+    """Return the function that takes ids, and its signature. All names share its code."""
     named = zip(inspect.signature(call.function).parameters, kinds, strict=True)
     function = types.Dispatcher(_compilable(call.function))
     taken = tuple(types.int64 if name in call.names else kind for name, kind in named)

@@ -35,7 +35,10 @@ def _memory(start: int, stop: int) -> Array:
 
 
 def _scalar(owner: Any, name: str, dtype: type, struct: Array) -> Array:
-    """The package gives no view of a number, so it is found by writing a mark to it."""
+    """Return a view of one number in a struct, which is found by writing a mark to it.
+
+    The package itself gives no view of a number.
+    """
     mark: Array = np.array(0x5EEDFACE, dtype)
     former = getattr(owner, name)
     setattr(owner, name, mark.item())
@@ -47,12 +50,12 @@ def _scalar(owner: Any, name: str, dtype: type, struct: Array) -> Array:
 
 
 def _header_of(model: Any) -> Array:
-    """The sizes, options and statistics, which come before the pointers."""
+    """Return the bytes of a model's sizes, options and statistics, before its pointers."""
     return _memory(model._address, model.stat.center.ctypes.data + model.stat.center.nbytes)
 
 
 def struct_of(model: Any) -> tuple[Array, slice, Array]:
-    """The bytes of an `mjModel`, the part of them that is pointers, and its arrays' buffer."""
+    """Return the bytes of an `mjModel`, the slice that is pointers, and its arrays' buffer."""
     from mujoco.introspect.structs import STRUCTS
 
     names = [field.name for field in STRUCTS["mjModel"].fields]
@@ -66,7 +69,7 @@ def struct_of(model: Any) -> tuple[Array, slice, Array]:
 
 
 def derivation() -> tuple[Collection[str], Collection[str]]:
-    """The names of the arrays that `mj_setConst` reads, and of those that it writes."""
+    """Return the names of the arrays that `mj_setConst` reads, and of those that it writes."""
     kind = mujoco_package().MjModel
     try:
         return kind._setconst_inputs, kind._setconst_outputs
@@ -76,13 +79,13 @@ def derivation() -> tuple[Collection[str], Collection[str]]:
 
 @functools.cache
 def _option_offset(name: str) -> int:
-    """Found in a model of its own, because threads may be stepping any other."""
+    """Return an option's offset in a model. It probes a new one, which no thread is stepping."""
     model = mujoco_package().MjModel.from_xml_string("<mujoco/>")
     return _scalar(model.opt, name, np.float64, _header_of(model)).ctypes.data - model._address
 
 
 def data_places(model: Any, data: Any, names: Collection[str]) -> dict[str, Array]:
-    """Views of the state, and of the other values that have one of these names."""
+    """Return views of the state, and of the other values that have one of these names."""
     mujoco, struct = mujoco_package(), _memory(data._address, data.energy.ctypes.data)
     views = {
         name: array
@@ -101,7 +104,10 @@ def data_places(model: Any, data: Any, names: Collection[str]) -> dict[str, Arra
 
 @functools.cache
 def _contact_layout() -> tuple[int, int, int, int]:
-    """Where an `mjData` points to its contacts, their size, and where geoms and frames lie."""
+    """Return the offset of an `mjData`'s contacts, their size, and the offsets within one.
+
+    Those last two are of a contact's geoms and of its frame.
+    """
     from mujoco.introspect.structs import STRUCTS
 
     mujoco, geom = mujoco_package(), '<geom type="box" size="1 1 1"/>'
@@ -122,13 +128,13 @@ def _contact_layout() -> tuple[int, int, int, int]:
 
 
 def contact_places(model: Any, data: Any) -> tuple[int, ...]:
-    """The numbers that `calls.CONTACT_PLACES` names."""
+    """Return the addresses and offsets that `calls.CONTACT_PLACES` names."""
     slot, *layout = _contact_layout()
     return data_places(model, data, ["ncon"])["ncon"].ctypes.data, data._address + slot, *layout
 
 
 def model_places(model: Any, names: Collection[str]) -> dict[str, Array]:
-    """Views of the values that are to differ by instance."""
+    """Return views of the values that are to differ by instance."""
     floats = {name: x for name, x in arrays_of(model).items() if x.dtype.kind == "f"}
     known = [name for name in floats if name.startswith(_MAY_DIFFER)]
     known += [f"opt.{name}" for name in ("gravity", "wind", "timestep", "density", "viscosity")]
@@ -150,7 +156,7 @@ def model_places(model: Any, names: Collection[str]) -> dict[str, Array]:
 
 
 def model_blocks(model: Any) -> list[Array]:
-    """The runs of bytes that `mj_setConst` may write. They hold no pointer."""
+    """Return the runs of bytes that `mj_setConst` may write. They hold no pointer."""
     arrays = {name: x for name, x in arrays_of(model).items() if x.size}
     written = [x for name, x in arrays.items() if name in derivation()[1] and name[:4] != "bvh_"]
     # Of the bounding volumes, only the bodies' can change, and the meshes have far more.

@@ -39,7 +39,9 @@ named_types.register()
 
 
 class Simulation:
-    """An instance has MuJoCo's whole state, and those derived arrays that are among `names`.
+    """The MuJoCo simulations of a batch.
+
+    An instance has MuJoCo's whole state, and those derived arrays that are among `names`.
 
     Attributes:
         messages: What MuJoCo has said.
@@ -101,12 +103,12 @@ class Simulation:
         space[name] = array.ctypes.data, len(array)
 
     def _list(self, space: Any, name: str, pairs: Iterable[tuple[Array, Array]]) -> None:
-        """Each pair is a place in the workspace, and its column."""
+        """Give a workspace a list of copies to make between its arrays and their columns."""
         rows = [(x.ctypes.data, y.ctypes.data, y.strides[0], x.nbytes) for x, y in pairs]
         self._point(space, name, np.array([x for x in rows if x[-1]], calls.TRANSFER))
 
     def _give_own_models(self) -> None:
-        """With values of its own, an instance also has its own copy of what follows from them."""
+        """Give each instance a copy of all that MuJoCo derives from its own model values."""
         model, loaded, values = self._model, self._loaded, self.values
         blocks, applied = places.model_blocks(model), self._columns(loaded)
         # An instance's blocks lie together, since each step reads them all.
@@ -171,7 +173,7 @@ class Simulation:
                 raise ValueError(limit.message)
 
     def completed(self, arrays: dict[str, Array]) -> dict[str, Array]:
-        """If a state lacks derived arrays, it loses its checksum, and so they are computed."""
+        """Blank the derived arrays that a state lacks and its checksum, so they are computed."""
         missing = self._optional - set(arrays)
         blanked = [*missing, "physics.checksum"] if missing else []
         return arrays | {key: np.zeros_like(self.stored[key]) for key in blanked}
@@ -182,7 +184,7 @@ class Simulation:
                 self._check_values(name, arrays[key])
 
     def from_format_1(self, arrays: dict[str, Array]) -> dict[str, Array]:
-        """It may hold changes that had no effect, and which are now refused."""
+        """Convert a state of format 1, undoing changes that had no effect and are now refused."""
         arrays = {key: array.copy() for key, array in arrays.items()}
         for limit in self._limits:
             if limit.loaded is not None:
@@ -191,7 +193,7 @@ class Simulation:
 
     @functools.cached_property
     def facts(self) -> dict[str, str]:
-        """What tells its model from another."""
+        """The facts that tell its model from another."""
         return identity.facts_of(self._model, self._names)
 
     @functools.cached_property
@@ -247,7 +249,7 @@ class Simulation:
         }
 
     def group(self) -> Group:
-        """What the kernel takes for the environment."""
+        """Return the `Group` that the kernel takes as the environment."""
         env, own = self._env, self.values
         options = {name[4:]: x for name, x in own.items() if name.startswith("opt.")}
         arrays: dict[str, Any] = {name: x for name, x in own.items() if "." not in name}
@@ -283,7 +285,7 @@ class Simulation:
         return render(self._env, state, self._drawing.data)
 
     def recover(self) -> None:
-        """A fork may have caught another thread in the middle of a call."""
+        """Free every workspace, since a fork may have caught another thread in a call."""
         for space, data in zip(self._workspaces, self._datas, strict=True):
             if space["is_taken"]:
                 mujoco_package().mj_resetData(self._model, data)

@@ -21,7 +21,10 @@ _DEPENDS_ON_ROWS = (
 
 
 def telling_rows(inputs: Sequence[Array]) -> tuple[int, int]:
-    """Two numbers unlike any width, with which a reshape could drop out of only one graph."""
+    """Return two numbers of rows that are unlike any width of the inputs.
+
+    With a number that equals a width, a reshape could drop out of only one of the two graphs.
+    """
     widths = {length for array in inputs for length in array.shape[1:]}
     primes = (n for n in itertools.count(43) if all(n % factor for factor in range(2, n)))
     unlike = (prime for prime in primes if prime not in widths)
@@ -77,7 +80,10 @@ class _Prelude:
         return name
 
     def in_line_with(self, first: Array, second: Array, name: str = "") -> str:
-        """Integers that are `first` and `second` for the two numbers of rows."""
+        """Add nodes that give integers which are linear in the number of rows.
+
+        They equal `first` and `second` at the two numbers of rows that were traced.
+        """
         rise = second.astype(np.int64) - first.astype(np.int64)
         slope, rest = np.divmod(rise, self._rows[1] - self._rows[0])
         if first.dtype.kind != "i" or rest.any():
@@ -90,7 +96,7 @@ class _Prelude:
         return self._cast(line, first.dtype, name)
 
     def add_for_each_row(self, name: str, first: Array, second: Array) -> None:
-        """A constant that grows with the rows: the same for each, or counting them."""
+        """Add nodes for a constant that grows with the rows, by repeating or by counting them."""
         shapes = np.array([first.shape, second.shape], np.int64)
         grows = shapes[0] != shapes[1]
         one = first[tuple(slice(1 if each else None) for each in grows)]

@@ -72,7 +72,10 @@ class _Root(nn.Cell):
 
 @contextlib.contextmanager
 def _sparing_old_objects() -> Iterator[None]:
-    """The compiler ends with a collection of garbage, which would walk all that was imported."""
+    """Freeze the objects that exist, so that the compiler's closing collection skips them.
+
+    It would otherwise walk all that was imported.
+    """
     if gc.get_freeze_count():  # The program has seen to that itself.
         yield
         return
@@ -109,7 +112,7 @@ def _unique_names() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _outside_training() -> Iterator[None]:
-    """To this thread, every Cell says that it is not training, however the compiler reaches it."""
+    """Make every Cell tell this thread that it is not training, within this context."""
     outer, thread = vars(nn.Cell).get("training"), threading.get_ident()
 
     def get(cell: nn.Cell) -> bool:

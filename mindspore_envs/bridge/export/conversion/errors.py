@@ -2,8 +2,8 @@
 
 
 class NotConvertible(ValueError):
-    """The network cannot be converted. The message is a clause that can follow a colon."""
+    """The error for a network that no file can hold. Its message can follow a colon."""
 
 
 class UnsupportedForm(Exception):
-    """An operator has a translation, but not in this form. The message goes after its name."""
+    """The error for a use of an operator that has no translation. Its message follows the name."""

@@ -56,7 +56,7 @@ def to_onnx(
 
 
 def to_mindir(flat: nn.Cell, inputs: Sequence[Array]) -> bytes:
-    """A MindIR file of the network outside training mode, with its present weights.
+    """Return a MindIR file of the network outside training mode, with its present weights.
 
     Raises:
         NotConvertible: The network does not compile, or calls Python.

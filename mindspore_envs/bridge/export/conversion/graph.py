@@ -75,11 +75,11 @@ class Value:
         return self.node if self.node and self.node.operator == operator else None
 
     def apply(self, operator: str, *others: Any, **attributes: Any) -> "Value":
-        """The operator's result. A number takes this value's dtype, and a list is of int64."""
+        """Apply an operator. A number takes this value's dtype, and a list is of int64."""
         return self.graph.apply(operator, [self, *map(self._operand, others)], **attributes)[0]
 
     def like(self, other: Any) -> "Value":
-        """A value, an array or a number, in this value's dtype."""
+        """Return a value, an array or a number, in this value's dtype."""
         return self.graph.typed(other, self.dtype)
 
     def cast(self, dtype: Any) -> "Value":
@@ -111,12 +111,12 @@ class Value:
         return self.apply("Transpose", perm=order)
 
     def where(self, chosen: Any, otherwise: Any) -> "Value":
-        """With this value as the condition. One of the two must be a Value."""
+        """Choose between two operands, with this value as the condition. One must be a Value."""
         model = chosen if isinstance(chosen, Value) else otherwise
         return self.cast(bool).apply("Where", model.like(chosen), model.like(otherwise))
 
     def known(self) -> Array:
-        """Its numbers, which must not depend on the inputs."""
+        """Return its numbers, which must not depend on the inputs."""
         if self.array is None:
             if not self.is_fixed:
                 raise UnsupportedForm("needs a constant where it is given a computed tensor")
@@ -151,7 +151,7 @@ class Value:
 
 
 class Graph:
-    """The maker of values and nodes.
+    """An ONNX graph under construction, which makes the values and nodes.
 
     Args:
         cpu_tanh: Whether tanh is to be that of MindSpore's CPU.
@@ -173,7 +173,7 @@ class Graph:
         return Value(self, array.shape, array.dtype, array=array, is_fixed=True)
 
     def typed(self, operand: Any, dtype: Any) -> Value:
-        """A value, an array or a number, as a value of this dtype."""
+        """Return a value, an array or a number, as a value of this dtype."""
         if isinstance(operand, Value):
             return operand.cast(dtype)
         with np.errstate(all="ignore"):
@@ -209,7 +209,7 @@ class Graph:
         return list(node.outputs)
 
     def needed_for(self, outputs: Sequence[Value]) -> list[Value]:
-        """The values that these depend on, each after its own, in an order set by structure."""
+        """Return the values that the outputs depend on, each after its inputs, in a fixed order."""
         ordered: dict[Value, None] = {}
         stack = list(reversed(outputs))
         while stack:
@@ -221,7 +221,7 @@ class Graph:
         return list(ordered)
 
     def model(self, inputs: dict[Value, str], outputs: Sequence[Value]) -> Any:
-        """A ModelProto with these named inputs, and only the nodes that the outputs need."""
+        """Return a ModelProto with these named inputs, and only the nodes that the outputs need."""
         onnx, names, ends = onnx_package(), dict(inputs), []
         for at, value in enumerate(outputs):
             end = value if value.node and value not in names else value.apply("Identity")
@@ -247,7 +247,10 @@ class Graph:
 
 
 def _as_number(vector: Value, rows: Value) -> Value:
-    """A vector of one value as that value. ONNX Runtime spends 8 ns a row to repeat a vector."""
+    """Turn a vector whose elements are all one value into a scalar.
+
+    ONNX Runtime spends 8 ns a row to repeat a vector.
+    """
     if vector.ndim != 1 or rows.ndim < 2 or vector.shape[0] not in (1, rows.shape[-1]):
         return vector
     if vector.array is not None and vector.size and (vector.array == vector.array[0]).all():
@@ -256,7 +259,9 @@ def _as_number(vector: Value, rows: Value) -> Value:
 
 
 def _column_shape(operands: Sequence[Value]) -> tuple[int, ...] | None:
-    """Their shape, if its last axis of length one is better left out, for the same reason.
+    """Return the operands' shape if its last axis of length one is best left out, or `None`.
+
+    Such an axis slows ONNX Runtime as a repeated vector does.
 
     An operator on an input stays as it is, since a caller may look for it.
     """
@@ -269,7 +274,7 @@ def _column_shape(operands: Sequence[Value]) -> tuple[int, ...] | None:
 
 
 def _spread(operand: Value, shape: tuple[int, ...]) -> Value:
-    """A row or a column repeated to fill `shape`. Any other operand stays as it is."""
+    """Repeat a row or a column to fill `shape`. Any other operand stays as it is."""
     if operand.size == shape[-1] and operand.shape[-1] == shape[-1]:
         return operand.expand(shape)
     if operand.shape == (*shape[:-1], 1):
@@ -288,13 +293,13 @@ def _type_proto(value: Value) -> Any:
 
 
 def _node_proto(node: Node, outputs: list[str], names: dict[Value, str]) -> Any:
-    """It has a name, since ONNX Runtime 1.20 fails when it fuses several that have none."""
+    """Return a node's protobuf. It is named, or ONNX Runtime 1.20 would fail to fuse several."""
     inputs, make_node = [names[value] for value in node.inputs], onnx_package().helper.make_node
     return make_node(node.operator, inputs, outputs, outputs[0], **node.attributes)
 
 
 def _infer(node: Node, count: int) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
-    """The shape and dtype of each output, by ONNX's own rules, which also check the node."""
+    """Return each output's shape and dtype by ONNX's own rules, which also check the node."""
     onnx, outputs = onnx_package(), [f"output{at}" for at in range(count)]
     names = {value: f"input{at}" for at, value in enumerate(node.inputs)}
     settings = {

@@ -39,7 +39,7 @@ def tensor_type(tensor: Any) -> TensorType:
 
 
 def result_type(node: Any) -> Any:
-    """A TensorType, a tuple of them, or None for anything else."""
+    """Return a node's TensorType, a tuple of them, or None for anything else."""
     return next((_type(each) for each in node.attribute if each.name == "shape"), None)
 
 
@@ -50,7 +50,7 @@ def _type(attribute: Any) -> Any:
 
 
 def python_value(attribute: Any) -> Any:
-    """An array, number, string, tuple or None. One of any other kind is returned as it is."""
+    """Convert an attribute to an array, number, string, tuple or None. Others stay as they are."""
     kind = AttributeProto.AttributeType.Name(attribute.type)
     if kind in ("TUPLE", "LIST"):
         return tuple(map(python_value, attribute.values))
@@ -71,7 +71,7 @@ def python_value(attribute: Any) -> Any:
 
 
 def _has_values(tensor: Any) -> bool:
-    """A dtype, too, is stored as a tensor."""
+    """Whether a stored tensor has values. One without stands for a dtype."""
     return bool(tensor.raw_data) or 0 in tensor.dims
 
 

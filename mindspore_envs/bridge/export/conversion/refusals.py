@@ -39,7 +39,7 @@ def assignment(operator: str, parameter: str) -> NotConvertible:
 
 
 def untranslated(operator: str, reason: str = "") -> NotConvertible:
-    """The error for an operator. MindIR does not say which line of source it came from."""
+    """Return the error for an operator. MindIR does not say which line of source it is from."""
     refuse_python(operator)
     if _RANDOM.search(operator):
         return NotConvertible(f"it draws random numbers, with {operator}. Take them as an input.")

@@ -16,7 +16,9 @@ from mindspore_envs.bridge.export.conversion.errors import NotConvertible
 
 @contextlib.contextmanager
 def as_loaded() -> Iterator[None]:
-    """The compiler reads each function from its file, at the line where it was when it was loaded.
+    """Give the compiler each function's source as it was loaded, within this context.
+
+    The compiler reads a function from its file, at the line where it was when it was loaded.
 
     Within this context it gets a function that has moved from its new place. One that has changed
     raises NotConvertible, in place of whatever the compiler makes of that.
@@ -50,7 +52,7 @@ def _is_newer(path: str, time: float) -> bool:
 
 
 def _find(code: CodeType) -> tuple[list[str], int] | None:
-    """The lines in its file that compile to this code, and the number of the first."""
+    """Find the lines of its file that compile to this code, and the number of the first."""
     try:
         with tokenize.open(code.co_filename) as file:
             lines = file.readlines()
@@ -73,6 +75,6 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _meaning(code: CodeType) -> tuple[Any, ...]:
-    """What it does, apart from where it stands."""
+    """Return what a code object does, without where it stands in its file."""
     constants = [_meaning(x) if isinstance(x, CodeType) else (type(x), x) for x in code.co_consts]
     return code.co_name, code.co_code, code.co_names, code.co_varnames, code.co_freevars, constants

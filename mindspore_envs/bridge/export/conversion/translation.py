@@ -72,7 +72,7 @@ class Translation:
         return lifted(mindir.python_value(attribute))
 
     def _call(self, callee: Function | _Branches, arguments: list[Any]) -> Any:
-        """A function that ends in a call, as a loop's turn does, is followed without recursion."""
+        """Translate a call. One that ends in a call, as a loop's turn does, needs no recursion."""
         for _ in range(2 * _MOST_TURNS):
             if isinstance(callee, _Branches):
                 return self._call_both(callee, arguments)
@@ -186,14 +186,14 @@ class Translation:
 
 
 def _values(item: Any) -> Any:
-    """With each tensor's present value in its place."""
+    """Replace each tensor in a nest with its present value."""
     if type(item) is tuple:
         return tuple(map(_values, item))
     return item.value if isinstance(item, _Tensor) else item
 
 
 def _tensors(item: Any) -> Any:
-    """With a new tensor in each value's place."""
+    """Replace each value in a nest with a new tensor."""
     if type(item) is tuple:
         return tuple(map(_tensors, item))
     return _Tensor(item) if isinstance(item, Value) else item
@@ -219,7 +219,10 @@ def _either(condition: Value, first: Any, second: Any) -> Any:
 
 
 def _checked(result: Any, expected: Any) -> Any:
-    """The result in MindSpore's dtype. A translation may leave out the last of several results."""
+    """Check a translation's result, and cast it to MindSpore's dtype.
+
+    A translation may leave out the last of several results.
+    """
     if isinstance(result, (tuple, list)):
         return tuple(map(_checked, result, expected or [None] * len(result)))
     if expected is None:

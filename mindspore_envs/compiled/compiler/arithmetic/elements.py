@@ -70,7 +70,7 @@ def is_unsafe(ufunc: np.ufunc, dtype: np.dtype[Any]) -> bool:
 
 
 def compute(context: Any, builder: Any, ufunc: np.ufunc, kind: Any, values: Any) -> Any:
-    """The result of `ufunc` for values that all have the type `kind`."""
+    """Emit `ufunc` for values that all have the type `kind`, and return its result."""
     if isinstance(kind, types.Integer) and ufunc in _WRAPPING:
         return getattr(builder, _WRAPPING[ufunc])(*values)
     if isinstance(kind, types.Integer) and ufunc in _FOR_INTEGERS:
@@ -86,7 +86,7 @@ def compute(context: Any, builder: Any, ufunc: np.ufunc, kind: Any, values: Any)
 
 
 def exact_comparison(compare: Any) -> Any:
-    """For a signed and an unsigned integer, which numba would round to floats."""
+    """Return a comparison of a signed and an unsigned integer, which numba would round."""
 
     def function(left: Any, right: Any) -> Any:
         if left < 0 or right < 0:
@@ -98,7 +98,7 @@ def exact_comparison(compare: Any) -> Any:
 
 @functools.cache
 def conversion(dtype: np.dtype[Any]) -> Any:
-    """A compiled function that gives an array, or a number that meets one, this dtype."""
+    """Return a compiled function that casts an array, or a number that meets one, to `dtype`."""
     scalar_type, kind = dtype.type, numba.from_dtype(dtype)
 
     def convert(value: Any) -> Any:

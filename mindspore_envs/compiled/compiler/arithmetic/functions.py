@@ -48,7 +48,7 @@ _to_integer = _rounding(int, np.trunc)
 
 @intrinsic(prefer_literal=True)
 def storable(typing_context: Any, target: Any, value: Any) -> Any:
-    """`value`, which goes through `int` if it is a float and `target` is an array of integers."""
+    """Return `value`, passed through `int` if it is a float bound for an array of integers."""
     is_whole = isinstance(target, types.Array) and isinstance(target.dtype, types.Integer)
     is_truncated = is_whole and isinstance(value, types.Float)
 
@@ -103,7 +103,7 @@ def _sign(value: Any) -> Any:
 
 @overload(_sign, strict=False, jit_options=_INLINE)
 def _compiled_sign(value: Any) -> Any:
-    """numba takes a large unsigned integer to be negative."""
+    """Compile the sign function. numba's takes a large unsigned integer to be negative."""
     kind = getattr(value, "dtype", value)
     if isinstance(kind, types.Integer) and not kind.signed:
         one = kind.cast_python_value(1)

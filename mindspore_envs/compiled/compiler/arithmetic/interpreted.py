@@ -77,7 +77,7 @@ class RuledArray(np.ndarray[Any, Any]):
 
 
 def ruled(value: Any) -> Any:
-    """A number or an array as one that follows the rules. Anything else is itself."""
+    """Wrap a number or an array so that it follows the rules. Anything else stays as it is."""
     kind = type(value)
     if kind is np.ndarray:
         return value.view(RuledArray) if value.dtype.kind in "biuf" else value
@@ -88,7 +88,7 @@ def ruled(value: Any) -> Any:
 
 
 def plain(value: Any) -> Any:
-    """The same value in NumPy's own types, inside tuples, lists and dicts too."""
+    """Return the same value in NumPy's own types, inside tuples, lists and dicts too."""
     kind = type(value)
     if kind in _PLAIN_TYPES:
         return value.value if kind is Flag else _PLAIN_TYPES[kind](value.item())
@@ -100,7 +100,10 @@ def plain(value: Any) -> Any:
 
 
 def with_ruled_result(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function is given plain arguments. A list is passed as it is, to be changed in place."""
+    """Wrap a function so that it gets plain arguments, and its result follows the rules.
+
+    A list is passed as it is, to be changed in place.
+    """
 
     def given(value: Any) -> Any:
         return value if isinstance(value, list) else plain(value)
@@ -122,7 +125,10 @@ def _numpy_type_of(value: Any) -> Any:
 
 
 def _beside(ufunc: np.ufunc, number: Any, array: Any) -> Any:
-    """NumPy would choose a dtype by the number's value, which a kernel does not know in time."""
+    """Convert a number that meets an array to the dtype that the rules give it.
+
+    NumPy would choose a dtype by the number's value, which a kernel does not know in time.
+    """
     is_array = isinstance(array, np.ndarray) and array.ndim and array.dtype.kind in "biuf"
     if type(number) not in _PLAIN_TYPES or not is_array:
         return number

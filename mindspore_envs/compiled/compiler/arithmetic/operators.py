@@ -142,7 +142,10 @@ def _by_element(ufunc: np.ufunc, dtype: np.dtype[Any]) -> Any:
 
 
 def own_plan(operation: Any, kinds: tuple[Any, ...]) -> _Plan | None:
-    """None if numba's own operation is to be used, as it is for all but numbers and arrays."""
+    """Return our plan for an operation, or `None` where numba's own is to be used.
+
+    numba's serves for all but numbers and arrays.
+    """
     for kind in kinds:
         is_array = isinstance(kind, types.Array) and kind.ndim
         if not isinstance(kind.dtype if is_array else kind, _NUMBERS):

@@ -29,7 +29,7 @@ _DIVISIONS = {
 
 
 def _is_ours(state: Any) -> bool:
-    """The package's own code keeps to values for which numba is right, and needs no checks."""
+    """Whether this code is the package's own, which keeps to values that need no checks."""
     return Path(state.func_id.code.co_filename).is_relative_to(_PACKAGE)
 
 
@@ -59,7 +59,10 @@ class _LinePass(compiler_machinery.FunctionPass):
 
 
 class _Place:
-    """Where lines are added. numba shares one object of a pass among nested compilations."""
+    """The point in a function at which a pass adds lines.
+
+    It is apart from the pass, since numba shares one object of a pass among nested compilations.
+    """
 
     def __init__(self, state: Any, scope: Any, body: list[Any], location: Any) -> None:
         self.state, self._scope, self._body, self.location = state, scope, body, location

@@ -23,7 +23,7 @@ _KINDS = (types.boolean, types.int64, types.float64)
 
 
 def python_variables(function: Any, definitions: dict[str, list[Any]]) -> set[str]:
-    """The variables that never hold a number of NumPy's or of the state's."""
+    """Return the variables that never hold a number of NumPy's or of the state's."""
 
     def is_of_config(lookup: Any) -> bool:
         owner = ir_utils.guard(ir_utils.get_definition, function, lookup.value)
@@ -107,7 +107,7 @@ CHECKS = {
 
 @intrinsic
 def counted(typing_context: Any, value: Any) -> Any:
-    """A flag as an integer, which is how Python's `~` takes it. Anything else is itself."""
+    """Turn a flag into an integer, as Python's `~` does. Anything else stays as it is."""
     result = types.int64 if isinstance(value, types.Boolean) else value
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -49,7 +49,7 @@ _RANKS = {"b": 0, "i": 1, "u": 1, "f": 2}
 
 @functools.cache
 def dtypes_of(ufunc: np.ufunc, *operands: np.dtype[Any]) -> tuple[np.dtype[Any], ...]:
-    """The dtypes that the operands are converted to, and then that of the result."""
+    """Return the dtypes that the operands are converted to, and then that of the result."""
     try:
         return ufunc.resolve_dtypes((*operands, None))  # type: ignore[attr-defined]
     except TypeError:
@@ -61,20 +61,20 @@ def dtypes_of(ufunc: np.ufunc, *operands: np.dtype[Any]) -> tuple[np.dtype[Any],
 
 @functools.cache
 def scalar_dtypes_of(ufunc: np.ufunc, *operands: np.dtype[Any]) -> tuple[np.dtype[Any], ...]:
-    """The same for an operator on single numbers, where `True + True` is 2."""
+    """Do as `dtypes_of` does for an operator on single numbers, where `True + True` is 2."""
     if ufunc not in LOGICAL and all(dtype.kind == "b" for dtype in operands):
         operands = (np.dtype(np.int64),) * len(operands)
     return dtypes_of(ufunc, *operands)
 
 
 def dtype_beside(ufunc: np.ufunc, number: np.dtype[Any], array: np.dtype[Any]) -> np.dtype[Any]:
-    """What a single number counts as when it meets an array, which it does not widen."""
+    """Return the dtype that a single number takes beside an array, which it does not widen."""
     is_exact = ufunc in COMPARISONS.values() and array.kind != "f"
     return number if is_exact or _RANKS[number.kind] > _RANKS[array.kind] else array
 
 
 def check_of(ufunc: np.ufunc, dtype: np.dtype[Any]) -> Callable[[Any, Any], None] | None:
-    """What refuses the operands of an operator on single numbers. It also runs compiled."""
+    """Return the check of an operator's operands on single numbers. It also runs compiled."""
     if ufunc in (np.floor_divide, np.remainder):
         return _check_divisor
     if ufunc is np.power and dtype.kind == "i":

@@ -46,7 +46,10 @@ TABLE.add("Mish", "MishExt")(lambda call, x: x * x.apply("Softplus").apply("Tanh
 
 @TABLE.add("Tanh")
 def _tanh(call: Call, x: Value) -> Value:
-    """The CPU's differs by up to 1e-4 near 5, which would show in a recorded `log_prob`."""
+    """Translate tanh, and on request imitate that of MindSpore's CPU.
+
+    The CPU's differs by up to 1e-4 near 5, which would show in a recorded `log_prob`.
+    """
     x = call.typed(x)
     if not call.graph.cpu_tanh or x.dtype != np.float32:
         return x.apply("Tanh")

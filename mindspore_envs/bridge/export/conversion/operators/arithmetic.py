@@ -109,7 +109,7 @@ def _truncated(x: Value) -> Value:
 
 @TABLE.add("FloorMod", "RemainderTensorTensor", "RemainderTensorScalar", "RemainderScalarTensor")
 def _remainder(call: Call, x: Any, y: Any) -> Value:
-    """With the sign of the divisor."""
+    """Translate the remainder that has the sign of the divisor."""
     x, y = call.typed(x), call.typed(y)
     return x - (x / y).apply("Floor") * y if x.dtype.kind == "f" else x.apply("Mod", y)
 
@@ -177,7 +177,7 @@ def _comparison(name: str) -> Callable[..., Value]:
 
 
 def _common_dtype(*operands: Any) -> np.dtype[Any]:
-    """A floating tensor sets the precision. Integers widen to hold each other."""
+    """Return the dtype to compute in. A floating tensor sets it; integers widen to fit all."""
     dtypes = [x.dtype for x in operands if isinstance(x, Value)]
     numbers = [x for x in operands if not isinstance(x, Value)]
     if floating := [dtype for dtype in dtypes if dtype.kind == "f"]:

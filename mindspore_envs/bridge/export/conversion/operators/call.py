@@ -31,7 +31,7 @@ class Call(NamedTuple):
         return self._first.dtype
 
     def typed(self, operand: Any) -> Value:
-        """A value or a number in the result's dtype."""
+        """Return a value or a number in the result's dtype."""
         return self.graph.typed(operand, self.dtype)
 
     @property
@@ -57,7 +57,7 @@ def require(holds: Any, otherwise: str) -> None:
 
 
 def integers(setting: Any) -> list[int]:
-    """A number, a tuple or a constant tensor as a list. None gives an empty one."""
+    """Return a number, a tuple or a constant tensor as a list. None gives an empty one."""
     if isinstance(setting, Value):
         return [int(number) for number in setting.known().ravel()]
     if isinstance(setting, tuple):
@@ -70,13 +70,13 @@ def integer(setting: Any) -> int:
     return number
 
 
-def indices(value: Value) -> Value:
-    """In a dtype that ONNX takes for indices."""
+def as_indices(value: Value) -> Value:
+    """Return a value in a dtype that ONNX takes for indices."""
     return value if value.dtype in (np.int32, np.int64) else value.cast(np.int64)
 
 
 def sliced(x: Value, parts: dict[int, slice]) -> Value:
-    """With a Python slice taken along each of these axes."""
+    """Take a Python slice along each of these axes."""
     starts, ends, axes, steps = [], [], [], []
     for axis, part in parts.items():
         taken = range(x.shape[axis])[part] or range(0)
@@ -99,5 +99,5 @@ def split(x: Value, lengths: list[int], axis: int) -> list[Value]:
 
 
 def per_channel(values: Value, x: Value) -> Value:
-    """Shaped to broadcast along the second axis of `x`."""
+    """Reshape values to broadcast along the second axis of `x`."""
     return x.like(values).reshape((values.size, *[1] * (x.ndim - 2)))

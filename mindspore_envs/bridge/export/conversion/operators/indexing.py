@@ -9,7 +9,7 @@ from mindspore_envs.bridge.export.conversion.graph import Value
 from mindspore_envs.bridge.export.conversion.operators.call import (
     Call,
     Table,
-    indices,
+    as_indices,
     integer,
     integers,
     require,
@@ -21,7 +21,7 @@ TABLE = Table()
 
 @TABLE.add("StridedSlice")
 def _strided_slice(call: Call, x: Value, begin: Any, end: Any, strides: Any, *masks: int) -> Value:
-    """Each mask has a bit for each entry of `begin`."""
+    """Translate StridedSlice. Each of its masks has a bit for each entry of `begin`."""
     no_begin, no_end, ellipsis, new_axis, shrink = masks
     entries = list(zip(integers(begin), integers(end), integers(strides), strict=True))
     parts, axis = {}, 0
@@ -62,74 +62,74 @@ def _select(call: Call, x: Value, axis: int, index: Any) -> Value:
 
 
 @TABLE.add("Gather")
-def _gather(call: Call, x: Value, places: Value, axis: Any, batch_axes: int = 0) -> Value:
+def _gather(call: Call, x: Value, indices: Value, axis: Any, batch_axes: int = 0) -> Value:
     axis = integer(axis) % x.ndim
     if not batch_axes:
-        return x.apply("Gather", indices(places), axis=axis)
-    batch_axes += places.ndim if batch_axes < 0 else 0
+        return x.apply("Gather", as_indices(indices), axis=axis)
+    batch_axes += indices.ndim if batch_axes < 0 else 0
     before, after = x.shape[:axis], x.shape[axis + 1 :]
-    count = math.prod(places.shape[batch_axes:])
+    count = math.prod(indices.shape[batch_axes:])
     shape = (*before[:batch_axes], *[1] * (axis - batch_axes), count, *[1] * len(after))
-    places = indices(places).reshape(shape).expand((*before, count, *after))
-    return x.apply("GatherElements", places, axis=axis).reshape(call.shape)
+    indices = as_indices(indices).reshape(shape).expand((*before, count, *after))
+    return x.apply("GatherElements", indices, axis=axis).reshape(call.shape)
 
 
-TABLE["IndexSelect"] = lambda call, x, axis, places: _gather(call, x, places, axis)
-TABLE["GatherNd"] = lambda call, x, places: x.apply("GatherND", places.cast(np.int64))
-TABLE["GatherD"] = lambda call, x, axis, places: x.apply(
-    "GatherElements", indices(places), axis=integer(axis)
+TABLE["IndexSelect"] = lambda call, x, axis, indices: _gather(call, x, indices, axis)
+TABLE["GatherNd"] = lambda call, x, indices: x.apply("GatherND", indices.cast(np.int64))
+TABLE["GatherD"] = lambda call, x, axis, indices: x.apply(
+    "GatherElements", as_indices(indices), axis=integer(axis)
 )
 
 
 @TABLE.add("Embedding")
 def _embedding(
-    call: Call, places: Value, table: Value, padding: Any, max_norm: Any, *settings: Any
+    call: Call, indices: Value, table: Value, padding: Any, max_norm: Any, *settings: Any
 ) -> Value:
     require(max_norm is None, "max_norm, which changes the table")
-    return table.apply("Gather", indices(places), axis=0)
+    return table.apply("Gather", as_indices(indices), axis=0)
 
 
 @TABLE.add("OneHot", "OneHotExt")
-def _one_hot(call: Call, places: Value, depth: Any, on: Any, off: Any, axis: int) -> Value:
-    """By a comparison, since ONNX's own counts a negative index from the end."""
-    axis %= places.ndim + 1
-    before, after = places.shape[:axis], places.shape[axis:]
+def _one_hot(call: Call, indices: Value, depth: Any, on: Any, off: Any, axis: int) -> Value:
+    """Translate OneHot as a comparison. ONNX's own counts a negative index from the end."""
+    axis %= indices.ndim + 1
+    before, after = indices.shape[:axis], indices.shape[axis:]
     classes = np.arange(call.shape[axis]).reshape(-1, *[1] * len(after))
-    is_hot = indices(places).reshape((*before, 1, *after)).apply("Equal", classes)
+    is_hot = as_indices(indices).reshape((*before, 1, *after)).apply("Equal", classes)
     on, off = call.typed(on), call.typed(off)
     if on.is_fixed and off.is_fixed and (on.known(), off.known()) == (1, 0):
         return is_hot
     return is_hot.where(on, off)
 
 
-def _scatter(x: Value, places: Value, updates: Value, reduction: str) -> Value:
-    places = places.cast(np.int64)
-    updates = x.like(updates).reshape(places.shape[:-1] + x.shape[places.shape[-1] :])
-    return x.apply("ScatterND", places, updates, reduction=reduction)
+def _scatter(x: Value, indices: Value, updates: Value, reduction: str) -> Value:
+    indices = indices.cast(np.int64)
+    updates = x.like(updates).reshape(indices.shape[:-1] + x.shape[indices.shape[-1] :])
+    return x.apply("ScatterND", indices, updates, reduction=reduction)
 
 
-TABLE["TensorScatterUpdate"] = lambda call, x, places, new: _scatter(x, places, new, "none")
-TABLE["TensorScatterAdd"] = lambda call, x, places, new: _scatter(x, places, new, "add")
-TABLE["ScatterNd"] = lambda call, places, new, shape: _scatter(
-    call.typed(0).expand(call.shape), places, new, "add"
+TABLE["TensorScatterUpdate"] = lambda call, x, indices, new: _scatter(x, indices, new, "none")
+TABLE["TensorScatterAdd"] = lambda call, x, indices, new: _scatter(x, indices, new, "add")
+TABLE["ScatterNd"] = lambda call, indices, new, shape: _scatter(
+    call.typed(0).expand(call.shape), indices, new, "add"
 )
 
 
 @TABLE.add("TensorScatterElements")
 def _scatter_elements(
-    call: Call, x: Value, places: Value, updates: Value, axis: int, reduce: int
+    call: Call, x: Value, indices: Value, updates: Value, axis: int, reduce: int
 ) -> Value:
     require(reduce in (0, 1), "a reduction other than none or add")
     reduction = "add" if reduce else "none"
-    return x.apply("ScatterElements", indices(places), updates, axis=axis, reduction=reduction)
+    return x.apply("ScatterElements", as_indices(indices), updates, axis=axis, reduction=reduction)
 
 
 @TABLE.add("Scatter", "ScatterAddExt")
 def _scatter_along(
-    call: Call, x: Value, axis: int, places: Value, source: Value, reduce: int = 1
+    call: Call, x: Value, axis: int, indices: Value, source: Value, reduce: int = 1
 ) -> Value:
-    updates = sliced(source, dict(enumerate(map(slice, places.shape))))
-    return _scatter_elements(call, x, places, updates, axis, reduce)
+    updates = sliced(source, dict(enumerate(map(slice, indices.shape))))
+    return _scatter_elements(call, x, indices, updates, axis, reduce)
 
 
 @TABLE.add("SearchSorted")
@@ -149,8 +149,8 @@ TABLE["Bucketize"] = lambda call, x: _search_sorted(
 @TABLE.add("TensorCopySlices")
 def _copy_slices(call: Call, x: Value, updates: Value, *bounds: Any) -> Value:
     parts = tuple(map(slice, *map(integers, bounds)))
-    places = np.moveaxis(np.indices(x.shape[: len(parts)]), 0, -1)[parts]
-    return _scatter(x, call.graph.constant(places), updates, "none")
+    indices = np.moveaxis(np.indices(x.shape[: len(parts)]), 0, -1)[parts]
+    return _scatter(x, call.graph.constant(indices), updates, "none")
 
 
 @TABLE.add("ReverseSequence")

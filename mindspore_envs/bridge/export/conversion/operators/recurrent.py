@@ -26,7 +26,7 @@ def _sequence(steps: list[Value]) -> Value:
 
 
 def _unpacked(call: Call, weights: Value, gates: int) -> list[Value]:
-    """The matrices for the input and for the state, and then up to two biases."""
+    """Split flat weights into the input's matrix, the state's, and up to two biases."""
     attributes = call.attributes
     is_plain = attributes["num_layers"] == 1 and not attributes["bidirectional"]
     require(is_plain and not attributes.get("proj_size"), "several layers. Use nn.LSTM or nn.GRU")
@@ -42,21 +42,27 @@ def _unpacked(call: Call, weights: Value, gates: int) -> list[Value]:
 
 
 def _lstm_step(gates: list[Value], cell: Value) -> tuple[Value, Value]:
-    """The gates are those of input, forgetting, the candidate and output, before activation."""
+    """Return an LSTM's next hidden state and cell.
+
+    The gates are those of input, forgetting, the candidate and output, before activation.
+    """
     admitted, kept, shown = (gates[at].apply("Sigmoid") for at in (0, 1, 3))
     cell = kept * cell + admitted * gates[2].apply("Tanh")
     return shown * cell.apply("Tanh"), cell
 
 
 def _gru_step(of_input: list[Value], of_state: list[Value], hidden: Value) -> Value:
-    """Each list has the terms of the reset gate, the update gate and the candidate."""
+    """Return a GRU's next hidden state.
+
+    Each list has what is added to the reset gate, the update gate and the candidate.
+    """
     reset, update = ((of_input[at] + of_state[at]).apply("Sigmoid") for at in (0, 1))
     candidate = (of_input[2] + reset * of_state[2]).apply("Tanh")
     return candidate + update * (hidden - candidate)
 
 
-def _gates(terms: Value, count: int) -> list[Value]:
-    return split(terms, [terms.shape[1] // count] * count, 1)
+def _gates(sums: Value, count: int) -> list[Value]:
+    return split(sums, [sums.shape[1] // count] * count, 1)
 
 
 @TABLE.add("LSTM")
@@ -66,8 +72,8 @@ def _lstm(call: Call, x: Value, hidden: Value, cell: Value, weights: Value) -> l
     hidden, cell, outputs = hidden.reshape(hidden.shape[1:]), cell.reshape(cell.shape[1:]), []
     for step in _steps(x):
         of_input = step.apply("Gemm", for_input, *bias, transB=1)
-        terms = hidden.apply("Gemm", for_state, of_input, transB=1)
-        hidden, cell = _lstm_step(_gates(terms, 4), cell)
+        sums = hidden.apply("Gemm", for_state, of_input, transB=1)
+        hidden, cell = _lstm_step(_gates(sums, 4), cell)
         outputs.append(hidden)
     return [_sequence(outputs), _sequence([hidden]), _sequence([cell])]
 
@@ -85,7 +91,7 @@ def _gru(call: Call, x: Value, hidden: Value, weights: Value) -> list[Value]:
 
 
 def _require_defaults(call: Call, lengths: Value | None, **settings: Any) -> None:
-    """Those with which nn.LSTM and nn.GRU use the operators of Ascend."""
+    """Refuse all but the settings with which nn.LSTM and nn.GRU use Ascend's operators."""
     settings |= {"direction": "UNIDIRECTIONAL", "cell_depth": 1, "keep_prob": 1, "cell_clip": -1}
     settings |= {"num_proj": 0, "time_major": True, "activation": "tanh"}
     for name, usual in settings.items():

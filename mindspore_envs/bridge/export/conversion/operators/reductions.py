@@ -19,7 +19,7 @@ TABLE = Table()
 
 
 def reduced(name: str, x: Value, axes: Any, keep: bool = True) -> Value:
-    """By one of ONNX's reductions. No axes mean all."""
+    """Apply one of ONNX's reductions. With no axes, it reduces them all."""
     axes = _axes(x, axes)
     if not axes:
         return x
@@ -103,8 +103,8 @@ def _normalize(call: Call, x: Value) -> Value:
     return x / squares.apply("Max", call.attributes["epsilon"]).apply("Sqrt")
 
 
-def _place_of(name: str, x: Value, axis: Any, keep: bool = False) -> Value:
-    """The index of the first of the greatest or least values."""
+def _index_of(name: str, x: Value, axis: Any, keep: bool = False) -> Value:
+    """Return the index of the first of the greatest or least values."""
     if axis is None or not x.ndim:
         x, axis = x.reshape([x.size]), 0
     return x.apply(f"Arg{name}", axis=integer(axis), keepdims=int(keep))
@@ -113,16 +113,16 @@ def _place_of(name: str, x: Value, axis: Any, keep: bool = False) -> Value:
 def _add_extremes(name: str) -> None:
     @TABLE.add(f"Arg{name.lower()}")
     def place(call: Call, x: Value, axis: Any, dtype: Any) -> Value:
-        return _place_of(name, x, axis)
+        return _index_of(name, x, axis)
 
     @TABLE.add(f"Arg{name}Ext")
     def kept_place(call: Call, x: Value, axis: Any, keep: bool) -> Value:
-        return _place_of(name, x, axis, keep).reshape(call.shape)
+        return _index_of(name, x, axis, keep).reshape(call.shape)
 
     @TABLE.add(f"Arg{name}WithValue")
     def place_and_value(call: Call, x: Value, axis: Any, keep: bool) -> list[Value]:
-        places = _place_of(name, x, axis, keep).reshape(call.shape)
-        return [places, reduced(f"Reduce{name}", x, axis, keep)]
+        indices = _index_of(name, x, axis, keep).reshape(call.shape)
+        return [indices, reduced(f"Reduce{name}", x, axis, keep)]
 
     TABLE[f"{name}Dim"] = lambda call, x, axis, keep: place_and_value(call, x, axis, keep)[::-1]
 

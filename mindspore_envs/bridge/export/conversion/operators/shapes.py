@@ -139,7 +139,7 @@ def _roll(call: Call, x: Value, shifts: Any, axes: Any) -> Value:
 
 
 def _padded(x: Value, pairs: list[int], mode: str = "constant", filling: Any = None) -> Value:
-    """`pairs` has the widths before and after each axis in turn."""
+    """Pad a value. `pairs` has the widths before and after each axis in turn."""
     if mode == "constant":
         constant = x.like(0 if filling is None else filling).reshape(())
         return x.apply("Pad", pairs[::2] + pairs[1::2], constant)
@@ -147,8 +147,8 @@ def _padded(x: Value, pairs: list[int], mode: str = "constant", filling: Any = N
     require(mode in modes and min(pairs) >= 0, f"the mode {mode} and these widths")
     for axis, widths in enumerate(zip(pairs[::2], pairs[1::2], strict=True)):
         if any(widths):
-            places = np.pad(np.arange(x.shape[axis]), widths, modes[mode])  # type: ignore[call-overload]
-            x = x.apply("Gather", places.tolist(), axis=axis)
+            indices = np.pad(np.arange(x.shape[axis]), widths, modes[mode])  # type: ignore[call-overload]
+            x = x.apply("Gather", indices.tolist(), axis=axis)
     return x
 
 

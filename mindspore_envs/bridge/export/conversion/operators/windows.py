@@ -14,7 +14,7 @@ TABLE = Table()
 
 
 def _spatial(x: Value, setting: Any) -> list[int]:
-    """A number for each axis after the channels. MindSpore may give one for all, or more."""
+    """Return a setting for each axis after the channels. MindSpore may give fewer or more."""
     numbers = integers(setting)
     return numbers * (x.ndim - 2) if len(numbers) == 1 else numbers[2 - x.ndim :]
 
@@ -24,13 +24,13 @@ def _require_channels_first(call: Call) -> None:
 
 
 def _listed_pads(call: Call) -> list[int]:
-    """MindSpore lists both ends of each axis in turn, and ONNX all beginnings first."""
+    """Return the pads in ONNX's order: all beginnings, then all ends. MindSpore alternates."""
     pairs = integers(call.attributes["pad_list"])
     return pairs[::2] + pairs[1::2]
 
 
 def _pads_to_fit(call: Call, x: Value, spans: Sequence[int], strides: Sequence[int]) -> list[int]:
-    """The least padding that gives the result's shape, with an odd one at the end."""
+    """Return the least padding that gives the result's shape, with an odd one at the end."""
     sizes = zip(x.shape[2:], call.shape[2:], spans, strides, strict=True)
     totals = [max((new - 1) * stride + span - old, 0) for old, new, span, stride in sizes]
     return [total // 2 for total in totals] + [total - total // 2 for total in totals]
@@ -48,7 +48,10 @@ def _window(call: Call, x: Value) -> dict[str, Any]:
 
 @TABLE.add("Conv2D", "Conv3D")
 def _convolution(call: Call, x: Value, kernel: Value) -> Value:
-    """One primitive may serve inputs of several sizes, so its list of "same" pads is not used."""
+    """Translate a convolution, and work out any "same" padding anew.
+
+    One primitive may serve inputs of several sizes, so its own list of pads cannot be trusted.
+    """
     window = _window(call, x)
     if call.attributes["pad_mode"] in ("pad", "PAD", 0):
         return x.apply("Conv", kernel, pads=_listed_pads(call), **window)
@@ -87,7 +90,7 @@ def _transposed_convolution(call: Call, x: Value, kernel: Value, shape: Any = No
 
 
 def _pool(name: str, call: Call, x: Value, kernel: Any, strides: Any) -> Value:
-    """With the padding "valid" or "same"."""
+    """Translate a pooling whose padding is "valid" or "same"."""
     kernel, strides = _spatial(x, kernel), _spatial(x, strides)
     pads = _pads_to_fit(call, x, kernel, strides)
     return x.apply(name, kernel_shape=kernel, strides=strides, pads=pads)
@@ -166,7 +169,7 @@ def _average_pool_3d(call: Call, x: Value) -> Value:
 
 
 def _adaptive_pool(name: str, call: Call, x: Value) -> Value:
-    """One axis after the other. Windows may overlap, and differ in length."""
+    """Translate an adaptive pooling, axis by axis. Windows may overlap, and differ in length."""
     for axis, (old, new) in enumerate(zip(x.shape, call.shape, strict=True)):
         if old == new:
             continue
@@ -174,8 +177,8 @@ def _adaptive_pool(name: str, call: Call, x: Value) -> Value:
             windows = x.reshape((*x.shape[:axis], new, old // new, *x.shape[axis + 1 :]))
             x = reduced(name, windows, axis + 1, keep=False)
             continue
-        places = [list(range(at * old // new, -(-(at + 1) * old // new))) for at in range(new)]
-        first, *rest = (reduced(name, x.apply("Gather", each, axis=axis), axis) for each in places)
+        indices = [list(range(at * old // new, -(-(at + 1) * old // new))) for at in range(new)]
+        first, *rest = (reduced(name, x.apply("Gather", each, axis=axis), axis) for each in indices)
         x = first.apply("Concat", *rest, axis=axis)
     return x
 
@@ -191,7 +194,7 @@ def _adaptive_max_pool(call: Call, x: Value, size: Any = None) -> list[Value]:
 
 
 def _sources(old: int, new: int, aligns_corners: bool, is_centred: bool) -> Any:
-    """Where in the old axis each new element lies."""
+    """Return where in the old axis each element of a resized one lies."""
     scale = (old - 1) / (new - 1) if aligns_corners and new > 1 else old / new
     return (np.arange(new, dtype=np.float32) + np.float32(is_centred / 2)) * np.float32(scale)
 
@@ -200,8 +203,8 @@ def _sources(old: int, new: int, aligns_corners: bool, is_centred: bool) -> Any:
 def _nearest(call: Call, x: Value, size: Any, aligns_corners: bool, is_centred: bool) -> Value:
     for axis in range(2, x.ndim):
         sources = _sources(x.shape[axis], call.shape[axis], aligns_corners, is_centred)
-        places = np.minimum(sources + aligns_corners / 2, x.shape[axis] - 1).astype(int)
-        x = x.apply("Gather", places.tolist(), axis=axis)
+        indices = np.minimum(sources + aligns_corners / 2, x.shape[axis] - 1).astype(int)
+        x = x.apply("Gather", indices.tolist(), axis=axis)
     return x
 
 
