@@ -201,7 +201,7 @@ class Random:
         """
         items = population(a)
         if size is None:
-            return items[self._index(len(items), p)]
+            return items[self._draw_index(len(items), p)]
         indices = np.empty(shape_of(size, 0, 0), np.int64)
         self._fill_indices(indices.reshape(-1), len(items), replace, p)
         return items[indices.reshape(-1)].reshape(indices.shape + items.shape[1:])
@@ -323,7 +323,7 @@ class Random:
     def _weighted(self, ends: Array) -> Any:
         return np.searchsorted(ends, self._unit() * ends[-1], side="right")
 
-    def _index(self, count: int, p: Any) -> Any:
+    def _draw_index(self, count: int, p: Any) -> Any:
         if p is None:
             return self._below(count)
         return self._weighted(np.cumsum(_chances(p, count)))
