@@ -14,7 +14,7 @@ from tests.scripted import Counter
 from tests.scripted.compiled import CompiledCounter
 from tests.scripted.networks import actor_for
 from tests.scripted.tasks import Balancing, Counting
-from tests.support import ROOT, assert_same, counts, in_mode, numpy
+from tests.support import assert_same, counts, in_mode, numpy
 
 pytestmark = pytest.mark.usefixtures("copying_tensors")
 
@@ -45,13 +45,9 @@ def on(*engines):
 
 
 @pytest.fixture(params=ENGINES)
-def batch(request, build, monkeypatch):
+def batch(request, build):
     """Builds a batch on each engine. `batch.task` describes what it runs."""
     engine = request.param
-    if engine == "compiled":
-        # Kept like a built-in's, the counter's kernel is compiled once, not once a batch.
-        sources = sorted((ROOT / "tests" / "scripted").glob("*.py"))
-        monkeypatch.setattr("mindspore_envs.engines.compiled.fixed_sources", lambda _: sources)
 
     def batch(size, **kwargs):
         if engine == "envpool":

@@ -24,10 +24,7 @@ from tests.scripted.networks import actor_for, dense, recurrent_actor_for
 from tests.scripted.policies import Halving, League
 from tests.support import assert_same, numpy
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not c_api.c_api(), reason="This onnxruntime has no C library."),
-]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
