@@ -8,7 +8,7 @@ from typing import Literal
 
 # The extras of pyproject.toml that an error may advise.
 Extra = Literal[
-    "atari", "compiled", "dm-control", "envpool", "host", "mujoco", "ray", "sb3", "xuance"
+    "atari", "compiled", "dm-control", "envpool", "host", "mujoco", "ray", "render", "sb3", "xuance"
 ]
 
 
