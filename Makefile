@@ -1,33 +1,39 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-PARALLEL_PYTEST = $(BIN)/python -m pytest -n 2 --dist loadgroup
-PYTEST = $(PARALLEL_PYTEST) --ignore tests/devices --ignore tests/pysc2 --ignore tests/mjlab \
-	--ignore tests/trainers
+PYTEST = $(BIN)/python -m pytest -n 2 --dist loadgroup
+# The core is all of tests/ but the folders that have a target of their own.
+CORE = $(addprefix --ignore=tests/,simulators examples devices trainers pysc2 mjlab)
 # Without bytecode on disk, each worker would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 # No extra asks for PyTorch, whose default build is several GB. With pip, unlike uv, a
 # configured source of the CPU build is used.
 TORCH = pip install --quiet --no-compile torch==2.13.0
 
-.PHONY: demo test test-all test-quick test-pysc2 test-mjlab test-windows test-arm lint bench
-.PHONY: test-devices test-oldest test-versions test-trainers docs
+.PHONY: demo test test-slow test-simulators test-examples test-extended test-devices test-trainers
+.PHONY: test-pysc2 test-mjlab test-oldest test-versions test-windows test-arm lint docs bench
 
 demo: $(VENV)/with-examples
 	$(BIN)/python examples/ppo.py --backend process --steps 100000
 
-test: $(VENV)/with-test $(VENV)/torch
-	$(PYTEST) -m "not extended"
+test: $(VENV)/with-test
+	$(PYTEST) $(CORE) -m "not slow and not extended"
 
-test-all: $(VENV)/with-test $(VENV)/torch
-	$(PYTEST)
+test-slow: $(VENV)/with-test-full
+	$(PYTEST) $(CORE) -m "slow and not extended"
 
-test-quick: $(VENV)/with-test $(VENV)/torch
-	$(PYTEST) -m "not slow and not extended"
+test-simulators: $(VENV)/with-test-full $(VENV)/torch
+	$(PYTEST) tests/simulators -m "not extended"
+
+test-examples: $(VENV)/with-test-full
+	$(PYTEST) tests/examples -m "not extended"
+
+test-extended: $(VENV)/with-test-full $(VENV)/torch
+	$(PYTEST) $(addprefix --ignore=tests/,trainers pysc2 mjlab) -m extended
 
 # These need g++ and binutils. tests/devices/support.py limits the time of each program.
-test-devices: $(VENV)/with-test
-	$(PARALLEL_PYTEST) tests/devices -m "not extended"
+test-devices: $(VENV)/with-test-full
+	$(PYTEST) tests/devices -m "not extended"
 
 test-pysc2: .venv-pysc2/ready
 	PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION=python .venv-pysc2/bin/python -m pytest tests/pysc2 \
@@ -50,7 +56,7 @@ test-mjlab: .venv-mjlab/ready
 test-windows test-arm: test-%: | $(BIN)/uv
 	PATH="$(abspath $(BIN)):$$PATH" tools/other_system.sh $*
 
-lint: $(VENV)/with-test $(VENV)/with-lint
+lint: $(VENV)/with-test-full $(VENV)/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -115,7 +121,7 @@ $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
 
-$(VENV)/torch: | $(VENV)/with-test
+$(VENV)/torch: | $(VENV)/with-test-full
 	$(BIN)/$(TORCH)
 	touch $@
 

@@ -3,7 +3,6 @@
 import re
 from functools import partial
 
-import dm_env
 import numpy as np
 import pytest
 
@@ -74,7 +73,10 @@ def test_an_environment_tied_to_its_thread_passes_on_workers():
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_a_dm_env_is_told_to_take_its_seed_in_the_factory():
+    import dm_env
+
     class Die(dm_env.Environment):
         def __init__(self, seed=None):
             self.rng = np.random.default_rng(seed)

@@ -77,7 +77,7 @@ def test_an_example_puts_no_float64_on_the_device(name, graphs, tmp_path):
     assert misplaced(operators) == []
 
 
-def test_eager_assignments_of_host_state_are_placed_on_the_cpu(build, monkeypatch):
+def test_eager_assignments_of_host_state_are_placed_on_the_cpu(build, monkeypatch, copying_tensors):
     targets, call = [], ops.Assign.__call__
 
     def noting(operator, parameter, value):

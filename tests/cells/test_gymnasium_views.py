@@ -22,8 +22,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(infinity|symmetric|not having
     ("source", "options"),
     [
         ("CartPole-v1", {"backend": "compiled"}),
-        ("Acrobot-v1", {"backend": "envpool"}),
-        ("Pendulum-v1", {"backend": "process", "env_kwargs": {"render_mode": "rgb_array"}}),
+        pytest.param("Acrobot-v1", {"backend": "envpool"}, marks=pytest.mark.slow),
+        pytest.param(
+            "Pendulum-v1",
+            {"backend": "process", "env_kwargs": {"render_mode": "rgb_array"}},
+            marks=pytest.mark.slow,
+        ),
         ("Blackjack-v1", {"autoreset": True}),
         (nested_echo, {}),
         (Relay, {}),

@@ -221,8 +221,6 @@ def test_what_is_a_batch_already_is_refused(build):
             make(source, 1)
 
 
-def test_a_state_that_could_not_be_restored_is_not_given(build):
-    env = build(HostWalk, 2, resumable=True)
-    env.reset()
+def test_a_batch_that_could_not_be_restored_is_refused_before_any_work(build):
     with pytest.raises(ValueError, match=r"write the simulator as a gymnasium\.Env"):
-        env.get_state()
+        build(HostWalk, 2, resumable=True)

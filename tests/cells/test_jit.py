@@ -5,9 +5,6 @@ import collections
 import concurrent.futures
 import dataclasses
 import functools
-import os
-import subprocess
-import sys
 import threading
 
 import gymnasium
@@ -20,7 +17,7 @@ from mindspore import Tensor, nn, ops
 from mindspore_envs import Actor, Rollout, jit, map_nest
 from mindspore_envs.core.nests import leaves, map_leaves
 from tests.scripted import Counter
-from tests.support import assert_same, in_mode, numpy
+from tests.support import assert_same, in_mode, numpy, script
 
 compilations = []
 
@@ -219,30 +216,37 @@ def test_a_named_tuple_is_refused_and_its_dict_works(enabled):
         jit(False)
 
 
-@pytest.mark.parametrize("own", [None, "1"])
+@pytest.mark.slow
 def test_the_pipeline_is_off_only_within_a_call_and_only_if_the_user_has_not_set_it(
-    monkeypatch, own
+    monkeypatch, tmp_path
 ):
-    from mindspore._c_expression import _run_jit_pipeline
+    """In a new process, since a batch of cells turns the pipeline off for good."""
+    monkeypatch.delenv("MS_DEV_JIT_PIPELINE", raising=False)
+    program = """
+        import os, subprocess, sys
+        from mindspore import ops
+        from mindspore._c_expression import _run_jit_pipeline
+        from mindspore_envs import jit
 
-    seen = []
+        @ops.constexpr(reuse_result=False)
+        def look():
+            seen.append(_run_jit_pipeline())
 
-    @ops.constexpr(reuse_result=False)
-    def look():
-        seen.append(_run_jit_pipeline())
+        def function(x):
+            look()
+            return x + 1
 
-    def function(x):
-        look()
-        return x + 1
-
-    monkeypatch.setenv("MS_DEV_JIT_PIPELINE", own or "")
-    if own is None:
-        monkeypatch.delenv("MS_DEV_JIT_PIPELINE")
-    jit(function)(1.0)
-    assert seen == [own is not None] and _run_jit_pipeline()
-    assert os.environ.get("MS_DEV_JIT_PIPELINE") == own
-    child = [sys.executable, "-Sc", "import os; print(os.getenv('MS_DEV_JIT_PIPELINE'))"]
-    assert subprocess.check_output(child, text=True).strip() == str(own)
+        for own in (None, "1"):
+            if own:
+                os.environ["MS_DEV_JIT_PIPELINE"] = own
+            seen = []
+            jit(function)(1.0)
+            assert seen == [own is not None] and _run_jit_pipeline()
+            assert os.environ.get("MS_DEV_JIT_PIPELINE") == own
+            child = [sys.executable, "-Sc", "import os; print(os.getenv('MS_DEV_JIT_PIPELINE'))"]
+            assert subprocess.check_output(child, text=True).strip() == str(own)
+    """
+    script(program, tmp_path)
 
 
 def test_threads_can_share_a_function():

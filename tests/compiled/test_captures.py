@@ -221,6 +221,7 @@ def test_a_method_that_only_super_reaches_is_part_of_the_key(key_of, monkeypatch
     assert key_of(Heir()) != first
 
 
+@pytest.mark.slow
 def test_a_kernel_belongs_to_one_model_and_one_mujoco(key_of, monkeypatch):
     import mujoco
     from gymnasium.envs.mujoco.mujoco_env import expand_model_path

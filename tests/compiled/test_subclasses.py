@@ -131,6 +131,7 @@ class Lazy(envs.InvertedPendulum, CompiledMujoco[LazyConfig, envs.InvertedPendul
 
 
 @BOTH
+@pytest.mark.slow
 def test_super_in_a_mujoco_task(jit):
     action = np.float32([[0.5], [-1]])
     with driven(envs.InvertedPendulum(jit=False), seed=0) as plain:

@@ -37,7 +37,8 @@ VECTORS = {
     "same-step vector": vector_of(OwnVector, copying_counter, "SameStep"),
 }
 COMPILED = pytest.param("compiled", marks=pytest.mark.slow)
-ENGINES = ["serial", "process", *VECTORS, COMPILED, "interpreted", "envpool"]
+ENVPOOL = pytest.param("envpool", marks=pytest.mark.slow)
+ENGINES = ["serial", "process", *VECTORS, COMPILED, "interpreted", ENVPOOL]
 
 
 def on(*engines):
@@ -245,7 +246,7 @@ def check_subsets(batch, mode):
     referee.step(env, [0] * 5)
 
 
-@on("serial", "process", RAY, COMPILED, "interpreted", "envpool")
+@on("serial", "process", RAY, COMPILED, "interpreted", ENVPOOL)
 def test_only_named_instances_step_and_rows_follow_ids(batch):
     check_subsets(batch, "eager")
 

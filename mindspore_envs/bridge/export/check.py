@@ -195,7 +195,8 @@ class CheckedExport:
         ):
             raise self._refuse(
                 f"the ONNX export of {self._name} gives other numbers than MindSpore. "
-                + _IN_EVALUATION
+                f"{_IN_EVALUATION} If it computes in float16, as under mixed precision, export "
+                "the same network in float32."
             )
         return run
 

@@ -84,6 +84,7 @@ SOURCES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", SOURCES)
 def test_the_trajectory_is_that_of_graph_inference(build, source):
     steps = 20 if source in ("compiled", "envpool", "vector") else 5
@@ -118,6 +119,7 @@ def test_a_rollout_of_several_blocks_whose_last_is_short(build, monkeypatch):
     check_against_graph(lambda: build(Counter, 2, seed=0), actor_for, 7)
 
 
+@pytest.mark.slow
 def test_the_recorded_actions_give_the_recorded_trajectory_in_the_raw_simulator(build):
     env = build("Hopper-v5", 4, backend="process", num_workers=2, seed=3)
     actor = actor_for(env)

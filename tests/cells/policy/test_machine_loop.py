@@ -18,7 +18,6 @@ from mindspore_envs.policy import instructions, plan
 from mindspore_envs.policy.executor import InPython
 from mindspore_envs.policy.machine import c_api
 from mindspore_envs.policy.machine.loop import InMachineCode
-from tests.compiled.test_lost_episodes import Slider
 from tests.scripted.compiled import CompiledCounter, Race
 from tests.scripted.networks import actor_for, dense, recurrent_actor_for
 from tests.scripted.policies import Halving, League
@@ -130,7 +129,10 @@ def test_a_game_in_turns_whose_network_forbids_moves(compiled):
     assert not steps["observation"]["action_mask"].all()
 
 
+@pytest.mark.slow
 def test_mujoco_with_lost_episodes_and_declared_info(compiled):
+    from tests.simulators.mujoco.test_lost_episodes import Slider
+
     def make_env():
         options = {"num_workers": 2, "max_restarts": 9, "info": {"steps": np.int32}}
         env = compiled(Slider(max_steps=6, jit=True), 5, **options)

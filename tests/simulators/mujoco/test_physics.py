@@ -378,6 +378,6 @@ for name, more in [("Hopper-v5", {}), ("Ant-v5", {"camera_name": "track"})]:
 @pytest.mark.extended
 def test_frames_are_gymnasiums():
     """The other tests run with OpenGL disabled. This one needs EGL."""
-    root = str(Path(__file__).parents[2])
+    root = str(Path(__file__).parents[3])
     variables = os.environ | {"MUJOCO_GL": "egl", "PYTHONPATH": root}
     subprocess.run([sys.executable, "-c", FRAMES], env=variables, check=True)

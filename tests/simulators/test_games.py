@@ -8,7 +8,7 @@ from minigrid.wrappers import ImgObsWrapper
 from mpe2 import simple_spread_v4
 
 from mindspore_envs.envs import door_key
-from tests.adapters.test_turns import classic
+from tests.simulators.adapters.test_turns import classic
 from tests.support import assert_same, numpy
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("built-in games")]
