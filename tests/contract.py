@@ -9,6 +9,7 @@ FILES = [
     Path(__file__).parent / name
     for name in (
         "bridge/test_dependencies.py",
+        "bridge/test_lambdas.py",
         "bridge/test_state_order.py",
         "bridge/test_stateful.py",
         "cells/test_instances.py",

@@ -125,7 +125,10 @@ def test_dicts_compile_after_other_graphs_have_written_in_place(tmp_path):
         try:
             ms.jit(plain)(ops.ones(1))
         except RuntimeError as error:
-            print("input_i_value" in str(error), *jit(plain)(ops.ones(1)))
+            assert "input_i_value" in str(error)
+        else:  # The fault is known only of 2.10.
+            assert not ms.__version__.startswith("2.10")
+        print(*jit(plain)(ops.ones(1)))
 
         class Halved(Wrapper):
             def observation(self, observation):
@@ -141,4 +144,4 @@ def test_dicts_compile_after_other_graphs_have_written_in_place(tmp_path):
 
         print(collect()[0]["info"]["episode_length"].asnumpy().tolist())
         """
-    assert script(text, tmp_path).stdout.splitlines() == ["True a b", "[[1, 1], [2, 2]]"]
+    assert script(text, tmp_path).stdout.splitlines() == ["a b", "[[1, 1], [2, 2]]"]

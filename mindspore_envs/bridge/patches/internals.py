@@ -1,5 +1,6 @@
 """Reaching into MindSpore's own classes."""
 
+import importlib
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +9,13 @@ import mindspore as ms
 
 # The module that compiles and runs graphs. Its name differs between releases.
 api: Any = sys.modules[ms.jit.__module__]
+
+
+def parser_class() -> Any:
+    """Return the class that reads a function's source for the compiler. It moved in 2.9."""
+    has_moved = tuple(map(int, ms.__version__.split(".")[:2])) >= (2, 9)
+    package = "graph._parse" if has_moved else "_extends.parse"
+    return importlib.import_module(f"mindspore.{package}.parser").Parser
 
 
 def wrap_method(class_name: str, name: str, decorator: Callable[[Any], Any]) -> None:

@@ -7,10 +7,11 @@ then returns `None` early, or has its side effects in another order.
 
 import ast
 import functools
-import importlib
 import itertools
 from collections.abc import Callable
 from typing import Any
+
+from mindspore_envs.bridge.patches.internals import parser_class
 
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _numbers = itertools.count()
@@ -18,7 +19,7 @@ _numbers = itertools.count()
 
 def compile_as_functions() -> None:
     """From now on, rewrite the lambdas in the syntax tree of each function that is compiled."""
-    parser = importlib.import_module("mindspore.graph._parse.parser").Parser
+    parser = parser_class()
     parser.parse = _with_rewriting(parser.parse)
 
 
