@@ -32,7 +32,6 @@ HEADLINES = [
     (r"Whole PPO run, HalfCheetah", "Stable-Baselines3"),
     (r"Whole SAC run, Pendulum", "Stable-Baselines3"),
     (r"Whole DQN run, CartPole", "Stable-Baselines3"),
-    (r"Rollout, \d+ HalfCheetah, compiled", "EnvPool and a compiled policy"),
     (r"Rollout, \d+ HalfCheetah, compiled", "EnvPool and a NumPy policy"),
     (r"Rollout, \d+ HalfCheetah, process", "EnvPool and a NumPy policy"),
     (r"Rollout, 64 CartPole, compiled", "gymnax"),
