@@ -12,6 +12,7 @@ TORCH = pip install --quiet --no-compile torch==2.13.0
 
 .PHONY: demo test test-slow test-simulators test-examples test-extended test-devices test-trainers
 .PHONY: test-pysc2 test-mjlab test-oldest test-versions test-windows test-arm lint docs bench
+.PHONY: reference
 
 demo: $(VENV)/with-examples
 	$(BIN)/python examples/ppo.py --backend process --steps 100000
@@ -64,6 +65,10 @@ lint: $(VENV)/with-test-full $(VENV)/with-lint
 
 docs: $(VENV)/with-docs
 	$(BIN)/mkdocs build
+
+# Writes docs/api.md and docs/reference/ from the docstrings.
+reference: $(VENV)/with-test
+	$(BIN)/python -m tools.reference
 
 PEERS = gymnax pgx jaxmarl xminigrid tianshou pufferlib stable-baselines3
 bench: $(VENV)/with-bench $(VENV)/torch $(PEERS:%=.venv-%/ready) .venv-trainers/ready

@@ -15,21 +15,7 @@ markdown_extensions:
   - toc: {permalink: true}
 plugins:
   - search
-  - mkdocstrings:
-      handlers:
-        python:
-          options:
-            heading_level: 3
-            show_root_heading: true
-            show_root_full_path: false
-            show_source: false
-            show_bases: false
-            members_order: source
-            merge_init_into_class: true
-            separate_signature: true
-            docstring_section_style: list
-            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
-            filters: ["!^_"]
+not_in_nav: reference/*
 nav:
   - Start: [index.md, tutorial.md, concepts.md]
   - Use a simulator: [environments.md, simulators.md, batches.md, wrappers.md, starcraft.md, torcs.md]

@@ -44,13 +44,22 @@ _Turns = Iterator[None]
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    """What `evaluate` found, one row an episode, ordered by instance and then by time.
+    """What `evaluate` found: NumPy arrays with a row for each episode.
+
+    The episodes are ordered by instance, and then by time.
 
     Attributes:
-        returns: What the source itself paid: unclipped, over whole games.
-        lengths: The steps that the source itself ran.
-        info: Each episode's last value of every key that `make(info=...)` or the simulator's
-            adapter declared, such as `battle_won`.
+        returns: What the source itself paid, unclipped and over whole games. It is float32 of shape
+            `(episodes,)`, followed by any axes of agents or objectives.
+        lengths: The steps that the source itself ran, as int32 of shape `(episodes,)`.
+        info: A dict with each episode's last value of every key that `make(info=...)` or the
+            simulator's adapter declared, such as `battle_won`.
+
+    Example:
+        >>> env = make(envs.CartPole(jit=False), 2, info={"angle": float})
+        >>> result = evaluate(env, lambda seen: Tensor([1, 1]), episodes=3, seed=0)
+        >>> result.lengths.shape, (result.info["angle"] < -0.2).tolist()
+        ((3,), [True, True, True])
     """
 
     returns: Array
@@ -69,16 +78,17 @@ def evaluate(
     inference: str = "graph",
     video: str | os.PathLike[str] | None = None,
 ) -> Evaluation:
-    """Play whole episodes, with any normalisers frozen.
+    """Play whole episodes with a policy, and report their returns and lengths.
 
-    Each instance's share of the episodes is fixed beforehand, so short ones are not over-counted.
-    An episode that is lost to a crash is not scored, and another is played in its place.
+    Any normalisers are frozen meanwhile. Each instance's share of the episodes is fixed beforehand,
+    so short ones are not over-counted. An episode that is lost to a crash is not scored, and
+    another is played in its place.
 
     Args:
-        env: It is reset, so give `evaluate` an environment of its own.
-        policy: As for `Rollout`.
+        env: The environment to play in. It is reset, so do not pass the one that you train on.
+        policy: As for `Rollout`. For an `Actor`'s best play, pass `actor.greedy`.
         episodes: How many episodes to score.
-        seed: Passed to `env.seed` first.
+        seed: If given, it is passed to `env.seed` first.
         state: The first state of a recurrent policy.
         max_steps: An episode that lasts this many steps is cut, and scored as it stands.
         context: As for `Rollout`: a nest of tensors with a row for each instance.
@@ -89,6 +99,21 @@ def evaluate(
         video: The path of an `.mp4` or a `.gif` file, into which the first instance's episodes are
             filmed. It has a frame from before each step, at the environment's `render_fps`. This
             needs the `render` extra, and an environment whose `render` gives RGB frames.
+
+    Returns:
+        An `evaluation.Evaluation`, with a row for each of the `episodes`.
+
+    Raises:
+        ValueError: An argument is out of range, a normaliser has no statistics, a game in turns is
+            given a state, the policy cannot be exported for host inference, or the environment
+            cannot be filmed.
+        EnvFailure: An instance failed.
+
+    Example:
+        >>> def balance(observation):
+        ...     return (observation[:, 2] + observation[:, 3] > 0).astype(ms.int32)
+        >>> evaluate(make("CartPole-v1", 2), balance, episodes=3, seed=0, max_steps=20).returns
+        array([20., 20., 20.], dtype=float32)
     """
     if inference not in ("graph", "host"):
         raise ValueError(f'inference must be "graph" or "host", got {inference!r}.')

@@ -195,9 +195,9 @@ class Random:
         Example:
             >>> class Demo(envs.CartPole):
             ...     def reset(self, state, rng):
-            ...         print(rng.choice((10, 20, 30), size=2, replace=False))
+            ...         print(rng.choice((10, 20, 30), size=2, replace=False), rng.choice(5))
             >>> _ = make(Demo(jit=False), seed=0).reset()
-            [30 20]
+            [30 20] 0
         """
         items = population(a)
         if size is None:

@@ -1,4 +1,4 @@
-"""The manual's code blocks run as they stand, and its reference has every public name.
+"""The manual's code blocks run as they stand.
 
 `make docs` checks the links.
 """
@@ -8,8 +8,6 @@ import runpy
 
 import pytest
 
-import mindspore_envs
-from mindspore_envs import heads, wrappers
 from tests.backends import RAY
 from tests.support import ROOT, python
 
@@ -77,11 +75,3 @@ def test_the_code_for_a_cluster_runs_on_one(backend, ray_cluster, tmp_path):
 def test_no_python_escapes_these_tests_under_another_label(page):
     known = {"python", ON_RAY, "sh", "text", *[WITH_TRAINER] * (page.name == "trainers.md")}
     assert {label for label, _ in FENCE.findall(page.read_text())} <= known
-
-
-def test_the_reference_has_every_public_name_once():
-    listed = re.findall(r"^::: (.*)", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE)
-    modules = (mindspore_envs, heads, wrappers)
-    public = [f"{module.__name__}.{name}" for module in modules for name in module.__all__]
-    results = ["mindspore_envs.evaluation.Evaluation", "mindspore_envs.checking.Finding"]
-    assert sorted(listed) == sorted(public + results)
