@@ -13,8 +13,8 @@ from mindspore_envs.spaces.agents import ACTION_MASK
 from mindspore_envs.spaces.field import Shape
 
 # A tensor's number among the leaves of its nest, and a span of its last axis.
-Place = tuple[int, int, int]
-Places = tuple[Place, ...]
+Slice = tuple[int, int, int]
+Slices = tuple[Slice, ...]
 OWN_EXTRAS = ("choice", "log_prob")
 
 
@@ -49,8 +49,8 @@ class HeadInputs(NamedTuple):
 
     lead: Shape
     has_extras: bool
-    inputs: tuple[Places, ...]
-    masks: tuple[Places, ...]
+    inputs: tuple[Slices, ...]
+    masks: tuple[Slices, ...]
 
 
 def find_inputs(output: Nest, observation: Nest, parts: Sequence[HeadNeeds]) -> HeadInputs:
@@ -92,12 +92,12 @@ def _at(nest: Nest, path: tuple[Any, ...]) -> Nest:
     return nest
 
 
-def _spans(slot: Slot, widths: Sequence[int]) -> Places:
+def _spans(slot: Slot, widths: Sequence[int]) -> Slices:
     ends = [0, *itertools.accumulate(widths)]
     return tuple((slot.index, start, stop) for start, stop in itertools.pairwise(ends))
 
 
-def _inputs(output: Nest, parts: Sequence[HeadNeeds]) -> tuple[Places, ...]:
+def _inputs(output: Nest, parts: Sequence[HeadNeeds]) -> tuple[Slices, ...]:
     if isinstance(output, Slot):
         return tuple((span,) for span in _spans(output, [sum(part.widths) for part in parts]))
     found = []
@@ -124,7 +124,7 @@ def _misfit(output: Nest, parts: Sequence[HeadNeeds]) -> ValueError:
     )
 
 
-def _masks(mask: Nest, lead: Shape, parts: Sequence[HeadNeeds]) -> tuple[Places, ...]:
+def _masks(mask: Nest, lead: Shape, parts: Sequence[HeadNeeds]) -> tuple[Slices, ...]:
     if mask is None or not any(part.mask_width for part in parts):
         return ((),) * len(parts)
     if isinstance(mask, Slot):

@@ -56,7 +56,7 @@ from mindspore_envs.cells.spaces.space import (
 )
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.nests import Nest, map_leaves
-from mindspore_envs.policy.head_inputs import OWN_EXTRAS, HeadNeeds, Places, Slot, find_inputs
+from mindspore_envs.policy.head_inputs import OWN_EXTRAS, HeadNeeds, Slices, Slot, find_inputs
 from mindspore_envs.policy.sampling import NoiseSource, stream_seed
 
 _numbers = itertools.count()
@@ -141,7 +141,7 @@ class Actor(CopiesDeeply, nn.Cell):
         self._follow_checkpoints()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Actor":
-        """A copy draws noise of its own, which follows from this Actor's stream."""
+        """Return a copy that draws noise of its own, seeded from this Actor's stream."""
         stream = tuple(self.stream.asnumpy().tolist())
         number = self._copies.get(stream, 0)
         self._copies = {stream: number + 1}
@@ -151,10 +151,12 @@ class Actor(CopiesDeeply, nn.Cell):
         return twin
 
     def _follow_checkpoints(self) -> None:
+        """Make the loading of a checkpoint reach graphs that are already compiled."""
         for parameter in self.get_parameters():
             load_in_place(parameter)
 
     def _take_heads(self, head: Any) -> None:
+        """Give each part of the action its head, and build the operator that draws their noise."""
         leaves, chosen = leaves_of(self.action_space), _heads_by_path(self.action_space, head)
         heads = built({path: head_for(leaf, chosen[path]) for path, leaf in leaves.items()}, leaves)
         self._parts = tuple(
@@ -250,7 +252,7 @@ class Actor(CopiesDeeply, nn.Cell):
         return (action, state, {}) if self._is_recurrent else action
 
     def _probe(self, draws: bool) -> Any:
-        """Its `ActorProbe` while a policy that calls it is being exported, and otherwise `None`."""
+        """Return this Actor's `ActorProbe` while it is being exported, and otherwise `None`."""
         if compiling():
             return compiled_probe_of((self._number, draws))
         build = functools.partial(ActorProbe, self, self._parts, draws)
@@ -377,11 +379,14 @@ class Actor(CopiesDeeply, nn.Cell):
         """
         if not self._is_recurrent:
             raise ValueError("This Actor is not recurrent. Build it with state= if it should be.")
-        lead = next(iter(leaves_of(self.action_space).values())).batch_shape
-        zeros = map_leaves(lambda row: np.zeros(lead + row.shape, row.dtype), self._row_state)
+        batch_shape = next(iter(leaves_of(self.action_space).values())).batch_shape
+        zeros = map_leaves(
+            lambda row: np.zeros(batch_shape + row.shape, row.dtype), self._row_state
+        )
         return as_variable(to_tensors(zeros))
 
     def _network_step(self, observation: Nest, state: Nest, context: Nest) -> tuple[Nest, Nest]:
+        """Call the network once, and return its output and its next state or `None`."""
         _check_recurrence(self._is_recurrent, state is not None)
         if not self._is_recurrent:
             return called(self.network, observation, None, context), None
@@ -390,7 +395,7 @@ class Actor(CopiesDeeply, nn.Cell):
         return result[0], ordered_like(state, result[1])
 
     def _replay(self, observation: Nest, state: Nest, done: Tensor, context: Nest) -> Nest:
-        """The network's outputs over a trajectory."""
+        """Run a recurrent network over a trajectory, and return its time-major outputs."""
         outline, sequence = take_apart((observation, done))
         state_outline, held = take_apart((state, context))
         output_outline, outputs, _ = self._span(outline, state_outline, sequence, held)
@@ -403,7 +408,11 @@ class Actor(CopiesDeeply, nn.Cell):
     def _span(
         self, outline: Outline, state_outline: Outline, sequence: Tensors, held: Tensors
     ) -> tuple[Outline, Tensors, Tensors]:
-        """The outputs over some steps, and the state and the context after them."""
+        """Run the network over a span of steps, by halving the span until one step is left.
+
+        `held` has the tensors of the state and the context. The results are the outline and the
+        tensors of the outputs, and `held` after the last step.
+        """
         if sequence[0].shape[0] == 1:
             observation, done = put_together(outline, only_step(sequence))
             state, context = put_together(state_outline, with_gradients_of_floats(held))
@@ -417,13 +426,13 @@ class Actor(CopiesDeeply, nn.Cell):
         return output_outline, joined(early, late), last
 
     def _read(self, observation: Nest, output: Nest) -> tuple[Tensors, tuple[Any, ...], Nest]:
-        """Each head's input and its mask or `None`, and the network's extras."""
+        """Return each head's input, each head's mask or `None`, and the network's extras."""
         seen_outline, seen = take_apart(observation)
         outline, given = take_apart(output)
         batch_shape, has_extras, inputs, masks = _head_inputs(outline, seen_outline, self._needs)
         note_observation(self._last_observation, seen_outline, batch_shape)
-        outputs = tuple([_joined(given, places, batch_shape, ms.float32) for places in inputs])
-        flags = tuple([_joined(seen, places, batch_shape, ms.bool_) for places in masks])
+        outputs = tuple([_joined(given, slices, batch_shape, ms.float32) for slices in inputs])
+        flags = tuple([_joined(seen, slices, batch_shape, ms.bool_) for slices in masks])
         return outputs, flags, output[1] if has_extras else {}
 
 
@@ -442,19 +451,22 @@ def internals_of(actor: Actor) -> ActorInternals:
 
 
 def is_lone_actor(policy: Any) -> bool:
-    """Whether a policy is an Actor that does just what the library's does."""
+    """Return whether a policy is a *lone Actor*: an Actor itself, whose call is not overridden.
+
+    A rollout may then draw its noise and work out its `log_prob` apart from the network's call.
+    """
     return isinstance(policy, Actor) and all(
         getattr(type(policy), name) is getattr(Actor, name) for name in ("construct", "__call__")
     )
 
 
 def settings_in(actor: Actor) -> tuple[Tensors, ...]:
-    """For each part of the action, the Parameters of its head that have limits."""
+    """Return, for each part of the action, the Parameters of its head that have limits."""
     return tuple([part.settings for part in actor._parts])
 
 
 def unscored(actor: Actor, observation: Nest, state: Nest, context: Nest, noises: Tensors) -> Nest:
-    """The Actor's `(action, state, extras)` for this noise, for `scored` to finish later.
+    """Draw with this noise, and return `(action, state, extras)` for `scored` to finish later.
 
     In place of `log_prob`, the extras have each head's input, and its mask or `()`.
     """
@@ -469,14 +481,15 @@ def unscored(actor: Actor, observation: Nest, state: Nest, context: Nest, noises
 
 
 def scored(actor: Actor, extras: dict[str, Nest]) -> dict[str, Nest]:
-    """The extras of any number of `unscored` steps, with their `log_prob`."""
+    """Return the extras of any number of `unscored` steps, with their `log_prob` worked out."""
     parts, asked, choices = actor._parts, extras["log_prob"], tensors_of(extras["choice"])
     masks = [None if isinstance(pair[1], tuple) else pair[1] for pair in asked]
-    terms = [parts[at].log_prob(asked[at][0], masks[at], choices[at]) for at in range(len(parts))]
-    return replaced(extras, "log_prob", ops.stop_gradient(total(terms)))
+    scores = [parts[at].log_prob(asked[at][0], masks[at], choices[at]) for at in range(len(parts))]
+    return replaced(extras, "log_prob", ops.stop_gradient(total(scores)))
 
 
 def _with_own(choice: Nest, log_prob: Nest, extras: dict[str, Nest]) -> dict[str, Nest]:
+    """Return the network's extras with the Actor's own `choice` and `log_prob` in front."""
     keys = OWN_EXTRAS + tuple(extras.keys())
     values = concatenated((choice, log_prob), tuple(extras.values()))
     return {as_key(keys[at]): values[at] for at in range(len(keys))}
@@ -493,18 +506,18 @@ def _head_inputs(output: Outline, observation: Outline, needs: tuple[Any, ...]) 
     return tuple(find_inputs(_slots_of(output), _slots_of(observation), parts))
 
 
-def _joined(tensors: Tensors, places: Places, batch_shape: tuple[int, ...], dtype: Any) -> Any:
-    """One vector from these places, or `None` if there are none."""
-    vectors = [_vector(tensors, place, batch_shape, dtype) for place in places]
+def _joined(tensors: Tensors, slices: Slices, batch_shape: tuple[int, ...], dtype: Any) -> Any:
+    """Join these slices of the tensors into one vector, or return `None` if there are none."""
+    vectors = [_vector(tensors, where, batch_shape, dtype) for where in slices]
     if len(vectors) < 2:
         return vectors[0] if vectors else None
     return ops.cat(tuple(vectors), -1)
 
 
 def _vector(
-    tensors: Tensors, place: tuple[int, int, int], batch_shape: tuple[int, ...], dtype: Any
+    tensors: Tensors, where: tuple[int, int, int], batch_shape: tuple[int, ...], dtype: Any
 ) -> Tensor:
-    index, start, stop = place
+    index, start, stop = where
     tensor = tensors[index]
     if tensor.ndim != len(batch_shape) + 1:
         tensor = tensor.reshape(batch_shape + (-1,))
@@ -569,7 +582,7 @@ def _as_tuples(nest: Nest) -> Nest:
 
 
 def _heads_by_path(space: Space, head: Any) -> dict[Path, Any]:
-    """One head stands for every part beneath it."""
+    """Return the head given for each leaf of the action. A head serves all leaves beneath it."""
     if not isinstance(head, (dict, tuple, list)):
         return dict.fromkeys(leaves_of(space), head)
     parts = parts_in(space)

@@ -84,5 +84,9 @@ def _operator() -> HostFunction:
 
 @functools.cache
 def _built() -> HostFunction:
-    """At first use, since building an operator changes MindSpore for the whole process."""
+    """Build the one operator that all calls share.
+
+    This waits for the first use, since building an operator changes MindSpore for the whole
+    process.
+    """
     return HostFunction(estimate, preview)

@@ -12,7 +12,10 @@ from mindspore_envs.core.nests import Nest, leaves
 
 
 def tuple_depth(space: Space) -> int:
-    """How many tuples an action begins with; one more means that extras came with it."""
+    """Return how many nested tuples an action of this space begins with.
+
+    If a policy's result begins with more, it is `(action, extras)`.
+    """
     parts = parts_in(space)
     return 1 + tuple_depth(parts[0]) if parts and isinstance(parts, tuple) else 0
 
@@ -22,7 +25,7 @@ def _depth(value: Nest) -> int:
 
 
 def called(function: Any, observation: Nest, state: Nest, context: Nest) -> Any:
-    """The result of a policy or a network. It gets a state or a context only if there is one."""
+    """Call a policy or a network, passing the state and the context only if they are given."""
     if context is None:
         return function(observation) if state is None else function(observation, state)
     if state is None:
@@ -31,14 +34,14 @@ def called(function: Any, observation: Nest, state: Nest, context: Nest) -> Any:
 
 
 def given_arguments(observation: Nest, state: Nest, context: Nest) -> tuple[Nest, ...]:
-    """The arguments for a Cell's `construct`, up to the last that was given."""
+    """Return the arguments for a Cell's `construct`, up to the last that was given."""
     if context is not None:
         return as_variable(observation), as_variable(state), as_context(context)
     return tuple([as_variable(x) for x in (observation, state)[: 1 + (state is not None)]])
 
 
 def as_context(context: Nest) -> Nest:
-    """Eagerly, a context whose leaves are tensors. A list of numbers is one leaf."""
+    """Convert a context's leaves to tensors, outside a graph. A list of numbers is one leaf."""
     if isinstance(context, Tensor) or context is None:
         return context
     if isinstance(context, dict):
@@ -71,7 +74,7 @@ def check_context(outline: Outline, batch_shape: tuple[int, ...]) -> bool:
 def act(
     policy: Any, action_depth: int, observation: Nest, state: Nest, context: Nest
 ) -> tuple[Nest, Nest, Nest]:
-    """`(action, state, extras)` from a policy of any of the three forms."""
+    """Call a policy of any of the three forms, and return `(action, state, extras)`."""
     result = called(policy, observation, state, context)
     if state is not None:
         if not isinstance(result, tuple) or len(result) != 3:
@@ -89,7 +92,7 @@ def act(
 
 
 def acts_in(actors: Space, environments: Space) -> bool:
-    """Whether an Actor's action space is an environment's, but for the batch shape."""
+    """Return whether an Actor's action space is an environment's, apart from the batch shape."""
 
     def described(whole: Space) -> list[Any]:
         return [(path, leaf.gymnasium, leaf.np_dtype) for path, leaf in leaves_of(whole).items()]
@@ -107,6 +110,7 @@ def check_acts_in(actors: Space, environments: Space) -> None:
 
 @ops.constexpr
 def check_memory_is_private(turn_based: bool, is_recurrent: bool) -> bool:
+    """Refuse a recurrent policy in a game in turns, where the players would share its state."""
     if turn_based and is_recurrent:
         raise ValueError(
             "A recurrent policy cannot play a game in turns: its one state for an instance would "
@@ -116,13 +120,13 @@ def check_memory_is_private(turn_based: bool, is_recurrent: bool) -> bool:
 
 
 def replaced(nest: dict[str, Nest], key: str, value: Nest) -> dict[str, Nest]:
-    """A copy of a dict, in which one key has another value."""
+    """Return a copy of a dict, in which one key has another value."""
     keys = tuple(nest.keys())
     return as_variable({as_key(each): value if each == key else nest[each] for each in keys})
 
 
 def ordered_like(model: Nest, nest: Nest) -> Nest:
-    """`nest` with its dicts in the order of `model`'s, as far as the two have the same keys."""
+    """Return `nest` with its dicts in the order of `model`'s, where the two have the same keys."""
     if isinstance(model, dict) and isinstance(nest, dict):
         keys = tuple(model.keys())
         if _same_keys(keys, tuple(nest.keys())):

@@ -1,4 +1,4 @@
-"""An Actor's greedy policy inside an environment's wrapper cells, as one file."""
+"""Exporting an Actor's greedy policy, with an environment's wrapper cells, as one file."""
 
 import inspect
 import os
@@ -24,12 +24,16 @@ from mindspore_envs.cells.wrappers.obs_norm import ObsNormEnv
 from mindspore_envs.core.arguments import whole_number
 from mindspore_envs.core.nests import Nest
 
-# The rows with which an ONNX file is checked, besides those that any such file is checked with.
+# An ONNX file is checked with this many rows, besides the usual numbers for any export.
 _CHECKED_ROWS = 64
 
 
 class _GreedyStep(nn.Cell):
-    """What it remembers is zeros at the start of an episode, and each part comes out again."""
+    """The Cell that is exported. It goes from a raw observation to the instances' greedy action.
+
+    Its memory is `state`, `frames` and `started`. The caller passes zeros for them at the start of
+    an episode, and afterwards the values that the last step returned.
+    """
 
     def __init__(self, actor: Any, layers: list[Any]) -> None:
         super().__init__(auto_prefix=False)
@@ -42,7 +46,7 @@ class _GreedyStep(nn.Cell):
         action = map_fields(_in_dtype, self._space, decided[0])
         if started is None:
             return action, decided[2]
-        # All true, with a row for each that came.
+        # The next `started` is all true. It is computed from the input to have as many rows.
         return action, decided[2], seen[1], started.astype(ms.float32) > -1
 
 
@@ -58,7 +62,7 @@ def export_greedy(
     env: Environment | None,
     batch_size: int | None,
 ) -> None:
-    """`Actor.export`, which documents the last three arguments."""
+    """Do the work of `Actor.export`, which documents the last three arguments."""
     path = Path(path).expanduser()
     if path.suffix not in (".onnx", ".mindir"):
         raise ValueError(f"path must end in .onnx or .mindir, got {path.name!r}.")
@@ -73,8 +77,8 @@ def export_greedy(
         )
     if env is None:
         layers = [actor]
-        lead = next(iter(leaves_of(actor.action_space).values())).batch_shape
-        examples, rows = _seen_examples(last, lead[1:], row_state), (*lead, 1)[0]
+        batch_shape = next(iter(leaves_of(actor.action_space).values())).batch_shape
+        examples, rows = _seen_examples(last, batch_shape[1:], row_state), (*batch_shape, 1)[0]
     else:
         layers = _checked_layers(actor, env)
         examples, rows = examples_of(layers[-1], row_state), env.num_envs
@@ -116,7 +120,7 @@ def _seen_examples(last: LastObservation, agents: tuple[int, ...], row_state: Ne
 
 
 def _checked_layers(actor: Any, env: Any) -> list[Any]:
-    """The outermost first."""
+    """Return `env` and all that it wraps, the outermost first, if a file can hold them."""
     if not isinstance(env, Environment):
         raise TypeError(f"env must be an Environment, got {type(env).__name__}. Use make(env).")
     check_acts_in(actor.action_space, env.action_space)
@@ -136,6 +140,7 @@ def _checked_layers(actor: Any, env: Any) -> list[Any]:
 
 
 def _names(name: str, nest: Nest) -> list[str]:
+    """Return a dotted name for each leaf of a nest, such as `state.0`."""
     if not isinstance(nest, (dict, tuple)):
         return [] if nest is None else [name]
     parts = nest.items() if isinstance(nest, dict) else enumerate(nest)

@@ -13,7 +13,7 @@ from mindspore_envs.cells.heads.parts import Part, total
 from mindspore_envs.cells.jit import jit
 from mindspore_envs.core.nests import Nest
 
-# Compiling takes about as long as this many eager calls lose.
+# After this many eager calls, the time that a graph would have saved is about that of compiling it.
 _CALLS_BEFORE_COMPILING = 24
 # MindSpore never frees a graph, so a caller whose shapes keep changing gets only a few.
 _MOST_GRAPHS = 4
@@ -22,12 +22,12 @@ _MOST_GRAPHS = 4
 def drawn(parts: tuple[Part, ...], outputs: Tensors, masks: Nest, noises: Tensors) -> Nest:
     """Return each part's choice, each part's action, and the log-probability of all choices."""
     pairs = [parts[at].sampled(outputs[at], masks[at], noises[at]) for at in range(len(parts))]
-    terms = [parts[at].log_prob(outputs[at], masks[at], pairs[at][0]) for at in range(len(parts))]
-    return tuple([pair[0] for pair in pairs]), tuple([pair[1] for pair in pairs]), total(terms)
+    scores = [parts[at].log_prob(outputs[at], masks[at], pairs[at][0]) for at in range(len(parts))]
+    return tuple([pair[0] for pair in pairs]), tuple([pair[1] for pair in pairs]), total(scores)
 
 
 class EagerDraws:
-    """`drawn` for eager calls, which runs as one graph once a shape has come often.
+    """Runs `drawn` for eager calls, and compiles it for a shape that has come often.
 
     Eagerly, the score of a draw takes a dozen operators, and several times as long as a small
     network does. Only the library's own heads are compiled, so all of a user's code still runs
@@ -53,7 +53,7 @@ class EagerDraws:
         return drawn(self._parts, outputs, masks, noises)
 
     def _counted(self, key: Hashable) -> Callable[..., Nest] | None:
-        """Count a call of this form, and return a new graph if it has earned one."""
+        """Count a call of this form, and return a new graph once the form has come often enough."""
         if len(self._graphs) == _MOST_GRAPHS or ms.get_context("device_target") != "CPU":
             return None
         self._calls[key] += 1

@@ -37,27 +37,28 @@ from mindspore_envs.policy.recorder import TOO_LONG, DrawingRecorder, Recorder, 
 
 
 class GraphInference(nn.Cell):
-    """The calls of a Rollout with `inference="graph"`. This one takes any environment's steps.
+    """The loop of a Rollout with `inference="graph"`.
 
-    The loop carries the observation, the policy's state, and a tuple for a subclass's own use.
+    This base class serves any environment, by calling its `step_with_info`. The loop carries the
+    observation, the policy's state, and a tuple for a subclass's own use.
     """
 
     def __init__(self, env: Environment, policy: Any, recording: Recording) -> None:
         super().__init__(auto_prefix=False)
         self.env, self.policy, self._depth = env, policy, tuple_depth(env.action_space)
         self._num_steps, self._keep, _ = recording
-        # A lower bound, which needs no policy. The first step checks the whole.
-        layout, leads = layout_of(env.observation_space, "observation")
+        # Observations alone give a lower bound on the memory. The first step checks the whole.
+        layout, batch_shapes = layout_of(env.observation_space, "observation")
         step = sum(
-            math.prod(lead + field.shape) * field.dtype.itemsize
-            for field, lead in zip(layout.fields, leads, strict=True)
+            math.prod(batch_shape + field.shape) * field.dtype.itemsize
+            for field, batch_shape in zip(layout.fields, batch_shapes, strict=True)
         )
         check_memory(2 * self._num_steps * step, "This trajectory", TOO_LONG)
         recorder = self._build_recorder(recording)
         self._fetch = HostFunction(recorder.fetch, recorder.preview_fetch)
 
     def _build_recorder(self, recording: Recording) -> Recorder:
-        """Set `_begin` and `_store`, and give the recorder that they call."""
+        """Set the operators `_begin` and `_store`, and return the recorder that they call."""
         recorder = Recorder(*recording)
         self._begin: Any = HostFunction(recorder.begin, recorder.preview_begin)
         self._store: Any = HostFunction(recorder.store, recorder.preview_store)
@@ -68,7 +69,7 @@ class GraphInference(nn.Cell):
             function.close(why)
 
     def collect(self, observation: Nest, state: Nest, context: Nest) -> tuple[Nest, ...]:
-        """What a call of the Rollout gives."""
+        """Run one rollout, and return the results of `Rollout.__call__`."""
         observation = in_order(self.env.observation_space, observation)
         first = self._first(observation, tensors_of(state))
         # A dict that crosses a loop loses its static type, so only its tensors do.
@@ -84,7 +85,7 @@ class GraphInference(nn.Cell):
         return trajectory
 
     def _all_steps(self, outline: Outline, tensors: Tensors, context: Nest) -> Tensors:
-        """What the loop carries, after the last step."""
+        """Take every step, and return the tensors that the loop carries after the last."""
         context_outline, given = take_apart(context)
 
         # The compiler makes a variable of each constant that a recursive function is passed.
@@ -98,7 +99,7 @@ class GraphInference(nn.Cell):
         return tensors
 
     def _advance(self, outline: Outline, tensors: Tensors, context: Nest) -> tuple[Tensors, Tensor]:
-        """Take one step. It gives what the loop carries, and whether steps remain."""
+        """Take one step. Return the tensors that the loop carries, and whether steps remain."""
         observation, given_state, own = put_together(outline, tensors)
         state, results = self._step(observation, given_state, context, own)
         if state is not None:
@@ -108,9 +109,12 @@ class GraphInference(nn.Cell):
         return tensors, results[2]
 
     def _step(self, observation: Nest, state: Nest, context: Nest, own: Nest) -> Nest:
-        """The next state, and `(observation, done, whether steps remain, *own)`."""
+        """Call the policy, step the environment, and record the step.
+
+        It returns the next state, and `(observation, done, whether steps remain, *own)`.
+        """
         if not compiling():
-            # It may be the environment's own Parameter, which the step would change.
+            # Copy it, since it may be the environment's own Parameter, which the step would change.
             observation = to_tensors(map_leaves(to_numpy, observation))
         action, state, extras = act(self.policy, self._depth, observation, state, context)
         following, reward, done, info = self.env.step_with_info(action)
@@ -120,7 +124,10 @@ class GraphInference(nn.Cell):
 
 
 class _Stepping(GraphInference):
-    """The loops for `make`'s result and the library's wrappers: one operator steps and records."""
+    """The base of the loops in which one operator both steps and records.
+
+    They serve what `make` returns, and the library's wrappers round that.
+    """
 
     def _build_store(self, chain: Chain, recorder: SteppingRecorder) -> None:
         self._store = chain.function(recorder.store, recorder.preview_store)
@@ -138,7 +145,7 @@ class _Stepping(GraphInference):
 
 
 class _Fused(_Stepping):
-    """The loop that calls any policy as it is."""
+    """The loop that calls any policy unchanged, and then steps and records in one operator."""
 
     def _build_recorder(self, recording: Recording) -> Recorder:
         chain: Any = chain_of(self.env)
@@ -153,7 +160,10 @@ class _Fused(_Stepping):
 
 
 class _OfLoneActor(_Stepping):
-    """The loop whose one operator gives an Actor's noise too. `log_prob` comes after it."""
+    """The loop for a lone Actor, in which the step's operator also returns the next noise.
+
+    `log_prob` is worked out after the loop, for all steps at once.
+    """
 
     def _build_recorder(self, recording: Recording) -> Recorder:
         chain: Any = chain_of(self.env)
@@ -182,7 +192,7 @@ class _OfLoneActor(_Stepping):
 
 
 def graph_inference(env: Environment, policy: Any, recording: Recording) -> GraphInference:
-    """The loop with the fewest operators in a step that serves this environment and policy."""
+    """Return the loop with the fewest operators in a step that serves this `env` and policy."""
     if chain_of(env).driver is None:
         return GraphInference(env, policy, recording)
     is_lone = is_lone_actor(policy) and acts_in(policy.action_space, env.action_space)
@@ -191,7 +201,9 @@ def graph_inference(env: Environment, policy: Any, recording: Recording) -> Grap
 
 # Not a method, which the compiler would copy at each call, without end.
 def _remaining_steps(advance: Callable[..., Any], tensors: Tensors) -> Tensors:
-    """A graph's loop, as a tail call, since a `while` may silently stack a tuple that it carries.
+    """Call `advance` until it says that no steps remain. This is the loop in a graph.
+
+    It is a tail call, since a `while` may silently stack a tuple that it carries.
 
     The policy stands in the graph only once. After `ms.set_seed`, every copy of a random operator
     would give the same numbers, so no step is unrolled or put before the loop.

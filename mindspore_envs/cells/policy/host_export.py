@@ -34,18 +34,19 @@ from mindspore_envs.transforms.base import Transform
 # the start of each rollout.
 _WEIGHTS_FOR_CONSTANTS, _STEPS_FOR_CONSTANTS = 200_000, 16
 _HOOK_ROWS = 5
-# What stands before the names in the export of the wrappers' observations.
+# The prefix of the ports' names in the export of the wrappers' observations.
 _RAW = "raw/"
 
 
 def refusal(cause: str) -> ValueError:
+    """Return the error that says why host inference cannot be used."""
     return ValueError(
         f'inference="host" cannot be used: {cause} Use inference="graph", which runs any policy.'
     )
 
 
 class _Piece(NamedTuple):
-    """One of the Cells that are exported, with what messages call it, and the Parameters it has."""
+    """One Cell to export: its trace, its name in error messages, and its Parameters."""
 
     trace: Trace
     name: str
@@ -53,6 +54,7 @@ class _Piece(NamedTuple):
 
 
 def _piece(network: nn.Cell, arguments: Any, rows: int, name: str) -> _Piece:
+    """Trace a Cell. Its weights leave out the Actors' streams, since noise is an input."""
     trace = traced(network, arguments, rows)
     streams = [cell.stream for cell in trace.cells if isinstance(cell, Actor)]
     return _Piece(trace, name, trace.weights(leaving_out=streams))
@@ -63,7 +65,7 @@ def _is_large(piece: _Piece) -> bool:
 
 
 class _LogProbs(nn.Cell):
-    """The log-probability of an Actor's choices, from what its heads were given."""
+    """A Cell that computes the log-probability of an Actor's choices from its heads' inputs."""
 
     def __init__(self, actor: Actor) -> None:
         super().__init__(auto_prefix=False)
@@ -79,7 +81,7 @@ class _LogProbs(nn.Cell):
 
 
 class HostExport:
-    """A policy that has been run once to learn its form. `convert` then exports it.
+    """Traces a policy and its environment's hooks to learn their shapes. `convert` exports them.
 
     Building it compiles nothing, so it can be built while a graph compiles.
 
@@ -88,9 +90,9 @@ class HostExport:
         row: One instance's state and context, as nests of blanks or `None`.
 
     Attributes:
-        cells: All those of the policy and the hooks.
-        streams: Those of the Actors that draw.
-        transforms: The library's and the users' hooks, the innermost first.
+        cells: Every Cell of the policy and of the hooks.
+        streams: The `stream` Parameter of each Actor that draws.
+        transforms: The library's transforms and the users' hooks, the innermost first.
         decided: Blanks for what is recorded of one instance's decision.
         reward: A blank for one instance's reward after all hooks.
         weights: The Parameters that a rollout reads, as `collector.Weights` has them.
@@ -134,7 +136,8 @@ class HostExport:
         """Trace the policy for as many rows as each copy of it is to take."""
         most, fewest = self._engine.largest_share, self._engine.finest_share(self._num_steps)
         if fewest < most and c_api():
-            # A policy may take only the whole batch. A large one is best shared by its layers.
+            # Tracing fails if the policy takes only the whole batch. A large policy is faster when
+            # threads share the work of its layers than when they divide its rows.
             with contextlib.suppress(Exception):
                 piece = _piece(deciding, arguments, fewest, "the policy")
                 if not _is_large(piece):
@@ -142,6 +145,7 @@ class HostExport:
         return _piece(deciding, arguments, most, "the policy")
 
     def _recorded(self) -> dict[str, Nest]:
+        """Return the indices of the outputs that a trajectory stores: `action` and `extras`."""
         _, action, _, extras = self._deciding.trace.result
         return {"action": action, "extras": extras}
 
@@ -166,6 +170,7 @@ class HostExport:
                 )
 
     def _find_draws(self, agents: tuple[int, ...]) -> None:
+        """List a `Draw` for each part of the action of each Actor that drew in the trace."""
         trace, rows = self._deciding.trace, self._rows
         probes = [probe for probe in trace.probes.values() if probe.feeds]
         self.streams = tuple(probe.actor.stream for probe in probes)
@@ -196,6 +201,7 @@ class HostExport:
                 self._settings.append(part.settings)
 
     def _trace_observing(self) -> _Piece | None:
+        """Trace what the wrappers do to an observation, or return `None` if they do nothing."""
         cell, examples = observing(self._layers[:-1]), examples_of(self._layers[-1])
         stacks = [row for each in cell.stacks for row in each.values()]
 
@@ -209,7 +215,10 @@ class HostExport:
         return _piece(cell, arguments, self._rows, "the wrappers' observation")
 
     def _trace_scoring(self) -> _Piece | None:
-        """A lone Actor's log-probabilities would slow each step by a fifth, and so come after."""
+        """Trace a lone Actor's log-probabilities, or return `None` for any other policy.
+
+        They would slow each step by a fifth, so they are computed for a block of steps at once.
+        """
         if not self._lone:
             return None
         trace, examples = self._deciding.trace, examples_of(self._layers[0])
@@ -232,6 +241,7 @@ class HostExport:
         return _piece(_LogProbs(self._lone), arguments, rows, "the head's score")
 
     def _trace_hooks(self) -> None:
+        """Trace the wrappers' `observation` and `reward` hooks, and list all the transforms."""
         self.transforms: list[Transform] = []
         self._hooks: dict[Hook, _Piece] = {}
         self.reward = _driver_of(self._layers).spec.reward.blank(())
@@ -288,6 +298,7 @@ class HostExport:
         return ExportedStep(model, scoring=scoring, draws=self._draws, **self._ports())
 
     def _ports(self) -> dict[str, Any]:
+        """Return the fields of `ExportedStep` that say what each of the model's ports is for."""
         given, _, state, _ = self._deciding.trace.result
         start = [input_name(at) for at in range(self._deciding.trace.num_inputs)]
         following = [] if state is None else map(output_name, leaves(state))
@@ -320,7 +331,7 @@ def _driver_of(layers: Sequence[Any]) -> Any:
 
 
 def _rewards(examples: Examples, row: Array, rows: int) -> Array:
-    """Rewards on both sides of 1 and -1, where hooks like to clip."""
+    """Return example rewards on both sides of 1 and -1, where hooks often clip."""
     return 3 * examples.like(row, (rows,))
 
 

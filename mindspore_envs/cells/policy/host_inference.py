@@ -50,7 +50,10 @@ class _Operators:
         env, raw, self.state_outline = layers[0], layers[-1], form[0]
         row = tuple(_blanks(outline, env.batched) for outline in form)
         self._export: Any = HostExport(policy, layers, recording.num_steps, row)
-        export, (shown, leads) = self._export, layout_of(env.observation_space, "observation")
+        export, (shown, batch_shapes) = (
+            self._export,
+            layout_of(env.observation_space, "observation"),
+        )
         ready_for_graphs(export.cells)
         self.watch, self.weights = Watch(export.cells, refusal), export.weights
         self._problem: Exception | None = ValueError(
@@ -74,8 +77,10 @@ class _Operators:
         self.send = StatefulFunction(
             collector.send, functools.partial(_no_result, collector.preview), parameters
         )
-        fields = zip(shown.fields, leads, strict=True)
-        seen = shown.join(blank(lead + field.shape, field.dtype) for field, lead in fields)
+        fields = zip(shown.fields, batch_shapes, strict=True)
+        seen = shown.join(
+            blank(batch_shape + field.shape, field.dtype) for field, batch_shape in fields
+        )
         received = functools.partial(collector.preview, seen, tuple(_leaves(form[0])))
         self.recv = StatefulFunction(collector.recv, received, statistics)
 
@@ -92,7 +97,7 @@ class _Operators:
             weights = [blank(x.shape, NP_DTYPES[str(x.dtype)]) for x in self.weights[0]]
             self._collector.load(step, weights, rank())
         except Exception as error:
-            # A graph that was compiled for it may be called again.
+            # Keep the error, since a graph that holds these operators may be called again.
             self._problem = ValueError(str(error))
             raise
         self._problem = self._export = None
@@ -112,7 +117,7 @@ class _Operators:
 
 @ms.jit_class
 class HostInference:
-    """The calls of a Rollout with `inference="host"`.
+    """The code behind a Rollout with `inference="host"`.
 
     The policy is exported when the forms of its state and context are known: at once for an Actor
     and for a policy that takes neither, and otherwise at the first call.
@@ -128,7 +133,7 @@ class HostInference:
         self.take(policy)
 
     def take(self, policy: Any) -> None:
-        """Play `policy` from now on. If it is refused, nothing changes."""
+        """Use `policy` from now on. If it is refused, nothing changes."""
         env, state = self._layers[0], None
         if isinstance(policy, Actor):
             check_acts_in(policy.action_space, env.action_space)
@@ -148,7 +153,11 @@ class HostInference:
         return operators
 
     def operators(self, form: tuple[Outline, Outline], is_compiling: bool) -> _Operators:
-        """The operators for these outlines of state and context, and the policy as it is now."""
+        """Return the operators for these outlines of state and context.
+
+        The policy is exported again if its members have changed. While a graph compiles, that
+        export is put off until the compiling ends.
+        """
         if self._closed:
             raise ValueError(self._closed)
         if is_lone_actor(self._policy):
@@ -177,7 +186,7 @@ class HostInference:
         self._closed, self._policy, self._latest, self._by_form = why, None, None, {}
 
     def collect(self, observation: Nest, state: Nest, context: Nest) -> tuple[Nest, ...]:
-        """What a call of the Rollout gives."""
+        """Run one rollout, and return the results of `Rollout.__call__`."""
         operators, arguments = self._prepared(observation, state, context)
         return _returned(operators, operators.collect(*arguments))
 
@@ -198,13 +207,15 @@ class HostInference:
 
 
 @ops.constexpr(check=False, reuse_result=False)
-def _operators(host: HostInference, state: Outline, context: Outline, is_compiling: bool) -> Any:
-    return host.operators((state, context), is_compiling)
+def _operators(
+    inference: HostInference, state: Outline, context: Outline, is_compiling: bool
+) -> Any:
+    return inference.operators((state, context), is_compiling)
 
 
 @ops.constexpr(check=False, reuse_result=False)
-def _latest_operators(host: HostInference) -> Any:
-    return host.latest_operators()
+def _latest_operators(inference: HostInference) -> Any:
+    return inference.latest_operators()
 
 
 def _returned(operators: Any, results: tuple[Nest, Tensors, Nest]) -> tuple[Nest, ...]:
@@ -228,12 +239,15 @@ def _leaves(outline: Outline, skipped_axes: int = 0) -> list[Any]:
 
 
 def _blanks(outline: Outline, is_batched: bool) -> Nest:
-    """One instance's row of a state or a context."""
+    """Return blanks for one instance's row of a state or a context."""
     return put_together(outline, _leaves(outline, is_batched))
 
 
 def _can_be_called(policy: Any, with_state: bool) -> bool:
-    """Whether it is sure to need no context, and no state of a form that only a call shows."""
+    """Return whether the policy can be exported before its first call.
+
+    It cannot if it may take a context, or a state whose form only a call shows.
+    """
     arguments = arguments_of(policy)
     needed = [x for x in arguments.values() if x.default is x.empty]
     required = [x for x in needed if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]

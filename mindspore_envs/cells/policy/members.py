@@ -16,10 +16,13 @@ from mindspore_envs.policy.sampling import set_apart
 
 
 def cells_in(policy: Any) -> list[nn.Cell]:
-    """The Cells of a policy, or of the Cell whose method it is, those in plain lists included."""
+    """Return the Cells of a policy, or of the Cell whose method it is.
+
+    That includes those in plain lists, tuples and dicts.
+    """
     owner = getattr(policy, "__self__", policy)
     cells = cells_of(owner) if isinstance(owner, nn.Cell) else []
-    for cell in cells:  # It grows meanwhile.
+    for cell in cells:  # The list grows, so the Cells that are found are searched too.
         for value in vars(cell).values():
             items = value.values() if type(value) is dict else value
             if type(value) in (dict, list, tuple):
@@ -29,12 +32,12 @@ def cells_in(policy: Any) -> list[nn.Cell]:
 
 
 def parameters_in(cells: Iterable[nn.Cell]) -> list[Parameter]:
-    """The Parameters of these very Cells, each once."""
+    """Return these Cells' own Parameters, each once, without those of their children."""
     return list({id(x): x for cell in cells for x in cell.get_parameters(expand=False)}.values())
 
 
 def ready_for_graphs(cells: list[nn.Cell]) -> None:
-    """Let graphs see the loads of their Parameters, and rename any whose name is taken.
+    """Make checkpoints load into these Cells' Parameters in place, and rename any that clash.
 
     The oldest Actor keeps its names. The others get a number before theirs, which MindSpore
     overlooks when it loads their checkpoints into a new Actor.
@@ -54,7 +57,7 @@ def ready_for_graphs(cells: list[nn.Cell]) -> None:
 
 
 def arguments_of(policy: Any) -> Mapping[str, inspect.Parameter]:
-    """The arguments of a policy, or of a lone Actor's network."""
+    """Return the arguments in the signature of a policy, or of a lone Actor's network."""
     policy = policy.network if is_lone_actor(policy) else policy
     return inspect.signature(getattr(policy, "construct", policy)).parameters
 
@@ -73,9 +76,10 @@ def check_takes(policy: Any, has_context: bool) -> None:
 
 
 def stream_separator(cells: Iterable[nn.Cell]) -> StatefulFunction | None:
-    """An operator that gives each of several Actors noise of its own; `None` if there are fewer.
+    """Return an operator that reseeds Actors with equal streams, or `None` for under two Actors.
 
-    Their streams are equal if they had one seed, or if one was loaded from another's checkpoint.
+    Streams are equal if they had one seed, or if one was loaded from another's checkpoint. The
+    Actors would then draw the same noise.
     """
     streams = [cell.stream for cell in cells if isinstance(cell, Actor)]
     return StatefulFunction(set_apart, returns_nothing, streams) if len(streams) > 1 else None

@@ -1,4 +1,4 @@
-"""What stands in an Actor while a policy is traced for export, in place of its host operator."""
+"""The stand-in for an Actor's host operator while a policy is traced for export."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,10 @@ from mindspore_envs.cells.heads.parts import Part
 
 @ms.jit_class
 class ActorProbe:
-    """Shows what an Actor's heads are given, and if the Actor draws, gives them their noise."""
+    """Makes the inputs of an Actor's heads outputs of the export, and their noise its inputs.
+
+    An Actor that does not draw has no noise, and its masks are not shown.
+    """
 
     def __init__(self, actor: nn.Cell, parts: Sequence[Part], draws: bool, trace: Trace) -> None:
         trace.held.append(actor)

@@ -7,7 +7,10 @@ from mindspore_envs.bridge.outline import Tensors
 
 
 def halves(sequence: Tensors) -> tuple[Tensors, Tensors]:
-    """Not slices, whose gradients are added up: MindSpore cannot add those of a bool tensor."""
+    """Split each tensor along time, and return the first halves and the second halves.
+
+    It avoids slices, whose gradients are added up. MindSpore cannot add those of a bool tensor.
+    """
     pairs = [ops.split(tensor, (tensor.shape[0] + 1) // 2) for tensor in sequence]
     return tuple([pair[0] for pair in pairs]), tuple([pair[1] for pair in pairs])
 
@@ -25,7 +28,10 @@ def as_sequence(step: Tensors) -> Tensors:
 
 
 def with_gradients_of_floats(tensors: Tensors) -> Tensors:
-    """A function that is not inlined would have gradients for its flags and integers too."""
+    """Stop the gradient of each tensor that is not a float.
+
+    A function that is not inlined would otherwise have gradients for its flags and integers too.
+    """
     return tuple([tensor if _is_float(tensor) else ops.stop_gradient(tensor) for tensor in tensors])
 
 

@@ -26,7 +26,10 @@ Seen = tuple[Nest, Tensors]
 
 
 def own_method_in(wrappers: Sequence[Any]) -> str | None:
-    """The first of these cells that does more than its hooks, as a sentence; or else `None`."""
+    """Name the first wrapper that has its own `reset`, `step` or `step_with_info`.
+
+    The result is a clause for an error message, or `None` if the wrappers have only hooks.
+    """
     for cell in wrappers:
         for method in ("reset", "step", "step_with_info"):
             if overrides(cell, method):
@@ -35,7 +38,10 @@ def own_method_in(wrappers: Sequence[Any]) -> str | None:
 
 
 class Observing(nn.Cell):
-    """Takes `(observation, frames, started)`, and gives `(observation, frames)`. This one is raw.
+    """A Cell that turns a raw observation into what the policy sees.
+
+    It takes `(observation, frames, started)`, and returns `(observation, frames)`. This base class
+    changes nothing, and each subclass adds one wrapper's work to that of `inner`.
 
     `started` says which rows' frames belong to the present episode.
 
@@ -81,14 +87,14 @@ class _Stacked(Observing):
         earlier = sum(map(len, inner.stacks))
         zeros: dict[Path, Array] = {}
         # For each field that is stacked, its number among all frames, and the axis of frames.
-        places = []
+        positions = []
         for (path, leaf), field in zip(leaves_of(self._space).items(), fields, strict=True):
             axis = len(leaf.batch_shape) + (not cell.batched)
-            places.append((earlier + len(zeros), axis) if field.name in memory else ())
+            positions.append((earlier + len(zeros), axis) if field.name in memory else ())
             if field.name in memory:
                 stacks = memory[field.name]
                 zeros[path] = np.zeros_like(stacks[0] if cell.batched else stacks)
-        self._places, self.stacks = tuple(places), [*inner.stacks, zeros]
+        self._positions, self.stacks = tuple(positions), [*inner.stacks, zeros]
 
     def construct(self, observation: Nest, frames: Tensors, started: Any) -> Seen:
         seen = self.inner(observation, frames, started)
@@ -96,15 +102,19 @@ class _Stacked(Observing):
         shown: Tensors = ()
         stacks: Tensors = seen[1]
         for at in range(len(tensors)):
-            tensor, place = tensors[at], self._places[at]
-            if place:
-                tensor = _pushed(frames[place[0]], tensor, started, place[1])
+            tensor, position = tensors[at], self._positions[at]
+            if position:
+                tensor = _pushed(frames[position[0]], tensor, started, position[1])
                 stacks = concatenated(stacks, (tensor,))
             shown = concatenated(shown, (tensor,))
         return put_together(outline, shown), stacks
 
 
 def _pushed(stack: Tensor, frame: Tensor, started: Tensor, axis: int) -> Tensor:
+    """Return the stack with `frame` added and its oldest frame dropped.
+
+    A row that has not `started` is filled with `frame`.
+    """
     # MindSpore has these operators for only some types.
     is_served = stack.dtype in (ms.float64, ms.int32, ms.int64, ms.uint8)
     wide = stack.dtype if is_served else ms.float32
@@ -116,7 +126,7 @@ def _pushed(stack: Tensor, frame: Tensor, started: Tensor, axis: int) -> Tensor:
 
 
 def observing(wrappers: Sequence[Any]) -> Observing:
-    """What these wrapper cells, the outermost first, do to an observation."""
+    """Return the `Observing` for these wrapper cells, which are listed outermost first."""
     result = Observing()
     for cell in reversed(wrappers):
         if isinstance(cell, ObsNormEnv):
@@ -129,7 +139,7 @@ def observing(wrappers: Sequence[Any]) -> Observing:
 
 
 class ObservationHook(nn.Cell):
-    """A wrapper cell's `observation`, whose result has the order and the dtypes of its space."""
+    """A Cell that calls a wrapper's `observation`, and gives it its space's order and dtypes."""
 
     def __init__(self, cell: Wrapper) -> None:
         super().__init__(auto_prefix=False)
@@ -156,7 +166,7 @@ def _check_declared(name: str, shape: tuple[int, ...], declared: tuple[int, ...]
 
 
 class RewardHook(nn.Cell):
-    """A wrapper cell's `reward`."""
+    """A Cell that calls a wrapper's `reward`."""
 
     def __init__(self, cell: Wrapper) -> None:
         super().__init__(auto_prefix=False)
@@ -167,9 +177,11 @@ class RewardHook(nn.Cell):
 
 
 class Deciding(nn.Cell):
-    """Takes `(observation, state, context)`, and gives `(given, action, state, extras)`.
+    """A Cell that calls the policy, and passes its action through the wrappers' `action` hooks.
 
-    `action` is the policy's. `given` is that after the wrappers' hooks, in the order of its space.
+    It takes `(observation, state, context)`, and returns `(given, action, state, extras)`.
+
+    `action` is the policy's. `given` is what the instances are given, in the order of its space.
 
     Args:
         layers: An environment and all that it wraps, the outermost first.
