@@ -38,8 +38,9 @@ from mindspore_envs.envs import BUILT_IN
 if TYPE_CHECKING:
     from mindspore_envs.compiled.physics.simulation import Simulation
 
-# A rollout with Python in its steps is split among threads in multiples of the first, so that
-# chunks stay long, and only where each gets the second, below which they would wait for the GIL.
+# A rollout with Python in its steps is split among threads in multiples of `_SHARE_UNIT` instances,
+# so that chunks stay long. Each thread must get `_LEAST_SHARE`, or it would mostly wait for the
+# GIL.
 _SHARE_UNIT, _LEAST_SHARE = 128, 512
 # One with no Python is split where each thread gets this many instances, and this many of their
 # steps. Less would not pay for a second run of the policy, and for waking the thread.
@@ -82,6 +83,8 @@ def open_engine(source: Any, options: Options) -> Engine:
 
 
 class CompiledEngine(Engine):
+    """The engine that steps a `CompiledEnv`'s whole batch with one kernel."""
+
     survives_fork = steps_are_cheap = True
 
     def __init__(self, env: CompiledEnv[Any, Any], options: Options) -> None:
@@ -212,7 +215,7 @@ class CompiledEngine(Engine):
         self._run(self._step_task, ids)
 
     def _share_length(self, count: int, unit: int) -> int:
-        """Of the longest of up to `count` shares that begin at multiples of `unit`."""
+        """Return the longest share's length, for up to `count` shares at multiples of `unit`."""
         count = max(count, 1) if is_jitted(self._env) else 1
         return min(self.size, unit * -(-self.size // (count * unit)))
 
@@ -287,7 +290,7 @@ class CompiledEngine(Engine):
             column[rows_of(ids)] = fitted
 
     def _attributes(self) -> dict[str, str]:
-        """Those that its constructor set and its code reads."""
+        """Return as text the attributes that the env's constructor set and its code reads."""
         return {
             f"self.{name}": described(value)
             for name, value in vars(self._env).items()
@@ -299,7 +302,10 @@ class CompiledEngine(Engine):
         return self._header_with(self._attributes() | model, described)
 
     def _header(self) -> dict[str, Array]:
-        """Format 2 adds a MuJoCo model's values, so other environments have no use for it."""
+        """Return a saved state's header, in format 2 for MuJoCo and otherwise in format 1.
+
+        Format 2 only adds a MuJoCo model's values.
+        """
         if not self._physics:
             return self._format_1_header()
         own = {name: text for name, text in self._attributes().items() if name != "self.model"}

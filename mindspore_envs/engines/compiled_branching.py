@@ -22,18 +22,26 @@ if TYPE_CHECKING:
 # The generator stays with its instance, and a snapshot's endings say whether a game is over.
 _LEFT_OUT = ("stream", "seed", "has_seed", "is_over", "status")
 _ENDINGS = ("terminated", "truncated")
-# A row has room only for a checksum. What the latest ones stood for lets a refusal say more.
+# A snapshot's row has room only for a checksum of its source. This remembers what the latest
+# checksums stood for, so that a refusal can name what differs.
 _MEANINGS: dict[int, dict[str, object]] = {}
 _MOST_MEANINGS = 32
 
 
 def _checksum(*texts: object) -> int:
-    """Users store it with snapshots, so it must never change. A blank row's 0 is nobody's."""
+    """Return a checksum of these texts. It is never 0, which marks a blank row.
+
+    Users store it with snapshots, so the formula must never change.
+    """
     return zlib.crc32("\n".join(map(str, texts)).encode()) % (2**31 - 1) + 1
 
 
 class CompiledBranching(Branching):
-    """`columns` and `header` are a saved state's, in format 1. `observe` writes observations."""
+    """Takes and restores the snapshots of a compiled batch.
+
+    `columns` and `header` are those of a saved state in format 1. `observe` writes the observations
+    of some instances into the table.
+    """
 
     def __init__(
         self,
@@ -112,7 +120,11 @@ class CompiledBranching(Branching):
             self._show_ended(ended, *[snapshot[key][rows[has_ended]] for key in _ENDINGS])
 
     def _take_up_seeds(self, ids: Ids) -> None:
-        """Not as a reset does: a branch would then draw what an instance with its seed draws."""
+        """Start new random streams for those of these instances that have a seed waiting.
+
+        The streams differ from a reset's, or a branch would draw what an instance with the same
+        seed draws.
+        """
         columns, rows = self._columns, rows_of(ids)
         if np.count_nonzero(has_seed := columns["has_seed"][rows]):
             streams = scramble(~scramble(columns["seed"][rows]))
@@ -120,12 +132,15 @@ class CompiledBranching(Branching):
             columns["has_seed"][rows] = False
 
     def resume_ended(self, ids: Array) -> None:
-        """A saved state does not say how an episode ended, beyond whether its time was up."""
+        """Mark these restored instances as ended: truncated at the time limit, or else terminated.
+
+        A saved state says no more about how an episode ended.
+        """
         is_late = self._columns["steps"][ids] >= self._max_steps
         self._show_ended(ids, ~is_late, is_late)
 
     def _show_ended(self, ids: Array, terminated: Array, truncated: Array) -> None:
-        """Write the results that their steps will give."""
+        """Write into the table the results that a step of these ended instances gives."""
         table, info = self._table, self._table.info
         table.done[ids] = True
         info["terminated"][ids], info["truncated"][ids] = terminated, truncated

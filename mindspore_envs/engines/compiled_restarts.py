@@ -24,9 +24,10 @@ _MOST_RESETS = 10
 
 
 class Referee:
-    """The kernel calls it when an instance has raised, on any thread, and then carries on.
+    """Decides whether an instance's failure only loses its episode, or stops the batch.
 
-    So a loop of machine code that calls the kernel need know nothing of lost episodes.
+    The kernel calls it on any thread when an instance has raised, and carries on if allowed. So a
+    loop of machine code that calls the kernel need know nothing of lost episodes.
 
     Args:
         totals: The columns `steps` and `total` of the running episodes.
@@ -69,6 +70,7 @@ class Referee:
         return failure
 
     def _excuses(self, row: int, stage: int, failures: int) -> bool:
+        """Return whether the kernel may go on after this row's failure, which uses up a restart."""
         cause, reward = self._faults.pop(row, None), self._table.reward
         if stage == episodes.STEP and not np.isfinite(reward[row]).all():
             cause, reward[row] = f"Its reward is {reward[row]}.", 0

@@ -14,7 +14,10 @@ from mindspore_envs.spaces.agents import OWN, STATE
 
 
 def batch_of(spec: Spec, table: Table, declared: Declaration, more: dict[str, Any]) -> Group:
-    """`more` has the engine's own columns, as nests or as groups."""
+    """Return the kernel's `batch`: the table's columns and those in `more`, as one `Group`.
+
+    `more` has the engine's own columns, as nests or as groups.
+    """
     team, restarts = declared.team, "referee" in more
     fields = [key for key in spec.declared if key != "restarted"]
     columns = {key: column for key, column in table.info.items() if key not in fields}

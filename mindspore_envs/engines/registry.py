@@ -27,17 +27,20 @@ BACKENDS = {
     "tensors": "mindspore_envs.engines.native.tensors.engine",
 }
 _EXTRAS: dict[str, Extra] = {"ray": "ray", "envpool": "envpool", "compiled": "compiled"}
-# These have no name for a user to pass: a source that is built already brings them.
+# A user cannot name these backends. They are chosen for a source that is already built.
 _UNNAMED = ("vector", "tensors")
 
 
 def _is_pool(source: Any) -> bool:
-    """A wrapper may pass on a pool's attributes, but its own `step` must still be called."""
+    """Return whether the source is an EnvPool pool with no wrapper.
+
+    A wrapper may pass on a pool's attributes, but its own `step` must still be called.
+    """
     return hasattr(source, "all_env_ids") and not isinstance(source, VectorWrapper)
 
 
 def _own_backend(source: Any) -> str | None:
-    """The backend that a source brings with it."""
+    """Return the backend that this source requires, or `None` if the user may choose."""
     if _is_pool(source):
         return "envpool"
     if issubclass(source if isinstance(source, type) else type(source), CompiledEnv):
@@ -50,7 +53,7 @@ def _own_backend(source: Any) -> str | None:
 
 
 def batch_size_of(source: Any) -> int | None:
-    """The number of instances in a source that sets it."""
+    """Return the number of instances if the source fixes it, and otherwise `None`."""
     if isinstance(source, (list, tuple)):
         if not source:
             raise ValueError("source is an empty list. Give one factory for each instance.")
@@ -71,7 +74,7 @@ def open_driver(source: Any, options: Options) -> Driver:
 
 
 def _settle(source: Any, options: Options) -> Options:
-    """Fill in what the source decides, and refuse what contradicts it."""
+    """Fill in the options that the source decides, and refuse any that contradict it."""
     own = _own_backend(source)
     backend = (own or "serial") if options.backend is None else options.backend
     choices = [name for name in BACKENDS if name not in _UNNAMED]

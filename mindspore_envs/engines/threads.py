@@ -17,7 +17,7 @@ from mindspore_envs.core.system import usable_cores
 
 @dataclasses.dataclass
 class BatchSlice:
-    """The `Steps` of some rows. Its two functions release the GIL while they work."""
+    """Some rows of a batch, as a `Steps`. Its two functions release the GIL while they work."""
 
     rows: slice
     spec: Spec
@@ -38,7 +38,10 @@ class RolloutThreads:
     def load(
         self, plan: RolloutPlan, shares: list[BatchSlice], threads: int, check: Callable[[], None]
     ) -> RolloutRunner:
-        """`check` is called before each rollout."""
+        """Bind a copy of the plan to each share, and return the runner of them all.
+
+        `check` is called before each rollout.
+        """
         buffer = plan.form().allocate(shares[-1].rows.stop)
         cores = usable_cores() if len(shares) == 1 else 1
         runs = [

@@ -1,4 +1,4 @@
-"""ALE's own vector environment, whose settings are locked away in C++."""
+"""The engine for ALE's own vector environment, whose settings cannot be read from its C++."""
 
 import functools
 from typing import Any
@@ -41,7 +41,8 @@ class AleEngine(VectorEngine):
                 )
         super().__init__(layers, options)
         if env.spec.kwargs.get("reward_clipping", True):
-            # It does not report the score, so its games are replaced by ones that do not clip.
+            # ALE hides the true score when it clips rewards, so its games are replaced by ones that
+            # do not clip, and `_Games` clips instead.
             settings = env.spec.kwargs | {"reward_clipping": False, "num_envs": env.num_envs}
             del settings["vectorization_mode"]
             env.ale = _Games(type(env)(**settings).ale, self.scores)
@@ -57,9 +58,10 @@ class AleEngine(VectorEngine):
 
 
 class _Games:
-    """ALE's C++ object, with `send` held back until `recv`. Given `scores`, it clips rewards.
+    """Wraps ALE's C++ object, and holds each `send` back until `recv`.
 
-    It has no way to ask whether a step is in flight, so an interrupt must never leave one.
+    ALE cannot say whether a step is in flight, so an interrupt must never leave one. If `scores` is
+    given, each true reward is appended to it, and the reward that is returned is clipped.
     """
 
     def __init__(self, games: Any, scores: list[Array] | None) -> None:

@@ -1,4 +1,4 @@
-"""Gymnasium's AsyncVectorEnv. This is the one module that knows what its workers are sent."""
+"""The engine for Gymnasium's AsyncVectorEnv. Only this module knows its workers' messages."""
 
 import contextlib
 import inspect
@@ -28,7 +28,7 @@ _log = logging.getLogger("mindspore_envs")
 
 
 class _Pickled:
-    """Arrives in a worker as the value itself, be it a lambda."""
+    """Sends a value with cloudpickle, so that even a lambda arrives in a worker as itself."""
 
     def __init__(self, value: Any) -> None:
         self._pickled = cloudpickle.dumps(value)
@@ -38,10 +38,10 @@ class _Pickled:
 
 
 class _Line:
-    """The pipe to one worker.
+    """Wraps the pipe to one worker, and rewrites the messages that would go wrong there.
 
     With `must_fill`, a worker whose episode has ended spends its next step on a reset, even if it
-    has been reset since. So that step is asked for in place of the reset.
+    has been reset since. So that *filler step* is asked for in place of the reset.
     """
 
     def __init__(self, pipe: Any, must_fill: bool) -> None:
@@ -103,14 +103,17 @@ class AsyncEngine(VectorEngine):
 
     def abandon(self) -> None:
         super().abandon()
-        # Where a worker must fill, it cannot be asked whether its episode had ended.
+        # A worker that takes filler steps cannot be asked whether one is due, so it is rebuilt.
         if self._is_down or self._must_fill or not self._catch_up():
             self._is_down = True
             self._stop()
         self.simulator._state = AsyncState.DEFAULT
 
     def _catch_up(self) -> bool:
-        """Drop all that the workers say before they echo a marker, half-read messages too."""
+        """Discard the workers' pending replies, and return whether all workers answered in time.
+
+        Each is asked to echo a marker. All bytes before that are dropped, half-read messages too.
+        """
         marker, deadline = secrets.token_hex(), time.monotonic() + GRACE
         if None in self.simulator.parent_pipes:
             return False
@@ -136,6 +139,7 @@ class AsyncEngine(VectorEngine):
             process.join()
 
     def _revive(self) -> None:
+        """Start new workers from the source's `env_fns`, if the old ones were lost."""
         if not self._is_down:
             return
         _log.warning(
@@ -195,12 +199,13 @@ class AsyncEngine(VectorEngine):
 
 
 def _lost(error: Exception, activity: str) -> WorkerLost:
-    """Any exception ends the worker that it is raised in."""
+    """Return the error for an exception in a worker, since any exception ends that worker."""
     failure = failure_from(error, None, activity)
     return WorkerLost(str(failure), traceback=failure.traceback)
 
 
 def _skip_past(pipe: Any, marker: bytes, deadline: float) -> bool:
+    """Read from the pipe until past `marker`, and return whether it came before the deadline."""
     heard, has_echoed = b"", False
     # The echo is written at once, so its last bytes have arrived as soon as any have.
     while pipe.poll(0 if has_echoed else max(0.0, deadline - time.monotonic())):

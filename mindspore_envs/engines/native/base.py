@@ -33,7 +33,10 @@ def together(*calls: Callable[[], Any]) -> list[Any]:
 
 
 def refuse_absent_info(options: Options, keys: Collection[str]) -> None:
-    """For a simulator whose info has the same keys at every step."""
+    """Raise if `options.info` declares a key that is not among `keys`.
+
+    This serves a simulator whose info has the same keys at every step.
+    """
     for key in options.info or {}:
         if key not in keys:
             raise ValueError(
@@ -43,7 +46,7 @@ def refuse_absent_info(options: Options, keys: Collection[str]) -> None:
 
 
 class NativeEngine(EpisodeEngine):
-    """Checks whole batches of outputs into the table."""
+    """The base of engines whose simulator returns whole batches, which it checks and stores."""
 
     def __init__(self, spec: Spec, options: Options) -> None:
         super().__init__(options.size, options.resets_itself)
@@ -51,6 +54,7 @@ class NativeEngine(EpisodeEngine):
 
     @contextlib.contextmanager
     def reporting(self, activity: str) -> Iterator[None]:
+        """Turn any exception in the block into an `EnvFailure` that names `activity`."""
         try:
             yield
         except Exception as error:
@@ -65,19 +69,25 @@ class NativeEngine(EpisodeEngine):
         self._write(self.spec.observation, self.table.observation, rows, batch)
 
     def write_step(self, rows: Any, results: SourceStep, paid: Any = None) -> None:
-        """The observations and totals. `paid` is the game's own reward, if that differs."""
+        """Write a step's observations into the table, and add its rewards to the totals.
+
+        `paid` is the game's own reward, if that differs from the one in `results`.
+        """
         self.write_observation(rows, results.observation)
         self.spec.check_reward(results.reward, self.every_id[rows].shape)
         self.totals.add(rows, results.reward if paid is None else paid)
 
     def note_keys(self, info: Any) -> None:
-        """`info` is as for `write_declared`."""
+        """Add the keys of a step's info to `keys_seen`. `info` is as for `write_declared`."""
         for each in [info] if isinstance(info, Mapping) else filter(None, info):
             self.keys_seen.update(each)
             self.note_keys(each.get("final_info", ()))
 
     def write_declared(self, rows: Any, info: Any) -> None:
-        """`info` is a dict of columns, or a list with a dict for each of the rows."""
+        """Write the declared keys of a step's info into the table, with zeros where one is absent.
+
+        `info` is a dict of columns, or a list with a dict for each of the rows.
+        """
         for key, layout in self.spec.declared_layouts.items():
             if isinstance(info, Mapping) and _is_whole(info, key):
                 self._write(layout, leaves(self.table.info[key]), rows, _without_masks(info[key]))
@@ -98,7 +108,7 @@ class NativeEngine(EpisodeEngine):
 
 
 def value_at(info: Any, key: str, row: int) -> Nest | None:
-    """What one instance gave for a key of a batch's info, if it gave any."""
+    """Return one instance's value for a key of a batch's info, or `None` if it gave none."""
     if not isinstance(info, Mapping):
         return info[row].get(key)
     if key not in info or (f"_{key}" in info and not info[f"_{key}"][row]):
@@ -119,7 +129,7 @@ def _rows_with(info: Any, key: str, count: int) -> Any:
 
 
 def _is_whole(info: Mapping[str, Any], key: str) -> bool:
-    """Whether every row has the key, as numbers. Gymnasium holds lists as objects."""
+    """Return whether every row has the key, as numbers. Gymnasium holds lists as objects."""
     return (
         key in info
         and bool(np.all(info.get(f"_{key}", True)))
@@ -128,7 +138,7 @@ def _is_whole(info: Mapping[str, Any], key: str) -> bool:
 
 
 def _without_masks(value: Any) -> Any:
-    """Gymnasium puts a mask named `_key` beside each key of a batched info dict."""
+    """Drop the mask named `_key` that Gymnasium puts beside each key of a batched info dict."""
     if not isinstance(value, Mapping):
         return value
     masks = {f"_{key}" for key in value}

@@ -1,4 +1,4 @@
-"""What is known of a VectorEnv's layers: from the package that wrote each, or by declaration."""
+"""What is known of a VectorEnv and its wrappers, from their package or their own declarations."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,7 +11,7 @@ _HONOURS_MASK = "honours_reset_mask"
 
 
 def _own_namespaces(layer: Any) -> Iterator[Mapping[str, Any]]:
-    """The attributes that no known package wrote, in the order in which Python looks them up."""
+    """Yield the layer's namespaces that no known package wrote, in Python's order of look-up."""
     yield vars(layer)
     for kind in type(layer).__mro__:
         if kind.__module__.partition(".")[0] not in _KNOWN_PACKAGES:
@@ -19,11 +19,15 @@ def _own_namespaces(layer: Any) -> Iterator[Mapping[str, Any]]:
 
 
 def overrides(layer: Any, names: set[str] = _MOVING) -> bool:
+    """Return whether a user's code defines any of these methods of the layer."""
     return any(names & namespace.keys() for namespace in _own_namespaces(layer))
 
 
 def declares_mask(layer: Any) -> bool:
-    """A class's declaration does not cover a subclass that replaces a method that it is about."""
+    """Return whether the layer declares `honours_reset_mask`.
+
+    A class's declaration does not cover a subclass that replaces its way to reset, step or observe.
+    """
     for namespace in _own_namespaces(layer):
         if namespace.keys() & {_HONOURS_MASK, *_MOVING} or callable(namespace.get("observations")):
             return bool(namespace.get(_HONOURS_MASK))
@@ -38,7 +42,7 @@ def mask_remedy(layer: Any) -> str:
 
 
 def why_not_by_mask(layers: list[Any], simulator_honours_mask: bool) -> str | None:
-    """What stops some rows from being reset without the others, if anything does."""
+    """Return why some rows cannot be reset without the others, or `None` if they can."""
     for layer in layers:
         is_known = not overrides(layer) and (layer is not layers[-1] or simulator_honours_mask)
         if not (is_known or declares_mask(layer)):
@@ -48,7 +52,7 @@ def why_not_by_mask(layers: list[Any], simulator_honours_mask: bool) -> str | No
 
 
 def mode_of(layers: list[Any]) -> AutoresetMode:
-    """How the source starts episodes. A wrapper with a step of its own may declare another way."""
+    """Return the source's autoreset mode. A wrapper with its own step may declare another."""
     env = layers[-1]
     # ALE writes its mode into the `metadata` that every VectorEnv inherits.
     metadata = {} if env.metadata is VectorEnv.metadata else env.metadata or {}

@@ -69,7 +69,11 @@ def _build_pool(env_id: str, options: Options, seeds: Seeds) -> PoolControl:
 
 
 class EnvPoolEngine(NativeEngine):
-    """An ended instance is started again at once, and its step is whole when that has come back."""
+    """The engine for an EnvPool pool with no wrappers.
+
+    With autoreset, an instance that ends is restarted at once, and its step counts as finished only
+    when the new episode's first observation has come back.
+    """
 
     starts_seeded = True
 
@@ -87,7 +91,7 @@ class EnvPoolEngine(NativeEngine):
         refuse_absent_info(options, control.info_keys())
         spaces = control.pool.observation_space, control.pool.action_space
         super().__init__(Spec(*spaces, (), options.info or {}, options.narrow), options)
-        self.keys_seen.update(self.spec.declared)  # Any other was refused.
+        self.keys_seen.update(self.spec.declared)  # A key that the pool lacks was refused above.
         self._control, self._build = control, build
         self._new_seeds: Seeds | None = None
         self._writes_info = True
@@ -121,7 +125,8 @@ class EnvPoolEngine(NativeEngine):
         self._drain()
 
     def step_without_info(self, ids: Ids) -> None:
-        self._writes_info = bool(self._control.owed)  # Those are for `recv`.
+        # Results that are still owed belong to `recv`, which needs their info.
+        self._writes_info = bool(self._control.owed)
         self.step(ids)
         self._writes_info = True
 
@@ -151,7 +156,7 @@ class EnvPoolEngine(NativeEngine):
             self._receive()
 
     def _receive(self) -> None:
-        """One batch: all of it first observations, or all of it steps."""
+        """Receive one batch of results, which holds either only resets or only steps."""
         results = self._control.receive()
         ids = results.info["env_id"]
         rows = EVERY_ROW if ids.tobytes() == self.every_id.tobytes() else ids

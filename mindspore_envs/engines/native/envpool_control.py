@@ -1,4 +1,4 @@
-"""One EnvPool pool. This is the one module that reaches inside one."""
+"""Control of one EnvPool pool. Only this module uses a pool's private parts."""
 
 import functools
 import types
@@ -27,11 +27,11 @@ NO_OPTIONS = "EnvPool takes no reset options. Configure it with env_kwargs."
 
 
 class PoolControl:
-    """Sends and receives, and always knows how many results are owed.
+    """Sends to a pool and receives from it, and always knows how many results it owes.
 
     A pool that is asked for a result too many hangs, and one that holds a result too many aborts
     the interpreter. Its public methods run Python after the C++ call, where an interrupt would
-    spoil the count, so the C++ calls are made here, each `together` with its entry.
+    spoil the count, so each C++ call is made here, `together` with its change to `owed`.
     """
 
     def __init__(self, pool: Any, limit: int | None = None) -> None:
@@ -61,6 +61,7 @@ class PoolControl:
         return keys - {"env_id", "players"} | {"elapsed_step"}
 
     def _owe(self, start: Any, argument: Any, rows: Array) -> None:
+        """Call `start(argument)` and count the results now owed, with no interrupt between."""
         batches = range(len(rows) if self.is_async else 1)
         together(functools.partial(start, argument), functools.partial(self.owed.extend, batches))
 
@@ -73,7 +74,10 @@ class PoolControl:
         self._owe(self.pool._reset, rows.astype(np.int32), rows)
 
     def start_next(self, rows: Array) -> None:
-        """An instance that has ended answers any action with its next first observation."""
+        """Start these rows' next episodes, which for Atari may be the next life of the same game.
+
+        An instance that has ended answers any action with its next first observation.
+        """
         if self.is_atari:
             self.send(create_empty_array(self.pool.action_space, len(rows)), rows)
         else:
@@ -92,14 +96,20 @@ class PoolControl:
             together(self.pool._recv, self.owed.pop)
 
     def true_outcome(self, results: SourceStep) -> tuple[Any, Any]:
-        """Atari's rewards may be clipped, and its episodes single lives. These are the game's."""
+        """Return an Atari game's own rewards and endings, or `(None, None)` for another task.
+
+        The step's rewards may be clipped, and its episodes may be single lives.
+        """
         if not self.is_atari:
             return None, None
         return results.info["reward"], (results.info["terminated"] != 0) | results.truncated
 
 
 def _chosen_limit(pool: Any) -> int | None:
-    """A default `max_episode_steps` is no limit: Highway's, say, must yield to its `duration`."""
+    """Return the pool's `max_episode_steps` if the user chose it, or `None` if it is a default.
+
+    A default must not be enforced. Highway's, for example, has to yield to its `duration`.
+    """
     kind, limit = type(pool.spec), pool.config["max_episode_steps"]
     default = kind.gen_config().max_episode_steps
     defaults = {
@@ -111,7 +121,10 @@ def _chosen_limit(pool: Any) -> int | None:
 
 
 def _true_bounds(low: Any, high: Any, dtype: Any) -> tuple[Array, Array]:
-    """EnvPool spells "unbounded" as the range from the least positive float to the greatest."""
+    """Return these bounds with infinities where EnvPool means "unbounded".
+
+    It spells that as the range from the least positive float to the greatest.
+    """
     limits = np.finfo(dtype)
     is_open = np.equal(low, limits.tiny)
     high = np.where(is_open & np.equal(high, limits.max), np.inf, high)
@@ -119,7 +132,10 @@ def _true_bounds(low: Any, high: Any, dtype: Any) -> tuple[Array, Array]:
 
 
 def _correct_spaces(pool: Any) -> None:
-    """Its own conversion believes false bounds, or fails on them. So give it true ones."""
+    """Give the pool Gymnasium spaces with true bounds.
+
+    Its own conversion believes the false ones, or fails on them.
+    """
     specs = {name: getattr(pool.spec, name) for name in ("state_array_spec", "action_array_spec")}
     for field in (field for fields in specs.values() for field in fields.values()):
         if (
@@ -136,7 +152,11 @@ def _correct_spaces(pool: Any) -> None:
 
 
 class WrappedPoolEngine(VectorEngine):
-    """A pool under vector wrappers, which need whole batches where it gives only the rows reset."""
+    """The engine for a pool under Gymnasium's vector wrappers.
+
+    The wrappers need a whole batch, and the pool returns only the rows that were reset. So the last
+    results are kept to fill in the others.
+    """
 
     honours_mask = starts_seeded = True
 

@@ -1,4 +1,4 @@
-"""Choosing the engine for a VectorEnv, and the engines for Gymnasium's two in this process."""
+"""Choosing the engine for a VectorEnv, and the engines for SyncVectorEnv and NumPy's CartPole."""
 
 import functools
 from collections.abc import Callable
@@ -66,7 +66,10 @@ class SyncEngine(VectorEngine):
 
 
 def _reset_instance(reset: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """A reset by mask gives an instance the options `{}`, where it has reason to expect `None`."""
+    """Call an instance's `reset`, with `None` in place of empty options.
+
+    A reset by mask would give it `{}`, where it has reason to expect `None`.
+    """
     if "options" in kwargs:
         kwargs["options"] = kwargs["options"] or None
     return reset(*args, **kwargs)
@@ -95,7 +98,10 @@ class NumpyCartPoleEngine(VectorEngine):
 
 
 def reset_cartpoles(source: Any, mask: Array, options: ResetOptions = None) -> Array:
-    """Gymnasium's NumPy CartPole has no partial reset, but its state is public."""
+    """Reset the rows in `mask` of Gymnasium's NumPy CartPole, and return all observations.
+
+    It has no partial reset of its own, but its state is public.
+    """
     low, high = maybe_parse_reset_bounds(options, source.low, source.high)
     starts = source.np_random.uniform(low, high, (4, np.count_nonzero(mask)))
     source.state[:, mask], source.steps[mask], source.prev_done[mask] = starts, 0, False

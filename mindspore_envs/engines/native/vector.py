@@ -33,7 +33,10 @@ _NUMBERS = (int, float, np.bool_, np.number, np.ndarray)
 
 
 class VectorEngine(NativeEngine):
-    """A source that resets in the next step is reset by mask first, so it takes no filler step.
+    """The engine for a VectorEnv, and the base of those for particular kinds.
+
+    A source that resets in the next step would spend that step on the reset, as a *filler step*. So
+    its ended rows are reset by mask first.
 
     `layers` are the wrappers from the outside in, and then the simulator. A subclass knows one
     kind of simulator. All refusals come before the source is changed, so they leave it usable.
@@ -79,18 +82,21 @@ class VectorEngine(NativeEngine):
         self._stack = WrapperStack(layers, self.reset_simulator, self.step_simulator)
 
     def true_space(self, space: Any) -> Any:
-        """What a space that a wrapper derived from the simulator's really is."""
+        """Return one of the source's spaces, with any false bounds of the simulator's corrected."""
         return space
 
     def check_seeds(self, seeds: Seeds) -> None:
         """Raise `ValueError` for seeds that the simulator cannot take."""
 
     def seed_argument(self, seeds: list[int | None], mask: Array) -> Any:
-        """Seeds that are not simply consecutive, as the simulator's `reset` takes them."""
+        """Return seeds that are not consecutive, in the form that the simulator's `reset` takes."""
         return seeds
 
     def reset_simulator(self, seed: Any, options: ResetOptions, replaces_filler: bool) -> Any:
-        """With `replaces_filler`, do to the ended rows what the next step would have done."""
+        """Reset the simulator itself, beneath any wrappers.
+
+        With `replaces_filler`, do to the ended rows what the next step would have done.
+        """
         return self.simulator.reset(seed=seed, options=options)
 
     def step_simulator(self, actions: Nest) -> Any:
@@ -177,7 +183,7 @@ class VectorEngine(NativeEngine):
         self.step(ids, with_info=False)
 
     def _write_ending(self, row: int, info: Any) -> None:
-        """Put back what the source's own reset in this step has replaced."""
+        """Write an ended row's final observation and info, which the source's reset displaced."""
         final = value_at(info, "final_obs", row)
         if final is None:
             raise ValueError(
@@ -254,7 +260,11 @@ class VectorEngine(NativeEngine):
 def _add_unspoilt(
     add: Callable[..., Any], columns: dict[str, Any], info: dict[str, Any], row: int
 ) -> Any:
-    """Gymnasium gives a column the type of its first value, and casts the later ones to it."""
+    """Add one instance's info to the batch's with Gymnasium's `add`, without losing values.
+
+    Gymnasium gives a column the type of its first value, and casts later ones to it. So the column
+    is widened first.
+    """
     for key, value in info.items():
         column = columns.get(key)
         if isinstance(column, np.ndarray) and isinstance(value, _NUMBERS):

@@ -20,7 +20,7 @@ ResetOptions = dict[str, Any] | None
 
 
 class _Link(VectorWrapper):
-    """Goes beneath a wrapper, and stands for the layer that was there."""
+    """Stands beneath a wrapper in place of the next layer, with another `reset` and `step`."""
 
     def __init__(self, env: Any, reset: Callable[..., Any], step: Callable[..., Any]) -> None:
         super().__init__(env)
@@ -33,16 +33,16 @@ class _Link(VectorWrapper):
 
 
 class WrapperStack:
-    """Puts a link between each two layers of a source.
+    """Resets and steps a VectorEnv through its wrappers, so that each of them sees the mask.
 
     Gymnasium's layers take `reset_mask` out of the options as they read it, so that the layers
-    round them never see it. Each link hands down a fresh copy.
+    round them never see it. So a `_Link` goes between each two layers, and hands down a fresh copy.
     """
 
     def __init__(
         self, layers: list[Any], reset: Callable[..., Any], step: Callable[..., Any]
     ) -> None:
-        """`reset` and `step` stand for the simulator's."""
+        """Link the layers. `reset` and `step` are called in place of the simulator's own."""
         self._simulator, self._reset_simulator = layers[-1], reset
         self._watched = list(filter(_must_be_stateless, layers))
         self._mask: Array | None = None
@@ -55,7 +55,7 @@ class WrapperStack:
     def reset(
         self, mask: Array | None, seed: Any, options: ResetOptions, replaces_filler: bool
     ) -> Any:
-        """A batch with the first observations of the rows in `mask`, or of all for `None`."""
+        """Reset the rows in `mask`, or all for `None`, and return the whole batch's observation."""
         states = [] if mask is None else [(layer, _state_of(layer)) for layer in self._watched]
         self._mask, self._replaces_filler = mask, replaces_filler
         observation = self._reset(seed=seed, options=options)[0]
@@ -95,7 +95,7 @@ class WrapperStack:
 
 
 class _CountingRows:
-    """Running statistics that take in only some rows of a batch."""
+    """Wraps running statistics, so that an update counts only the rows in `mask`."""
 
     def __init__(self, statistics: Any, mask: Array) -> None:
         self._statistics, self._mask = statistics, mask
@@ -108,7 +108,9 @@ class _CountingRows:
 
 
 def _must_be_stateless(layer: Any) -> bool:
-    """Whether a user's code observes in it, with no word that it can be reset by mask.
+    """Return whether a user's code changes observations here, with no `honours_reset_mask`.
+
+    A reset by mask shows such a layer the running rows again, so it must keep no state.
 
     Hooks on actions and rewards may keep state: they run once a step, and never in a reset.
     """
@@ -124,7 +126,10 @@ class _StatePickler(cloudpickle.Pickler):
 
 
 def _state_of(layer: Any) -> bytes | None:
-    """All that a wrapper holds, its functions' closures included, but not the layers beneath."""
+    """Return a pickle of all that a wrapper holds, or `None` if it cannot be pickled.
+
+    That includes its functions' closures, but not the layers beneath it.
+    """
     held = layer.wrapper if type(layer) is stock.VectorizeTransformObservation else vars(layer)
     try:
         _StatePickler(file := io.BytesIO()).dump(held)

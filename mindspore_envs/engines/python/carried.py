@@ -44,7 +44,7 @@ _CARRIED = {
     "RecordEpisodeStatistics": ("episode_count", "return_queue", "length_queue"),
     "RecordVideo": ("episode_id", "step_id"),
 }
-# These only watch: neither their arguments nor what they carry changes an episode.
+# These wrappers only record, so neither their arguments nor their state changes an episode.
 _WATCHERS = ("RecordEpisodeStatistics", "RecordVideo")
 _NEVER_SAVED = frozenset(
     {"render_mode", "spec", "_cached_spec", "metadata", "_np_random_seed", "_saved_kwargs"}
@@ -62,7 +62,10 @@ _NUMBER, _FLAG, _GENERATOR, _OBJECT = range(1, 5)
 
 @dataclasses.dataclass
 class Carried:
-    """Each is by the path of an attribute, which begins with the class of a layer."""
+    """The values that last from one of an instance's episodes into the next.
+
+    Each is keyed by the path of its attribute, which begins with the class name of a layer.
+    """
 
     values: dict[str, Any] = dataclasses.field(default_factory=dict)
     # A generator's state, with every path that leads to it.
@@ -72,6 +75,12 @@ class Carried:
 
 @dataclasses.dataclass(frozen=True)
 class _Class:
+    """What is known of a class, from the packages in `_KNOWN_PACKAGES`.
+
+    `names` are those of its bases from such packages, and `listed` are the attributes that
+    `_CARRIED` lists for them.
+    """
+
     is_known: bool
     names: frozenset[str]
     listed: tuple[str, ...]
@@ -87,6 +96,7 @@ def _class_facts(kind: type) -> _Class:
 
 @cached_by_class
 def _sort_of(kind: type) -> int:
+    """Return `_NUMBER`, `_FLAG`, `_GENERATOR` or `_OBJECT` for a type, or else 0."""
     if issubclass(kind, (bool, np.bool_)):
         return _FLAG
     if kind in (int, float) or issubclass(kind, (np.integer, np.floating)):
@@ -97,12 +107,17 @@ def _sort_of(kind: type) -> int:
 
 
 def _owner(holder: Any, dotted: str) -> tuple[Any, str]:
+    """Follow a dotted name, and return the object that holds its last part, and that part."""
     *way, name = dotted.split(".")
     return functools.reduce(lambda each, part: getattr(each, part, None), way, holder), name
 
 
 class Attributes:
-    """Those of one instance, which has just been built: of its layers, and of what they hold."""
+    """Saves, restores and compares the attributes of one instance and its wrappers.
+
+    It must be created just after the instance is built. It records the numbers among the attributes
+    then, so that a save can tell which have changed.
+    """
 
     def __init__(self, env: Instance) -> None:
         layers = layers_in(env)
@@ -127,7 +142,7 @@ class Attributes:
                 raise TypeError(f"{path} is in saved_attributes. {error}") from None
 
     def _survey(self) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-        """The objects, numbers and generators that attributes lead to."""
+        """Return the objects, the numbers and the generators that attributes lead to, by path."""
         for title, outer, name in self._links:
             if hasattr(inner := vars(self._layers[outer]).get(name), "__dict__"):
                 self._layers[title] = inner
@@ -157,7 +172,7 @@ class Attributes:
         return holders, numbers, generators
 
     def _arguments(self) -> dict[str, str]:
-        """What each layer was built with, as far as it keeps that under the same names."""
+        """Return each layer's constructor arguments as text, where it keeps them by their names."""
         facts, ids = (
             {"stack of wrappers": ", ".join(self._layers)},
             [*map(id, self._layers.values())],
@@ -184,7 +199,10 @@ class Attributes:
         return facts
 
     def take(self, settings: Mapping[str, Any]) -> Carried:
-        """`settings` are what `set_attr` has set. They are set again before this is restored."""
+        """Return a copy of all that the instance carries into its next episode.
+
+        `settings` are what `set_attr` has set. They are set again before the copy is restored.
+        """
         holders, numbers, generators = self._survey()
         # A number that is as it was built belongs to the set-up, which is checked and not restored.
         first = self._first_numbers
@@ -204,7 +222,7 @@ class Attributes:
         return taken
 
     def _changed_since(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """The attributes that no longer have the value that they were given."""
+        """Return the attributes that no longer have the value that `set_attr` gave them."""
         changed = {}
         for name, given in settings.items():
             for title, layer in self._layers.items():
@@ -214,7 +232,7 @@ class Attributes:
         return changed
 
     def changeable(self) -> dict[int, Any]:
-        """By id, the objects that `restore` or an episode may change in place."""
+        """Return the objects that `restore` or an episode may change in place, by their ids."""
         holders, _, generators = self._survey()
         held = [value for holder in holders.values() for value in vars(holder).values()]
         held += _declared_values(holders).values()
@@ -222,11 +240,15 @@ class Attributes:
         return {id(each): each for each in [*holders.values(), *generators.values(), *containers]}
 
     def restore(self, carried: Carried) -> None:
+        """Put back the values that `take` returned."""
         holders, numbers, _ = self._survey()
         unsaved = _unsaved_in(holders)
 
-        def place_of(path: str) -> tuple[Any, str]:
-            """No owner if only an earlier episode had it, or if it is now declared unsaved."""
+        def owner_of(path: str) -> tuple[Any, str]:
+            """Return the object that holds the attribute at `path`, and the attribute's name.
+
+            The object is `None` if only an earlier episode had it, or the path is now unsaved.
+            """
             title, _, rest = path.partition(".")
             owner, name = _owner(self._layers.get(title), rest)
             if not hasattr(owner, "__dict__") or f"{path}.".startswith(unsaved):
@@ -237,28 +259,30 @@ class Attributes:
         first = self._first_numbers
         built = {path: first[path] for path, x in numbers.items() if first.get(path, x) != x}
         for path, value in (built | carried.values).items():
-            owner, name = place_of(path)
+            owner, name = owner_of(path)
             if owner is not None:
                 _put(owner, name, copy.deepcopy(value))
         used: set[int] = set()
         for paths, state in carried.generators:
-            places = [place for place in map(place_of, paths) if place[0] is not None]
+            owners = [pair for pair in map(owner_of, paths) if pair[0] is not None]
             generator = plain.generator_from(state)
-            present = getattr(*places[0], None) if places else None
+            present = getattr(*owners[0], None) if owners else None
             # In place where possible, since a list may hold the same generator.
             if id(present) not in used and plain.copy_generator(generator, present):
                 generator = present
             used.add(id(generator))
-            for owner, name in places:
+            for owner, name in owners:
                 object.__setattr__(owner, name, generator)
         for path, state in carried.emulators.items():
             emulator = holders[path]
             emulator.restore_state(type(emulator.clone_state())(state))
 
     def _compared(self) -> tuple[dict[str, Any], dict[int, str]]:
-        """All that is carried, and every attribute of an object whose class is not known.
+        """Return the values that get a checksum, by path, and labels for `checksum`.
 
-        It also gives a label for each object that is compared by its attributes' own entries.
+        The values are all that is carried, and every attribute of an object of an unknown class.
+
+        An object gets a label if each of its attributes has a checksum of its own.
         """
         holders, numbers, generators = self._survey()
         values = numbers | generators | _listed_values(holders, lambda value: value)
@@ -285,7 +309,10 @@ class Attributes:
         return values | _declared_values(holders) | _emulator_states(holders), labels
 
     def checksums(self) -> dict[str, int | str]:
-        """By path. An attribute that cannot be compared has the name of the class that is why."""
+        """Return a checksum for each compared attribute, by path.
+
+        One that cannot be compared has instead the name of the class that prevents it.
+        """
         values, labels = self._compared()
         sums: dict[str, int | str] = {}
         for path, value in values.items():
@@ -296,7 +323,7 @@ class Attributes:
         return sums
 
     def checksums_of_format_2(self) -> dict[str, int | str]:
-        """They cover only plain data, and the attributes of objects."""
+        """Return the checksums as format 2 has them, of only plain data and objects' attributes."""
         holders, numbers, generators = self._survey()
         values = numbers | generators | _listed_values(holders, lambda value: value)
         ids = set(map(id, holders.values()))
@@ -317,7 +344,7 @@ class Attributes:
     def differences(
         self, saved: Mapping[str, int | str], now: Mapping[str, int | str]
     ) -> list[str]:
-        """The paths whose checksums are not known to be the saved ones."""
+        """Return the paths whose checksums differ from the saved ones, or cannot be compared."""
         unsaved = _unsaved_in(self._survey()[0])
         return [
             path
@@ -327,7 +354,7 @@ class Attributes:
         ]
 
     def declaration_for(self, paths: list[str]) -> tuple[type, tuple[str, ...]]:
-        """The class of the first path's layer, and the names by which it can declare its paths."""
+        """Return the class of the first path's layer, and the names to declare in that class."""
         title = paths[0].partition(".")[0]
         names = [path.partition(".")[2] for path in paths if path.startswith(f"{title}.")]
         # Declaring an object covers its attributes.
@@ -335,13 +362,16 @@ class Attributes:
         return type(self._layers.get(title)), tuple(x for x in names if not x.startswith(outer))
 
     def holder_and_value(self, path: str) -> tuple[Any, Any]:
-        """Either is `None` if this instance has no such thing."""
+        """Return the object that holds an attribute, and its value. Either is `None` if absent."""
         title, _, rest = path.partition(".")
         owner, name = _owner(self._layers.get(title), rest)
         return owner, getattr(owner, name, None)
 
     def beyond_np_random(self) -> dict[str, Any]:
-        """What a state of format 1 lacks. Generators are given, and other values are `None`."""
+        """Return what the instance carries and a state of format 1 lacks, by path.
+
+        A generator's value is the generator itself, and any other value is `None`.
+        """
         holders, _, generators = self._survey()
         holders = {
             path: holder
@@ -369,7 +399,7 @@ def _parameters_of(kind: type) -> list[str]:
 
 
 def _unsaved_in(holders: dict[str, Any]) -> tuple[str, ...]:
-    """The paths that are declared unsaved, each with a dot after it."""
+    """Return the paths that are declared unsaved, each with a dot after it."""
     return tuple(
         f"{path}.{name}."
         for path, holder in holders.items()
@@ -378,7 +408,7 @@ def _unsaved_in(holders: dict[str, Any]) -> tuple[str, ...]:
 
 
 def _is_given_code(holder: Any, value: Any) -> bool:
-    """Whether it is a function that a known wrapper was given, which may hold anything."""
+    """Return whether `value` is a user's function in a wrapper. Such code may hold any state."""
     is_code = isinstance(value, (types.FunctionType, types.MethodType, functools.partial))
     if not is_code or not isinstance(holder, gymnasium.Wrapper):
         return False
@@ -396,7 +426,7 @@ def _is_equal(value: Any, other: Any) -> bool:
 
 
 def can_be_saved(value: Any) -> bool:
-    """Whether `saved_attributes` may name an attribute that has this value."""
+    """Return whether `saved_attributes` may name an attribute that has this value."""
     holder = types.SimpleNamespace(value=value, saved_attributes="value")
     try:
         plain.to_text(list(map(_as_built_in, _declared_values({"": holder}).values())))
@@ -406,7 +436,7 @@ def can_be_saved(value: Any) -> bool:
 
 
 def _is_data(value: Any) -> bool:
-    """Whether a state of format 2 has a checksum of it."""
+    """Return whether a state of format 2 has a checksum of such a value."""
     kinds = (str, bytes, tuple, list, dict, set, frozenset, deque, np.ndarray, int, float)
     return isinstance(value, kinds) or has_open_attributes(type(value))
 
@@ -421,7 +451,10 @@ def _listed_values(holders: dict[str, Any], copied: Any) -> dict[str, Any]:
 
 
 def _declared_values(holders: dict[str, Any]) -> dict[str, Any]:
-    """An object stands for its attributes."""
+    """Return the values that `saved_attributes` names, by path.
+
+    An object is replaced by its attributes.
+    """
     values, seen = {}, set()
     queue = [
         (f"{path}.{name}", getattr(*_owner(holder, name)))
@@ -447,12 +480,15 @@ def _emulator_states(holders: dict[str, Any]) -> dict[str, bytes]:
 
 
 def _as_built_in(value: Any) -> Any:
-    """A `defaultdict` or a `Counter` is saved as a dict, and `_put` gives it its class again."""
+    """Return a `defaultdict` or a `Counter` as a plain dict. `_put` restores its class."""
     return dict(value) if isinstance(value, dict) else value
 
 
 def _put(owner: Any, name: str, value: Any) -> None:
-    """A container is filled in place, which keeps its class and whatever else refers to it."""
+    """Set an attribute.
+
+    A container is filled in place, which keeps its class and whatever else refers to it.
+    """
     present = vars(owner).get(name, getattr(type(owner), name, None))
     if any(isinstance(value, kind) and isinstance(present, kind) for kind in _CONTAINERS):
         _fill(present, value)
@@ -466,7 +502,10 @@ def _fill(container: Any, value: Any) -> None:
 
 
 def undoer_for(objects: list[Any]) -> Callable[[], None]:
-    """A function that puts back what some of `Attributes.changeable` hold now."""
+    """Copy the contents of these objects, and return a function that puts them back in place.
+
+    The objects come from `Attributes.changeable`.
+    """
     kinds = (*_CONTAINERS, np.ndarray, *plain.GENERATORS)
     targets = [each if isinstance(each, kinds) else vars(each) for each in objects]
     copies = [

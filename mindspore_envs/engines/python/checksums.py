@@ -18,7 +18,7 @@ import numpy as np
 from mindspore_envs.core import plain
 from mindspore_envs.core.describing import cached_by_class
 
-# Up to this size, a list and an array of the same numbers are alike.
+# Up to this size, a list and an array of the same numbers have the same checksum.
 _SHORT = 64
 # What MuJoCo's next step starts from. The rest of an MjData is derived, or counts time and memory.
 _MUJOCO_STATE = (
@@ -28,11 +28,14 @@ _MUJOCO_STATE = (
 
 
 class NotComparable(Exception):
-    """Its argument is the name of a class whose objects do not show what they hold."""
+    """Raised for an object that does not show its state. The argument is its class's name."""
 
 
 def declared(holder: Any, word: str) -> list[str]:
-    """The names in a declaration. `getattr` is no use, since a wrapper may forward that."""
+    """Return the names that an object and its classes list in the attribute called `word`.
+
+    It avoids `getattr`, since a wrapper may forward that to what it wraps.
+    """
     own = vars(holder) if type(holder).__dictoffset__ else {}
     if not hasattr(type(holder), word) and word not in own:
         return []
@@ -48,7 +51,10 @@ def _slots_of(kind: type) -> list[Any]:
 
 @cached_by_class
 def is_all_attributes(kind: type) -> bool:
-    """Whether its objects have no native part, and their class gives no other account of them."""
+    """Return whether the attributes of this class's objects are their whole state.
+
+    They are if the objects have no native part, and the class has no pickling of its own.
+    """
     pointers = len(_slots_of(kind)) + (kind.__dictoffset__ > 0) + (kind.__weakrefoffset__ > 0)
     is_native = kind.__basicsize__ > object.__basicsize__ + pointers * struct.calcsize("P")
     names = ("__reduce__", "__reduce_ex__")
@@ -57,7 +63,7 @@ def is_all_attributes(kind: type) -> bool:
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
-    """Those in its `__dict__` and its slots."""
+    """Return an object's attributes, from its `__dict__` and its slots."""
     found = dict(vars(value)) if type(value).__dictoffset__ else {}
     for slot in _slots_of(type(value)):
         try:
@@ -68,7 +74,9 @@ def attributes_of(value: Any) -> dict[str, Any]:
 
 
 def checksum(value: Any, labels: Mapping[int, str]) -> int:
-    """`labels` stand for the objects with these ids, which are compared elsewhere.
+    """Return a checksum of `value` and all that it leads to.
+
+    An object whose id is in `labels` is compared elsewhere, so only its label counts here.
 
     Raises:
         NotComparable: Some part of it keeps its state to itself.
@@ -104,7 +112,7 @@ def _digest(data: Any) -> str:
 
 
 def _text_of(value: Any) -> str | None:
-    """Of a value that has no parts to look into."""
+    """Return the text that stands for a simple value, or `None` if it has parts to look into."""
     if isinstance(value, (np.ndarray, np.generic)) and not isinstance(value, np.ma.MaskedArray):
         if value.size > _SHORT and value.dtype.kind in "biufcSUmM":
             data = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
@@ -151,7 +159,11 @@ def _compared_attributes(value: Any) -> dict[str, Any]:
 
 
 def _parts_of_function(function: types.FunctionType) -> list[Any]:
-    """A named function may be edited between runs. Lambdas differ in nothing but their code."""
+    """Return a function's name, defaults, closure and attributes, and a lambda's code.
+
+    A named function's code is left out, since it may be edited between runs. Lambdas may differ in
+    nothing else.
+    """
     held = []
     for cell in function.__closure__ or ():
         try:
@@ -166,7 +178,7 @@ def _parts_of_function(function: types.FunctionType) -> list[Any]:
 
 
 def _account_of(value: Any) -> list[Any]:
-    """What a class says that its object holds. Unless it has a better way, it tells `pickle`."""
+    """Return the state that an object reports: by a method known here, or else to `pickle`."""
     kind = type(value)
     if isinstance(value, plain.GENERATORS):
         return [plain.generator_state(value)]

@@ -25,9 +25,10 @@ Instance = gymnasium.Env[Any, Any]
 
 
 class Instances:
-    """In a worker, `first_id` is where these instances begin in the whole batch.
+    """The Python instances of one engine, built from their factories and wrapped.
 
-    `cursor[0]` is the instance that is running; in shared memory, it tells who crashed.
+    In a worker, `first_id` is the id of the first in the whole batch. `cursor[0]` is the row of the
+    instance that is running. If it lies in shared memory, the pool can tell which one crashed.
     """
 
     def __init__(
@@ -47,7 +48,7 @@ class Instances:
             raise
 
     def built_again(self) -> "Instances":
-        """New instances from the same sources, which have no object in common with these."""
+        """Build new instances from the same factories, and refuse one that is already running."""
         factories, options = self._recipe
         running = {id(each) for env in self.envs for each in simulators_in(env)}
 
@@ -69,7 +70,7 @@ class Instances:
         return [env.unwrapped for env in self.envs if isinstance(env.unwrapped, Adapter)]
 
     def failure(self, error: Exception, activity: str) -> Exception:
-        """Blame the instance at the cursor."""
+        """Return `error` as the failure of the instance that was running."""
         return failure_from(error, self.first_id + self.cursor[0], activity)
 
     def _build(self, factories: Sequence[Factory], options: Options) -> None:
@@ -152,7 +153,7 @@ class Instances:
 
 
 def layers_in(env: Any) -> list[Any]:
-    """Its Gymnasium wrappers, outermost first, and then what is inside them."""
+    """Return an environment's Gymnasium wrappers, outermost first, and then what is inside them."""
     layers = [env]
     while isinstance(layers[-1], gymnasium.Wrapper):
         layers.append(layers[-1].env)
@@ -160,7 +161,7 @@ def layers_in(env: Any) -> list[Any]:
 
 
 def simulators_in(env: Instance) -> list[Any]:
-    """What is inside its wrappers and, if that is an adapter, the simulator that it adapts."""
+    """Return the unwrapped environment and, if that is an adapter, the simulator that it adapts."""
     base = env.unwrapped
     return (
         [base, getattr(base.source, "unwrapped", base.source)]

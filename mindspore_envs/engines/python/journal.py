@@ -18,17 +18,17 @@ FORMAT_VERSION = 3
 
 @dataclasses.dataclass
 class Episode:
-    """Its beginning and what was done to it."""
+    """How an episode began, and the attributes that were set during it."""
 
     generators: list[Any] = dataclasses.field(default_factory=list)
     seed: int | None = None
     options: dict[str, Any] | None = None
     # What `set_attr` had set before it began, and then each call with the step that it preceded.
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
-    # One with no name is a reset after a lost life, with which the same game went on.
+    # A change with no name is a reset after a lost life, with which the same game went on.
     changes: list[tuple[int, str | None, Any]] = dataclasses.field(default_factory=list)
     has_begun: bool = False
-    # As it was before the reset. A state of format 1 has none.
+    # What the instance carried just before the reset. A state of format 1 has none.
     carried: Carried | None = None
 
     def last_settings(self) -> dict[str, Any]:
@@ -37,7 +37,7 @@ class Episode:
 
 @dataclasses.dataclass
 class Record:
-    """An episode so far, and where it has to arrive when it is played again."""
+    """An episode so far, and the results that playing it again must reproduce."""
 
     episode: Episode
     actions: list[Array]
@@ -53,6 +53,8 @@ class Record:
 
 
 class Journal:
+    """Records each instance's present episode: how it began, and every action since."""
+
     def __init__(self, envs: list[Instance], action: Layout, reward_shape: Shape) -> None:
         self._envs, self._every_row = envs, np.arange(len(envs))
         self.episodes = [Episode() for _ in envs]
@@ -76,12 +78,12 @@ class Journal:
             self.episodes[row].changes.append((int(self._lengths[row]), None, None))
 
     def note_step(self, rows: Any, actions: list[Array]) -> None:
-        places = self._lengths[rows]
+        times = self._lengths[rows]
         if self._longest >= self._actions[0].shape[1]:
             self._make_room()
-            places = np.minimum(places, MOST_STEPS)
+            times = np.minimum(times, MOST_STEPS)
         for log, column in zip(self._actions, actions, strict=True):
-            log[self._every_row[rows], places] = column[rows]
+            log[self._every_row[rows], times] = column[rows]
         self._lengths[rows] += 1
         self._longest += 1
 
@@ -103,7 +105,7 @@ class Journal:
         return {key: each for own in self.attributes for key, each in own.changeable().items()}
 
     def episode_of(self, row: int) -> Episode:
-        """Before the first reset, what is carried is what the instance has now."""
+        """Return the row's episode. Before its first reset, `carried` is what it holds now."""
         episode = self.episodes[row]
         if episode.has_begun:
             return episode

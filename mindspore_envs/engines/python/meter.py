@@ -12,7 +12,7 @@ CONTINUE_GAME = "mindspore_envs.continue_game"
 
 
 class SourceMeter(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """The innermost wrapper, which keeps one row of a batch's totals.
+    """The innermost wrapper, which adds the source's rewards and steps to its row of the totals.
 
     `totals_at_reset` holds those of the episode that a reset ended, until the engine clears it.
     """
@@ -53,7 +53,10 @@ class SourceMeter(gymnasium.Wrapper[Any, Any, Any, Any]):
         return observation, reward, terminated, truncated, info
 
     def offer(self, reward: Any) -> None:
-        """Count the first reward that has the totals' axes, on its way out through the wrappers."""
+        """Add `reward` to the return, if it is this step's first with the shape of the totals.
+
+        It is called with the reward at each stage of its way out through the wrappers.
+        """
         paid, returns = np.asarray(reward, float), self._totals.returns
         fits = paid.shape == returns.shape[1:] or (returns.ndim == 1 and paid.shape == (1,))
         if self._is_reward_owed and fits:
@@ -62,7 +65,10 @@ class SourceMeter(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 class ReshapedRewardMeter(gymnasium.RewardWrapper[Any, Any]):
-    """Goes round each wrapper that may be the one to give the reward its declared shape."""
+    """Offers a wrapper's reward to the `SourceMeter`.
+
+    One goes round each wrapper that may be the one to give the reward its declared shape.
+    """
 
     def __init__(self, env: gymnasium.Env[Any, Any], meter: SourceMeter) -> None:
         super().__init__(env)

@@ -35,7 +35,10 @@ _MOST_NAMES = 16
 
 
 class Replayable(Protocol):
-    """The serial engine, with autoreset off. Its journal fills again as it is played."""
+    """What `play_again` needs of a serial engine with autoreset off.
+
+    The engine's journal fills again as the episodes are played.
+    """
 
     instances: Instances
     table: Table
@@ -53,7 +56,7 @@ class Replayable(Protocol):
 
 @contextlib.contextmanager
 def global_generators_kept() -> Iterator[None]:
-    """Running instances may draw from them."""
+    """Restore `np.random` and `random` after the block, since running instances may use them."""
     numpys, pythons = np.random.get_state(), random.getstate()  # noqa: NPY002
     try:
         yield
@@ -68,6 +71,7 @@ def _global_states() -> Any:
 
 
 def play_again(engine: Replayable, journal: Journal, row: int, record: Record) -> None:
+    """Play a saved episode on one instance, and raise `NotResumed` if the results differ."""
     episode, env, attributes = record.episode, engine.instances.envs[row], journal.attributes[row]
     env_id = engine.instances.first_id + row
 
@@ -123,6 +127,7 @@ def play_again(engine: Replayable, journal: Journal, row: int, record: Record) -
 
 
 def _advice(attributes: Attributes, paths: list[str], hidden: dict[str, str], env: Instance) -> str:
+    """Return the remedy for the attributes at `paths`, which differ or cannot be compared."""
     if not paths:
         kind, names = _full_name(type(simulators_in(env)[-1])), '("name",)'
         return f"{_SAVE} {_LEAVE_OUT}".format(kind=f"{kind} or its wrapper", names=names)
@@ -142,7 +147,10 @@ def _full_name(kind: type) -> str:
 
 
 def _same_sum(now: Any, then: Any) -> bool:
-    """Another release of NumPy may round a sine differently, far below a reward's float32."""
+    """Return whether two sums of rewards agree, within a tolerance far below float32's.
+
+    Another release of NumPy may round a sine differently.
+    """
     return np.allclose(now, then, rtol=1e-11, atol=0, equal_nan=True)
 
 

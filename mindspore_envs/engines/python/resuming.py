@@ -22,28 +22,28 @@ _TEXT_BYTES = 2**28
 
 
 class Resumable(Engine):
-    """An engine whose instances keep journals, if `make` was asked for that."""
+    """The base of engines that save a state by recording episodes, if `resumable=True`."""
 
     _header: dict[str, Array] | None = None
 
     @abc.abstractmethod
     def descriptions(self) -> list[tuple[str, dict[str, str]]]:
-        """Each instance's name, and the arguments of its layers."""
+        """Return each instance's name, and the arguments of its layers."""
 
     @abc.abstractmethod
     def records(self) -> list[Record]: ...
 
     @abc.abstractmethod
     def waiting_seeds(self) -> dict[int, int]:
-        """Those that the instances' next explicit resets will use."""
+        """Return the seeds that the instances' next explicit resets will use, by id."""
 
     @abc.abstractmethod
     def try_replay(self, records: list[Record]) -> None:
-        """Play the episodes on new instances, and keep those aside if all arrive."""
+        """Play the episodes on new instances, and keep those aside if all reach the saved state."""
 
     @abc.abstractmethod
     def adopt_replay(self, records: list[Record], waiting_seeds: dict[int, int]) -> None:
-        """Let the new instances take the place of the running ones."""
+        """Replace the running instances with those that `try_replay` kept aside."""
 
     def enable_saving(self, options: Options) -> None:
         if not options.resumable:
@@ -60,7 +60,8 @@ class Resumable(Engine):
         self._header = stored.with_setup(facts, setup) | stored.header(
             format_version=FORMAT_VERSION
         )
-        # Its config is one text, so the layers' arguments come first: they name what differs.
+        # Format 2's config is one text, so it comes after the layers' arguments, which can name
+        # what differs.
         del setup["config"]
         self._header_of_format_2 = stored.with_setup(facts, setup | {"config": described(kwargs)})
         self._header_of_format_1 = facts | stored.header(config=_config_of_format_1(kwargs))

@@ -38,6 +38,8 @@ def open_engine(source: Any, options: Options) -> Engine:
 
 
 class SerialEngine(EpisodeEngine, Resumable):
+    """The engine that steps Python instances in a loop, and writes their results into the table."""
+
     survives_fork = True
 
     def __init__(self, instances: Instances, options: Options) -> None:
@@ -45,7 +47,7 @@ class SerialEngine(EpisodeEngine, Resumable):
         self._options = options
         # The instances that `try_replay` has brought to a saved state.
         self._replayed: SerialEngine | None = None
-        # It puts back the objects that they share with the running ones.
+        # A function that restores the objects which those instances share with the running ones.
         self._undo_replay: Callable[[], None] | None = None
         self.instances = instances
         self.uses_tensors = any(adapter.uses_tensors for adapter in instances.adapters())
@@ -121,8 +123,8 @@ class SerialEngine(EpisodeEngine, Resumable):
         truncated: Any = False
         if endings:
             terminated, truncated = np.zeros(len(listed), bool), np.zeros(len(listed), bool)
-            for place, is_terminated, is_truncated in endings:
-                terminated[place], truncated[place] = is_terminated, is_truncated
+            for index, is_terminated, is_truncated in endings:
+                terminated[index], truncated[index] = is_terminated, is_truncated
         over: Any = None
         if not self.instances.meters:
             self.totals.add(rows, rewards)
@@ -133,7 +135,11 @@ class SerialEngine(EpisodeEngine, Resumable):
         self.finish_step(rows, rewards, terminated, truncated, over)
 
     def _step_each(self, rows: list[int], actions: Any) -> tuple[Array, list[Any]]:
-        """The hot loop. Each observation is stored at once: instances may share a buffer."""
+        """Step these instances, and return their rewards and endings. This is the hot loop.
+
+        An ending is `(index in rows, terminated, truncated)`. Each observation is stored at once,
+        since instances may share a buffer.
+        """
         envs, cursor, declared = self.instances.envs, self.instances.cursor, self._declared
         columns, cells = self._observed, self._first_cells
         column_dtype = columns[0].dtype
@@ -166,6 +172,7 @@ class SerialEngine(EpisodeEngine, Resumable):
         return np.array(rewards, np.float64), endings
 
     def _narrow(self, wide: Array, rows: Any, listed: list[int]) -> None:
+        """Copy float64 observations into the table's float32, or blame one that does not fit."""
         values = wide[rows]
         if fits_float32(values):
             self.table.observation[0][rows] = values

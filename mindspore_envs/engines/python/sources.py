@@ -1,4 +1,4 @@
-"""From what a user names as `source` to one factory an instance."""
+"""Turning the `source` that a user names into one factory for each instance."""
 
 import contextlib
 import copy
@@ -47,7 +47,7 @@ def factories_for(source: Any, options: Options) -> list[Factory]:
 
 
 def named_object(source: Any) -> Any:
-    """The factory or class that `"module:name"` names. Any other source is left as it is."""
+    """Return the factory or class that `"module:name"` names, or any other source unchanged."""
     if isinstance(source, str) and ":" in source:
         module, _, name = source.rpartition(":")
         with contextlib.suppress(ModuleNotFoundError):  # `find_spec` words that error.
@@ -71,7 +71,10 @@ def _is_instance(source: Any) -> bool:
 
 
 class _ThenCopies:
-    """Gives a built instance, and after that copies of it as it was, which `set_state` needs."""
+    """A factory that returns a built instance first, and then copies of it as it was.
+
+    `set_state` needs those copies, since it plays episodes on new instances.
+    """
 
     def __init__(self, source: Any) -> None:
         self._unused = [source]
@@ -110,7 +113,7 @@ def _factory_for(source: Any, kwargs: Mapping[str, Any], is_resumable: bool) -> 
 
 
 def find_spec(env_id: str) -> EnvSpec:
-    """Look an id up here, so that workers need not have it registered."""
+    """Return the spec of an id. It is looked up here, so that workers need not register it."""
     if env_id in _OWN_IDS and env_id not in gymnasium.registry:
         return EnvSpec(env_id, _OWN_IDS[env_id])
     module, _, env_id = env_id.rpartition(":")

@@ -10,7 +10,7 @@ from mindspore_envs.engines.workers.worker import pack
 
 @dataclasses.dataclass(slots=True, eq=False)
 class Job:
-    """One command, and its one reply.
+    """One command for a worker, and its reply.
 
     `name` is `"step"` or a method of `Worker`; `ids` count from the worker's first instance.
     """
@@ -24,7 +24,7 @@ class Job:
     seeds: dict[int, int] | None = None
     reply: Any = None
     error: Exception | None = None
-    # For "roll_out": the pool's side of the run.
+    # For "roll_out", the pool's runner, which holds the buffer for the results.
     run: Any = None
 
     @property
@@ -37,7 +37,7 @@ class Job:
 
 
 class WorkerGone(Exception):
-    """The worker will answer no more. The message completes "Its worker ..."."""
+    """Raised when a worker will answer no more. The message completes "Its worker ..."."""
 
     def __init__(self, how: str, signal: int | None = None) -> None:
         super().__init__(how)
@@ -45,7 +45,7 @@ class WorkerGone(Exception):
 
 
 class Link(abc.ABC):
-    """Jobs are answered in the order in which they were posted."""
+    """A pool's connection to one worker, which answers jobs in the order of their posting."""
 
     @abc.abstractmethod
     def post(self, job: Job) -> None:
@@ -53,7 +53,7 @@ class Link(abc.ABC):
 
     @abc.abstractmethod
     def receive(self, job: Job) -> Any:
-        """The reply to the oldest job, its rows now in the pool's `worker_table`.
+        """Return the reply to the oldest job, once its rows are in the pool's `worker_table`.
 
         Raises what the command raised, or `WorkerGone`.
         """
@@ -69,12 +69,12 @@ class Link(abc.ABC):
         """In a forked child, drop the connection and leave the worker alone."""
 
     def cursor(self) -> int | None:
-        """The instance that the worker was last moving, if that can be known."""
+        """Return the instance that the worker was last running, or `None` if that is unknown."""
         return None
 
     @abc.abstractmethod
     def step_began(self, job: Job, job_began: float, step_timeout: float) -> float:
-        """The latest time at which the worker may have begun its current step of a rollout."""
+        """Return the latest time at which the worker may have begun a rollout's present step."""
 
     def halt(self) -> None:  # noqa: B027
         """Ask the worker to leave a rollout unfinished, if it can be reached during one."""

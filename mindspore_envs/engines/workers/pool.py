@@ -1,4 +1,4 @@
-"""A batch split over workers, whatever carries their jobs."""
+"""A batch that is split among workers. A subclass chooses how jobs reach them."""
 
 import abc
 import collections
@@ -35,7 +35,7 @@ _log = logging.getLogger("mindspore_envs")
 # The time for steps in flight to end, at a close or after an interrupt, and for instances to close.
 _FINISHING_SECONDS = 2.0
 _CLOSING_SECONDS = 30.0
-# How often a wait looks whether it is still wanted.
+# How often a wait checks whether it has been asked to stop.
 _HALTING_SECONDS = 0.2
 
 
@@ -53,9 +53,10 @@ class _PoolRunner:
 
 
 class Pool(Resumable):
-    """Workers read actions from `worker_table` and write results to it.
+    """The base of engines that split a batch among workers. It handles timeouts and restarts.
 
-    Without restarts, that is `table` itself.
+    Workers read actions from `worker_table`, and write results to it. Without restarts, that is
+    `table` itself.
     """
 
     worker_table: Table
@@ -90,11 +91,14 @@ class Pool(Resumable):
 
     @abc.abstractmethod
     def _open_buffer(self, form: TrajectoryBuffer) -> TrajectoryBuffer:
-        """Where the results of a rollout arrive. Buffers may share their memory."""
+        """Allocate the buffer in which a rollout's results arrive. Buffers may share memory."""
 
     @abc.abstractmethod
     def _ready(self, shards: list[Shard], timeout: float) -> list[Shard]:
-        """Those whose oldest job has a reply, or whose worker is gone. It may return early."""
+        """Return the shards whose oldest job has a reply, or whose worker is gone.
+
+        It waits up to `timeout` seconds for one, and may return early with none.
+        """
 
     def _start(self, options: Options) -> None:
         for shard in self.shards:
@@ -112,6 +116,7 @@ class Pool(Resumable):
         self.enable_saving(options)
 
     def _split(self, ids: Ids) -> list[tuple[Shard, Ids]]:
+        """Group ids by shard, counted from each shard's first instance. `None` means all."""
         if ids is None:
             return [(shard, None) for shard in self.shards]
         groups = collections.defaultdict(list)
@@ -194,6 +199,7 @@ class Pool(Resumable):
                 shard.link.disown()
 
     def _run(self, jobs: list[tuple[Shard, Job]]) -> list[Any]:
+        """Post these jobs, wait for them all, and return their replies or raise the first error."""
         for shard, job in jobs:
             self._post(shard, [job])
         self._wait_for([shard for shard, _ in jobs])
@@ -279,7 +285,10 @@ class Pool(Resumable):
         return [value for values in self._run(jobs) for value in values]
 
     def _ask_about(self, ids: Ids, *arguments: Any) -> list[Any]:
-        """Call a method that takes ids last, and gives a value for each."""
+        """Call a method of the workers' engines, and return its value for each of `ids`.
+
+        The method is named by the first argument, and takes the ids last.
+        """
         parts = self._split(ids)
         replies = self._run(
             [(shard, Job("ask", None, (*arguments, rows))) for shard, rows in parts]

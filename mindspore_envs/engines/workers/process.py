@@ -46,7 +46,7 @@ _THREAD_COUNTS = [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL")]
 
 
 def _worker_environment() -> dict[str, str]:
-    """One maths thread a worker, unless the user has chosen a number."""
+    """Return a worker's environment variables: one maths thread, unless the user chose a number."""
     threads = os.environ.get("OMP_NUM_THREADS", "1")
     return dict.fromkeys(_THREAD_COUNTS, threads) | dict(os.environ)
 
@@ -91,6 +91,8 @@ class ProcessPool(Pool):
 
 
 class ProcessLink(Link):
+    """The connection to a worker process: two pipes, and shared memory for its progress."""
+
     def __init__(self, memories: list[str], first_id: int, batch_size: int, may_spin: bool) -> None:
         commands, self._commands = Pipe(duplex=False)
         self.replies, replies = Pipe(duplex=False)

@@ -18,7 +18,7 @@ from mindspore_envs.engines.workers.worker import Worker, pack
 # A command is blank (step all), STEP and int32 ids (step those), ECHO and a token, or a pickle.
 STEP, ECHO = b"s", b"e"
 # A worker and its pool share three integers: the instance that is running, the time in nanoseconds
-# at which a rollout began its current step, and whether the pool wants that rollout left.
+# at which a rollout began its current step, and whether the pool wants that rollout halted.
 CURSOR, STEP_BEGAN, HALT = range(3)
 PROGRESS_BYTES = 3 * 8
 # Long enough for the slower worker to finish, and for a graph to come round to its next step.
@@ -69,13 +69,17 @@ class _SharedMemoryWorker(Worker):
 
 
 def _spin(commands: system.PipeEnd) -> None:
-    """Waking a sleeping core can cost as much as a step. Whoever else wants this one gets it."""
+    """Poll for the next command for a moment, before the caller blocks on the pipe.
+
+    Waking a sleeping core can cost as much as a step. The core is yielded to whoever else wants it.
+    """
     deadline = time.perf_counter() + _SPIN_SECONDS
     while not system.readable((commands,), 0) and time.perf_counter() < deadline:
         system.yield_core()
 
 
 def serve(parent: str, *settings: str) -> None:
+    """Answer the pool's commands until it closes this worker, or goes away."""
     system.die_with_parent(parent)
     del sys.argv[1:]
     signal.signal(system.STOP_SIGNAL, lambda *_: sys.exit(128 + system.STOP_SIGNAL))

@@ -61,7 +61,7 @@ class _Actor(Worker):
         return self.is_ready
 
     def answer(self, name: str, ids: Ids, payload: Any) -> tuple[Any, Exception | None]:
-        """One message each way, for a step and for a whole rollout."""
+        """Run one job, and return `(reply, error)`. Even a rollout takes one message each way."""
         try:
             if name == "step":
                 for column, actions in zip(self.engine.table.action, payload, strict=True):
@@ -98,13 +98,13 @@ class RayPool(Pool):
             node["NodeID"]: node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]
         }
         self._nodes[shard] = min(cores, key=lambda node: (load[node] + 0.5) / (cores[node] or 1e-9))
-        place = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
+        strategy = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
         # Reserving no CPU lets every actor start at once, on a full or a shrunken cluster too.
         # Ray places an actor that reserves nothing at random, hence the token of memory.
         placed = self._actor_class.options(
             num_cpus=0,
             memory=_RESERVED_BYTES,
-            scheduling_strategy=place(self._nodes[shard], soft=True),
+            scheduling_strategy=strategy(self._nodes[shard], soft=True),
         )
         return RayLink(placed.remote(shard.rows.start), shard, self)
 
@@ -145,7 +145,10 @@ class RayLink(Link):
         return bool(ray.wait([self._first_reply], timeout=0)[0])
 
     def has_no_place(self) -> bool:
-        """Where there is room, a slow start is no fault: Ray may be installing packages."""
+        """Return whether the actor has waited too long to start, on a cluster with no room for it.
+
+        Where there is room, a slow start is no fault, since Ray may be installing packages.
+        """
         self._is_unplaced = (
             time.monotonic() - self._asked_at >= _PLACING_SECONDS
             and not self._has_started()
@@ -198,7 +201,10 @@ class RayLink(Link):
         return None
 
     def step_began(self, job: Job, job_began: float, step_timeout: float) -> float:
-        """Nothing is heard during a rollout, so every earlier step may have taken all its time."""
+        """Return the time at which the last step would begin if every earlier one took its limit.
+
+        An actor sends nothing during a rollout, so no more is known.
+        """
         return job_began + (job.run.num_steps - 1) * step_timeout
 
     def resync(self, seconds: float) -> bool:

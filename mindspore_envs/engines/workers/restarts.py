@@ -13,7 +13,7 @@ from mindspore_envs.spaces.layout import unbounded
 
 
 def with_restarts(spec: Spec) -> Spec:
-    """The same spec, with `restarted` in its info."""
+    """Return the spec with `restarted` added to its info."""
     return dataclasses.replace(spec, declared={**spec.declared, "restarted": unbounded(bool)})
 
 
@@ -29,7 +29,10 @@ def report_lost(spec: Spec, table: Table, rows: Any) -> None:
 
 
 class ConfirmedRows:
-    """A table that takes rows only from jobs that succeeded: a dying worker half-writes its own."""
+    """A second table, which takes rows from the workers' only when a job has succeeded.
+
+    A worker that dies may leave its own rows half-written.
+    """
 
     def __init__(self, worker_table: Table, spec: Spec, size: int, autoreset: bool) -> None:
         self.spec = with_restarts(spec)
@@ -44,6 +47,7 @@ class ConfirmedRows:
         copy_rows(self._worker_table.action, self.table.action, rows)
 
     def take(self, job_name: str, rows: Any) -> None:
+        """Copy the results of a "step", "reset" or "restart" job that has succeeded."""
         if job_name == "step":
             copy_rows(self._shared_columns, self._worker_table.result_columns, rows)
             self.table.info["restarted"][rows] = False
@@ -54,13 +58,16 @@ class ConfirmedRows:
             self._take_restart(rows)
 
     def take_totals(self, totals: list[tuple[Array, int]]) -> None:
-        """The return and length of each episode that `set_state` has put in place."""
+        """Record the return and the length of each episode that `set_state` has restored."""
         info = self.table.info
         info["episode_return"][...], info["episode_length"][...] = zip(*totals, strict=True)
         info["episode_over"][...] = info["restarted"][...] = False
 
     def take_rollout(self, buffer: TrajectoryBuffer, rows: Array, lost: Array) -> None:
-        """The worker reset the `lost` instances in place of a first step, which is filled in."""
+        """Confirm a rollout's results, and write a truncation as the `lost` rows' first step.
+
+        The worker reset those instances in place of that step.
+        """
         recorded, table = buffer.record["results"], self.table
         if "restarted" in recorded.info:
             recorded.info["restarted"][:, rows] = False

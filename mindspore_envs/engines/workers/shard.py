@@ -25,6 +25,11 @@ _ACTIVITIES = {
 
 
 class Shard:
+    """The pool's record of one worker: its rows, its queue of jobs, and their deadline.
+
+    It also keeps the seeds, settings and policies that a replacement for the worker would need.
+    """
+
     def __init__(self, rows: range, packed_sources: bytes, step_timeout: float | None) -> None:
         self.rows = slice(rows.start, rows.stop)
         self.env_ids = np.array(rows)
@@ -46,6 +51,7 @@ class Shard:
         return list(range(len(self.env_ids))) if ids is None else ids.tolist()
 
     def in_batch(self, ids: Ids) -> Array:
+        """Convert ids that count from this shard's first instance into ids in the whole batch."""
         return self.env_ids if ids is None else self.env_ids[ids]
 
     def seed(self, seeds: Seeds) -> None:
@@ -53,16 +59,17 @@ class Shard:
         self._given_seeds = dict(enumerate(seeds))
 
     def waiting_seeds(self) -> dict[int, int]:
-        """By id in the batch."""
+        """Return the seeds that the next explicit resets will use, by id in the batch."""
         return {self.rows.start + row: seed for row, seed in self._given_seeds.items()}
 
     def resume(self, batch_seeds: dict[int, int], settings: Settings) -> None:
-        """Its instances are put into a saved state, whose waiting seeds are by id in the batch."""
+        """Take over a saved state's settings, and its waiting seeds by id in the batch."""
         ids = enumerate(self.env_ids.tolist())
         self._given_seeds = {row: batch_seeds[at] for row, at in ids if at in batch_seeds}
         self._fresh_seeds, self._lost, self.settings = {}, set(), settings
 
     def post(self, job: Job) -> None:
+        """Send a job to the worker. An instance that was lost is restarted in place of its step."""
         if job.name == "step" and self._lost:
             rows = self.listed(job.ids)
             lost = [row for row in rows if row in self._lost]
@@ -91,7 +98,7 @@ class Shard:
         self.deadline = self._began + (self._step_timeout or 0) if is_timed else math.inf
 
     def is_late(self, now: float) -> bool:
-        """A rollout has `step_timeout` for each of its steps."""
+        """Return whether the oldest job is overdue. A rollout has `step_timeout` for each step."""
         if self.deadline > now:
             return False
         job = self.jobs[0]
@@ -101,7 +108,7 @@ class Shard:
         return self.deadline <= now
 
     def receive(self) -> Any:
-        """The reply to the oldest job, which stays in the queue if it failed."""
+        """Return the reply to the oldest job. The job leaves the queue only if it succeeded."""
         assert self.link
         job = self.jobs[0]
         try:
@@ -121,6 +128,7 @@ class Shard:
         self._start_clock()
 
     def describe(self, gone: WorkerGone) -> WorkerLost:
+        """Return the error for a worker that is gone, which names the instance and the activity."""
         assert self.link
         job, cursor = self.jobs[0], self.link.cursor()
         rows = self.listed(job.ids)

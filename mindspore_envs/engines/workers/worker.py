@@ -26,8 +26,8 @@ Settings = dict[tuple[str, int], bytes]
 RolloutPlans = dict[int, bytes]
 
 
-class _Steps:
-    """A worker's instances as a policy moves them."""
+class _WorkerInstances:
+    """A worker's instances as a `Steps`, which restarts lost ones during a rollout."""
 
     def __init__(
         self, engine: SerialEngine, restart: Callable[[Ids, dict[int, int]], None]
@@ -37,7 +37,7 @@ class _Steps:
         self.restart_next({})
 
     def restart_next(self, seeds: dict[int, int]) -> None:
-        """The instances that have `seeds` are reset in place of their next step."""
+        """Arrange for the instances that have `seeds` to be reset in place of their next step."""
         self._seeds = seeds
         self.moving: Any = np.setdiff1d(self._engine.every_id, list(seeds)) if seeds else EVERY_ROW
 
@@ -56,7 +56,7 @@ class _Steps:
 
 
 class Worker:
-    """Each public method is a command that a pool can post."""
+    """Runs a serial engine for a pool, which posts commands by the names of these methods."""
 
     engine: SerialEngine
 
@@ -68,7 +68,7 @@ class Worker:
         self._cursor = cursor
 
     def execute(self, name: str, packed_arguments: bytes) -> Any:
-        """Run a command. What it raises is of a class that the other side can unpickle."""
+        """Run a command. Any error is raised as a class that the pool can unpickle."""
         try:
             return getattr(self, name)(*cloudpickle.loads(packed_arguments))
         except EnvFailure:
@@ -88,12 +88,12 @@ class Worker:
         return self.engine.spec
 
     def join(self, spec: Spec) -> None:
-        """Become part of a batch whose first instance has `spec`."""
+        """Check this worker's spec against the batch's, and open its part of the table."""
         spec.check_same(self.engine.spec, self.first_id)
         # Equal spaces may declare their keys in different orders, and columns follow the batch's.
         self.engine.spec = spec
         self.engine.use_table(self.open_table(spec))
-        self._steps = _Steps(self.engine, self.restart)
+        self._instances = _WorkerInstances(self.engine, self.restart)
         self.is_ready = True
 
     def open_table(self, spec: Spec) -> Table:
@@ -119,7 +119,7 @@ class Worker:
     restart = reset
 
     def load(self, plans: RolloutPlans) -> None:
-        """Hold these policies, and no others."""
+        """Load these policies, and drop any others."""
         self.runs = {
             number: self.runs.get(number) or self._bound(cloudpickle.loads(packed))
             for number, packed in plans.items()
@@ -127,7 +127,7 @@ class Worker:
 
     def _bound(self, plan: RolloutPlan) -> RolloutRunner:
         buffer = self.open_buffer(plan.form())
-        return plan.bind(self._steps, buffer, self.first_id, 1, self.heartbeat)
+        return plan.bind(self._instances, buffer, self.first_id, 1, self.heartbeat)
 
     def open_buffer(self, form: TrajectoryBuffer) -> TrajectoryBuffer:
         return form.allocate(self.engine.size)
@@ -136,8 +136,8 @@ class Worker:
         return True
 
     def roll_out(self, ids: None, seeds: dict[int, int], number: int, request: Any) -> None:
-        """The instances that have `seeds` lost their episodes with an earlier worker."""
-        self._steps.restart_next(seeds)
+        """Run the policy `number`. The instances with `seeds` were lost with an earlier worker."""
+        self._instances.restart_next(seeds)
         self.runs[number].roll_out(request)
 
     def apply(self, settings: Settings) -> None:

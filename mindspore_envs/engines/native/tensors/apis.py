@@ -30,7 +30,7 @@ _LEAVE_OBSERVATIONS_ALONE = (
 
 
 class Stepped(NamedTuple):
-    """One step of the whole batch. Only the endings are on the host yet."""
+    """The results of one step of the whole batch. Only the two flags are NumPy arrays yet."""
 
     observation: Any
     reward: Any
@@ -39,11 +39,13 @@ class Stepped(NamedTuple):
     info: Any
     # Whether the simulator has already begun the next episode of the rows that ended.
     has_restarted: bool
-    # If so, a batch whose ended rows hold their last observations, where it keeps them.
+    # If so, a batch whose ended rows hold their last observations, if the simulator keeps them.
     final: Any = None
 
 
 class Api(abc.ABC):
+    """The one interface through which `TensorEngine` drives a simulator of PyTorch tensors."""
+
     observation_space: GymSpace
     action_space: GymSpace
     # Whether it can begin new episodes when asked, and whether in only some rows.
@@ -68,7 +70,7 @@ class Api(abc.ABC):
 
     @abc.abstractmethod
     def reset(self, rows: torch.Tensor | None, seed: int | None, options: Any) -> Any:
-        """The whole batch's observation, after new episodes have begun in `rows`."""
+        """Begin new episodes in `rows`, or in all for `None`, and return the whole observation."""
 
     @abc.abstractmethod
     def step(self, action: Any) -> Stepped: ...
@@ -82,7 +84,7 @@ class Api(abc.ABC):
 
 
 class _Gymnasium(Api):
-    """Declares one instance's spaces, and gives five values from `step`."""
+    """The base of APIs that declare one instance's spaces, and return five values from `step`."""
 
     takes_options = True
 
@@ -98,7 +100,10 @@ class _Gymnasium(Api):
         return Stepped(observation, reward, *endings, info, has_restarted, info.get(final_key))
 
     def _refuse_wrappers(self, above: str, remedy: str) -> None:
-        """Final observations come in the info, where a wrapper would leave them unchanged."""
+        """Refuse a wrapper that may change observations, outside the layer that defines `above`.
+
+        Final observations come in the info, where the wrapper would leave them unchanged.
+        """
         for layer in layers_of(self.source):
             if defines(layer, above):
                 return
@@ -110,7 +115,10 @@ class _Gymnasium(Api):
 
 
 class IsaacLab(_Gymnasium):
-    """mjlab has this API too, and can leave its resets to us, which shows how episodes end."""
+    """Isaac Lab's API, which mjlab has too.
+
+    mjlab can leave its resets to the engine, which then sees each episode's final observation.
+    """
 
     def __init__(self, source: Any) -> None:
         super().__init__(source)
@@ -153,6 +161,8 @@ class IsaacLab(_Gymnasium):
 
 
 class ManiSkill(_Gymnasium):
+    """ManiSkill's API."""
+
     can_reset_rows = True
 
     def __init__(self, source: Any) -> None:
@@ -173,6 +183,8 @@ class ManiSkill(_Gymnasium):
 
 
 class RslRl(Api):
+    """The API of the environments that rsl_rl trains in."""
+
     def __init__(self, source: Any) -> None:
         super().__init__(source)
         self.observation_space = space_like(self._observe())
@@ -197,9 +209,10 @@ class RslRl(Api):
 
 
 class IsaacGym(Api):
-    """Its `reset` only reads, and each task calls `reset_idx` at a moment of its own choosing.
+    """The API of IsaacGymEnvs.
 
-    So a task's own calls are held back, and every episode is begun from here, once.
+    Its `reset` only reads observations, and each task calls `reset_idx` at a moment of its own
+    choosing. So a task's own calls are held back, and every episode is begun from here, once.
     """
 
     can_reset_rows = True
@@ -268,7 +281,7 @@ def _flags(tensor: Any) -> Array:
 
 
 def _endings(done: Any, extras: Any) -> tuple[Array, Array]:
-    """`terminated` and `truncated`. A task with no `time_outs` counts its limit as an ending."""
+    """Split `done` into `terminated` and `truncated`. Without `time_outs`, all are terminated."""
     is_done = _flags(done)
     is_late = _flags(extras.get("time_outs", False))
     return is_done & ~is_late, is_done & is_late

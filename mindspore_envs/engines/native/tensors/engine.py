@@ -45,7 +45,7 @@ class TensorEngine(NativeEngine):
             self._check_seeds(seeds_for(options.seed, self.size))
         self._seed: int | None = None
         self._is_running = self._has_stepped = False
-        # The observation of a step in which the simulator began new episodes, on the host.
+        # The observation, as NumPy arrays, of a step in which the simulator began new episodes.
         self._starts: Any = None
         api.take_over()
 

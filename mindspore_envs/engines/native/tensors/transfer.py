@@ -1,4 +1,4 @@
-"""Between a simulator's tensors and arrays on the host."""
+"""Converting between a simulator's PyTorch tensors and NumPy arrays."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +14,10 @@ from mindspore_envs.spaces.layout import parts_of, space_of, unbounded
 
 
 def to_host(tensor: Any) -> Array:
-    """On the CPU this shares the tensor's memory, which the simulator will write again."""
+    """Return a tensor as a NumPy array.
+
+    On the CPU it shares the tensor's memory, which the simulator will write again.
+    """
     if not isinstance(tensor, torch.Tensor):
         return np.asarray(tensor)
     # NumPy has no bfloat16.
@@ -26,7 +29,7 @@ def to_device(nest: Nest, device: Any) -> Nest:
 
 
 def fetched(nest: Nest, value: Any, rows: torch.Tensor | None = None) -> Nest:
-    """The parts of `value` that a layout's `nest` declares, with only `rows` copied if given."""
+    """Return as arrays the parts of `value` that `nest` declares, with only `rows` if given."""
     if isinstance(nest, Field):
         return to_host(value if rows is None else value[rows.to(value.device)])
     if isinstance(nest, tuple):
@@ -38,7 +41,7 @@ def fetched(nest: Nest, value: Any, rows: torch.Tensor | None = None) -> Nest:
 
 
 def space_like(batch: Any) -> GymSpace:
-    """One instance's space, for a simulator that declares none."""
+    """Return one instance's space, inferred from a batch, for a simulator that declares none."""
     if isinstance(batch, Mapping):
         return space_of({key: space_like(part) for key, part in batch.items()})
     array = to_host(batch)
@@ -46,7 +49,10 @@ def space_like(batch: Any) -> GymSpace:
 
 
 def without_empty_parts(space: GymSpace) -> GymSpace:
-    """No tensor can hold a part with no elements, and ManiSkill's tasks declare some."""
+    """Return the space without the parts that have no elements.
+
+    No tensor can hold such a part, and ManiSkill's tasks declare some.
+    """
     if not isinstance(space, spaces.Dict):
         return space
     parts = {key: without_empty_parts(part) for key, part in space.spaces.items()}
