@@ -103,7 +103,10 @@ def _print_actors(rates: dict[_Case, float], timers: dict[str, "_Timer"], num_st
 
 
 class _Timer:
-    """One environment's rollouts. Each goes on from the last one's observation, and its mask."""
+    """Times one environment's rollouts.
+
+    Each rollout goes on from the last one's observation, which holds any action mask.
+    """
 
     def __init__(self, env: Environment, num_steps: int) -> None:
         self._env, self._observation = env, env.reset()
@@ -137,7 +140,7 @@ class _Timer:
         leaves(self._observation)[0].asnumpy()
 
     def rates(self, seconds: float) -> dict[str, float]:
-        """Steps a second. The rollouts share the `seconds`."""
+        """Return each rollout's steps a second. The rollouts share the `seconds` between them."""
         rates = {}
         for kind, (compiled, steps) in self._runs.items():
             calls, started = 0, time.perf_counter()
@@ -158,12 +161,12 @@ class _Features(nn.Cell):
 
 
 def _is_vector(space: Space) -> bool:
-    """Whether a Dense layer can take the observation as it is."""
+    """Return whether a Dense layer can take the observation as it is."""
     return space.feature_shape == (space.size,) and space.ms_dtype == ms.float32
 
 
 def _network(env: Environment) -> nn.Cell:
-    """The one that `rollout_lines` spells out."""
+    """Build the network that is timed, which is the one that `rollout_lines` prints."""
     space = env.observation_space
     hidden = [nn.Dense(space.size, HIDDEN), nn.Tanh(), nn.Dense(HIDDEN, HIDDEN), nn.Tanh()]
     layers = [*hidden, nn.Dense(HIDDEN, env.action_space.num_values)]

@@ -56,7 +56,7 @@ def _make(source: str, num_envs: int, backend: str, env_kwargs: Any) -> str:
 
 
 def _literal(value: Any) -> str:
-    """`repr` of what JSON gives, except that Python has no names for infinity and NaN."""
+    """Return Python source for a value from JSON. `repr` alone fails for infinity and NaN."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key!r}: {_literal(part)}" for key, part in value.items()) + "}"
     if isinstance(value, list):

@@ -35,7 +35,7 @@ MODES: dict[str, Compile] = {"eager": lambda function: function, "compiled": _co
 
 
 def selftest(device: str | None) -> bool:
-    """Whether every check that could run has passed."""
+    """Run every check, print a report, and return whether all that could run have passed."""
     _print_versions()
     try:
         if device:
@@ -90,7 +90,10 @@ def _described(error: Exception) -> str:
 
 @contextlib.contextmanager
 def _in_scratch_folder() -> Iterator[None]:
-    """For a checkpoint, and for what MindSpore writes when a graph fails to compile."""
+    """Run the block in a temporary folder.
+
+    A check writes a checkpoint, and MindSpore writes files when a graph fails to compile.
+    """
     before = os.getcwd()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         os.chdir(folder)

@@ -62,7 +62,7 @@ def _steps(backend: str, compiled: Compile) -> None:
 
 
 def _order(compiled: Compile) -> None:
-    """A call from Python must wait for a compiled one whose result nobody has read."""
+    """Check that a call from Python waits for a compiled one whose result nobody has read."""
     with _cartpoles() as env:
 
         def push(action: Tensor) -> Tensor:
@@ -95,7 +95,7 @@ def _rollouts(inference: str, compiled: Compile) -> None:
 
 
 def _loop_in_a_helper(compiled: Compile) -> None:
-    """The call after a helper's loop must come after the calls in it."""
+    """Check that the call after a helper's loop runs after the calls in that loop."""
     seen = []
 
     def note(x: Array) -> None:
@@ -120,7 +120,7 @@ def _loop_in_a_helper(compiled: Compile) -> None:
 
 
 def _loop_of_a_rollout(compiled: Compile) -> None:
-    """A trajectory must be fetched after its loop, or it holds the steps of the one before."""
+    """Check that a trajectory is fetched after its loop, and so holds no earlier steps."""
     with _cartpoles() as env:
         chosen = Parameter(ops.zeros(_SIZE, ms.int32), "chosen", requires_grad=False)
 
@@ -135,7 +135,7 @@ def _loop_of_a_rollout(compiled: Compile) -> None:
 
 
 def _updates(is_one_graph: bool, compiled: Compile) -> None:
-    """A learner's updates to weights that a host operator has read must last, and be acted on."""
+    """Check that updates to weights that a host operator has read last, and are acted on."""
     with _cartpoles() as env:
         network = _Reporting()
         rollout = Rollout(env, Actor(network, env.action_space, seed=0), 2, inference="host")
@@ -161,7 +161,7 @@ def _updates(is_one_graph: bool, compiled: Compile) -> None:
 
 
 def _tanh(compiled: Compile) -> None:
-    """Host inference must round `tanh` as the learner's device does."""
+    """Check that host inference rounds `tanh` as the learner's device does."""
     with _cartpoles() as env:
         network = _Reporting()
         ops.assign(network.weight, Tensor([4.9], ms.float32))
@@ -172,7 +172,7 @@ def _tanh(compiled: Compile) -> None:
 
 
 def _jit(compiled: Compile) -> None:
-    """`jit` must choose a backend that can run an environment."""
+    """Check that `jit` chooses a backend that can run an environment."""
     with _cartpoles() as env:
 
         def push(action: Tensor) -> Tensor:
@@ -252,7 +252,7 @@ def _replay(compiled: Compile) -> None:
 
 
 def _checkpoint(compiled: Compile) -> None:
-    """It is loaded into cells that a graph already uses, which must then repeat themselves."""
+    """Check that a graph repeats its rollout after a checkpoint is loaded into its cells."""
     with ObsNormEnv(_cartpoles(), warmup=0) as env:
         actor = _actor(env)
         rollout = Rollout(env, actor, 4)
@@ -321,7 +321,7 @@ def _collector(rollout: Rollout) -> Callable[[Tensor], Nest]:
 
 
 def _physics(observation: Array, action: Array) -> tuple[Array, Array]:
-    """Each row's next observation, and whether it ends the episode, by Gymnasium alone."""
+    """Return each row's next observation and whether it ends the episode, by Gymnasium alone."""
     following, is_over = np.zeros(observation.shape), np.zeros(action.shape, bool)
     for row in np.ndindex(action.shape):
         cartpole = CartPoleEnv()

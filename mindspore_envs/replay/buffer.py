@@ -1,4 +1,4 @@
-"""What a replay buffer's operators do."""
+"""The NumPy object behind a `ReplayBuffer`, whose methods are that cell's operators."""
 
 import math
 from collections.abc import Callable
@@ -32,7 +32,7 @@ def _as_it_is(value: Any) -> Any:
 
 
 class Buffer:
-    """`alpha` is `None` without priorities."""
+    """Stores transitions in a `Ring`, and samples them. `alpha` is `None` without priorities."""
 
     def __init__(
         self,
@@ -135,7 +135,7 @@ class Buffer:
         return _like_a_trajectory(steps, flags, flags, flags) | _blank_draws(count)
 
     def _draw(self, count: int, beta: Any) -> tuple[Array, Array, Array]:
-        """The numbers of some transitions, their slots and their weights."""
+        """Draw `count` transitions, and return their numbers, their slots and their weights."""
         ring = self._ring
         if (type(beta) is not float and np.shape(beta)) or not 0 <= beta <= 1:
             raise ValueError(f"beta must be a number from 0 to 1, got {beta}.")

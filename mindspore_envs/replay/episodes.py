@@ -19,7 +19,7 @@ _KEYS = ["observations", "actions", "rewards", "terminations", "truncations"]
 
 
 def parts_of_episode(episode: Any) -> dict[str, Nest]:
-    """What is stored of a mapping, or of an object that has the same as attributes."""
+    """Return the parts of an episode that are stored, from its keys or its attributes."""
     keys = [*_KEYS, "extras"]
     if isinstance(episode, Mapping):
         parts = {key: episode[key] for key in keys if key in episode}
@@ -35,7 +35,10 @@ def parts_of_episode(episode: Any) -> dict[str, Nest]:
 
 @dataclasses.dataclass
 class EpisodeIntake:
-    """The layouts are the instance's own, beneath the cells that stack its frames or scale actions.
+    """Checks a whole episode of one instance, and converts it to `Steps`.
+
+    The layouts are the instance's own, beneath the cells that stack its frames or scale its
+    actions.
 
     `stackers` has the innermost first.
     """
@@ -51,7 +54,7 @@ class EpisodeIntake:
         self._flags = {key: Field(unbounded(bool, shape), key, True) for key in _KEYS[-2:]}
 
     def arrays_of(self, episode: Any, capacity: int) -> dict[str, list[tuple[Field, Array]]]:
-        """Each field with its array, after the checks that need only shapes."""
+        """Return each field with its array, after the checks that need only shapes."""
         episode, intake = parts_of_episode(episode), self.intake
         count = _length("rewards", episode["rewards"])
         if not 0 < count <= capacity:
@@ -106,7 +109,9 @@ def _columns(layout: Layout, values: Nest, may_have_more: bool = False) -> list[
 
 
 def _by_part(nest: Nest, values: Nest, name: str, may_have_more: bool) -> Nest:
-    """`values` with the steps innermost. A list is by step, and a tuple or a dict by part.
+    """Return `values` nested like `nest`, with all the steps in each leaf.
+
+    A list is taken to have an item for each step, and a tuple or a dict one for each part.
 
     Lengths cannot tell the two apart, since an episode may have as many rows as a Tuple has parts.
     With `may_have_more`, further keys are left out, as the environment's filter left them out.
@@ -154,7 +159,10 @@ def _formed(field: Field, values: Any, steps: int, has_final: bool) -> Array:
 
 
 def _checked(field: Field, array: Array, refuses_nan: bool) -> Array:
-    """Simulators do not keep to a Box's bounds, so those are not checked, here or in a step."""
+    """Return the array in the field's dtype, and raise if it holds a value that is not allowed.
+
+    Simulators do not keep to a Box's bounds, so those are not checked, here or in a step.
+    """
     array = field.cast(array)
     if not isinstance(field.space, spaces.Box):
         is_wrong, rule = (array < field.low) | (array > field.high), f"lie in {field.space}"
@@ -172,7 +180,7 @@ def _checked(field: Field, array: Array, refuses_nan: bool) -> Array:
 
 
 def _unscaled(field: Field, action: Array) -> Array:
-    """The action in [-1, 1] that `RescaleAction` maps onto this one."""
+    """Return the action in [-1, 1] that `RescaleAction` maps onto this one."""
     if field.dtype.kind != "f":
         return action
     low, high = field.low.astype(float), field.high.astype(float)

@@ -30,7 +30,10 @@ class Step(NamedTuple):
 
 @dataclasses.dataclass
 class Intake:
-    """The layouts are of one instance, with any agent axis. `info` is the environment's keys.
+    """Checks a trajectory or a single step, and converts it to `Steps`.
+
+    The layouts are of one instance, with any agent axis. `info` has the keys of the environment's
+    info.
 
     `frame_axes` says how many agent axes each field of the observation has before its own.
     """
@@ -92,7 +95,10 @@ class Intake:
         return {**self.raw.undone(trajectory, None if is_blank else np.asarray), RAW: {}}
 
     def steps_of(self, trajectory: Any, read: Callable[[Any], Any], is_blank: bool) -> Steps:
-        """`read` turns a tensor into an array. Only what is needed is read, since that is slow."""
+        """Check a trajectory, and return it as `Steps`.
+
+        `read` turns a tensor into an array. That is slow, so only what is needed is read.
+        """
         self._check_keys(trajectory)
         trajectory = self.raw.undone(trajectory, None if is_blank else read)
         done = read(trajectory["done"])
@@ -106,7 +112,7 @@ class Intake:
         return steps if self.batch_shape else of_one_instance(steps)
 
     def only_step(self, step: Step, read: Callable[[Any], Any], is_blank: bool) -> Steps:
-        """`steps_of` for one step, which has no axis of time."""
+        """Check one step, which has no axis of time, and return it as `Steps` of length 1."""
         given = step.info if isinstance(step.info, Mapping) else {}
         if missing := [key for key in self._needed if key not in given]:
             raise ValueError(
@@ -122,7 +128,7 @@ class Intake:
         return steps if self.batch_shape else of_one_instance(steps)
 
     def _checked(self, trajectory: Any, read: Callable[[Any], Any], batch_shape: Shape) -> Steps:
-        """Its values as arrays of their spaces' dtypes, which must have the axes `batch_shape`."""
+        """Return the values as `Steps` in their spaces' dtypes. Each must have `batch_shape`."""
         done, info = trajectory["done"], trajectory["info"]
 
         def typed(fields: list[Field], parts: list[Any]) -> list[Array]:
@@ -167,5 +173,5 @@ class Intake:
 
 
 def of_one_instance(steps: Steps) -> Steps:
-    """Arrays that begin with time alone, with the axis of instances after it."""
+    """Add an axis for a single instance after the axis of time."""
     return map_leaves(lambda array: array[:, None], steps)

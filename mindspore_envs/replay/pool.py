@@ -8,24 +8,24 @@ import numpy as np
 from mindspore_envs.core.arguments import check_memory
 from mindspore_envs.core.nests import Array
 
-# Each search for free places costs a pass over the buffer, and frees this share of it.
+# Each search for free rows costs a pass over the buffer, so it frees this share of it at once.
 _SPARE_SHARE, _LEAST_SPARE = 1 / 64, 64
 # From this share of the capacity on, the transitions so far show what a full buffer will need.
 _TELLING_SHARE = 1 / 64
 _HEADROOM = 1 + 1 / 16
 _MOVED_BYTES = 2**26
-_NO_PLACES = np.zeros(0, np.int32)
+_NO_INDICES = np.zeros(0, np.int32)
 
 
 class Filling(NamedTuple):
-    """How many transitions a buffer will have with those that are being added, and can keep."""
+    """How full a buffer is: its transitions, counting those being added, and its capacity."""
 
     transitions: int
     capacity: int
 
 
 class Pool:
-    """Rows that are known by their place. One to which nothing refers is used again.
+    """A growing store of rows, found by index. A row that nothing refers to is used again.
 
     It begins with `size` rows of zeros. `for_newest` is how many the newest transitions may need,
     however few others there are.
@@ -34,24 +34,24 @@ class Pool:
     def __init__(self, blanks: list[Array], size: int, for_newest: int) -> None:
         self.columns = [np.zeros((size, *cell.shape), cell.dtype) for cell in blanks]
         self._row_bytes, self._for_newest = sum(cell.nbytes for cell in blanks), for_newest
-        self._free = _NO_PLACES
+        self._free = _NO_INDICES
 
     def __len__(self) -> int:
         return len(self.columns[0])
 
-    def at(self, places: Array) -> list[Array]:
-        return [column.take(places, 0) for column in self.columns]
+    def at(self, indices: Array) -> list[Array]:
+        return [column.take(indices, 0) for column in self.columns]
 
     def claim(self, count: int, in_use: Callable[[], Array], filling: Filling) -> Array:
-        """Places to write to. `in_use` gives all that are referred to."""
+        """Return the indices of `count` free rows. `in_use()` gives all that are referred to."""
         if count > len(self._free):
             self._find_free(count, self._marked(in_use()), filling)
-        places, self._free = self._free[:count], self._free[count:]
-        return places
+        indices, self._free = self._free[:count], self._free[count:]
+        return indices
 
-    def _marked(self, places: Array) -> Array:
+    def _marked(self, indices: Array) -> Array:
         is_used = np.zeros(len(self), bool)
-        is_used[places] = True
+        is_used[indices] = True
         return is_used
 
     def _find_free(self, count: int, is_used: Array, filling: Filling) -> None:
@@ -59,7 +59,7 @@ class Pool:
         spare = int(max(used, filling.transitions) * _SPARE_SHARE) + _LEAST_SPARE
         if used + spare > len(self):
             self._grow(self._size_for(used, spare, filling))
-        # Only the lowest places are given out, so that memory is touched as it is needed.
+        # Only the lowest indices are given out, so that memory is touched as it is needed.
         wanted = count + spare
         unused = np.flatnonzero(~is_used)[:wanted]
         added = np.arange(len(is_used), len(is_used) + wanted - len(unused))
@@ -85,7 +85,7 @@ class Pool:
         _move(moves)
 
     def saved(self, in_use: Array) -> tuple[list[Array], Array]:
-        """Copies of the rows that are in use, and for each place its number among them."""
+        """Return copies of the rows in use, and for each old index its new one among them."""
         is_used = self._marked(in_use)
         return self.at(np.flatnonzero(is_used)), is_used.cumsum(dtype=np.int32) - 1
 
@@ -95,11 +95,14 @@ class Pool:
         self.columns = [np.zeros((size, *part.shape[1:]), part.dtype) for part in rows]
         for column, part in zip(self.columns, rows, strict=True):
             column[: len(part)] = part
-        self._free = _NO_PLACES
+        self._free = _NO_INDICES
 
 
 def _move(moves: list[tuple[Array, Array]]) -> None:
-    """Each source shrinks as it is copied, since two copies may not fit in memory."""
+    """Copy each source array into its larger target.
+
+    The source shrinks as it is copied, since two copies may not fit in memory.
+    """
     for source, target in moves:
         if not source.flags.owndata:  # One that was unpickled cannot shrink.
             target[: len(source)] = source

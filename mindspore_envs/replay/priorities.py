@@ -11,7 +11,7 @@ _WIDTH = 16
 
 
 class Priorities:
-    """A slot whose priority is zero is never drawn."""
+    """A priority for each slot, by which slots are drawn. One of priority 0 is never drawn."""
 
     def __init__(self, slots: int) -> None:
         counts = [-(-slots // _WIDTH)]
@@ -23,11 +23,14 @@ class Priorities:
         self._sums, self._least = np.zeros(self._starts[-1]), np.full(self._starts[-1], np.inf)
 
     def set(self, slots: Array, values: Array) -> None:
-        """The last of a slot's values counts."""
+        """Set the priorities of these slots. If a slot is repeated, its last value counts."""
         _set(self.leaves, self._sums, self._least, self._starts, slots, values.astype(np.float32))
 
     def draw(self, lots: Array, beta: float) -> tuple[Array, Array]:
-        """A slot for each number in [0, 1), and its weight. The rarest slot's weight is 1."""
+        """Return the slot that each uniform number in [0, 1) picks, and its importance weight.
+
+        The weights are scaled so that the rarest slot's is 1.
+        """
         slots = _find(self.leaves, self._sums, self._starts, lots)
         least = np.float32(self._least[self._starts[-2]])
         return slots, (least / self.leaves[slots]) ** np.float32(beta)
@@ -59,7 +62,10 @@ def _set(
 @cached
 @numba.njit(nogil=True)
 def _parents(nodes: Array) -> Array:
-    """Neighbours' parent comes once. Other repeats do no harm, and cost less than sorting would."""
+    """Return the nodes' parents, with no repeat among neighbours.
+
+    Other repeats do no harm, and cost less than sorting would.
+    """
     parents, count = np.empty_like(nodes), 0
     for node in nodes:
         if not count or parents[count - 1] != node // _WIDTH:
@@ -86,7 +92,8 @@ def _descend(children: Array, nodes: Array, left: Array) -> None:
         first, passed, before, chosen = nodes[at] * _WIDTH, 0.0, 0.0, 0
         for child in range(_WIDTH):
             value = children[first + child]
-            # The last that is not empty and begins at or before the lot: rounding cannot overshoot.
+            # Choose the last child that is not empty and begins at or before the drawn number, so
+            # that rounding cannot overshoot.
             is_reached = (value > 0) & (passed <= left[at])
             chosen, before = child if is_reached else chosen, passed if is_reached else before
             passed += value

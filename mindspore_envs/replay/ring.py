@@ -17,35 +17,43 @@ _BOOKKEEPING_BYTES = 10
 
 
 class Steps(NamedTuple):
-    """Arrays that begin with time and the instance. Nests are lists of their fields."""
+    """Transitions to add, as arrays whose first axes are time and the instance.
+
+    A nested value is a list of its fields.
+    """
 
     observation: list[Array]
     next_observation: list[Array]
     action: list[Array]
     extras: list[Array]
     reward: Array
-    # No later step belongs to its episode.
+    # Whether the step is the last of its episode.
     ends: Array
-    # An agent's episode was cut short, so no sum of rewards may reach past this step.
+    # Whether an agent's episode was cut short, so that no sum of rewards may reach past this step.
     cuts: Array
-    # No value lies beyond it; with several agents, for each.
+    # Whether the next observation's value counts for nothing. A team has a flag for each agent.
     stops: Array
+    # False for a step that a restart lost, which is never sampled.
     is_real: Array
 
 
 class Ring:
-    """A transition's number counts all that were ever added; its slot is that modulo `slots`.
+    """A circular store of transitions, each linked to the next of its episode.
+
+    A transition's *number* counts all that were ever added, and its *slot* is that modulo `slots`.
+    Steps are *live* if they come from the running instances, and not from `add_episode`.
 
     The oldest make room and links point forward, so a link never leads to an overwritten slot.
     `frame_axes` has, for each field of the observation, the axis that a stack's frames would be on.
 
     Attributes:
-        observation: A column for each field. That of a stack has the places of its frames.
+        observation: A column for each field. That of a stack has the indices of its frames.
         links: If positive, how far ahead the next step lies, which has the next observation. If
-            negative, `~link` is that observation's place in `finals`. An empty slot has 0.
+            negative, `~link` is that observation's index in `finals`. An empty slot has 0.
         newest: The number of the first instance's latest live step. The others' follow it.
         may_go_on: Whether each of those steps left its episode unfinished.
-        finals: Its first places, one an instance, always hold where those steps led.
+        finals: The pool of final observations. Its first rows, one for each instance, always hold
+            where those steps led.
     """
 
     def __init__(self, example: Steps, frame_axes: list[int], capacity: int, width: int) -> None:
@@ -57,7 +65,7 @@ class Ring:
             if may_be_stack(field, axis)
         }
         seen = [
-            self.stacks[at].places if at in self.stacks else field
+            self.stacks[at].indices if at in self.stacks else field
             for at, field in enumerate(example.observation)
         ]
         cells = [seen, example.action, example.extras, example.reward, example.stops]
@@ -72,7 +80,7 @@ class Ring:
         self.cuts, self.is_real = np.zeros(self.slots, bool), np.zeros(self.slots, bool)
         self.links, self.finals = np.zeros(self.slots, np.int32), Pool(seen, width, width)
         self.newest, self.may_go_on = -width, np.zeros(width, bool)
-        self._first_places = np.arange(width, dtype=np.int32)
+        self._first_indices = np.arange(width, dtype=np.int32)
         self.added = self.size = 0
 
     @property
@@ -80,7 +88,7 @@ class Ring:
         return max(0, self.added - self.capacity)
 
     def add(self, steps: Steps, is_live: bool) -> tuple[Any, Any]:
-        """Gives indices of the slots that were emptied, and of those that were then written.
+        """Store steps, and return the slots that were emptied and those that were then written.
 
         Live steps have a column for each instance, and may continue the last live ones.
         """
@@ -96,7 +104,7 @@ class Ring:
             self._link(links, is_last[:-1], following, ~joins, filling)
             for column, field in zip(self.finals.columns, following, strict=True):
                 column[:width] = field[-1]
-            links[-1] = ~self._first_places
+            links[-1] = ~self._first_indices
             self.newest, self.may_go_on = self.added + count - width, ~steps.ends[-1]
         else:
             self._link(links, is_last, following, None, filling)
@@ -124,7 +132,7 @@ class Ring:
         return slice(start, start + last - first) if fits else np.arange(first, last) % self.slots
 
     def _joining(self, steps: Steps) -> Array:
-        """Which instances begin where their newest step led."""
+        """Return which instances' first steps begin where their newest stored step led."""
         joins = self.may_go_on & steps.is_real[0]
         if self.newest < self.oldest:
             joins[: self.oldest - self.newest] = False
@@ -149,43 +157,42 @@ class Ring:
     def _link(
         self, links: Array, is_last: Array, following: list[Array], breaks: Any, filling: Filling
     ) -> None:
-        """Give final observations their places, and link live steps to the newest before them.
+        """Store the final observations, and link live steps to the newest ones before them.
 
         `breaks` says which instances do not continue those, and is `None` if no step is live.
         """
         held = range(0) if breaks is None else range(max(0, self.oldest - self.newest), self.width)
-        closed = breaks[held.start :].nonzero()[0] + held.start if held else self._first_places[:0]
+        closed = breaks[held.start :].nonzero()[0] + held.start if held else self._first_indices[:0]
         count = len(closed) + np.count_nonzero(is_last)
-        # This is the last thing that may be refused.
-        places = self.finals.claim(count, self.finals_in_use, filling)
+        # This may raise for lack of memory, so it comes before any link is changed.
+        indices = self.finals.claim(count, self.finals_in_use, filling)
         if held:
             newest = self._slots(self.newest + held.start, self.newest + self.width)
             self.links[newest] = self.added - self.newest
         if count:
             last = np.divmod(is_last.ravel().nonzero()[0], links.shape[1])
             for column, field in zip(self.finals.columns, following, strict=True):
-                column[places] = np.concatenate([column[closed], field[last]])
-            links[last] = ~places[len(closed) :]
-            self.links[(self.newest + closed.astype(np.int64)) % self.slots] = ~places[
-                : len(closed)
-            ]
+                column[indices] = np.concatenate([column[closed], field[last]])
+            links[last] = ~indices[len(closed) :]
+            closed_slots = (self.newest + closed.astype(np.int64)) % self.slots
+            self.links[closed_slots] = ~indices[: len(closed)]
 
     def _unpacked(self, fields: list[Array]) -> list[Array]:
-        """The list is changed in place."""
+        """Replace the indices of frames by the stacks themselves, in the list that was passed."""
         for at, stacks in self.stacks.items():
             fields[at] = stacks.unpacked(fields[at])
         return fields
 
     def finals_in_use(self) -> Array:
         links = self.links[: self.added]
-        return np.concatenate([self._first_places, ~links[links < -self.width]])
+        return np.concatenate([self._first_indices, ~links[links < -self.width]])
 
     def frames_in_use(self, at: int) -> Array:
         held = self.observation[at].compress(self.links[: self.added] != 0, 0)
         return np.concatenate([held, self.finals.columns[at].take(self.finals_in_use(), 0)])
 
     def gather(self, first: Array, n_step: int, gamma: float) -> dict[str, Any]:
-        """The transitions that begin in these slots."""
+        """Return the transitions of up to `n_step` steps that begin in these slots."""
         last, links = first, self.links.take(first)
         reward, discount = self.reward.take(first, 0), np.empty(len(first), np.float32)
         discount.fill(gamma)
@@ -225,7 +232,10 @@ class Ring:
         }
 
     def sequences(self, first: Array, length: int) -> tuple[Array, Array]:
-        """The slots that follow these, by time, and which are valid. The last valid one repeats."""
+        """Return the time-major slots of sequences from `first`, and which of them are valid.
+
+        After a sequence's last step, that slot is repeated.
+        """
         slots, valid = np.empty((length, len(first)), np.int64), np.ones((length, len(first)), bool)
         slots[0] = first
         for time in range(1, length):
@@ -242,7 +252,7 @@ def _rows(columns: list[Array], slots: Array) -> list[Array]:
 
 
 def _last_steps(steps: Steps) -> Array:
-    """Those whose next observation is not the observation of a step in the next row."""
+    """Mark each step whose next observation is not the observation of the step after it."""
     is_last = steps.ends.copy()
     is_last[-1] = True
     if len(is_last) > 1:

@@ -37,13 +37,16 @@ def _columns(ring: Ring, added: int) -> dict[str, Array]:
 
 
 def largest_state(ring: Ring, example: Steps) -> list[Array]:
-    """In any format. At worst, no two observations share anything."""
+    """Return arrays as large as a saved state can be, in any format.
+
+    At worst, no two observations share anything.
+    """
     seen = _blanks(2 * ring.slots, example.observation)
     return [*_columns(ring, ring.slots).values(), *ring.observation, *seen]
 
 
 def state_of(ring: Ring) -> dict[str, Array]:
-    """The pools' rows that are in use are numbered anew, with no gaps.
+    """Return the ring's saved state. The pools' rows in use are numbered anew, with no gaps.
 
     `live` is what `added` was after the latest live steps.
     """
@@ -55,13 +58,16 @@ def state_of(ring: Ring) -> dict[str, Array]:
     for at, stacks in ring.stacks.items():
         (frames,), numbers = stacks.pool.saved(ring.frames_in_use(at))
         state[f"frame.{at}"], counts[f"frames.{at}"] = frames, len(frames)
-        places, finals[at] = state[f"observation.{at}"], numbers[finals[at]]
-        places[links != 0], places[links == 0] = numbers[places[links != 0]], 0
+        indices, finals[at] = state[f"observation.{at}"], numbers[finals[at]]
+        indices[links != 0], indices[links == 0] = numbers[indices[links != 0]], 0
     return state | _numbered("final", finals) | {key: np.array(x) for key, x in counts.items()}
 
 
 def checked(ring: Ring, found: dict[str, Any], more: dict[str, Array]) -> dict[str, Any]:
-    """`more` is what the state holds besides the ring."""
+    """Check a saved state against the ring, and return its arrays and counts.
+
+    `more` has the columns that the state holds besides the ring's.
+    """
     most = {"added": MOST_ADDED, "live": MOST_ADDED, "finals": ring.slots}
     most |= {f"frames.{at}": 2 * ring.observation[at].size for at in ring.stacks}
     counts = {key: stored.count_in(found, key, most[key]) for key in most}
@@ -76,7 +82,7 @@ def checked(ring: Ring, found: dict[str, Any], more: dict[str, Array]) -> dict[s
 
 
 def _is_consistent(ring: Ring, state: dict[str, Any]) -> bool:
-    """Only held slots are filled, and whatever they refer to is there."""
+    """Return whether only held slots are filled, and all that they refer to is in the state."""
     added, is_real = state["added"], state["is_real"]
     numbers = np.arange(max(0, added - ring.capacity), added, dtype=np.int64)
     links, instances = state["links"][numbers % ring.slots], numbers - state["live"] + ring.width
@@ -93,9 +99,9 @@ def _is_consistent(ring: Ring, state: dict[str, Any]) -> bool:
             np.sort(~links[(links < 0) & ~is_newest]), np.arange(ring.width, state["finals"])
         )
         and all(
-            ((places >= 0) & (places < state[f"frames.{at}"])).all()
+            ((indices >= 0) & (indices < state[f"frames.{at}"])).all()
             for at in ring.stacks
-            for places in (state[f"observation.{at}"], state[f"final.{at}"])
+            for indices in (state[f"observation.{at}"], state[f"final.{at}"])
         )
     )
 
@@ -114,7 +120,7 @@ def restore(ring: Ring, state: dict[str, Any]) -> None:
 def checked_rows(
     ring: Ring, example: Steps, found: dict[str, Any], more: dict[str, Array]
 ) -> dict[str, Any]:
-    """`checked` for formats 1 and 2, which have whole rows of whole observations."""
+    """Do as `checked` does for formats 1 and 2, which store whole observations in whole rows."""
     most = {"added": MOST_ADDED, "first_final": _FINAL_NUMBERS - 1, "finals": ring.slots}
     counts = {key: stored.count_in(found, key, most[key]) for key in most}
     added, width = counts["added"], ring.width
@@ -151,9 +157,9 @@ def _steps_in_rows(ring: Ring, state: dict[str, Any], numbers: Array) -> Steps:
     slots, after = numbers % ring.slots, (numbers + ring.width) % ring.slots
     seen = _listed(state, "observation", ring.observation)
     following, ends = [field[after] for field in seen], state["ends"][slots] != _GOES_ON
-    places = (state["ends"][slots][ends] - state["first_final"]) % _FINAL_NUMBERS
+    indices = (state["ends"][slots][ends] - state["first_final"]) % _FINAL_NUMBERS
     for field, finals in zip(following, _listed(state, "final", seen), strict=True):
-        field[ends] = finals[places]
+        field[ends] = finals[indices]
     ends |= (numbers + ring.width >= state["added"]) & state["newest_ends"]
     is_real = state["is_real"][slots]
     return Steps(
