@@ -21,6 +21,7 @@ from mindspore_envs.bridge.outline import (
     concatenated,
     detach,
     forms_in,
+    mapped,
     outline_of_arrays,
     put_together,
     take_apart,
@@ -118,11 +119,11 @@ class HostFunction:
 
 
 def _as_inputs(tensors: Tensors, num_state: int) -> Tensors:
-    inputs = tensors[:num_state]
-    for x in tensors[num_state:]:
-        read = read_for_host(x) if isinstance(x, Parameter) else ops.stop_gradient(read_for_host(x))
-        inputs = concatenated(inputs, (read,))
-    return inputs
+    return concatenated(tensors[:num_state], mapped(_as_input, tensors[num_state:]))
+
+
+def _as_input(x: Tensor) -> Tensor:
+    return read_for_host(x) if isinstance(x, Parameter) else ops.stop_gradient(read_for_host(x))
 
 
 @ms.jit_class

@@ -13,6 +13,7 @@ from typing import Any
 import mindspore as ms
 from mindspore import Tensor, ops
 
+from mindspore_envs.bridge.written import Writer
 from mindspore_envs.core.nests import Nest
 
 # One node for each leaf and container, children first. It is flat because the compiler refuses
@@ -23,6 +24,7 @@ Node = tuple[Any, ...]
 # Leaves that show only their kind, for an outline whose forms and constants are kept beside it.
 ANY_TENSOR: Node = ("tensor",)
 ANY_CONSTANT: Node = ("constant",)
+_map = ops.Map()
 
 
 @ops.constexpr(check=False)
@@ -100,33 +102,37 @@ def _take_each_apart(parts: Nest, parent: tuple[Any, ...]) -> tuple[Outline, Ten
 
 def put_together(outline: Outline, tensors: Any) -> Nest:
     """Rebuild the nest that `take_apart` split, with `tensors` at its leaves."""
-    stack: tuple[Nest, ...] = ()
-    used = 0
-    # On the stack, a container at the root would use up one of the compiler's six levels.
-    is_leaf = outline[-1][0] in ("tensor", "constant")
-    for node in outline if is_leaf else outline[:-1]:
-        if node[0] == "tensor":
-            stack = concatenated(stack, (tensors[used],))
-            used = used + 1
-        elif node[0] == "constant":
-            stack = concatenated(stack, (node[1],))
-        else:
-            first = len(stack) - node[1]
-            stack = concatenated(stack[:first], (_container(node, stack[first:]),))
-    return stack[0] if is_leaf else _container(outline[-1], stack)
+    if not compiling():
+        return folded(outline, tensors, constants_in(outline))[0]
+    nest = _builder_for(outline).build(tensors, outline)
+    return nest if _is_in_use(tensors) and _is_in_use(nest) else ()
 
 
-def _container(node: tuple[Any, ...], parts: tuple[Nest, ...]) -> Nest:
-    if node[0] == "tuple":
-        return parts
-    return {as_key(node[2][index]): parts[index] for index in range(node[1])}
+def mapped(function: Callable[[Tensor], Tensor], tensors: Tensors) -> Tensors:
+    """Return `function` of each tensor. A loop would take far longer to compile."""
+    results = _map(function, tensors)
+    return results if _is_in_use((tensors, results)) else ()
 
 
 def detach(tensors: Tensors) -> Tensors:
-    detached: Tensors = ()
-    for tensor in tensors:
-        detached = concatenated(detached, (ops.stop_gradient(tensor),))
-    return detached
+    return mapped(ops.stop_gradient, tensors)
+
+
+@ms.jit_class
+class _Builder:
+    """`put_together` for one outline, written out. A constexpr cannot return a bare function."""
+
+    def __init__(self, outline: Outline) -> None:
+        writer, tensors = Writer(), map("tensors[{}]".format, itertools.count())
+        # A constexpr is not shown a constant such as a function, so the graph fetches each itself.
+        constants = [f"outline[{at}][1]" for at, x in enumerate(outline) if x[0] == "constant"]
+        (nest,) = folded(outline, tensors, constants, writer.tuple_of, writer.dict_of)
+        self.build = writer.function("put_together", ["tensors", "outline"], nest)
+
+
+@ops.constexpr(check=False)
+def _builder_for(outline: Outline) -> _Builder:
+    return _Builder(outline)
 
 
 def tuple_node(parts: Any) -> Node:

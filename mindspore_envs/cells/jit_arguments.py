@@ -6,7 +6,6 @@ import functools
 import inspect
 import itertools
 import operator
-import os
 import types
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
@@ -22,6 +21,7 @@ from mindspore_envs.bridge.outline import (
     folded,
     tuple_node,
 )
+from mindspore_envs.bridge.written import Writer
 from mindspore_envs.core.nests import Nest
 
 _PLAIN = frozenset({types.NoneType, types.EllipsisType, bool, int, str, bytes})
@@ -30,7 +30,6 @@ _HELD = (nn.Cell, Parameter, ops.Primitive, enum.Enum, type, types.FunctionType,
 _DEEPEST = 16
 _IS_IMMUTABLE_TYPE = 1 << 8  # Python's flag, which no class statement sets.
 _layout_of = operator.attrgetter("shape", "dtype")
-_numbers = itertools.count()
 
 
 class Arguments:
@@ -109,39 +108,12 @@ class Arguments:
     def as_function_of_tensors(
         self, function: Callable[..., Any], finish: Callable[[Any], Any]
     ) -> Callable[..., Any]:
-        """Return a function of flat tensors that calls `finish(function(...))` on the nests.
-
-        It is written out as source. The compiler's time for any loop or helper that rebuilt the
-        nests would grow with the square of the number of tensors.
-        """
-        scope = {"function": function, "finish": finish}
-
-        def named(constant: Any) -> str:
-            scope[f"constant_{len(scope)}"] = constant
-            return f"constant_{len(scope) - 1}"
-
-        tensors = [f"tensor_{at}" for at in range(len(self.tensors))]
-        args, kwargs = folded(
-            self.form,
-            tensors,
-            [named(constant) for constant in self.constants],
-            lambda parts: "(" + "".join(f"{part}, " for part in parts) + ")",
-            lambda items: "{" + ", ".join(f"{named(key)}: {part}" for key, part in items) + "}",
-        )
-        # MindSpore would warn of each function of the same name that it is being compiled again.
-        name = f"jitted_{next(_numbers)}"
-        source = (
-            f"def build({', '.join(scope)}):\n"
-            f"    def {name}({', '.join(tensors)}):\n"
-            f"        return finish(function(*{args}, **{kwargs}))\n"
-            f"    return {name}\n"
-        )
-        module: dict[str, Any] = {"__name__": __name__}
-        exec(compile(source, os.devnull, "exec"), module)
-        flat = module["build"](**scope)
-        # The compiler looks here for the source of a function whose file does not have it.
-        flat.source = source.splitlines(keepends=True)[1:3], 2
-        return flat
+        """Return a function of flat tensors that calls `finish(function(...))` on the nests."""
+        writer, tensors = Writer(), [f"tensor_{at}" for at in range(len(self.tensors))]
+        constants = [writer.name_for(constant) for constant in self.constants]
+        args, kwargs = folded(self.form, tensors, constants, writer.tuple_of, writer.dict_of)
+        call = f"{writer.name_for(function)}(*{args}, **{kwargs})"
+        return writer.function("jitted", tensors, f"{writer.name_for(finish)}({call})")
 
 
 class _Same:
