@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,12 @@ from benchmarks.timing import Row
 
 ROOT = Path(__file__).parent.parent
 PEER = [ROOT / ".venv-stable-baselines3/bin/python", ROOT / "benchmarks/foreign/sb3_peer.py"]
+# JAX's default generator takes longer to compile, and to run.
+JAX_PEER = [
+    ROOT / ".venv-gymnax/bin/python",
+    ROOT / "benchmarks/foreign/jax_ppo_peer.py",
+    "--generator=unsafe_rbg",
+]
 SEEDS = (0, 1, 2)
 
 
@@ -89,28 +96,44 @@ def timed(command: list[object]) -> Run:
     return Run(time.monotonic() - started, float(score))
 
 
-def _compare(task: Task) -> list[Row]:
-    flags = task.flags.split()
-    example = [sys.executable, ROOT / f"examples/{task.algorithm}.py", "--backend", task.backend]
-    peer = [*PEER, task.algorithm]
-    best = output_of([*peer, *flags, "--find-best"]).splitlines()[-1]
-    print(f"{task.title}: Stable-Baselines3 is fastest with {best}", flush=True)
+def _example(name: str, backend: str, *flags: str) -> list[object]:
+    return [sys.executable, ROOT / f"examples/{name}.py", "--backend", backend, *flags]
+
+
+def _race(task: Task, ours: dict[str, list[object]], name: str, peer: list[object]) -> list[Row]:
+    """A row for each of our commands, by its title. They all race the same runs of the peer."""
+    flags, commands = task.flags.split(), [*ours.values(), peer]
     if task.backend == "compiled":  # Only the first run on a machine compiles the kernel.
-        output_of([*example, *flags, "--steps", 0])
-    ours, theirs = [], []
+        output_of([*commands[0], *flags, "--steps", 1, "--episodes", 1])
+    by_seed = []
     for seed in SEEDS:
-        run = [*flags, "--steps", task.steps, "--seed", seed]
-        ours.append(timed([*example, *run]))
-        theirs.append(timed([*peer, *best.split(), *run]))
-        print(f"Seed {seed}: {ours[-1]} against {theirs[-1]}", flush=True)
+        by_seed.append(
+            [timed([*x, *flags, "--steps", task.steps, "--seed", seed]) for x in commands]
+        )
+        print(f"Seed {seed}: {by_seed[-1][:-1]} against {by_seed[-1][-1]}", flush=True)
+    *sides, theirs = zip(*by_seed, strict=True)
+    return [_row(title, name, side, theirs) for title, side in zip(ours, sides, strict=True)]
+
+
+def _row(title: str, peer: str, ours: Sequence[Run], theirs: Sequence[Run]) -> Row:
     ratios = [its.seconds / our.seconds for our, its in zip(ours, theirs, strict=True)]
     times = (statistics.median(run.seconds for run in side) for side in (ours, theirs))
     notes = [f", scoring {' / '.join(f'{x.score:,.0f}' for x in side)}" for side in (ours, theirs)]
-    return [Row(task.title, "Stable-Baselines3", *times, ratios, "s", tuple(notes))]
+    return Row(title, peer, *times, ratios, "s", tuple(notes))
+
+
+def _compare(task: Task, others: dict[str, list[object]] | None = None) -> list[Row]:
+    peer = [*PEER, task.algorithm]
+    best = output_of([*peer, *task.flags.split(), "--find-best"]).splitlines()[-1]
+    print(f"{task.title}: Stable-Baselines3 is fastest with {best}", flush=True)
+    ours = {task.title: _example(task.algorithm, task.backend)} | (others or {})
+    return _race(task, ours, "Stable-Baselines3", [*peer, *best.split()])
 
 
 def halfcheetah() -> list[Row]:
-    return _compare(TASKS["halfcheetah"])
+    task = TASKS["halfcheetah"]
+    overlapped = _example("parallel_ppo", task.backend, "--overlap")
+    return _compare(task, {f"{task.title}, collecting while learning": overlapped})
 
 
 def pendulum() -> list[Row]:
@@ -125,4 +148,10 @@ def cartpole() -> list[Row]:
     return _compare(TASKS["cartpole"])
 
 
-CASES = [halfcheetah, pendulum, dqn, cartpole]
+def jax() -> list[Row]:
+    task = TASKS["cartpole"]._replace(backend="compiled")
+    ours = {f"{task.title}, compiled": _example(task.algorithm, task.backend)}
+    return _race(task, ours, "a PPO wholly in JAX", JAX_PEER)
+
+
+CASES = [halfcheetah, pendulum, dqn, cartpole, jax]
