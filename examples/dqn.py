@@ -75,24 +75,28 @@ class DQN(nn.Cell):
         self.optimizer = nn.Adam(self.values.trainable_params(), args.learning_rate)
         self.gradients = ms.grad(self.loss, None, self.optimizer.parameters)
 
-    def value(self, network: Mlp, observation: Any, action: Tensor) -> Tensor:
-        return (network(observation) * self.env.action_space.flatten(action)).sum(-1)
+    def picked(self, values: Tensor, action: Tensor) -> Tensor:
+        return (values * self.env.action_space.flatten(action)).sum(-1)
 
     def loss(self, observation: Any, action: Tensor, goal: Tensor) -> Tensor:
         """Huber's loss, whose gradient is the error clipped to [-1, 1]."""
-        return nn.SmoothL1Loss()(self.value(self.values, observation, action), goal).mean()
+        return nn.SmoothL1Loss()(self.picked(self.values(observation), action), goal).mean()
 
-    def update(self, batch: dict[str, Any]) -> None:
-        # The network that learns picks the next action, and the target network values it.
-        following = batch["next_observation"]
-        future = self.value(self.target, following, self.actor.greedy(following))
-        goal = batch["reward"] + batch["discount"] * future
-        self.optimizer(self.gradients(batch["observation"], batch["action"], goal))
+    def update(self, batch: tuple) -> None:
+        # The network that learns picks the next action, and the target network has valued it.
+        observation, action, following, goals = batch
+        goal = self.picked(goals, self.actor.greedy(following))
+        self.optimizer(self.gradients(observation, action, goal))
 
-    def sample(self) -> dict[str, Any]:
-        """A batch for each update of a round, in one draw."""
+    def sample(self) -> tuple:
+        """A batch for each update of a round, in one draw, with a goal for each next action."""
         drawn = self.buffer.sample(self.updates * self.batch_size)
-        return map_nest(lambda x: x.reshape((self.updates, -1) + x.shape[1:]), drawn)
+        following = drawn["next_observation"]
+        # The target network holds still within a round, so one pass of it serves all updates.
+        future = drawn["discount"].expand_dims(-1) * self.target(following)
+        goals = drawn["reward"].expand_dims(-1) + future
+        batches = drawn["observation"], drawn["action"], following, goals
+        return map_nest(lambda x: x.reshape((self.updates, -1) + x.shape[1:]), batches)
 
     def one_round(self, observation: Any, learning_rate: Tensor) -> tuple[Any, Tensor, Tensor]:
         observation, steps = self.rollout(observation)
