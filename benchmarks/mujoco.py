@@ -15,7 +15,7 @@ SIZE, FRAME_SKIP, TIME_LIMIT = SLOW_BATCH, 5, 1000
 
 
 class Rules(NamedTuple):
-    """What differs between Gymnasium's tasks. A column of a field is observed from its number on."""
+    """What differs between Gymnasium's tasks. `observed` has the first column of each field."""
 
     observed: dict[str, int]
     heights: tuple[float, float]
