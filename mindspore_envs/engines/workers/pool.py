@@ -37,6 +37,8 @@ _FINISHING_SECONDS = 2.0
 _CLOSING_SECONDS = 30.0
 # How often a wait checks whether it has been asked to stop.
 _HALTING_SECONDS = 0.2
+# How long a step listens to its first worker alone.
+_FIRST_REPLY_SECONDS = 0.002
 
 
 @dataclasses.dataclass(eq=False)
@@ -140,7 +142,12 @@ class Pool(Resumable):
         self._run([(shard, Job("reset", rows, (options,))) for shard, rows in self._split(ids)])
 
     def step(self, ids: Ids) -> None:
-        self._wait_for(self._start_steps(ids, is_sent=False))
+        shards = self._start_steps(ids, is_sent=False)
+        if len(shards) > 1:
+            # Woken by whichever worker ends first, this thread may take the core of one that has
+            # not. The first to be started is seldom the last to end.
+            self._take_replies(shards[:1], _FIRST_REPLY_SECONDS)
+        self._wait_for([shard for shard in shards if shard.jobs])
 
     def send(self, ids: Ids) -> None:
         self._start_steps(ids, is_sent=True)
