@@ -12,6 +12,8 @@ from mindspore_envs.core.nests import Fresh, Nest
 _NUMBERS = [f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (16, 32, 64)]
 MS_DTYPES = {np.dtype(name): getattr(ms, name) for name in [*_NUMBERS, "int8", "uint8", "bool_"]}
 NP_DTYPES = {str(ms_dtype): np_dtype for np_dtype, ms_dtype in MS_DTYPES.items()}
+_BY_MS_DTYPE = {ms_dtype: np_dtype for np_dtype, ms_dtype in MS_DTYPES.items()}
+_SMALL_BYTES = 2**14
 # What a call gives when its function returns nothing. PyFunc warns when it has no output, and the
 # compiler drops a call whose result is the constant `None`.
 NOTHING = np.zeros((), bool)
@@ -20,6 +22,17 @@ _NO_TENSOR = Tensor.from_numpy(NOTHING)
 
 def to_numpy(value: Any) -> Any:
     return value.asnumpy() if isinstance(value, Tensor) else value
+
+
+def for_reading(value: Any) -> Any:
+    """`to_numpy` for a caller that has waited for all graphs, and will not write to the array.
+
+    `asnumpy` has NumPy parse a format in Python, which takes longer than a copy of a small tensor.
+    """
+    is_small = type(value) is Tensor and value.nbytes <= _SMALL_BYTES
+    if is_small and value.device == "CPU" and not value.has_init and value.dtype in _BY_MS_DTYPE:
+        return np.ndarray(value.shape, _BY_MS_DTYPE[value.dtype], value.get_bytes())
+    return to_numpy(value)
 
 
 def as_tensor(x: Any) -> Tensor:

@@ -10,8 +10,8 @@ from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.function import HostFunction
 from mindspore_envs.bridge.outline import compiling
 from mindspore_envs.bridge.patches import for_large_object
-from mindspore_envs.bridge.runtime import check_caller, outside_graphs, wait_for_graphs
-from mindspore_envs.bridge.tensors import as_variable, to_numpy
+from mindspore_envs.bridge.runtime import outside_graphs, wait_for_graphs
+from mindspore_envs.bridge.tensors import as_variable, for_reading
 from mindspore_envs.cells.environment import Environment, wiring_of
 from mindspore_envs.cells.spaces.agents import instance_space
 from mindspore_envs.cells.spaces.space import Space, is_narrow, leaves_of, parts_in
@@ -128,8 +128,8 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
         if compiling():
             self._add(trajectory)
         else:  # The operator would read every tensor, and most of the info is not stored.
-            _wait_before_adding(trajectory)
-            self._opened().add(trajectory, to_numpy)
+            wait_for_graphs()
+            self._opened().add(trajectory, for_reading)
 
     def add_step(
         self,
@@ -167,8 +167,8 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
         if compiling():
             self._add_step(*step)
         else:
-            _wait_before_adding({"done": done})
-            self._opened().add_step(*step, read=to_numpy)
+            wait_for_graphs()
+            self._opened().add_step(*step, read=for_reading)
 
     def unnormalized(self, trajectory: dict[str, Nest]) -> dict[str, Nest]:
         """Undo the normalisers in a trajectory, so that you can change it before `add`.
@@ -399,17 +399,6 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
         if self._buffer is None:
             raise ValueError(_CLOSED)
         return self._buffer
-
-
-def _wait_before_adding(trajectory: Any) -> None:
-    """Wait for running graphs, unless reading the trajectory's `done` will do so anyway.
-
-    Reading a tensor is a wait too, and `done` is read before anything is stored.
-    """
-    if isinstance(trajectory, dict) and isinstance(trajectory.get("done"), Tensor):
-        check_caller()
-    else:
-        wait_for_graphs()
 
 
 def _normalizers_for(env: Environment) -> Chain:
