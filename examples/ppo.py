@@ -122,9 +122,10 @@ class PPO(nn.Cell):
         observation, choice, old_log_prob, advantage, target = minibatch
         log_prob, entropy = self.agent.actor.score(observation, choice)
         ratio = (log_prob - old_log_prob).exp()
-        gain = ops.minimum(ratio * advantage, ratio.clip(1 - self.clip, 1 + self.clip) * advantage)
-        error = self.agent.value(observation) - target
-        loss = 0.5 * error * error - gain
+        # The clipped objective is the lesser of ratio * advantage and this ceiling.
+        ceiling = advantage + self.clip * advantage.abs()
+        gain = ceiling - ops.relu(ceiling - ratio * advantage)  # `minimum` has a slow gradient.
+        loss = 0.5 * (self.agent.value(observation) - target).square() - gain
         return (loss - self.entropy_weight * entropy if self.entropy_weight else loss).mean()
 
     def descend(self, gradients: tuple) -> None:
