@@ -132,7 +132,7 @@ def _compare(task: Task, others: dict[str, list[object]] | None = None) -> list[
 
 def halfcheetah() -> list[Row]:
     task = TASKS["halfcheetah"]
-    overlapped = _example("parallel_ppo", task.backend, "--overlap")
+    overlapped = _example("parallel_ppo", task.backend, "--overlap", "--threads=1")
     return _compare(task, {f"{task.title}, collecting while learning": overlapped})
 
 

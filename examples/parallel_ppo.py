@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import mindspore as ms
 import numpy as np
 from mindspore import Tensor, communication, nn, ops
 from ppo import PPO, Agent, argument_parser, in_mode, load_run, parse, run, save_run, schedule
@@ -14,6 +15,7 @@ from tqdm import trange
 from mindspore_envs import Environment, map_nest, merge_statistics
 
 HAS_RANKS = "MS_ROLE" in os.environ  # msrun sets it.
+MOST_WEIGHT = 2.0  # Of one sample, so that a few unlikely ones do not make the whole gradient.
 
 
 class ParallelPPO(PPO):
@@ -32,8 +34,19 @@ class ParallelPPO(PPO):
 
     def receive(self) -> tuple[Any, tuple, Tensor, Tensor]:
         observation, steps = self.rollout.recv()
-        info = steps["info"]
-        return observation, self.samples(steps), info["episode_return"], info["episode_over"]
+        samples, info = self.brought_up_to_date(self.samples(steps)), steps["info"]
+        return observation, samples, info["episode_return"], info["episode_over"]
+
+    def brought_up_to_date(self, samples: tuple) -> tuple:
+        """Weigh samples of the last policy as if the present one had drawn them.
+
+        Clipping then keeps the next update near the present policy. Near the last one, it would
+        undo the update that has just been made (Hilton et al., 2022).
+        """
+        observation, choice, old_log_prob, advantage, target = samples
+        log_prob = self.agent.actor.score(observation, choice)[0]
+        weight = (log_prob - old_log_prob).exp().clip(None, MOST_WEIGHT)
+        return observation, choice, log_prob, weight * advantage, target
 
 
 def train(ppo: ParallelPPO, args: argparse.Namespace, path: Path | None) -> list:
@@ -105,7 +118,10 @@ def waiting_samples(path: Path, env: Environment, overlap: bool) -> tuple:
 def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--overlap", action="store_true", help="collect during each update")
+    parser.add_argument("--threads", type=int, help="for each operator; 1 suits small networks")
     flags = parse(parser)
+    if flags.threads:
+        ms.device_context.cpu.op_tuning.threads_num(flags.threads)
     if HAS_RANKS:
         communication.init()
         flags.out /= f"rank{communication.get_rank()}"
