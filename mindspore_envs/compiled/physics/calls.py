@@ -51,6 +51,8 @@ WORKSPACE = np.dtype(
         *[(name, "i8") for name in ("is_taken", "thread", "model", "data", "checksums")],
         # `model_row` is 1 more than the row whose values the model holds, or 0.
         *[(name, "i8") for name in ("model_row", "pairs", "pair_rows", *CONTACT_PLACES)],
+        # Unless instances' geoms differ, any instance's model serves for a ray or a Jacobian.
+        ("shapes_differ", "i8"),
         *[(name, "i8") for name in ("get_thread", *SYMBOLS)],
         *[(name, "i8", 2) for name in (*_LISTS, "bounds")],
         ("programs", "i8", (_PROGRAMS, _MOST_FUNCTIONS)),
@@ -308,7 +310,8 @@ def _simulate(link: Array, task: int, number: int) -> None:
     address = _take(first, link[_COUNT])
     space = _workspace(address)
     space.trap.row = row
-    _load_model(address, link)
+    if task < RAY or task == DERIVE or space.shapes_differ:
+        _load_model(address, link)
     if task < RAY:
         call_at(space.stop_clock, (space.mjcb_time,))
         _advance(address, link, task, number)

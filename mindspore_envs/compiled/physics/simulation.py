@@ -33,6 +33,8 @@ from mindspore_envs.core.nests import Array
 _WATCHED = ("qpos", "qvel", "act", "mocap_pos", "mocap_quat")
 # MuJoCo computes these only on request.
 _FORCES, _MOMENTA = {"cacc", "cfrc_int", "cfrc_ext"}, {"subtree_linvel", "subtree_angmom"}
+# The values of a geom that only its contacts read.
+_OF_CONTACTS = {"geom_friction", "geom_solref", "geom_solimp", "geom_solmix"}
 # numba must know these before it compiles or loads a kernel.
 mju.register()
 named_types.register()
@@ -140,6 +142,7 @@ class Simulation:
         self._kept += [lists, models]
         for space, own in zip(self._workspaces, models, strict=True):
             space["model"] = own.address
+            space["shapes_differ"] = any(x.startswith("geom_") for x in set(values) - _OF_CONTACTS)
             for name, pairs in lists.items():
                 self._list(space, name, [(own.place_of(view), column) for view, column in pairs])
             self._point(space, "bounds", self._bounds(own))
