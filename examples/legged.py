@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from legged_task import DT, LEVELS, Go1, Terms, build_model
-from mindspore import Tensor, nn
+from mindspore import Tensor, nn, ops
 from mindspore.common.initializer import Orthogonal
 from ppo import PPO, argument_parser, in_mode, load_run, prepare, save, save_run, schedule
 from tqdm import trange
@@ -21,6 +21,12 @@ INFO = {"terms": spaces.Box(-np.inf, np.inf, (len(Terms._fields),)), "level": in
 WIDTH, FIRST_DEVIATION = 128, 0.25
 
 
+class Elu(nn.ELU):
+    def bprop(self, x: Tensor, y: Tensor, gradient: Tensor) -> tuple[Tensor]:
+        """On the CPU, MindSpore's own operator for this gradient takes a quarter of an update."""
+        return (gradient * (ops.minimum(y, 0.0) + 1),)
+
+
 class Mlp(nn.Cell):
     """Two hidden layers of ELUs, on one part of the observation."""
 
@@ -29,7 +35,7 @@ class Mlp(nn.Cell):
         self.part, inputs = part, env.observation_space[part].size
         shapes = [(inputs, WIDTH, 1.0), (WIDTH, WIDTH, 1.0), (WIDTH, outputs, gain)]
         first, second, last = (nn.Dense(i, o, Orthogonal(g), "zeros") for i, o, g in shapes)
-        self.layers = nn.SequentialCell(first, nn.ELU(), second, nn.ELU(), last)
+        self.layers = nn.SequentialCell(first, Elu(), second, Elu(), last)
         self.layers.update_parameters_name(f"{part}.")
 
     def construct(self, observation: Any) -> Tensor:
@@ -50,11 +56,11 @@ class Agent(nn.Cell):
 
 
 class LoggingPPO(PPO):
-    def collect(self, observation: Any) -> tuple[Any, tuple, Tensor, Tensor]:
-        """Beside the samples, it gives the mean of each term of the reward, and of the level."""
+    def collect(self, observation: Any) -> tuple[Any, tuple, Tensor]:
+        """Beside the samples, it gives the means of the level and of each term of the reward."""
         observation, steps = self.rollout(observation)
-        terms, level = steps["info"]["terms"], steps["info"]["level"].float()
-        return observation, self.samples(steps), terms.mean((0, 1)), level.mean()
+        logged = ops.cat((steps["info"]["level"].float()[..., None], steps["info"]["terms"]), -1)
+        return observation, self.samples(steps), logged.mean((0, 1))
 
 
 def train(ppo: LoggingPPO, args: argparse.Namespace, path: Path) -> np.ndarray:
@@ -64,9 +70,9 @@ def train(ppo: LoggingPPO, args: argparse.Namespace, path: Path) -> np.ndarray:
     first, log, observation = load_run(path, ppo) if resumes else (0, [], ppo.env.reset())
     saved_at = time.monotonic()
     for number in (bar := trange(first, ppo.rounds, initial=first, total=ppo.rounds, unit="round")):
-        observation, samples, terms, level = collect(observation)
+        observation, samples, means = collect(observation)
         update(samples, *schedule(ppo, args, number))
-        log.append([(number + 1) * ppo.round_size, level.item(), *terms.tolist()])
+        log.append([(number + 1) * ppo.round_size, *means.asnumpy().tolist()])
         bar.set_postfix(reward=sum(log[-1][2:]), level=log[-1][1], refresh=False)
         if number % 25 == 0:
             bar.write(" ".join(map("{} {:.2f}".format, Terms._fields, log[-1][2:])))
@@ -100,7 +106,7 @@ def parse(flags: list[str] | None = None) -> argparse.Namespace:
 def main() -> None:
     started, args = time.monotonic(), parse()
     prepare(args)
-    folder, task = args.out / "legged", Go1(model=build_model(args.model))
+    folder, task = args.out / "legged", Go1(model=build_model(args.model), camera_name="track")
     robots = envs.make(task, args.num_envs, seed=args.seed, info=INFO, max_restarts=1000)
     with envs.ObsNormEnv(robots) as env:
         agent = Agent(env, args.seed)

@@ -82,7 +82,7 @@ def add_ground(spec: mujoco.MjSpec) -> None:
 
 
 def add_light_and_camera(spec: mujoco.MjSpec) -> None:
-    """Films are shot by the camera named "track". Without a GPU, shadows are slow to draw."""
+    """The camera follows the trunk. There are no shadows, which are slow without a GPU."""
     for light in spec.lights:
         spec.delete(light)
     sun = spec.worldbody.add_light(dir=(0.6, 0.5, -0.6), castshadow=False)
