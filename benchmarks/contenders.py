@@ -30,10 +30,12 @@ def random_actions(space: gymnasium.Space) -> list[np.ndarray]:
     return [space.sample() for _ in range(ACTIONS_A_TURN)]
 
 
-def compiled_loop(env: Environment, turns: int = 32, with_info: bool = True) -> Contender:
+def compiled_loop(
+    env: Environment, turns: int = 32, with_info: bool = True, drawn: list[np.ndarray] | None = None
+) -> Contender:
     """A `while` loop with several steps to a turn. Leave info out only if the peer builds none."""
     space = batch_space(env.action_space.gymnasium, env.num_envs)
-    actions = tuple(Tensor(action, env.action_space.ms_dtype) for action in random_actions(space))
+    actions = tuple(Tensor(x, env.action_space.ms_dtype) for x in drawn or random_actions(space))
     step = env.step_with_info if with_info else env.step
     env.reset()
 

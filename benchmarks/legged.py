@@ -1,6 +1,5 @@
 """A legged robot"""
 
-import itertools
 import os
 import re
 import subprocess
@@ -12,15 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from mindspore import Tensor
 
-from benchmarks.contenders import foreign
+from benchmarks.contenders import compiled_loop, foreign
 from benchmarks.timing import CORES, Contender, Row, compare
 from benchmarks.training import ROOT, output_of
 from mindspore_envs import ObsNormEnv, Rollout, jit, make
 
 PEER = "`mujoco.batch` and PyTorch"
-PPO_ROUNDS = 100
 SHARED_FLAGS = (
     "seed steps num_envs rollout_steps epochs minibatches learning_rate gamma trace clip "
     "max_grad_norm reward_scale"
@@ -44,7 +41,7 @@ def _example() -> Any:
 
 
 def _robots(example: Any, size: int) -> Any:
-    task = example.Go1(model=example.build_model())
+    task = example.Go1(model=example.build_model(), camera_name="track")
     return make(task, size, seed=0, info=example.INFO, max_restarts=1000)
 
 
@@ -55,7 +52,7 @@ def _peer_flags(example: Any, args: Any, threads: int = CORES) -> list[str]:
 
 
 def _bare_physics(example: Any, robots: Any, actions: np.ndarray, has_rays: bool) -> Contender:
-    """It starts each turn where our robots are now, and has one model for all of them."""
+    """Each turn starts from our robots' present state. One model serves them all, with no task."""
     from legged_task import DOWN, FEET, SCAN, SUBSTEPS
     from mujoco.batch import Batch
 
@@ -80,16 +77,8 @@ def stepping() -> Iterator[Row]:
     example = _example()
     robots = _robots(example, size := example.parse([]).num_envs)
     actions = np.random.default_rng(0).normal(0, example.FIRST_DEVIATION, (8, size, 12))
-    tensors = [Tensor(np.float32(action.clip(-1, 1))) for action in actions]
-    robots.reset()
-    for action in itertools.islice(itertools.cycle(tensors), 32):  # The robots land.
-        robots.step(action)
-
-    def ours() -> int:
-        for action in tensors:
-            robots.step_with_info(action)
-        return len(tensors) * size
-
+    ours = compiled_loop(robots, 2, drawn=list(np.float32(actions.clip(-1, 1))))
+    ours(), ours()  # The robots land.
     peers = {
         "the bare physics": _bare_physics(example, robots, actions, False),
         "the bare physics and rays": _bare_physics(example, robots, actions, True),
@@ -122,13 +111,12 @@ def _timed(command: list[object]) -> tuple[float, str]:
 def training() -> Iterator[Row]:
     example = _example()
     args = example.parse([])
-    args.steps = PPO_ROUNDS * args.num_envs * args.rollout_steps
     _robots(example, args.num_envs).close()  # Only the first run on a machine compiles the kernel.
-    ours = _timed([sys.executable, example.__file__, "--steps", args.steps, "--film", 0])
+    ours = _timed([sys.executable, example.__file__, "--film", 0])
     peer = [sys.executable, "-m", "benchmarks.foreign.legged_peer", "train"]
     theirs = _timed([*peer, *_peer_flags(example, args)])
     times, notes = zip(ours, theirs, strict=True)
-    work = f"Whole PPO run, Go1, {PPO_ROUNDS} rounds"
+    work = "Whole PPO run, Go1"
     yield Row(work, PEER, *times, [times[1] / times[0]], "s", notes)
 
 
