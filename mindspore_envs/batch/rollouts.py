@@ -9,7 +9,7 @@ from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
 from mindspore_envs.core.nests import Array
 
 
-class Steps(Protocol):
+class Steppable(Protocol):
     """Some instances that a policy can move: an engine, or a worker's share of one.
 
     Attributes:
@@ -52,14 +52,14 @@ class RolloutPlan(Protocol):
 
     def bind(
         self,
-        steps: Steps,
+        instances: Steppable,
         buffer: TrajectoryBuffer,
         first_id: int,
         cores: int,
         heartbeat: Callable[[], bool],
         kernel: Any = None,
     ) -> RolloutRunner:
-        """Get ready to move `steps`, whose instances are those of the batch from `first_id` on.
+        """Return a runner for `instances`, which are those of the batch from `first_id` on.
 
         `heartbeat` is called before each step, and stops the rollout by returning false. With
         `kernel`, the `KernelCall` that steps these instances, it may be called only some fifty

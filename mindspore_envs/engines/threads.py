@@ -17,7 +17,7 @@ from mindspore_envs.core.system import usable_cores
 
 @dataclasses.dataclass
 class BatchSlice:
-    """Some rows of a batch, as a `Steps`. Its two functions release the GIL while they work."""
+    """Some rows of a batch, as a `Steppable`. Its two functions release the GIL as they work."""
 
     rows: slice
     spec: Spec

@@ -16,7 +16,7 @@ from mindspore_envs.core.arguments import check_memory
 from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves
 from mindspore_envs.policy.hooks import Hook
 from mindspore_envs.policy.plan import PolicyPlan, over_time, record_of
-from mindspore_envs.policy.recorder import TOO_LONG, Row, TimeSeries, trajectory_of
+from mindspore_envs.policy.recorder import TOO_LONG, StepRecord, TimeSeries, trajectory_of
 from mindspore_envs.policy.sampling import advanced, position
 from mindspore_envs.policy.step import ExportedStep
 from mindspore_envs.transforms.frames import StackFrames
@@ -37,9 +37,9 @@ class Weights(NamedTuple):
     """The values of the Parameters that one rollout reads.
 
     Attributes:
-        step: Those of the exported step, and then of its scoring.
-        hooks: Those of each `Hook` in the pipeline.
-        settings: For each draw, those of its head that have limits.
+        step: The weights of the exported step, and then of its scoring.
+        hooks: The weights of each `Hook` in the pipeline.
+        settings: For each draw, the Parameters of its head that have limits.
     """
 
     step: Sequence[Array]
@@ -48,15 +48,19 @@ class Weights(NamedTuple):
 
 
 class Collector:
-    """Hands a policy its weights and first observation, and shapes what comes back.
+    """The operator of a rollout that runs beside the instances.
 
-    Workers cannot share what they see until the rollout ends, so statistics hold still in it. That
-    is sound only once they rest on a rollout's worth of rows. Until then it goes a step at a time.
+    It hands the exported policy its weights and its first observation, and applies the transforms
+    to the trajectory that comes back.
+
+    Workers cannot share what they see until the rollout ends, so the normalisers' statistics hold
+    still during it. That is sound only once they rest on a rollout's worth of rows. Until then, the
+    rollout is taken one step at a time.
 
     Args:
         decided: Blanks for one instance's `action`, `extras`, and perhaps `log_prob`.
         reward: A blank for one instance's reward, as the pipeline gives it.
-        check: It raises if the export does not stand for the user's policy.
+        check: A function that raises if the export no longer matches the user's policy.
         owner: A rollout that was sent is given up once this is gone.
     """
 
@@ -83,7 +87,7 @@ class Collector:
         check_memory(2 * driver.size * sum(x.nbytes for x in columns), "This trajectory", TOO_LONG)
 
     def load(self, step: ExportedStep, weights: list[Array], rank: int) -> None:
-        """Give the engine the export, which a preview does not need. `weights` are blanks."""
+        """Give the export to the engine. `weights` are blanks. `preview` works without this."""
         plan = PolicyPlan(step, weights, self._row, self._num_steps)
         self._draws, self._rank = step.draws, rank
         self._num_streams = len({draw.stream for draw in step.draws})
@@ -92,7 +96,9 @@ class Collector:
             self._one_step = _Loaded(self._driver, dataclasses.replace(plan, num_steps=1))
 
     def collect(self, values: Sequence[Array], *arguments: Nest) -> tuple[Nest, tuple[Array, ...]]:
-        """`values` are the Actors' streams and the pipeline's statistics. The new ones come last.
+        """Run one rollout, and return its result and the new `values`.
+
+        `values` are the Actors' streams, and then the pipeline's statistics.
 
         The arguments are the observation, the tensors of the state and the context, and `Weights`.
         """
@@ -101,7 +107,7 @@ class Collector:
         return result, (*[advanced(stream, self._num_steps) for stream in streams], *learnt)
 
     def send(self, values: Sequence[Array], *arguments: Nest) -> tuple[None, tuple[Array, ...]]:
-        """Start `collect`. Only the streams move now."""
+        """Start a rollout on a thread. The streams advance now, and the statistics at `recv`."""
         streams, statistics = map_leaves(np.copy, self._checked(values, Weights(*arguments[-1])))
         self._pipeline.using(lambda: None, statistics)  # It refuses what it cannot work with.
         work = functools.partial(self._sent, statistics, streams, *map_leaves(np.copy, arguments))
@@ -109,7 +115,7 @@ class Collector:
         return None, (*[advanced(x, self._num_steps) for x in streams], *values[len(streams) :])
 
     def _checked(self, values: Sequence[Array], weights: Weights) -> tuple[Any, Any]:
-        """The streams and the statistics, if a rollout can start."""
+        """Raise unless a rollout can start, and split `values` into streams and statistics."""
         self._driver.check_idle()
         self._check()
         for draw, settings in zip(self._draws, weights.settings, strict=True):
@@ -121,7 +127,10 @@ class Collector:
         return statistics, *self._pipeline.using(self._collect, statistics, *arguments)
 
     def recv(self, values: Sequence[Array]) -> tuple[Nest, tuple[Array, ...]]:
-        """`values` are the statistics, which may have been loaded or added to since `send`."""
+        """Wait for the rollout that was sent, and return its result and the new statistics.
+
+        `values` are the present statistics, which may have been loaded or added to since `send`.
+        """
         before, result, after = self._driver.recv_rollout(self._owner())
         sets = map(Moments.joined, *map(as_moments, (values, before, after)))
         return result, tuple(leaves(list(sets)))
@@ -129,7 +138,7 @@ class Collector:
     def _collect(
         self, streams: list[Array], observation: Nest, state: Nest, context: Nest, weights: Any
     ) -> Nest:
-        """Gives the last observation, the last state's tensors, and the trajectory."""
+        """Run the rollout. Return the last observation and state tensors, and the trajectory."""
         weights = Weights(*weights)
         hooks = [each for each in self._pipeline.transforms if isinstance(each, Hook)]
         for hook, values in zip(hooks, weights.hooks, strict=True):
@@ -167,7 +176,8 @@ class Collector:
         results = pipeline.on_rollout(recorded._replace(observation=later))
         columns = leaves(recorded.observation)
         seen = map_leaves(functools.partial(_shifted, columns), observation, results.observation)
-        # With what the pipeline has just learnt, as the next rollout's other observations will be.
+        # Transform it with what the pipeline has just learnt, as the next rollout's other
+        # observations will be.
         last = map_leaves(lambda column: column[-1, ...], recorded.observation)
         last = pipeline.on_reset_where(last, np.zeros(pipeline.batch_shape, bool))
         steps = self._trajectory(loaded.record, seen, results, self._raw.latest())
@@ -188,12 +198,12 @@ class Collector:
         extras, kept = record["extras"], [results.info[key] for key in self._keep]
         if "log_prob" in record:
             extras = {"choice": extras["choice"], "log_prob": record["log_prob"]} | extras
-        rows = Row(record["action"], extras, results.reward, results.done, kept)
+        rows = StepRecord(record["action"], extras, results.reward, results.done, kept)
         return self._raw.attached(trajectory_of(seen, rows, self._keep), raw)
 
 
 class _Loaded:
-    """A plan that the engine holds, and its results with the batch axis that the caller has."""
+    """A plan that the engine has loaded, and its results without a lone instance's batch axis."""
 
     def __init__(self, driver: Driver, plan: PolicyPlan) -> None:
         self.runner = driver.load(plan)
@@ -209,7 +219,10 @@ def _later(column: Array) -> Array:
 
 
 def _shifted(recorded: list[Array], first: Array, after_each_step: Array) -> Array:
-    """A field before each step. Where no transform has changed it, it needs no copy."""
+    """Return a field's value before each step, from its first value and that after each step.
+
+    If no transform has changed the field, this is a view of its recorded column, and not a copy.
+    """
     for column in recorded:
         if column[1:].__array_interface__ == after_each_step.__array_interface__:
             column[0] = first

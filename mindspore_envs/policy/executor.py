@@ -1,4 +1,4 @@
-"""What carries out the instructions of a rollout's steps, and the one that does so in Python."""
+"""The interface of what carries out a step's instructions, and its implementation in Python."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
@@ -9,10 +9,12 @@ from mindspore_envs.policy.network import open_bound
 
 
 class Executor(Protocol):
+    """Carries out the instructions of a rollout's steps, in Python or in machine code."""
+
     def open(
         self, file: bytes, threads: int, arrays: Mapping[str, Array], constants: Sequence[str]
     ) -> Callable[[], None]:
-        """The `Opener` for the networks that it is to run."""
+        """Open an ONNX file so that this executor can run it. This is an `Opener`."""
 
     def load(self, program: list[Instruction]) -> None:
         """Take the instructions of one step."""
@@ -21,7 +23,7 @@ class Executor(Protocol):
         """Take note that the network has opened its last file anew."""
 
     def advance(self, times: range) -> bool:
-        """Take the steps of one block, and return whether it was left to finish."""
+        """Take the steps of one block. Return false if the heartbeat stopped it early."""
 
 
 class InPython:

@@ -1,6 +1,6 @@
-"""Finding each head's inputs in a network's output, and its flags in an observation.
+"""Finding each head's inputs in a network's output, and its mask in an observation.
 
-It works on shapes alone, and once for a graph or an export. They then only take the slices.
+This needs only shapes, so it runs once for a graph or an export, which then takes the slices.
 """
 
 import itertools
@@ -12,14 +12,14 @@ from mindspore_envs.core.nests import Nest, leaves
 from mindspore_envs.spaces.agents import ACTION_MASK
 from mindspore_envs.spaces.field import Shape
 
-# A tensor's number among the leaves of its nest, and a span of its last axis.
+# A tensor's index among the leaves of its nest, and a start and a stop along its last axis.
 Slice = tuple[int, int, int]
 Slices = tuple[Slice, ...]
 OWN_EXTRAS = ("choice", "log_prob")
 
 
 class Slot:
-    """Stands for a tensor in a nest."""
+    """The index and the shape of a tensor, which stand in its place in a nest."""
 
     def __init__(self, index: int, shape: Shape) -> None:
         self.index, self.shape = index, tuple(shape)
@@ -33,8 +33,8 @@ class HeadNeeds(NamedTuple):
 
     Attributes:
         path: The keys that lead to the part.
-        widths: Those of the vectors in which its input may come.
-        mask_width: The flags that it takes from an action mask, which is none for a Box.
+        widths: The widths of the separate vectors in which its input may come.
+        mask_width: How many flags it takes from an action mask, which is 0 for a Box.
         num_values: The part's `num_values`.
     """
 
@@ -45,16 +45,19 @@ class HeadNeeds(NamedTuple):
 
 
 class HeadInputs(NamedTuple):
-    """`inputs` and `masks` have an entry for each part. Each may lie in several places."""
+    """Where each head's input and mask lie. Each may be joined from several slices.
 
-    lead: Shape
+    `inputs` and `masks` have an entry for each part of the action.
+    """
+
+    batch_shape: Shape
     has_extras: bool
     inputs: tuple[Slices, ...]
     masks: tuple[Slices, ...]
 
 
 def find_inputs(output: Nest, observation: Nest, parts: Sequence[HeadNeeds]) -> HeadInputs:
-    """Both nests hold `Slot`s."""
+    """Find each part's slices, or raise if the shapes do not fit. Both nests hold `Slot`s."""
     has_extras = _has_extras(output, parts)
     if has_extras:
         output, extras = output
@@ -65,15 +68,15 @@ def find_inputs(output: Nest, observation: Nest, parts: Sequence[HeadNeeds]) -> 
     given = leaves(output)
     if not given or not all(isinstance(slot, Slot) and slot.shape for slot in given):
         raise _misfit(output, parts)
-    lead = given[0].shape[:-1]
+    batch_shape = given[0].shape[:-1]
     inputs = _inputs(output, parts)
-    taken = sum(stop - start for places in inputs for _, start, stop in places)
+    taken = sum(stop - start for slices in inputs for _, start, stop in slices)
     if taken != sum(slot.shape[-1] for slot in given) or any(
-        slot.shape[:-1] != lead for slot in given
+        slot.shape[:-1] != batch_shape for slot in given
     ):
         raise _misfit(output, parts)
     mask = observation.get(ACTION_MASK) if isinstance(observation, dict) else None
-    return HeadInputs(lead, has_extras, inputs, _masks(mask, lead, parts))
+    return HeadInputs(batch_shape, has_extras, inputs, _masks(mask, batch_shape, parts))
 
 
 def _has_extras(output: Nest, parts: Sequence[HeadNeeds]) -> bool:
@@ -124,40 +127,48 @@ def _misfit(output: Nest, parts: Sequence[HeadNeeds]) -> ValueError:
     )
 
 
-def _masks(mask: Nest, lead: Shape, parts: Sequence[HeadNeeds]) -> tuple[Slices, ...]:
+def _masks(mask: Nest, batch_shape: Shape, parts: Sequence[HeadNeeds]) -> tuple[Slices, ...]:
     if mask is None or not any(part.mask_width for part in parts):
         return ((),) * len(parts)
     if isinstance(mask, Slot):
         # A vector may leave out the Box parts, or hold flags for them that mean nothing.
         for widths in ([part.mask_width for part in parts], [part.num_values for part in parts]):
-            if _flags_in(mask, lead) == sum(widths):
+            if _flags_in(mask, batch_shape) == sum(widths):
                 spans = zip(parts, _spans(mask, widths), strict=True)
                 return tuple((span,) if part.mask_width else () for part, span in spans)
-        raise _mask_misfit(mask, lead, parts)
+        raise _mask_misfit(mask, batch_shape, parts)
     found = []
     for part in parts:
         own = _at(mask, part.path) if part.mask_width else None
-        places = () if own is None else tuple((s.index, 0, _flags_in(s, lead)) for s in leaves(own))
-        counts = [stop for _, _, stop in places]
+        slices = (
+            ()
+            if own is None
+            else tuple((s.index, 0, _flags_in(s, batch_shape)) for s in leaves(own))
+        )
+        counts = [stop for _, _, stop in slices]
         if counts and (0 in counts or sum(counts) != part.mask_width):
-            raise _mask_misfit(mask, lead, parts)
-        found.append(places)
-    used = {index for places in found for index, _, _ in places}
+            raise _mask_misfit(mask, batch_shape, parts)
+        found.append(slices)
+    used = {index for slices in found for index, _, _ in slices}
     unused = {slot.index for slot in leaves(mask)} - used
     for part in parts:
         if not part.mask_width and (own := _at(mask, part.path)) is not None:
             unused -= {slot.index for slot in leaves(own)}
     if unused:
-        raise _mask_misfit(mask, lead, parts)
+        raise _mask_misfit(mask, batch_shape, parts)
     return tuple(found)
 
 
-def _flags_in(slot: Slot, lead: Shape) -> int:
-    return math.prod(slot.shape[len(lead) :]) if slot.shape[: len(lead)] == lead else 0
+def _flags_in(slot: Slot, batch_shape: Shape) -> int:
+    return (
+        math.prod(slot.shape[len(batch_shape) :])
+        if slot.shape[: len(batch_shape)] == batch_shape
+        else 0
+    )
 
 
-def _mask_misfit(mask: Nest, lead: Shape, parts: Sequence[HeadNeeds]) -> ValueError:
-    shape = (*lead, sum(part.mask_width for part in parts))
+def _mask_misfit(mask: Nest, batch_shape: Shape, parts: Sequence[HeadNeeds]) -> ValueError:
+    shape = (*batch_shape, sum(part.mask_width for part in parts))
     return ValueError(
         f'observation["{ACTION_MASK}"] must have a flag for each value of the action: the shape '
         f"{shape}, or a nest like the action. It is {mask}. If it is no such mask, rename it."

@@ -11,7 +11,7 @@ from mindspore_envs.transforms.base import Memory, Rows, Statistics, Transform
 
 
 class Hook(Transform):
-    """An `observation` or a `reward` hook, from an ONNX file that takes any number of rows.
+    """A transform that runs a wrapper's `observation` or `reward` hook from an ONNX file.
 
     Attributes:
         weights: The values of the file's weights, which are set before each rollout.
@@ -37,7 +37,7 @@ class Hook(Transform):
         return rows._replace(reward=self._run([rows.reward])[0]), {}
 
     def _run(self, fields: list[Array]) -> list[Array]:
-        """Time and the batch are folded into the one axis of rows that the file has."""
+        """Run the file on these fields, with time and the batch folded into one axis of rows."""
         axes, leading = self._leading_axes, fields[0].shape[: self._leading_axes]
         inputs = {weight_name(at): np.asarray(x) for at, x in enumerate(self.weights)}
         for at, field in enumerate(fields):

@@ -9,13 +9,13 @@ from typing import Protocol
 
 import numpy as np
 
-from mindspore_envs.batch.rollouts import Steps
+from mindspore_envs.batch.rollouts import Steppable
 from mindspore_envs.core.nests import Array, map_leaves
 from mindspore_envs.policy.network import Network
 from mindspore_envs.policy.soundness import check_output
 from mindspore_envs.spaces.field import Field
 
-# Each is a target and its source.
+# Each pair is a target array and its source.
 Pairs = list[tuple[Array, Array]]
 
 
@@ -55,9 +55,9 @@ class Record:
     by_block: bool = False
 
     def __call__(self, time: int, in_block: int) -> None:
-        place = in_block if self.by_block else time
+        index = in_block if self.by_block else time
         for target, source in self.pairs:
-            target[place] = source
+            target[index] = source
 
 
 @dataclasses.dataclass
@@ -97,27 +97,27 @@ class CheckOutput:
 class CheckAction:
     """Raise unless the instances, whose ids are `rows`, may take the action that is `given`."""
 
-    steps: Steps
+    instances: Steppable
     given: list[Array]
     rows: range
 
     def __call__(self, time: int, in_block: int) -> None:
-        spec = self.steps.spec
+        spec = self.instances.spec
         spec.action.check_action(spec.action.join(self.given), (len(self.rows),))
         if spec.team.obeys_mask:
-            seen = self.given, self.steps.table.results.observation, np.array(self.rows)
-            spec.check_available(*map_leaves(operator.itemgetter(self.steps.moving), seen))
+            seen = self.given, self.instances.table.results.observation, np.array(self.rows)
+            spec.check_available(*map_leaves(operator.itemgetter(self.instances.moving), seen))
 
 
 @dataclasses.dataclass
 class Step:
     """Move the instances by the actions in their table."""
 
-    steps: Steps
+    instances: Steppable
     with_info: bool
 
     def __call__(self, time: int, in_block: int) -> None:
         if self.with_info:
-            self.steps.step(None)
+            self.instances.step(None)
         else:
-            self.steps.step_without_info(None)
+            self.instances.step_without_info(None)

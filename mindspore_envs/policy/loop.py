@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from mindspore_envs.batch.rollouts import Steps
+from mindspore_envs.batch.rollouts import Steppable
 from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
 from mindspore_envs.core.nests import Array, leaves, map_leaves
 from mindspore_envs.policy import instructions
@@ -20,7 +20,7 @@ Positions = Sequence[tuple[int, int]]
 
 
 def block_of(num_steps: int, rows: int, draws: Sequence[Draw]) -> int:
-    """How many steps have their noise made, and their choices scored, at once."""
+    """Return how many steps form a *block*, whose noise is made and scored all at once."""
     values = rows * sum(draw.rows_each * math.prod(draw.part.noise.shape) for draw in draws)
     blocks = math.ceil(num_steps / max(1, BLOCK // max(1, values)))
     return math.ceil(num_steps / blocks)
@@ -52,7 +52,7 @@ class RolloutLoop:
     def __init__(
         self,
         step: ExportedStep,
-        steps: Steps,
+        instances: Steppable,
         buffer: TrajectoryBuffer,
         first_id: int,
         cores: int,
@@ -60,7 +60,7 @@ class RolloutLoop:
     ) -> None:
         self.buffer, self._step, self._executor = buffer, step, executor
         self._num_steps, own = len(buffer.record["results"].done), len(step.model.weights)
-        self._rows = range(first_id, first_id + len(steps.table.done))
+        self._rows = range(first_id, first_id + len(instances.table.done))
         weights = buffer.weights[:own]
         self._network = Network(step.model, weights, len(self._rows), cores, executor.open)
         self._arrays = arrays = self._network.arrays
@@ -78,10 +78,12 @@ class RolloutLoop:
             NoiseAhead(draw.part.noise, range(first * draw.rows_each, last * draw.rows_each))
             for draw in step.draws
         ]
-        executor.load([*self._deciding(steps), *self._stepping(steps), *self._carrying(steps)])
+        executor.load(
+            [*self._deciding(instances), *self._stepping(instances), *self._carrying(instances)]
+        )
 
-    def _deciding(self, steps: Steps) -> Iterator[instructions.Instruction]:
-        step, arrays, team = self._step, self._arrays, steps.spec.team
+    def _deciding(self, instances: Steppable) -> Iterator[instructions.Instruction]:
+        step, arrays, team = self._step, self._arrays, instances.spec.team
         inputs = [arrays[draw.noise] for draw in step.draws]
         yield instructions.Feed(list(zip(inputs, self._noises, strict=True)))
         yield instructions.Run(self._network)
@@ -91,14 +93,14 @@ class RolloutLoop:
         given = [arrays[name] for name in step.given]
         # A head knows only the space that holds all agents' actions, and one may have fewer.
         if not step.is_stock or team.agents or team.obeys_mask:
-            yield instructions.CheckAction(steps, given, self._rows)
-        yield instructions.Copy(list(zip(steps.table.action, given, strict=True)))
+            yield instructions.CheckAction(instances, given, self._rows)
+        yield instructions.Copy(list(zip(instances.table.action, given, strict=True)))
 
-    def _stepping(self, steps: Steps) -> Iterator[instructions.Instruction]:
-        table, record, recorded = steps.table, self.buffer.record, self.buffer.record["results"]
+    def _stepping(self, instances: Steppable) -> Iterator[instructions.Instruction]:
+        table, record, recorded = instances.table, self.buffer.record, self.buffer.record["results"]
         # A worker's table has no `restarted`; its pool writes that.
         keys = [key for key in recorded.info if key in table.info]
-        yield instructions.Step(steps, with_info=bool(keys))
+        yield instructions.Step(instances, with_info=bool(keys))
         targets = [
             [column[1:] for column in leaves(recorded.observation)],
             [recorded.reward, recorded.done, *map(recorded.info.get, keys)],
@@ -113,9 +115,9 @@ class RolloutLoop:
         if self._scorer:
             yield instructions.Record(self._scorer.copies, by_block=True)
 
-    def _carrying(self, steps: Steps) -> Iterator[instructions.Instruction]:
-        """The instructions that fill the inputs of the next step."""
-        step, arrays, table = self._step, self._arrays, steps.table
+    def _carrying(self, instances: Steppable) -> Iterator[instructions.Instruction]:
+        """Yield the instructions that fill the inputs of the next step."""
+        step, arrays, table = self._step, self._arrays, instances.table
         raw = zip([arrays[name] for name in step.raw], table.observation, strict=True)
         state, frames = map_leaves(arrays.get, (step.state, step.frames))
         yield instructions.Copy([*raw, *state])

@@ -14,12 +14,12 @@ from mindspore_envs.spaces.field import Shape
 
 # Below this many multiplications a step, waking other threads costs more than they save.
 _WORK_FOR_THREADS = 2_000_000
-# The level of logging at which it is silent. Its errors are raised as well as logged.
+# The level of logging at which ONNX Runtime is silent. Its errors are raised as well as logged.
 QUIET = 4
-# Between runs the cores belong to the simulator.
+# ONNX Runtime's threads must not spin between runs, when the simulator needs the cores.
 SESSION_SETTINGS = {"session.force_spinning_stop": "1"}
-# It takes a file, a number of threads, arrays by name, and the names of those that are constants.
-# It returns the function that runs the file on those arrays.
+# A function that opens an ONNX file. It takes the file, a number of threads, arrays by name, and
+# the names of those that are constants. It returns a function that runs the file on those arrays.
 Opener = Callable[[bytes, int, Mapping[str, Array], Sequence[str]], Callable[[], None]]
 
 
@@ -67,7 +67,7 @@ def onnx_runtime() -> Any:
 
 
 def session_of(file: bytes, threads: int = 1, constants: Mapping[str, Array] | None = None) -> Any:
-    """A session of ONNX Runtime. `constants` are the values that the file leaves to its loading."""
+    """Open an ONNX file in ONNX Runtime. `constants` fill in its external initialisers."""
     runtime = onnx_runtime()
     options = runtime.SessionOptions()
     options.log_severity_level = QUIET
@@ -83,7 +83,7 @@ def session_of(file: bytes, threads: int = 1, constants: Mapping[str, Array] | N
 def open_bound(
     file: bytes, threads: int, arrays: Mapping[str, Array], constants: Sequence[str]
 ) -> Callable[[], None]:
-    """The `Opener` that uses ONNX Runtime's Python API."""
+    """Open a file on fixed arrays, through ONNX Runtime's Python API. This is an `Opener`."""
     session = session_of(file, threads, {name: arrays[name] for name in constants})
     binding = session.io_binding()
     for node in session.get_inputs():
@@ -125,7 +125,7 @@ class Network:
         self.runs.append(self._opened(model.files[-1], model.constants))
 
     def take_weights(self) -> bool:
-        """Return whether the last of `runs` had to be replaced."""
+        """Reopen the last file if it holds weights as constants, and return whether it did."""
         if self._model.constants:
             self.runs[-1] = self._opened(self._model.files[-1], self._model.constants)
         return bool(self._model.constants)

@@ -1,4 +1,4 @@
-"""Noise that depends only on a seed and a place, so that any process can draw its own share."""
+"""Noise that depends only on a seed and an index, so that any process can draw its own share."""
 
 import functools
 import math
@@ -17,7 +17,7 @@ _TAU = np.float32(2 * np.pi)
 
 
 def uniforms(seed: int, part: int, calls: range, elements: range) -> Array:
-    """A number for each call and element of one part of the action. None is 0 or 1."""
+    """Return a number strictly between 0 and 1 for each call and element of an action's part."""
     # Each word of 64 bits serves two elements.
     pairs = range(elements.start // 2, (elements.stop + 1) // 2)
     words = scramble(scramble(_key(seed, part) + _spaced(calls))[:, None] + _spaced(pairs))
@@ -31,8 +31,8 @@ def _key(seed: int, part: int) -> Array:
     return scramble(scramble(np.array([seed], np.uint64)) + _spaced(range(part, part + 1)))
 
 
-def _spaced(places: range) -> Array:
-    return np.arange(places.start + 1, places.stop + 1, dtype=np.uint64) * _STRIDE
+def _spaced(indices: range) -> Array:
+    return np.arange(indices.start + 1, indices.stop + 1, dtype=np.uint64) * _STRIDE
 
 
 def gumbel(uniform: Array) -> Array:
@@ -44,11 +44,11 @@ def logistic(uniform: Array) -> Array:
 
 
 def normal(uniform: Array) -> Array:
-    """Box and Muller's method, which takes two numbers for each that it gives."""
+    """Turn each two uniform numbers into one normal one, by Box and Muller's method."""
     return np.sqrt(-2 * np.log(uniform[:, ::2])) * np.cos(_TAU * uniform[:, 1::2])
 
 
-# How each kind of noise is made, and how many uniform numbers each of its own takes.
+# For each kind of noise, the function that makes it, and how many uniform numbers a value takes.
 KINDS: dict[str, tuple[Callable[[Array], Array], int]] = {
     "uniform": (np.asarray, 1),
     "normal": (normal, 2),
@@ -65,7 +65,7 @@ class Noise(NamedTuple):
     part: int
 
     def draw(self, seed: int, calls: range, rows: range) -> Array:
-        """The numbers of these rows at these calls, with the shape `(calls, rows, *shape)`."""
+        """Return the noise of these rows at these calls, shaped `(calls, rows, *shape)`."""
         make, uniforms_each = KINDS[self.kind]
         size = uniforms_each * math.prod(self.shape)
         elements = range(rows.start * size, rows.stop * size)

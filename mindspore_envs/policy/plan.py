@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mindspore_envs.batch.host import Transition
-from mindspore_envs.batch.rollouts import RolloutRunner, Steps
+from mindspore_envs.batch.rollouts import RolloutRunner, Steppable
 from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
 from mindspore_envs.core.nests import Array, Nest, blank, map_leaves
 from mindspore_envs.policy.executor import Executor, InPython
@@ -16,7 +16,7 @@ from mindspore_envs.policy.step import ExportedStep
 
 @dataclasses.dataclass
 class PolicyPlan:
-    """A `RolloutPlan`.
+    """The `RolloutPlan` of an exported policy, which is what a worker is sent.
 
     Attributes:
         weights: Blanks for the weights of the step, and then for those of its scoring.
@@ -40,14 +40,16 @@ class PolicyPlan:
 
     def bind(
         self,
-        steps: Steps,
+        instances: Steppable,
         buffer: TrajectoryBuffer,
         first_id: int,
         cores: int,
         heartbeat: Callable[[], bool],
         kernel: Any = None,
     ) -> RolloutRunner:
-        return RolloutLoop(self.step, steps, buffer, first_id, cores, _executor(kernel, heartbeat))
+        return RolloutLoop(
+            self.step, instances, buffer, first_id, cores, _executor(kernel, heartbeat)
+        )
 
 
 def _executor(kernel: Any, heartbeat: Callable[[], bool]) -> Executor:
@@ -59,7 +61,10 @@ def _executor(kernel: Any, heartbeat: Callable[[], bool]) -> Executor:
 
 
 def record_of(row: dict[str, Nest], num_steps: int) -> dict[str, Nest]:
-    """Blanks for one instance's record, from those of a step's `results`, `action` and `extras`."""
+    """Return blanks for one instance's whole rollout, from `row`, which has those of one step.
+
+    The observations have one more step than the rest.
+    """
     results: Transition = row["results"]
     record = over_time(row, num_steps)
     observations = over_time(results.observation, num_steps + 1)
@@ -67,5 +72,5 @@ def record_of(row: dict[str, Nest], num_steps: int) -> dict[str, Nest]:
 
 
 def over_time(step: Nest, length: int) -> Nest:
-    """Blanks like those of `step`, with a time axis before their own."""
+    """Return blanks like those of `step`, with a time axis before their own."""
     return map_leaves(lambda array: blank((length, *array.shape), array.dtype), step)

@@ -35,6 +35,7 @@ class TimeSeries:
         return blanks
 
     def fit(self, step: Nest) -> None:
+        """Allocate the arrays for steps like this one, unless they already have its form."""
         form = repr(map_leaves(lambda leaf: (np.shape(leaf), np.asarray(leaf).dtype), step))
         if form != self._form:
             self.nest = map_leaves(lambda part: np.empty(part.shape, part.dtype), self.blank(step))
@@ -66,7 +67,7 @@ def _only_step(column: Array) -> Array:
     return column[0, ...]
 
 
-class Row(NamedTuple):
+class StepRecord(NamedTuple):
     """One step of a trajectory, apart from its observation. `kept` is the chosen info."""
 
     action: Nest
@@ -77,7 +78,7 @@ class Row(NamedTuple):
 
 
 class Recorder:
-    """Stores the steps that it is handed: an observation, and the fields of a `Row`."""
+    """Stores the steps that it is handed: an observation, and the fields of a `StepRecord`."""
 
     def __init__(self, num_steps: int, keep: tuple[str, ...], raw: RawValues) -> None:
         self.keep = keep
@@ -87,12 +88,13 @@ class Recorder:
         self.rows = TimeSeries(num_steps)
         self.time = 0
         # The step that the compiler saw last, which gives the trajectory's shapes.
-        self.previewed: tuple[Nest, Row]
+        self.previewed: tuple[Nest, StepRecord]
 
     def begin(self, observation: Nest, state: Nest) -> Nest:
-        """Start a trajectory, and give the arguments back.
+        """Start a trajectory, and return the arguments unchanged.
 
-        They may be constants or Parameters, for which the compiler would set the first step apart.
+        That makes them ordinary tensors. If the loop began with constants or Parameters, the
+        compiler would set its first step apart.
         """
         self.time = 0
         self.observations.fit(observation)
@@ -103,9 +105,9 @@ class Recorder:
         return observation, state
 
     def store(self, observation: Nest, *row: Nest) -> Nest:
-        """Store a step, and give whether steps remain."""
+        """Store a step, and return whether steps remain."""
         if not self.time:
-            self.rows.fit(Row(*row))
+            self.rows.fit(StepRecord(*row))
         self.observations.write(self.time, observation)
         return self.write_row(row)
 
@@ -117,11 +119,14 @@ class Recorder:
         return _GOES_ON if self.time < self.rows.num_steps else _HAS_ENDED
 
     def preview_store(self, observation: Nest, *row: Nest) -> Nest:
-        self.previewed = observation, Row(*row)
+        self.previewed = observation, StepRecord(*row)
         return _GOES_ON
 
     def fetch(self, last: Nest) -> Nest:
-        """The trajectory. `last` is what the loop gave, whose form tells one call from another."""
+        """Return the trajectory.
+
+        `last` is the loop's result. It is not read, but its form tells one call from another.
+        """
         steps = trajectory_of(self.observations.nest, self.rows.nest, self.keep)
         return self._raw_values.attached(steps, self._raw.nest)
 
@@ -132,9 +137,9 @@ class Recorder:
 
 
 class SteppingRecorder(Recorder):
-    """Takes the steps itself: one operator each, and rewards and info stay out of the graph.
+    """A `Recorder` that also steps the environment, so that a step needs only one operator.
 
-    It is handed the action and the extras.
+    It is handed the action and the extras. Rewards and info never enter the graph's loop.
     """
 
     def __init__(
@@ -143,12 +148,14 @@ class SteppingRecorder(Recorder):
         super().__init__(num_steps, keep, raw)
         self._moves, self._preview = moves, preview
 
-    def _stepped(self, moves: Moves, action: Nest, extras: Nest) -> tuple[Nest, Row]:
+    def _stepped(self, moves: Moves, action: Nest, extras: Nest) -> tuple[Nest, StepRecord]:
         observation, reward, done, info = moves.step_with_info(action)
-        return observation, Row(action, extras, reward, done, [info[key] for key in self.keep])
+        return observation, StepRecord(
+            action, extras, reward, done, [info[key] for key in self.keep]
+        )
 
     def store(self, action: Nest, *extras: Nest) -> Nest:
-        """Take a step. It gives the observation, `done`, and whether steps remain."""
+        """Take a step and store it. Return the observation, `done`, and whether steps remain."""
         if not self.time:
             self.rows.fit(self._stepped(self._preview, action, *extras)[1])
         following, row = self._stepped(self._moves, action, *extras)
@@ -163,13 +170,13 @@ class SteppingRecorder(Recorder):
 
 
 class DrawingRecorder(SteppingRecorder):
-    """Also does the host's work for a lone Actor, which then needs no operator of its own.
+    """A `SteppingRecorder` that also draws a lone Actor's noise, and checks its heads' inputs.
 
     Each step comes with the noise for the next. In the extras that it is handed, `log_prob` is not
     worked out yet, and holds each head's input and its mask, which is `()` if there is none.
 
     Args:
-        source: It gives the Actor's present `NoiseSource`.
+        source: A function that returns the Actor's present `NoiseSource`.
         batch_shape: The leading axes of the Actor's rows.
     """
 
@@ -178,7 +185,10 @@ class DrawingRecorder(SteppingRecorder):
         self._present_source, self._batch_shape = source, batch_shape
 
     def begin_drawing(self, values: Sequence[Array], settings: Nest, *start: Nest) -> Nest:
-        """`begin`, with the first noise. `values` holds the stream, which moves past all steps."""
+        """Start a trajectory as `begin` does, and also return the first step's noise.
+
+        `values` holds the Actor's stream, which is advanced past all the steps at once.
+        """
         self._source, self._stream = self._present_source(), values[0].copy()
         self._source.check_settings(settings)
         first = (*self.begin(*start), self._source.noise(self._stream, 0, self._batch_shape))
@@ -198,7 +208,7 @@ class DrawingRecorder(SteppingRecorder):
         return *super().preview_store(action, *extras), noise
 
 
-def trajectory_of(observations: Nest, rows: Row, keep: tuple[str, ...]) -> dict[str, Nest]:
+def trajectory_of(observations: Nest, rows: StepRecord, keep: tuple[str, ...]) -> dict[str, Nest]:
     return {
         "observation": observations,
         "action": rows.action,

@@ -11,7 +11,8 @@ from mindspore_envs.policy.noise import Noise
 from mindspore_envs.policy.soundness import Limit, check_output
 from mindspore_envs.spaces.field import Field, Shape
 
-# For one part of the action: the network's output, the mask or `None`, and the head's settings.
+# What a draw is given for one part of the action: the network's output, the mask or `None`, and the
+# head's settings.
 Asked = tuple[Array, Array | None, Sequence[Array]]
 
 # Noise is made for up to this many values at once, across calls: enough to hide NumPy's cost for
@@ -22,19 +23,22 @@ _RANK_STRIDE = 0xD1B54A32D192ED03
 
 
 def stream_seed(entropy: int | list[int]) -> int:
-    """A stream's seed, which has nothing to do with that of any other `entropy`."""
+    """Return a stream's seed, which is unrelated to that from any other `entropy`."""
     return int(np.random.SeedSequence(entropy).generate_state(1, np.uint64)[0]) >> 1
 
 
 def advanced(stream: Array, calls: int) -> Array:
-    """A stream is the seed, and the number of calls so far."""
+    """Return a stream after this many more calls. A *stream* is `[seed, calls so far]`."""
     later = stream.copy()
     later[1] += calls
     return later
 
 
 def position(stream: Array, rank: int) -> tuple[int, int]:
-    """The seed and the calls. Ranks draw unrelated noise from one stream, and share it."""
+    """Return the seed with which this rank draws from a stream, and the calls so far.
+
+    Ranks hold equal streams, and must draw unrelated noise.
+    """
     seed, calls = stream.tolist()
     return (seed + rank * _RANK_STRIDE) % 2**64, calls
 
@@ -51,7 +55,7 @@ def set_apart(streams: Sequence[Array]) -> tuple[None, tuple[Array, ...]]:
 
 
 class PartSpec(NamedTuple):
-    """What the host knows of one part of an action. `limits` are those of its head's settings."""
+    """What the host knows of one part of an action. `limits` bound its head's settings."""
 
     field: Field
     noise: Noise
@@ -59,7 +63,10 @@ class PartSpec(NamedTuple):
 
 
 class NoiseAhead:
-    """One part's noise for some rows, made ever further ahead while requests follow each other."""
+    """A cache of one part's noise for some rows.
+
+    While each request follows the last, it makes the noise ever further ahead.
+    """
 
     def __init__(self, noise: Noise, rows: range) -> None:
         self._noise, self._rows = noise, rows
@@ -88,7 +95,10 @@ class NoiseSource:
         return NoiseSource, (self.parts, self._rank)
 
     def draw(self, values: Sequence[Array], asked: Sequence[Asked]) -> tuple[Nest, tuple[Array]]:
-        """`values` holds the stream, whose next value comes with the result."""
+        """Check the heads' inputs, and return their noise and the next stream.
+
+        `values` holds the present stream.
+        """
         for part, (output, mask, _) in zip(self.parts, asked, strict=True):
             check_output(part.field, output, mask)
         self.check_settings([settings for _, _, settings in asked])
@@ -101,7 +111,7 @@ class NoiseSource:
                 limit.check(value)
 
     def noise(self, stream: Array, later: int, batch_shape: Shape) -> tuple[Array, ...]:
-        """Each part's noise for the call that comes `later` calls after the stream's next."""
+        """Return each part's noise for the call that is `later` calls after the stream's next."""
         seed, call = position(stream, self._rank)
         calls, key = range(call + later, call + later + 1), (seed, batch_shape)
         if (ahead := self._ahead.get(key)) is None:

@@ -28,7 +28,7 @@ class Scores:
         return self._ages + 1 >= self._limit
 
     def passes_a_step(self) -> bool:
-        """Count a step that ended no episode, unless it cuts one, and say whether it did so."""
+        """Count a step that ended no episode and return true, unless that step cuts an episode."""
         if self.is_at_last_step().any():
             return False
         self._ages += 1
@@ -57,15 +57,16 @@ class Scores:
         return cut
 
     def _with_cuts(self, rows: Array, times: Array, num_steps: int) -> tuple[Array, Array, Array]:
-        """The endings with each instance's first cut among them, and none after it; and who is cut.
+        """Add the cuts at `limit` to the endings, and bring the ages up to date.
 
-        It also brings the ages up to date.
+        It returns the rows and the times of the endings, up to each instance's first cut, and a
+        flag for each instance that was cut.
         """
         everyone = np.arange(len(self._ages))
         # Each instance gets one more ending, just after the last step, for its unfinished episode.
-        places = np.searchsorted(rows, everyone, "right")
-        rows, times = np.insert(rows, places, everyone), np.insert(times, places, num_steps)
-        lasts = places + everyone
+        indices = np.searchsorted(rows, everyone, "right")
+        rows, times = np.insert(rows, indices, everyone), np.insert(times, indices, num_steps)
+        lasts = indices + everyone
         before = np.roll(times, 1)
         before[np.searchsorted(rows, everyone)] = -1 - self._ages
         self._ages = num_steps - 1 - before[lasts]

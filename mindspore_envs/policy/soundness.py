@@ -38,7 +38,10 @@ def check_output(field: Field, output: Array, mask: Array | None) -> None:
 
 
 def _can_draw(field: Field, output: Array, mask: Array | None) -> bool:
-    """Minus infinity forbids a discrete value, and must leave one of those that the mask allows."""
+    """Return whether an action can be drawn from an output that may not be finite.
+
+    A logit of minus infinity forbids a value. At least one that the mask allows must be left.
+    """
     if not field.is_discrete or output.shape[-1] != field.width:
         return bool(np.isfinite(output).all())
     if not (output < np.inf).all():

@@ -9,7 +9,7 @@ from mindspore_envs.policy.sampling import PartSpec
 
 
 class Draw(NamedTuple):
-    """One part of the action of an Actor that draws in the step. The last three are ports.
+    """The draw of one part of an Actor's action in the step. The last three fields name ports.
 
     Attributes:
         stream: The number of the Actor's stream.
@@ -43,7 +43,7 @@ class Scoring(NamedTuple):
 
 @dataclasses.dataclass
 class ExportedStep:
-    """All that a worker knows of a policy. Strings are the names of the model's ports.
+    """A policy's exported step, which is all that a worker knows of it. Strings name ports.
 
     Attributes:
         model: Its first file takes the observation as the policy sees it, and serves the first
@@ -51,7 +51,8 @@ class ExportedStep:
         start: The inputs that the caller fills before a rollout.
         raw: The inputs that take the fields of a raw observation.
         state: Each input of the policy's state, and the output that follows it.
-        frames: The same for stacks of frames, which `started` says are of the same episode.
+        frames: Each input of a stack of frames, and the output that follows it.
+        started: The input that says which rows' stacks belong to the present episode.
         given: The fields of the action that the instances are given.
         recorded: The policy's `action` and `extras`.
         is_stock: Whether the action comes from the library's heads, and so lies in its space.

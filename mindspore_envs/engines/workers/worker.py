@@ -27,7 +27,7 @@ RolloutPlans = dict[int, bytes]
 
 
 class _WorkerInstances:
-    """A worker's instances as a `Steps`, which restarts lost ones during a rollout."""
+    """A worker's instances as a `Steppable`, which restarts lost ones during a rollout."""
 
     def __init__(
         self, engine: SerialEngine, restart: Callable[[Ids, dict[int, int]], None]

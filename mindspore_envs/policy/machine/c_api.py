@@ -11,9 +11,9 @@ import numpy as np
 from mindspore_envs.core.nests import Array
 from mindspore_envs.policy.network import QUIET, SESSION_SETTINGS, onnx_runtime
 
-# The API is a table of functions, to which each version only adds. These are their places in it.
+# The API is a table of functions, to which each version only adds. These are their indices in it.
 _VERSION = 12
-_PLACES = {
+_INDICES = {
     "GetErrorMessage": 2,
     "CreateEnv": 3,
     "DisableTelemetryEvents": 6,
@@ -51,7 +51,7 @@ class Api:
 
     def __init__(self, table: int) -> None:
         entries = ctypes.cast(table, ctypes.POINTER(_WORD))
-        self.addresses: dict[str, int] = {name: entries[at] for name, at in _PLACES.items()}
+        self.addresses: dict[str, int] = {name: entries[at] for name, at in _INDICES.items()}
         self.environment = self.create("CreateEnv", QUIET, b"mindspore_envs")
         self.call("DisableTelemetryEvents", self.environment)
         self._memory = self.create("CreateCpuMemoryInfo", 0, 0)
@@ -109,7 +109,7 @@ class Session:
     """One ONNX file, bound to the arrays that have the names of its inputs and outputs.
 
     Attributes:
-        arguments: Those with which `Run` runs it. They are good for as long as this object is.
+        arguments: The arguments of the C function `Run`. They are valid while this object lives.
     """
 
     def __init__(

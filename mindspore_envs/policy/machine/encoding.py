@@ -13,7 +13,7 @@ from mindspore_envs.policy.machine.operations import KINDS, OPERANDS, WRITABLE_K
 from mindspore_envs.spaces.agents import ACTION_MASK, ALIVE
 from mindspore_envs.spaces.field import Field
 
-Row = list[int]
+EncodedOperation = list[int]
 _NEVER = 2**62
 
 
@@ -21,7 +21,7 @@ class _OnlyInPython(Exception):
     """The loop has no operation for arrays of this form."""
 
 
-def _row(operation: int, *operands: int, since: int = 0, until: int = _NEVER) -> Row:
+def _row(operation: int, *operands: int, since: int = 0, until: int = _NEVER) -> EncodedOperation:
     return [operation, since, until, *operands, *[0] * (OPERANDS - len(operands))]
 
 
@@ -46,21 +46,23 @@ def _flags(array: Array | None) -> int:
     return 0 if array is None else _address(array)
 
 
-def _copy(target: Array, source: Array, strides: tuple[int, int], by_block: bool) -> Row:
-    """`strides` are how far the target and the source move from one step to the next."""
+def _copy(
+    target: Array, source: Array, strides: tuple[int, int], by_block: bool
+) -> EncodedOperation:
+    """Encode a copy. `strides` are the bytes by which target and source move at each step."""
     _require(target.size == source.size and target.dtype == source.dtype)
     ends = _address(target), strides[0], _address(source), strides[1]
     return _row(operations.COPY, *ends, target.nbytes, by_block)
 
 
 class Encoder:
-    """Gives the rows for instructions, and owns the constant arrays that those rows point at."""
+    """Encodes instructions as rows of the table, and owns the constant arrays they point at."""
 
     def __init__(self, kernel: KernelCall) -> None:
         self._kernel = kernel
         self._constants: list[Array] = []
 
-    def rows_of(self, instruction: instructions.Instruction) -> list[Row]:
+    def rows_of(self, instruction: instructions.Instruction) -> list[EncodedOperation]:
         try:
             return list(self._rows_of(instruction))
         except _OnlyInPython:
@@ -70,7 +72,7 @@ class Encoder:
         self._constants.append(np.array(values, dtype).ravel())
         return self._constants[-1].ctypes.data
 
-    def _rows_of(self, instruction: instructions.Instruction) -> Iterator[Row]:
+    def _rows_of(self, instruction: instructions.Instruction) -> Iterator[EncodedOperation]:
         match instruction:
             case instructions.Copy(pairs, since):
                 for target, source in pairs:
@@ -93,32 +95,35 @@ class Encoder:
                 yield _row(operations.STEP, address, tasks[with_info], self._kernel.first_chunk)
             case instructions.CheckOutput(field, output, mask):
                 yield self._output_screen(field, output, mask)
-            case instructions.CheckAction(steps, given, _):
-                yield from map(self._range_screen, steps.spec.action.fields, given)
-                if steps.spec.team.obeys_mask:
+            case instructions.CheckAction(instances, given, _):
+                yield from map(self._range_screen, instances.spec.action.fields, given)
+                if instances.spec.team.obeys_mask:
                     yield from self._mask_screens(
-                        steps.spec, given, steps.table.results.observation
+                        instances.spec, given, instances.table.results.observation
                     )
             case _:
                 raise _OnlyInPython
 
-    def _copy_or_conversion(self, target: Array, source: Array) -> Row:
+    def _copy_or_conversion(self, target: Array, source: Array) -> EncodedOperation:
         if target.dtype == source.dtype:
             return _copy(target, source, (0, 0), False)
         _require(target.size == source.size and target.dtype in WRITABLE_KINDS)
         return _row(operations.CONVERT, *_numbers(target), *_numbers(source), target.size)
 
-    def _run(self, session: Any, **times: int) -> Row:
+    def _run(self, session: Any, **times: int) -> EncodedOperation:
         functions = session.api.addresses["Run"], session.api.addresses["ReleaseStatus"]
         return _row(operations.RUN, *session.arguments, *functions, **times)
 
-    def _within(self, values: Array, low: Any, high: Any) -> Row:
-        """`low` and `high` are numbers, or have one for each element of a row."""
+    def _within(self, values: Array, low: Any, high: Any) -> EncodedOperation:
+        """Encode a check that the values lie from `low` to `high`.
+
+        Each bound is one number, or has one for each element of an instance's row.
+        """
         elements, bounds = np.size(low), [self._constant(x, np.float64) for x in (low, high)]
         shape = values.size // elements, elements
         return _row(operations.IS_WITHIN, *_numbers(values), *shape, *bounds)
 
-    def _output_screen(self, field: Field, output: Array, mask: Array | None) -> Row:
+    def _output_screen(self, field: Field, output: Array, mask: Array | None) -> EncodedOperation:
         if output.dtype != np.float32:
             most = np.finfo(np.float64).max
             return self._within(output, -most, most)
@@ -129,7 +134,7 @@ class Encoder:
         groups = self._constant(field.categories, np.int64), len(field.categories)
         return _row(operations.IS_OPEN, *values, _flags(mask), *groups)
 
-    def _range_screen(self, field: Field, action: Array) -> Row:
+    def _range_screen(self, field: Field, action: Array) -> EncodedOperation:
         if field.is_discrete:
             return self._within(action, field.low, field.high)
         if action.dtype == field.dtype:
@@ -139,7 +144,7 @@ class Encoder:
         limits = limits_of(field.dtype)
         return self._within(action, limits.min, limits.max)
 
-    def _mask_screens(self, spec: Any, given: list[Array], seen: Any) -> Iterator[Row]:
+    def _mask_screens(self, spec: Any, given: list[Array], seen: Any) -> Iterator[EncodedOperation]:
         fields = spec.action.fields
         if spec.has_flat_mask:
             mask, alive = seen[ACTION_MASK], seen[ALIVE] if spec.team.axis else None
@@ -152,8 +157,11 @@ class Encoder:
 
     def _allowed(
         self, field: Field, action: Array, mask: Array, lengths: Array, alive: Array | None
-    ) -> Row:
-        """`lengths` has the number of flags that each element of an instance's action has."""
+    ) -> EncodedOperation:
+        """Encode a check that the mask allows each element of the action.
+
+        `lengths` has the number of flags for each element of an instance's action.
+        """
         rows, width = len(action), int(lengths.sum())
         _require(mask.size == rows * width)
         zeros = self._constant(lengths.cumsum() - lengths - field.low.ravel(), np.int64)

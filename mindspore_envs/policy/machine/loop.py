@@ -15,7 +15,7 @@ from mindspore_envs.policy.machine.encoding import Encoder
 
 # The loop comes back to Python about this often, for Ctrl-C and for a request to stop.
 _TURN_SECONDS = 0.02
-# One quick turn is not trusted to foretell more than this many times as many steps.
+# A turn is at most this many times as long as the last, since one quick turn may mislead.
 _GROWTH = 8
 
 
@@ -24,7 +24,7 @@ class InMachineCode:
 
     def __init__(self, api: Api, kernel: KernelCall, heartbeat: Callable[[], bool]) -> None:
         self._api, self._kernel, self._heartbeat = api, kernel, heartbeat
-        self._encoder, self._place = Encoder(kernel), np.zeros(2, np.int64)
+        self._encoder, self._cursor = Encoder(kernel), np.zeros(2, np.int64)
         self._turn, self._step_seconds = 1, 0.0
 
     def open(
@@ -40,7 +40,8 @@ class InMachineCode:
         self._starts = [0, *itertools.accumulate(map(len, rows))]
         kinds: list[type] = list(map(type, program))
         self._run_at, self._step_row = kinds.index(Run), self._starts[kinds.index(Step)]
-        operations.advance(self._table, self._place, 0, 0, self._kernel.arguments)  # It compiles.
+        # Take no step, only to compile the loop.
+        operations.advance(self._table, self._cursor, 0, 0, self._kernel.arguments)
 
     def follow_network(self) -> None:
         rows = slice(*self._starts[self._run_at : self._run_at + 2])
@@ -48,8 +49,8 @@ class InMachineCode:
 
     def advance(self, times: range) -> bool:
         for_python = operations.HAND_OVER
-        self._place[0] = time = times.start
-        self._place[1] = 0
+        self._cursor[0] = time = times.start
+        self._cursor[1] = 0
         while time < times.stop:
             if not self._heartbeat():
                 return False
@@ -63,17 +64,17 @@ class InMachineCode:
         return True
 
     def _take_turn(self, first: int, stop: int) -> None:
-        table, place, kernel = self._table, self._place, self._kernel
+        table, cursor, kernel = self._table, self._cursor, self._kernel
         while True:
             try:
-                if operations.advance(table, place, first, stop, kernel.arguments):
+                if operations.advance(table, cursor, first, stop, kernel.arguments):
                     return
             except Exception as error:
                 # A signal's handler may raise here too, but never with the loop at the kernel.
-                if table[place[1], 0] != operations.STEP:
+                if table[cursor[1], 0] != operations.STEP:
                     raise
                 raise kernel.failure(error, kernel.tasks[0]) from None
-            time, row = place.tolist()
+            time, row = cursor.tolist()
             at = self._owners[row]
             self._program[at](time, time - first)
-            place[1] = self._starts[at + 1]
+            cursor[1] = self._starts[at + 1]

@@ -19,7 +19,7 @@ from mindspore_envs.policy.soundness import FORBIDDEN
 
 HAND_OVER, COPY, CONVERT, CLEAR, RUN, STEP, IS_OPEN, IS_WITHIN, IS_ALLOWED = range(9)
 OPERANDS = 10
-# The loop names a dtype by its place here. It converts only to the first four.
+# The loop names a dtype by its index here. It converts only to the first four.
 KINDS = [np.dtype(kind) for kind in ("f4", "f8", "i4", "i8", "i1", "u1", "?")]
 WRITABLE_KINDS = KINDS[:4]
 _helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
@@ -56,7 +56,10 @@ def _convert(target: int, target_kind: int, source: int, source_kind: int, size:
 
 @_helper
 def _is_open(logits: int, size: int, mask: int, lengths: int, groups: int) -> bool:
-    """Whether all are finite, or each group has a usable logit and none is NaN or plus infinity."""
+    """Return whether an action can be drawn from these logits.
+
+    It can if all are finite, or if each group has a usable one and none is NaN or plus infinity.
+    """
     are_finite = True
     for index in range(size):
         are_finite &= abs(read(np.float32, logits, index)) < np.float32(np.inf)
@@ -90,30 +93,33 @@ def _is_within(values: int, kind: int, rows: int, elements: int, low: int, high:
 def _is_allowed(
     values: int, kind: int, rows: int, elements: int, mask: int, width: int, zeros: int, alive: int
 ) -> bool:
-    """Whether each value's flag is set. `zeros` has the place of each element's 0 in a row."""
+    """Return whether the mask allows each value.
+
+    `zeros` has, for each element, the index in a row of the mask of the flag for the value 0.
+    """
     for row in range(rows):
         for element in range(elements):
             index = row * elements + element
             if alive and not read(np.uint8, alive, index):
                 continue
-            place = read(np.int64, zeros, element) + np.int64(_number(kind, values, index))
-            if not (0 <= place < width and read(np.uint8, mask, row * width + place)):
+            flag = read(np.int64, zeros, element) + np.int64(_number(kind, values, index))
+            if not (0 <= flag < width and read(np.uint8, mask, row * width + flag)):
                 return False
     return True
 
 
 @cached
 @numba.njit(nogil=True, no_cfunc_wrapper=True)
-def advance(table: Array, place: Array, first: int, stop: int, kernel: Any) -> bool:
-    """Go on from `place`, which is a step and a row, and return whether step `stop` was reached.
+def advance(table: Array, cursor: Array, first: int, stop: int, kernel: Any) -> bool:
+    """Run the table from `cursor`, a step and a row, and return whether step `stop` was reached.
 
-    `place` follows the loop. `first` is the block's first step, and `kernel` holds the `arguments`
-    of a `KernelCall`.
+    `cursor` is updated as the loop runs. `first` is the block's first step, and `kernel` holds the
+    `arguments` of a `KernelCall`.
     """
-    while place[0] < stop:
-        time = place[0]
-        for at in range(place[1], len(table)):
-            place[1] = at
+    while cursor[0] < stop:
+        time = cursor[0]
+        for at in range(cursor[1], len(table)):
+            cursor[1] = at
             operation, is_settled = table[at, 0], True
             if not table[at, 1] <= time < table[at, 2]:
                 continue
@@ -146,5 +152,5 @@ def advance(table: Array, place: Array, first: int, stop: int, kernel: Any) -> b
                 is_settled = False
             if not is_settled:
                 return False
-        place[0], place[1] = time + 1, 0
+        cursor[0], cursor[1] = time + 1, 0
     return True
