@@ -46,7 +46,14 @@ class Drawing:
     def image(self) -> Array:
         if self._renderer.viewer:
             self._renderer.viewer.make_context_current()  # Another may have drawn since.
-        return self._renderer.render("rgb_array")
+            return self._renderer.render("rgb_array")
+        try:
+            return self._renderer.render("rgb_array")  # The first frame opens OpenGL.
+        except (mujoco_package().FatalError, RuntimeError) as error:
+            raise RuntimeError(
+                "MuJoCo cannot draw. With no display, set the environment variable MUJOCO_GL=egl "
+                f"before Python starts. The cause was: {error}"
+            ) from error
 
     def close(self) -> None:
         if "_renderer" in vars(self):

@@ -355,6 +355,14 @@ def test_a_render_of_ones_own_gets_the_instances_data(build):
     assert [frame[0, 0, 0] for frame in env.render()] == [15, 200]
 
 
+def test_drawing_without_opengl_says_what_to_set(build, monkeypatch):
+    monkeypatch.setenv("MUJOCO_GL", "disable")
+    env = build(Puck(jit=False), 1)
+    env.reset()
+    with pytest.raises(RuntimeError, match=r"With no display, set .* MUJOCO_GL=egl"):
+        env.render()
+
+
 FRAMES = """
 import gymnasium, mujoco, numpy as np
 from mindspore_envs import make
