@@ -19,7 +19,7 @@ not_in_nav: reference/*
 nav:
   - Start: [index.md, tutorial.md, concepts.md]
   - Use a simulator: [environments.md, simulators.md, batches.md, wrappers.md, starcraft.md, torcs.md]
-  - Write an environment: [custom-environments.md, compiled.md, mujoco.md, writing-wrappers.md]
+  - Write an environment: [custom-environments.md, compiled.md, mujoco.md, robot.md, writing-wrappers.md]
   - Collect: [rollouts.md, actors.md, heads.md, policies.md]
   - Train: [training.md, modes.md, mindspore.md, pytorch.md, replay.md, trainers.md]
   - Plan: [planning.md]
