@@ -137,7 +137,7 @@ def test_reset_recovers_from_an_interrupt_at_any_line(python_env):
 def test_reset_recovers_from_an_interrupt_of_a_rollout_on_threads(build):
     env = build("CartPole-v1", 1024, backend="compiled", num_workers=2)
     rollout = Rollout(env, actor_for(env), 300, (), inference="host")
-    for line in range(100, 2000, 200):
+    for line in range(100, 1500, 100):
         observation = env.reset()
         assert interrupted_at(line, lambda: rollout(observation))  # noqa: B023
         observation = numpy(env.reset())
