@@ -13,6 +13,7 @@ RUNS = [
     f"{PPO} --backend process",
     "dqn.py --steps 8000",
     "sac.py --steps 2000",
+    "legged.py --steps 20000 --num-envs 16 --film 0",
 ]
 
 

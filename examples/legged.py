@@ -87,7 +87,7 @@ def film(task: Go1, agent: Agent, args: argparse.Namespace, path: Path) -> None:
     robot.set_attr("level", LEVELS)  # Its first reset moves it down, to the roughest ground.
     with envs.ObsNormEnv(robot, share=agent.env) as env:
         policy, steps = in_mode(agent.actor.greedy, args), math.ceil(args.film / DT)
-        envs.evaluate(env, policy, 1, args.seed, max_steps=steps, video=path)
+        envs.evaluate(env, policy, args.episodes, args.seed, max_steps=steps, video=path)
     print(f"Saved {path}")
 
 
@@ -97,9 +97,10 @@ def parse(flags: list[str] | None = None) -> argparse.Namespace:
     add("--model", type=Path, help="Menagerie's go1.xml; by default the one that EnvPool installs")
     add("--save-every", type=float, default=30, help="seconds between saves of the whole run")
     add("--resume", action="store_true", help="go on from the last save, if any")
-    add("--film", type=float, default=5, help="seconds to film at the end, or 0")
+    add("--film", type=float, default=5, help="seconds to film of each episode at the end, or 0")
     parser.set_defaults(steps=3_000_000, num_envs=256, rollout_steps=16, epochs=4, minibatches=4)
     parser.set_defaults(learning_rate=1.5e-3, gamma=0.97, reward_scale=0.02, max_grad_norm=1.0)
+    parser.set_defaults(episodes=1)
     return parser.parse_args(flags)
 
 
@@ -107,7 +108,8 @@ def main() -> None:
     started, args = time.monotonic(), parse()
     prepare(args)
     folder, task = args.out / "legged", Go1(model=build_model(args.model), camera_name="track")
-    robots = envs.make(task, args.num_envs, seed=args.seed, info=INFO, max_restarts=1000)
+    options = {"seed": args.seed, "info": INFO, "max_restarts": 1000}
+    robots = envs.make(task, args.num_envs, backend=args.backend, **options)
     with envs.ObsNormEnv(robots) as env:
         agent = Agent(env, args.seed)
         log = train(LoggingPPO(env, agent, args), args, folder / "run.npz")
