@@ -27,7 +27,8 @@ def packed(result: Any) -> Any:
 
 def _packed(result: Any) -> Any:
     if _is_known(isinstance(result, dict)) and _label(tuple(result.keys())):
-        return (_label(tuple(result.keys())), *_map(_packed, tuple(result.values())))
+        values = _map(_packed, tuple(result.values())) if len(result) else ()
+        return (_label(tuple(result.keys())), *values)
     if _is_known(isinstance(result, tuple)) and not hasattr(result, "_fields"):
         return _map(_packed, result)
     return result
@@ -43,7 +44,7 @@ def _is_known(answer: bool) -> bool:
 
 @ops.constexpr(check=False)
 def _label(keys: Any) -> str:
-    if not keys or any(type(key) not in (str, int) for key in keys):
+    if any(type(key) not in (str, int) for key in keys):
         return ""
     label = f"mindspore_envs.dict{keys}"
     _keys_by_label[label] = keys

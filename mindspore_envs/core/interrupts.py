@@ -200,21 +200,27 @@ class _Watcher:
         # If only other threads ran graphs, it may be a Ctrl-C that let the main thread start this.
         presses = int(bool(_state.threads_in_callback))
         answers, is_unanswered, deadline = _state.answers, False, math.inf
+        running = _running()
         while True:
+            # A frame that is held keeps its tensors alive.
+            ran_before, running = running if presses else set(), set()
             self._wait(_TURN_SECONDS if presses else None)
             # In this order, an answer is never seen before the signal that it answers.
             earlier, answers, new = answers, _state.answers, self._count_signals()
             is_ours = type(_signal.getsignal(_SIGINT)) is _Handler
+            running = _running()
+            # A press that was answered counts only for as long as its own graph goes on.
+            if not ((is_unanswered and answers == earlier) or running & ran_before):
+                presses = 0
             is_unanswered = (is_unanswered or new > 0) and answers == earlier and is_ours
-            is_running = bool(_state.threads_in_callback or _graph_calls())
-            presses = presses + new if is_unanswered or is_running else 0
+            presses = presses + new if is_unanswered or running else 0
             # At exit, the main thread waits for graphs again after each answer.
             is_stuck = is_unanswered or not threading.main_thread().is_alive()
             if presses < 2 or not is_stuck:
                 _state.stop_at, deadline = -1, math.inf
                 continue
             _state.stop_at, deadline = answers, min(deadline, time.monotonic() + _GRACE_SECONDS)
-            if is_running and time.monotonic() > deadline:
+            if running and time.monotonic() > deadline:
                 _end_process()
 
     def _wait(self, seconds: float | None) -> None:
@@ -233,6 +239,11 @@ class _Watcher:
 def _graph_calls() -> set[FrameType]:
     stacks = map(traceback.walk_stack, sys._current_frames().values())
     return {frame for stack in stacks for frame, _ in stack if frame.f_code is _GRAPH}
+
+
+def _running() -> set[Any]:
+    """Return the calls of graphs or, if those have returned, the threads that still run them."""
+    return _graph_calls() or set(_state.threads_in_callback)
 
 
 def _end_process() -> NoReturn:
