@@ -24,6 +24,7 @@ class StatefulFunction:
 
     `run(values, *arguments)` borrows the values, and returns its result and the new values.
     `preview` is as for a `HostFunction`, and knows nothing of them.
+
     In a graph the Parameters are inputs of the operator, so the compiler orders their readers
     round it. The inputs arrive as copies. On the CPU the operator writes into the Parameters' own
     memory. Elsewhere the new values are outputs, which the graph assigns, at about 5 µs each.
@@ -60,8 +61,8 @@ class StatefulFunction:
         if not compiling():
             return self._call_directly(arguments)
         if _is_written_in_place(self._state):
-            return self._in_place(self._parameters, *arguments)[0]
-        result, values = self._with_outputs(self._parameters, *arguments)
+            return _parted(self._in_place(self._parameters, *arguments))[0]
+        result, values = _parted(self._with_outputs(self._parameters, *arguments))
         return _after_assigning(self._parameters, values, result)
 
     def before_loop(self) -> bool:
@@ -73,7 +74,7 @@ class StatefulFunction:
     def in_loop(self, *arguments: Nest) -> Nest:
         """Call it as the last act of a loop's turn, where on the CPU it needs no Parameters."""
         if compiling() and _is_written_in_place(self._state):
-            return self._in_loop((), *arguments)[0]
+            return _parted(self._in_loop((), *arguments))[0]
         return self.__call__(*arguments)
 
     def _call_directly(self, arguments: tuple[Nest, ...]) -> Nest:
@@ -160,15 +161,26 @@ def _after_assigning(
 
 
 def _in_place(run: Run, state: HostState, assigns: bool, copies: Values, *arguments: Nest) -> Nest:
-    result = state.run_on_shared(run, arguments, assigns)
-    return NOTHING if result is None else result, ()
+    return _joined(state.run_on_shared(run, arguments, assigns), ())
 
 
 def _outputs(run: Run, count: int, *inputs: Nest) -> Nest:
     result, values = run(inputs[0], *inputs[1:])
-    return NOTHING if result is None else result, values[:count]
+    return _joined(result, values[:count])
 
 
 def _previewed(preview: Callable[..., Nest], count: int, values: Values, *arguments: Nest) -> Nest:
-    result = preview(*arguments)
-    return NOTHING if result is None else result, values[:count]
+    return _joined(preview(*arguments), values[:count])
+
+
+def _joined(result: Nest, values: Values) -> Nest:
+    """Return one nest of both. A rollout's tuple may already take all the compiler's six levels."""
+    if isinstance(result, tuple):
+        return *result, values
+    return {"result": NOTHING if result is None else result, "values": values}
+
+
+def _parted(joined: Nest) -> tuple[Nest, Nest]:
+    if isinstance(joined, dict):
+        return joined["result"], joined["values"]
+    return joined[:-1], joined[-1]

@@ -14,7 +14,7 @@ import pytest
 from gymnasium.spaces import Dict
 from mindspore import Tensor, nn, ops
 
-from mindspore_envs import Actor, Rollout, jit, map_nest
+from mindspore_envs import Actor, RewardNormEnv, Rollout, jit, map_nest
 from mindspore_envs.core.nests import leaves, map_leaves
 from tests.scripted import Counter
 from tests.support import assert_same, in_mode, numpy, script
@@ -435,23 +435,75 @@ def test_an_actor_drops_nothing_once_its_network_leaves_training_mode(build):
         assert (np.ptp(greedy(x).asnumpy()) > 1e-4) == training
 
 
+def deep_cartpole(depth):
+    env = gymnasium.make("CartPole-v1")
+
+    def nested(leaf, container=dict):
+        nest = container(c=leaf, d=leaf)
+        for _ in range(depth - 1):
+            nest = container(a=nest)
+        return nest
+
+    return gymnasium.wrappers.TransformObservation(env, nested, nested(env.observation_space, Dict))
+
+
+class Flattening(nn.Cell):
+    def __init__(self, space):
+        super().__init__()
+        self.space, self.layer = space, nn.Dense(space.size, 2, weight_init="ones", has_bias=False)
+
+    def construct(self, observation):
+        return self.layer(self.space.flatten(observation))
+
+
+def deep_rollout(build, depth, **options):
+    env = RewardNormEnv(build(functools.partial(deep_cartpole, depth), 2, seed=0))
+    actor = Actor(Flattening(env.observation_space), env.action_space, seed=0)
+    return Rollout(env, actor, 3, **options), env.reset()
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("inference", ["graph", "host"])
-def test_a_trajectory_of_the_deepest_space_leaves_the_graph(build, inference):
-    def nested(leaf):
-        return {"a": {"b": {"c": leaf, "d": leaf}}}
+@pytest.mark.parametrize(
+    ("inference", "depth", "copies"), [("graph", 3, False), ("host", 2, False), ("host", 2, True)]
+)
+def test_a_trajectory_of_a_deep_space_leaves_the_graph(build, request, inference, depth, copies):
+    if copies:
+        request.getfixturevalue("copying_tensors")
+    first, second = (deep_rollout(build, depth, inference=inference) for _ in range(2))
+    assert_same(jit(first[0])(first[1]), second[0](second[1]), 1e-6)
 
-    def deep():
-        env = gymnasium.make("CartPole-v1")
-        space = Dict(a=Dict(b=Dict(c=env.observation_space, d=env.observation_space)))
-        return gymnasium.wrappers.TransformObservation(env, nested, space)
 
-    class Leaning(nn.Cell):
-        def construct(self, observation):
-            return (observation["a"]["b"]["c"][:, 2] > 0).astype(ms.int32)
+@pytest.mark.slow
+def test_a_trajectory_that_is_too_deep_is_refused_with_a_remedy(build):
+    rollout, observation = deep_rollout(build, 3, inference="host")
+    with pytest.raises(RuntimeError, match='leave "next_observation" out of its keep='):
+        jit(rollout)(observation)
+    rollout, observation = deep_rollout(build, 3, inference="host", keep=["terminated"])
+    assert jit(rollout)(observation)[1]["observation"]["a"]["a"]["c"].shape == (3, 2, 4)
 
-    results = []
-    for compiled in (jit, lambda rollout: rollout):
-        env = build(deep, 2, seed=0)
-        results.append(compiled(Rollout(env, Leaning(), 3, inference=inference))(env.reset()))
-    assert_same(*results)
+
+@pytest.mark.slow
+def test_a_trainer_cell_may_learn_from_dicts_and_return_one(build):
+    class Loss(nn.Cell):
+        def __init__(self, actor):
+            super().__init__(auto_prefix=False)
+            self.actor = actor
+
+        def construct(self, observation, choice):
+            return self.actor.score(observation, choice)[0].mean()
+
+    def trained(mode):
+        rollout, observation = deep_rollout(build, 1)
+        weights = rollout.policy.trainable_params()
+        learn = nn.TrainOneStepCell(Loss(rollout.policy), nn.SGD(weights, 0.1))
+
+        def train(observation):
+            observation, steps = rollout(observation)
+            return observation, learn(steps["observation"], steps["extras"]["choice"])
+
+        return in_mode(mode, train)(observation), numpy(weights[0]).copy()
+
+    expected = trained("eager")
+    assert (expected[1] != 1).any()
+    for mode in ("graph", "jit"):
+        assert_same(trained(mode), expected, 1e-5)

@@ -17,6 +17,10 @@ _REMEDIES = {
         "On an Ascend whose host has 16 cores or fewer, MindSpore fails to compile some ifs on a "
         "tensor. Start the program with MS_DEV_RUNTIME_CONF=switch_inline:False in its environment."
     ),
+    "nesting is not allowed more than 6 levels": (
+        "A trajectory adds three levels to those of its observations. Call the Rollout outside the "
+        'compiled function, or leave "next_observation" out of its keep=.'
+    ),
     "Failed to infer for primitive:PyFunc": (
         "A value before this call of an environment was left to Python, and so has no type. If a "
         "helper has a while or an if on a tensor and returns None, make it return a tensor, such "

@@ -49,9 +49,9 @@ from mindspore_envs.cells.policy.sequences import (
 from mindspore_envs.cells.spaces.space import (
     Path,
     Space,
+    each_field,
     layout_of,
     leaves_of,
-    map_fields,
     parts_in,
 )
 from mindspore_envs.core.arguments import whole_number
@@ -304,7 +304,7 @@ class Actor(CopiesDeeply, nn.Cell):
         else:
             output = self._network_step(observation, state, context)[0]
         outputs, masks, further = self._read(observation, output)
-        choices = tensors_of(map_fields(_as_tensor, self.action_space, choice))
+        choices = each_field(_as_tensor, self.action_space, choice)
         scores = [
             self._parts[at].score(outputs[at], masks[at], choices[at]) for at in range(len(outputs))
         ]

@@ -9,7 +9,7 @@ from mindspore import Tensor, ops
 
 from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.function import HostFunction
-from mindspore_envs.bridge.outline import as_key, concatenated, tensors_of
+from mindspore_envs.bridge.outline import as_key, concatenated
 from mindspore_envs.bridge.runtime import outside_graphs
 from mindspore_envs.bridge.tensors import MS_DTYPES, as_tensor, as_variable, to_numpy
 from mindspore_envs.cells.spaces.field_ops import FieldOps
@@ -289,7 +289,7 @@ class Space(CopiesDeeply):
                 return vector.expand_dims(-2).broadcast_to(shape)
             return vector
 
-        return ops.cat(tensors_of(map_fields(flattened, self, x)), -1)
+        return ops.cat(each_field(flattened, self, x), -1)
 
     def scale(self, x: Nest) -> Nest:
         """Map [-1, 1] linearly onto the bounds. It rounds for an integer space, and does not clip.
@@ -336,20 +336,30 @@ def map_fields(function: Callable[..., Nest], space: Space, x: Nest) -> Nest:
 
     Parts of `x` are found by name. Where `x` is `None`, so is each value.
     """
-    return _map_from((), function, space, x)
+    return _map_from((), function, space, x, True)[0]
+
+
+def each_field(function: Callable[..., Nest], space: Space, x: Nest) -> tuple[Nest, ...]:
+    """Return the leaves of `map_fields` as a flat tuple.
+
+    It builds no dict, which MindSpore cannot differentiate in a graph that also returns one.
+    """
+    return _map_from((), function, space, x, False)
 
 
 # Apart, because the compiler mishandles a default argument of a recursive function.
-def _map_from(path: Path, function: Callable[..., Nest], space: Space, x: Nest) -> Nest:
+def _map_from(
+    path: Path, function: Callable[..., Nest], space: Space, x: Nest, nests: bool
+) -> tuple[Nest, ...]:
     if not space._parts:
-        return function(space, x, path)
+        return (function(space, x, path),)
     results: tuple[Nest, ...] = ()
     for index in range(len(space._parts)):
         key = space._keys[index]
         part = None if x is None else x[key]
-        result = _map_from(path + (key,), function, space._parts[index], part)
-        results = concatenated(results, (result,))
-    return space._nest_of(results)
+        found = _map_from(path + (key,), function, space._parts[index], part, nests)
+        results = concatenated(results, found)
+    return (space._nest_of(results),) if nests else results
 
 
 def in_order(space: Space, observation: Nest) -> Nest:
