@@ -5,12 +5,12 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import mindspore as ms
 import numpy as np
 
 from mindspore_envs.batch.host import Transition
 from mindspore_envs.bridge.tensors import to_numpy
 from mindspore_envs.cells.environment import Environment
+from mindspore_envs.cells.jit import jit
 from mindspore_envs.cells.spaces.space import leaves_of
 from mindspore_envs.compiled.env import CompiledEnv
 from mindspore_envs.core.arguments import whole_number
@@ -131,6 +131,8 @@ def check_env(source: Any, steps: int = 200, **options: Any) -> list[Finding]:
     findings: list[Finding] = []
     try:
         findings.extend(_findings(build, steps, _is_cell_class(source)))
+        if _is_cell_class(source) and not findings:
+            findings.extend(_faults_alone(source, options.get("env_kwargs") or {}))
     except EnvFailure as failure:
         findings.append(Finding(str(failure).strip(), "Mend that, and check again."))
     for finding in findings:
@@ -192,11 +194,26 @@ def _findings(build: Callable[[], Environment], steps: int, is_cell: bool) -> It
             return env.step_with_info(action)
 
         try:
-            difference = _first_difference(env, ms.jit(step), trial)
+            difference = _first_difference(env, jit(step), trial)
         except EnvFailure as failure:
             yield Finding(f"It fails only in a graph. {str(failure).splitlines()[0]}", remedy)
         if difference is not None:
             yield Finding(f"A graph and PyNative mode differ at step {difference}.", remedy)
+
+
+def _faults_alone(source: Any, env_kwargs: dict[str, Any]) -> Iterator[Finding]:
+    """Step one cell in a graph. A batch runs its cells from Python, and so never compiles them."""
+    with named_object(source)(**env_kwargs) as env:
+        action = random_policy(env)(env.reset())
+        try:
+            jit(env.step)(action)
+        except Exception as error:
+            reason = str(error).strip().partition("\n")[0]
+            yield Finding(
+                f"It works in a batch, but its own step cannot be part of a graph. {reason}",
+                "Make each call to the simulator through a HostOperator, and keep to tensor "
+                "operators round it.",
+            )
 
 
 def _name(root: str, path: tuple[Any, ...]) -> str:

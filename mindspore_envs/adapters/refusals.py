@@ -23,7 +23,8 @@ def no_adapter(source: Any) -> TypeError:
         )
     return TypeError(
         f"A factory must return an environment, and {source!r:.80} has none of the APIs that we "
-        f"take: {_APIS}. Put it behind a gymnasium.Env of your own."
+        f"take: {_APIS}. Put it behind a gymnasium.Env of your own, or an Environment that calls "
+        "it through a HostOperator."
     )
 
 

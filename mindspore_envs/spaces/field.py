@@ -175,7 +175,8 @@ def _narrowed(dtype: np.dtype[Any], low: Any, high: Any) -> np.dtype[Any]:
 
 def _no_tensor_form(space: Any, name: str) -> str:
     if not isinstance(space, gymnasium.Space):
-        return f"{name} must be a Gymnasium space, got {space!r:.60}."
+        hint = " Put a dict of spaces in gymnasium.spaces.Dict." * isinstance(space, dict)
+        return f"{name} must be a Gymnasium space, got {space!r:.60}.{hint}"
     problem = f"{name} is a {type(space).__name__} space, which has no fixed tensor form."
     if name.startswith("info"):
         return f"{problem} Leave it undeclared, and read such a value with get_attr."

@@ -202,6 +202,17 @@ def test_check_env_passes_sound_classes_and_says_how_to_seed_one():
     assert "seed(self, seed)" in finding.remedy
 
 
+@pytest.mark.slow
+def test_check_env_finds_a_step_that_calls_its_simulator_directly():
+    class Direct(HostWalk):
+        def step(self, action):
+            return self.walk.step(action.asnumpy())
+
+    (finding,) = check_env(Direct, 5)
+    assert "cannot be part of a graph" in finding.problem and "HostOperator" in finding.remedy
+    assert check_env(HostWalk, 5) == []
+
+
 def test_a_pyfunc_outside_a_batch_is_still_mindspores_own(build):
     build(RawWalk, 2).reset()
     as_floats = ops.PyFunc(lambda: np.ones(1, np.int32), [], [], [ms.float32], [(1,)])

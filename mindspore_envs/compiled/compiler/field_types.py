@@ -12,7 +12,10 @@ from numba.np.arrayobj import populate_array
 
 from mindspore_envs.compiled.compiler.rows import wrong_shape
 
-_WRONG_SHAPE = "An array does not have the shape that its field or space declares."
+_WRONG_SHAPE = (
+    "An array does not have the shape that its field or space declares. To see which, run it with "
+    "jit=False."
+)
 # The largest array that is given room on the stack.
 _SPARE_BYTES = 512
 # A binding is a record of these pointers, and then the strides. Its `spare` is null once used.
