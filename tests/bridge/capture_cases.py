@@ -9,7 +9,9 @@ from mindspore import Tensor
 from mindspore_envs import ObsNormEnv, ReplayBuffer, Rollout, jit, make
 from tests.scripted import Counter
 
-CALLS = "step", "reset", "normalised", "rollout", "add", "sample", "new", "old", "jit"
+# "add" is first because MindSpore's bytecode capture sometimes crashes on it in a process where
+# other captures have been refused. A user's program ends at the first refusal.
+CALLS = "add", "step", "reset", "normalised", "rollout", "sample", "new", "old", "jit"
 
 
 def always_one(observation):

@@ -19,8 +19,12 @@ from mindspore_envs import (
     heads,
     make,
 )
+from mindspore_envs.bridge.stateful import HostState
 from tests.scripted.networks import actor_for, dense
 from tests.scripted.teams import Relay
+
+# The graphs then assign their state, as they do on a device.
+HostState.is_shared = lambda self: False
 
 env = RewardNormEnv(ObsNormEnv(RescaleAction(make("Pendulum-v1", 2))))
 apart = FrameStackEnv(ObsNormEnv(RescaleAction(Wrapper(make("Pendulum-v1", 2))), name="apart"), 2)
