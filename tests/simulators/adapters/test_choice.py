@@ -112,12 +112,12 @@ def test_an_instance_may_have_a_setting_called_num_envs(build):
     assert build(type("Counted", (Counter,), {"num_envs": 4})).reset().shape == (3,)
 
 
-def test_cells_in_a_list_are_batched_unless_they_are_one_cell_or_batches(build):
-    with GymEnvironment("CartPole-v1") as cell, pytest.raises(ValueError, match="Pass a factory"):
-        make([cell, cell])
-    with pytest.raises(TypeError, match=r"make\(id, num_envs\), or make\(\[id, other_id"):
-        make([build("CartPole-v1", 2), build("CartPole-v1", 2)])
-    cells = build([GymEnvironment("CartPole-v1") for _ in range(2)], seed=0)
-    assert_same(cells.reset(), numpy(build("CartPole-v1", 2, seed=0).reset()))
+def test_cells_in_a_list_are_given_the_right_spelling(build):
+    with GymEnvironment("CartPole-v1") as cell, GymEnvironment("CartPole-v1") as other:
+        with pytest.raises(ValueError, match="Pass a factory"):
+            make([cell, cell])
+        for source in ([cell, other], lambda: cell):
+            with pytest.raises(TypeError, match=r"make\(id, num_envs\), or make\(\[id, other_id"):
+                make(source)
     listed, counted = build(["CartPole-v1"] * 2, seed=0), build("CartPole-v1", 2, seed=0)
     assert_same(listed.reset(), numpy(counted.reset()))
