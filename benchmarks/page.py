@@ -33,7 +33,6 @@ HEADLINES = [
     (r"Whole PPO run, CartPole, compiled", "a PPO wholly in JAX"),
     (r"Whole SAC run, Pendulum", "Stable-Baselines3"),
     (r"Whole DQN run, CartPole", "Stable-Baselines3"),
-    (r"Whole PPO run, Go1", "`mujoco.batch`"),
     (r"Rollout, \d+ HalfCheetah, compiled", "EnvPool and a NumPy policy"),
     (r"Rollout, \d+ HalfCheetah, compiled", "mujoco.batch"),
     (r"Rollout, \d+ HalfCheetah, process", "EnvPool and a NumPy policy"),
@@ -82,7 +81,7 @@ def _headlines(figures: str) -> list[Headline]:
         pattern = rf"^\| ({work}) \| [^|]+ \| ({peer}[^|]*) \| [^|]+ \| {ratio}"
         if row := re.search(pattern, figures, re.MULTILINE):
             title = f"Step, {row[1]}" if row[1][0].isdigit() else row[1]
-            name = re.sub(r" \(.*\)|`", "", row[2])
+            name = re.sub(r" \(.*\)", "", row[2])
             found.append(Headline(title, name, *map(float, row.groups()[2:])))
     return sorted(found, key=lambda each: -each.ratio)
 
