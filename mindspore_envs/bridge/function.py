@@ -110,12 +110,17 @@ class HostFunction:
         return put_together(result_outline, detach(operator.launch(inputs)))
 
     def _call_directly(self, arguments: tuple[Nest, ...]) -> Nest:
+        return to_tensors(self.run(*read_after_graphs(arguments)))
+
+
+def read_after_graphs(arguments: tuple[Nest, ...]) -> tuple[Nest, ...]:
+    """Wait for running graphs, and return the arguments of an eager call as arrays."""
+    # An ordinary step: reading its action is the wait, and one wait is dear enough.
+    if len(arguments) == 2 and arguments[1] is None and type(arguments[0]) is Tensor:
         check_caller()
-        # An ordinary step: reading its action is the wait, and one wait is dear enough.
-        if len(arguments) == 2 and arguments[1] is None and type(arguments[0]) is Tensor:
-            return to_tensors(self.run(arguments[0].asnumpy(), None))
-        wait_for_graphs()
-        return to_tensors(self.run(*map_leaves(to_numpy, arguments)))
+        return arguments[0].asnumpy(), None
+    wait_for_graphs()
+    return map_leaves(to_numpy, arguments)
 
 
 def _as_inputs(tensors: Tensors, num_state: int) -> Tensors:

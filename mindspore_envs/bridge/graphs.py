@@ -8,10 +8,8 @@ from typing import Any
 
 from mindspore import nn
 
-from mindspore_envs.bridge.patches.internals import api
+from mindspore_envs.bridge.patches.internals import PIPELINE, api, restore_pipeline
 from mindspore_envs.core.system import after_fork
-
-_PIPELINE = "MS_DEV_JIT_PIPELINE"
 
 
 class _Turn:
@@ -27,23 +25,18 @@ class _Turn:
     def __enter__(self) -> None:
         self._lock.acquire()
         self._depth += 1
-        os.putenv(_PIPELINE, os.environ.get(_PIPELINE, "0"))
+        os.putenv(PIPELINE, os.environ.get(PIPELINE, "0"))
 
     def __exit__(self, *error: object) -> None:
         self._depth -= 1
         if not self._depth:
-            _restore_variable()
+            restore_pipeline()
         self._lock.release()
 
     def leave_to_parent(self) -> None:
         """Start afresh in a forked child, which has no thread that would end the turn."""
         _Turn.__init__(self)
-        _restore_variable()
-
-
-def _restore_variable() -> None:
-    if _PIPELINE not in os.environ:
-        os.unsetenv(_PIPELINE)
+        restore_pipeline()
 
 
 turn = _Turn()

@@ -8,11 +8,15 @@ import mindspore as ms
 from mindspore import Parameter, Tensor, ops
 
 from mindspore_envs.bridge import on_cpu
-from mindspore_envs.bridge.function import HostFunction, refusing, returns_nothing
+from mindspore_envs.bridge.function import (
+    HostFunction,
+    read_after_graphs,
+    refusing,
+    returns_nothing,
+)
 from mindspore_envs.bridge.outline import compiling
-from mindspore_envs.bridge.runtime import check_caller, wait_for_graphs
-from mindspore_envs.bridge.tensors import NOTHING, to_numpy, to_tensors
-from mindspore_envs.core.nests import Array, Nest, map_leaves
+from mindspore_envs.bridge.tensors import NOTHING, to_tensors
+from mindspore_envs.core.nests import Array, Nest
 
 Values = tuple[Array, ...]
 Run = Callable[..., tuple[Nest, Values]]
@@ -27,7 +31,7 @@ class StatefulFunction:
 
     In a graph the Parameters are inputs of the operator, so the compiler orders their readers
     round it. The inputs arrive as copies. On the CPU the operator writes into the Parameters' own
-    memory. Elsewhere the new values are outputs, which the graph assigns, at about 5 µs each.
+    memory. Elsewhere the new values are outputs, which the graph assigns. That is slower.
     """
 
     def __init__(
@@ -78,13 +82,7 @@ class StatefulFunction:
         return self.__call__(*arguments)
 
     def _call_directly(self, arguments: tuple[Nest, ...]) -> Nest:
-        # An ordinary step: reading its action is the wait, and one wait is dear enough.
-        if len(arguments) == 2 and arguments[1] is None and type(arguments[0]) is Tensor:
-            check_caller()
-            arguments = arguments[0].asnumpy(), None
-        else:
-            wait_for_graphs()
-            arguments = map_leaves(to_numpy, arguments)
+        arguments = read_after_graphs(arguments)
         result, values = self._run(self._state.read(), *arguments)
         tensors = to_tensors(result)
         self._state.write(values)

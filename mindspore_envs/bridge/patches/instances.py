@@ -12,11 +12,10 @@ from mindspore import Tensor, ops
 from mindspore.ops.operations._pyfunc_registry import get_pyfunc
 
 from mindspore_envs.bridge.inline import Values, current, tokens_for
-from mindspore_envs.bridge.patches.internals import wrap_method
+from mindspore_envs.bridge.patches.internals import PIPELINE, restore_pipeline, wrap_method
 from mindspore_envs.bridge.tensors import NP_DTYPES, to_numpy
 from mindspore_envs.core.nests import Array, Nest
 
-_PIPELINE = "MS_DEV_JIT_PIPELINE"
 # A PyFunc that declares no outputs gives this.
 _NO_OUTPUT = (np.zeros(1, np.int32),)
 _Form = tuple[tuple[int, ...], np.dtype[Any]]
@@ -35,14 +34,11 @@ def run_graphs_unqueued() -> None:
 def _unqueued(launch: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(launch)
     def launch_and_wait(*args: Any, **kwargs: Any) -> Any:
-        os.putenv(_PIPELINE, "0")
+        os.putenv(PIPELINE, "0")
         try:
             return launch(*args, **kwargs)
         finally:
-            if _PIPELINE in os.environ:
-                os.putenv(_PIPELINE, os.environ[_PIPELINE])
-            else:
-                os.unsetenv(_PIPELINE)
+            restore_pipeline()
 
     return launch_and_wait
 

@@ -1,6 +1,7 @@
 """Reaching into MindSpore's own classes."""
 
 import importlib
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +10,16 @@ import mindspore as ms
 
 # The module that compiles and runs graphs. Its name differs between releases.
 api: Any = sys.modules[ms.jit.__module__]
+# At each call of a graph, MindSpore reads from this variable whether to queue it.
+PIPELINE = "MS_DEV_JIT_PIPELINE"
+
+
+def restore_pipeline() -> None:
+    """Undo an `os.putenv` of `PIPELINE`. `os.environ` still has the user's own setting, if any."""
+    if PIPELINE in os.environ:
+        os.putenv(PIPELINE, os.environ[PIPELINE])
+    else:
+        os.unsetenv(PIPELINE)
 
 
 def parser_class() -> Any:
