@@ -24,6 +24,7 @@ PACKAGES = [
     "mujoco",
     "onnxruntime",
     "cpprb",
+    "torch",
 ]
 # Each has a virtual environment of its own.
 FOREIGN = ["gymnax", "pgx", "jaxmarl", "xminigrid", "tianshou", "pufferlib", "stable-baselines3"]

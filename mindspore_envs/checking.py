@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mindspore_envs.batch.host import Transition
+from mindspore_envs.batch.moves import Transition
 from mindspore_envs.bridge.tensors import to_numpy
 from mindspore_envs.cells.environment import Environment
 from mindspore_envs.cells.jit import jit

@@ -10,8 +10,8 @@ import numpy as np
 from mindspore_envs.batch.background import Background
 from mindspore_envs.batch.engine import EVERY_ROW, Engine, Ids, refuse_branching, rows_of
 from mindspore_envs.batch.engine_handle import EngineHandle
-from mindspore_envs.batch.host import Step, Transition
 from mindspore_envs.batch.ids import batch_shape_of, check_ids, check_mask
+from mindspore_envs.batch.moves import Step, Transition
 from mindspore_envs.batch.options import Options
 from mindspore_envs.batch.preview import Preview
 from mindspore_envs.batch.rollouts import RolloutPlan, RolloutRunner

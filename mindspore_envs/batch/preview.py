@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from mindspore_envs.batch.engine import refuse_branching
-from mindspore_envs.batch.host import Step, Transition
 from mindspore_envs.batch.ids import batch_shape_of, check_mask
+from mindspore_envs.batch.moves import Step, Transition
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import blank_results
 from mindspore_envs.core.nests import Array, Nest, blank

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mindspore_envs.batch.host import Transition
+from mindspore_envs.batch.moves import Transition
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.core.arguments import check_memory
 from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves

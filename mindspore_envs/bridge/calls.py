@@ -5,7 +5,7 @@ from typing import Any
 
 import mindspore as ms
 
-from mindspore_envs.batch.host import Moves
+from mindspore_envs.batch.moves import Moves
 from mindspore_envs.bridge.function import HostFunction
 
 

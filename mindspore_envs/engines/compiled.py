@@ -267,6 +267,12 @@ class CompiledEngine(Engine):
     def _persistent_column(self, name: str) -> Array:
         if self._physics and name in self._physics.values:
             return self._physics.values[name]
+        if name not in self._persistent and name in vars(self._env.config):
+            raise ValueError(
+                f"{name!r} is a setting of the config, which is fixed once the environment is "
+                f"built. Read it as env.config.{name}. To change it, build the environment with "
+                "another config, or declare it as a persistent field of the state."
+            )
         if name not in self._persistent:
             raise ValueError(
                 "A compiled environment has no Python instances. get_attr and set_attr reach the "

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mindspore_envs.batch.driver import Driver
-from mindspore_envs.batch.host import Transition
+from mindspore_envs.batch.moves import Transition
 from mindspore_envs.batch.table import blank_results
 from mindspore_envs.core.arguments import check_memory
 from mindspore_envs.core.nests import Array, Nest, blank, leaves, map_leaves

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from mindspore_envs.batch.host import Transition
+from mindspore_envs.batch.moves import Transition
 from mindspore_envs.batch.rollouts import RolloutRunner, Steppable
 from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
 from mindspore_envs.core.nests import Array, Nest, blank, map_leaves

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mindspore_envs.batch.host import Transition
+from mindspore_envs.batch.moves import Transition
 from mindspore_envs.core.nests import Array, Nest
 from mindspore_envs.spaces.field import Shape
 from mindspore_envs.spaces.layout import Layout

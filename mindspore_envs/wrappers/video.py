@@ -1,6 +1,8 @@
 """Filming the instances of a batch, each into files of its own."""
 
+import warnings
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -40,7 +42,11 @@ class RecordVideo(gymnasium.wrappers.RecordVideo):
         ids: Iterable[int] | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(env, video_folder, *args, **kwargs)
+        with warnings.catch_warnings():
+            # Gymnasium warns if the folder exists, as it does once the first instance is built.
+            if not any(Path(video_folder).glob("*.mp4")):
+                warnings.filterwarnings("ignore", ".*Overwriting existing videos")
+            super().__init__(env, video_folder, *args, **kwargs)
         self.ids = None if ids is None else list(ids)
 
 

@@ -44,6 +44,7 @@ def test_a_persistent_field_differs_by_instance_and_outlives_episodes(build, jit
     env.set_state(saved)
     assert (env.get_attr("goal"), env.get_attr("races")) == ([4, 2, 4], [1, 2, 1])
     for name, value, message in [
+        ("max_steps", 5, "a setting of the config.*another config"),
         ("places", 0, r"persistent, \['goal', 'races'\]"),
         ("goal", 2.5, "int64 cannot represent"),
         ("goal", [1, 2, 3], "pass each=True"),

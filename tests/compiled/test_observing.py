@@ -2,6 +2,7 @@
 
 import collections
 
+import numpy as np
 import pytest
 from gymnasium import spaces
 
@@ -112,3 +113,22 @@ def test_jit_off_is_a_remedy_for_refused_code():
     with driven(Counts(jit=False)) as batch:
         batch.reset()
         assert batch.step([2, 1]).observation["goal"].tolist() == [2, 1]
+
+
+class Apart(CompiledCounter):
+    observation_space = spaces.Box(0, 1, (3,))
+
+    def observe(self, state):
+        return np.zeros(1), np.ones(2)
+
+
+class Together(Apart):
+    def observe(self, state):
+        return np.concatenate((np.zeros(1), np.ones(2)))
+
+
+@pytest.mark.parametrize("jit", [pytest.param(True, marks=pytest.mark.slow), False])
+def test_a_tuple_of_arrays_for_one_vector_is_refused_with_the_remedy(build, jit):
+    with pytest.raises((TypeError, EnvFailure), match=r"shape \(3,\).* with np.concatenate"):
+        build(Apart(jit=jit), 1).reset()
+    assert build(Together(jit=jit), 1).reset().tolist() == [[0, 1, 1]]

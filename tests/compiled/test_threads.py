@@ -2,15 +2,14 @@
 
 import itertools
 import multiprocessing
-import sys
 import threading
 
 import numpy as np
 import pytest
 
 from mindspore_envs.compiled.compiler import kernel
+from tests.interrupting import interrupted_at
 from tests.scripted.compiled import CompiledCounter, driven
-from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
 SIZE = 8
@@ -63,37 +62,15 @@ def test_a_small_batch_uses_threads_while_its_steps_are_slow(expected, monkeypat
     assert not helper.is_alive()
 
 
-def is_cut_short(call, lines):
-    """Call it, with a Ctrl-C after so many of the library's lines if it has that many."""
-    countdown = itertools.count(lines, -1)
-
-    def trace(frame, event, argument):
-        if not frame.f_code.co_filename.startswith(str(ROOT / "mindspore_envs")):
-            return None
-        if event == "line" and not next(countdown):
-            raise KeyboardInterrupt
-        return trace
-
-    former = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        call()
-    except KeyboardInterrupt:
-        return True
-    finally:
-        sys.settrace(former)
-    return False
-
-
 @pytest.mark.parametrize("threads", [1, 3])
 def test_reset_recovers_from_an_interrupt_at_any_line(expected, threads):
     with driven(Toils, SIZE, num_workers=threads) as batch:
         # The first resets are cut short as they start the threads.
         for call in (batch.reset, lambda: batch.step(SLOW * 3)):
             for lines in itertools.count():
-                if not is_cut_short(call, lines):
+                if not interrupted_at(lines, call):
                     break
-                is_cut_short(batch.reset, lines % 40)  # Recovery may be interrupted too.
+                interrupted_at(lines % 40, batch.reset)  # Recovery may be interrupted too.
                 assert episode(batch) == expected, lines
             assert lines > 30
 
@@ -102,7 +79,7 @@ def test_an_interrupt_while_threads_start_loses_none_of_them(expected):
     before = set(threading.enumerate())
     for lines in itertools.count():
         with driven(Toils, SIZE, num_workers=3) as batch:
-            if not is_cut_short(batch.reset, lines):
+            if not interrupted_at(lines, batch.reset):
                 break
             assert episode(batch) == expected, lines
     for thread in set(threading.enumerate()) - before:

@@ -2,12 +2,12 @@
 
 import itertools
 import signal
-import sys
 
 import numpy as np
 import pytest
 
 from mindspore_envs import FrameStackEnv, ReplayBuffer, Rollout
+from tests.interrupting import interrupted_at
 from tests.scripted import Counter
 from tests.support import ROOT, numpy
 
@@ -24,26 +24,19 @@ def _python_handler():
 
 def pressed_twice_at(line, function):
     """Return whether `function` got as far as that many lines of the buffer's code."""
-    lines, is_reached = itertools.count(), []
+    presses = []
 
-    def trace(frame, event, argument):
-        if not frame.f_code.co_filename.startswith(REPLAY):
-            return None
-        if event == "line" and next(lines) == line:
-            is_reached.append(True)
-            signal.raise_signal(signal.SIGINT)
-            signal.raise_signal(signal.SIGINT)
-        return trace
+    def press_twice():
+        presses.append(line)
+        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
 
-    sys.settrace(trace)
-    try:
-        function()
-    except KeyboardInterrupt:
-        return True
-    finally:
-        sys.settrace(None)
-    assert not is_reached, "The interrupt was lost."
-    return False
+    def in_replay(code):
+        return code.co_filename.startswith(REPLAY)
+
+    is_interrupted = interrupted_at(line, function, in_replay, press_twice)
+    assert is_interrupted or not presses, "The interrupt was lost."
+    return is_interrupted
 
 
 def is_same(state, other):

@@ -3,6 +3,7 @@
 import functools
 import os
 import signal
+import warnings
 from pathlib import Path
 
 import gymnasium
@@ -183,6 +184,20 @@ def test_each_instance_is_filmed_into_its_own_file(build, wrapper, filmed):
     assert sorted(os.listdir("videos")) == [
         f"rl-video-instance-{at}-episode-0.mp4" for at in filmed
     ]
+
+
+def test_a_batch_warns_of_overwriting_only_if_the_folder_has_videos(build):
+    def film():
+        record = functools.partial(RecordVideo, video_folder="videos")
+        drawn = {"render_mode": "rgb_array"}
+        with build("CartPole-v1", 2, wrappers=[record], env_kwargs=drawn) as env:
+            env.reset()
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*Overwriting")
+        film()
+    with pytest.warns(UserWarning, match="Overwriting"):
+        film()
 
 
 def test_evaluation_gives_each_episodes_last_declared_info(build):

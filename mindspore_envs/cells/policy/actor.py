@@ -132,6 +132,8 @@ class Actor(CopiesDeeply, nn.Cell):
             self._take_heads(value)
         else:
             super().__setattr__(name, value)
+        if name == "network":
+            self._first_layer = _stock_first_layer(value)
         if name in ("head", "network"):
             self._follow_checkpoints()
 
@@ -388,6 +390,8 @@ class Actor(CopiesDeeply, nn.Cell):
     def _network_step(self, observation: Nest, state: Nest, context: Nest) -> tuple[Nest, Nest]:
         """Call the network once, and return its output and its next state or `None`."""
         _check_recurrence(self._is_recurrent, state is not None)
+        if isinstance(observation, (dict, tuple)):
+            _check_takes_parts(self._first_layer)
         if not self._is_recurrent:
             return called(self.network, observation, None, context), None
         result = called(self.network, observation, state, context)
@@ -527,6 +531,25 @@ def _vector(
 
 def _as_tensor(leaf: Space, x: Any, path: Path) -> Tensor:
     return as_tensor(x)
+
+
+def _stock_first_layer(network: Any) -> str:
+    """Name the layer that a network starts with, if it is known to take only a tensor."""
+    while type(network) is nn.SequentialCell and len(network):
+        network = network[0]
+    takes_tensor = type(network) in (nn.Dense, nn.Conv1d, nn.Conv2d, nn.Flatten, nn.LayerNorm)
+    return type(network).__name__ if takes_tensor else ""
+
+
+@ops.constexpr
+def _check_takes_parts(first_layer: str) -> bool:
+    if first_layer:
+        raise TypeError(
+            f"The observation has several parts, and the network starts with nn.{first_layer}, "
+            "which takes one tensor. Write a Cell that first joins them with "
+            "observation_space.flatten(observation), which gives observation_space.size values."
+        )
+    return True
 
 
 @ops.constexpr

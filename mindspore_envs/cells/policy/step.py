@@ -16,6 +16,7 @@ from mindspore_envs.cells.environment import Environment, wiring_of
 from mindspore_envs.cells.policy.calling import act, ordered_like, tuple_depth
 from mindspore_envs.cells.spaces.space import Path, Space, layout_of, leaves_of, map_fields
 from mindspore_envs.cells.wrappers.chain import overrides
+from mindspore_envs.cells.wrappers.declared import check_hooked
 from mindspore_envs.cells.wrappers.frame_stack import FrameStackEnv
 from mindspore_envs.cells.wrappers.obs_norm import ObsNormEnv
 from mindspore_envs.cells.wrappers.wrapper import Wrapper
@@ -146,23 +147,13 @@ class ObservationHook(nn.Cell):
         self.cell, self._name = cell, type(cell).__name__
 
     def construct(self, observation: Nest) -> Nest:
-        return map_fields(
-            self._declared, self.cell.observation_space, self.cell.observation(observation)
-        )
-
-    def _declared(self, leaf: Space, x: Tensor, path: Path) -> Tensor:
-        _check_declared(self._name, x.shape, leaf.feature_shape)
-        return x.astype(leaf.ms_dtype)
+        space, shown = self.cell.observation_space, self.cell.observation(observation)
+        check_hooked(self._name, space, shown)
+        return map_fields(_in_declared_dtype, space, shown)
 
 
-@ops.constexpr
-def _check_declared(name: str, shape: tuple[int, ...], declared: tuple[int, ...]) -> bool:
-    if tuple(shape[max(0, len(shape) - len(declared)) :]) != tuple(declared):
-        raise ValueError(
-            f"{name}.observation gives the shape {shape}, which does not end in its space's "
-            f"{declared}. Set its observation_space, and count axes from the end."
-        )
-    return True
+def _in_declared_dtype(leaf: Space, x: Tensor, path: Path) -> Tensor:
+    return x.astype(leaf.ms_dtype)
 
 
 class RewardHook(nn.Cell):

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from mindspore_envs.batch.driver import Driver
-from mindspore_envs.batch.host import Moves
+from mindspore_envs.batch.moves import Moves
 from mindspore_envs.bridge.runtime import wait_for_graphs
 from mindspore_envs.bridge.stateful import HostState
 from mindspore_envs.bridge.tensors import to_numpy
@@ -16,7 +16,7 @@ from mindspore_envs.cells.spaces.space import Space, layout_of
 from mindspore_envs.cells.wiring import Wiring
 from mindspore_envs.core.nests import Nest, map_leaves
 from mindspore_envs.spaces.layout import Layout
-from mindspore_envs.transforms.host import TransformedMoves
+from mindspore_envs.transforms.moves import TransformedMoves
 from mindspore_envs.transforms.pipeline import Pipeline
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from mindspore_envs.batch.driver import Driver
-from mindspore_envs.batch.host import Moves
+from mindspore_envs.batch.moves import Moves
 from mindspore_envs.bridge.function import HostFunction
 from mindspore_envs.bridge.stateful import StatefulFunction
 from mindspore_envs.cells.environment import Environment, wiring_of
@@ -13,7 +13,7 @@ from mindspore_envs.cells.spaces.space import layout_of
 from mindspore_envs.cells.wrappers.wrapper import Wrapper
 from mindspore_envs.core.nests import Nest
 from mindspore_envs.transforms.base import Normalizer, Transform
-from mindspore_envs.transforms.host import TransformedMoves
+from mindspore_envs.transforms.moves import TransformedMoves
 from mindspore_envs.transforms.pipeline import Pipeline
 
 _CHANGED_IN = {

@@ -29,6 +29,7 @@ from mindspore_envs.cells.interception import (
     read_info_from,
 )
 from mindspore_envs.cells.masking import forget_where, rows_where
+from mindspore_envs.cells.wrappers.declared import check_hooked
 from mindspore_envs.core.nests import Array, Nest
 
 _FORWARDED = (*SPACES, "reward_space", "done_space", "autoreset")
@@ -55,9 +56,10 @@ class Wrapper(Environment):
 
     Raises:
         TypeError: `env` is not an `Environment`.
-        ValueError: From a `step` of your own, if it steps an instance again after its episode has
-            ended. From `step_with_info`, if that `step` changes the observations of an environment
-            that resets itself, which only the `observation` hook may do.
+        ValueError: From `reset`, if the `observation` hook gives other shapes than those of
+            `observation_space`. From a `step` of your own, if it steps an instance again after its
+            episode has ended. From `step_with_info`, if that `step` changes the observations of an
+            environment that resets itself, which only the `observation` hook may do.
         NotImplementedError: From `send`, `recv`, `reset_where` or `restore`, if it would bypass
             your own `step` or `reset` and you have not overridden it too. `restore` also refuses to
             bypass `reward`.
@@ -89,6 +91,9 @@ class Wrapper(Environment):
         if at("step_with_info") < at("step"):
             self.step = self._step_without_info  # type: ignore[method-assign]
         self._changes_observations = type(self).observation is not Wrapper.observation
+        # A `reset` of the subclass's own may change the hook's result further.
+        self._shows_hooked = self._changes_observations and type(self).reset is Wrapper.reset
+        self._class_name = type(self).__name__
         self._changes_rewards = type(self).reward is not Wrapper.reward
         self._inner_has_finals = env.autoreset and not wiring_of(env).derives_info
         wiring_of(self).inner = env
@@ -175,7 +180,10 @@ class Wrapper(Environment):
         return reward
 
     def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
-        return after_reset(self, self.observation(reset_of(self._beneath(), ids, options)), ids)
+        observation = self.observation(reset_of(self._beneath(), ids, options))
+        if self._shows_hooked:
+            check_hooked(self._class_name, self.observation_space, observation)
+        return after_reset(self, observation, ids)
 
     def reset_where(self, mask: Any) -> Nest:
         _refuse_if(self._skips_own_reset, "reset_where", "reset")

@@ -67,7 +67,9 @@ class FieldType:
             length not in (None, expected)
             for length, expected in zip(shape, self.shape, strict=True)
         ):
-            raise TypingError(wrong_shape(name, self.shape, kind))
+            parts = kind.types if isinstance(kind, types.BaseTuple) else ()
+            holds_arrays = any(isinstance(part, types.Array) for part in parts)
+            raise TypingError(wrong_shape(name, self.shape, kind, holds_arrays))
         for element in elements:
             if not isinstance(element, (types.Boolean, types.Integer, types.Float)):
                 raise TypingError(f"{name} must be numbers, got {kind}.")

@@ -30,7 +30,7 @@ JIT_OPTIONS: dict[str, Any] = {
 # The library's own code that goes into every kernel.
 LIBRARY_FOLDER = Path(__file__).parent.parent
 _REMEDY = "Keep to numbers, arrays and math there. Other Python needs jit=False."
-_CONSTANT_REMEDY = (
+CONSTANT_REMEDY = (
     "Attributes and globals are constants. Change a copy, or a field of the state. To change a "
     "value of a MuJoCo model, name it in per_instance."
 )
@@ -165,5 +165,5 @@ def refusal(error: Exception, env_class: Any) -> TypeError:
     return TypeError(
         f'{env_class.__name__} cannot be compiled.\n  File "{path}", line {line}\n'
         f"    {linecache.getline(path, line).strip()}\n{cause.splitlines()[0]}\n"
-        + (_CONSTANT_REMEDY if re.match(r".*Cannot modify readonly", cause) else _REMEDY)
+        + (CONSTANT_REMEDY if re.match(r".*Cannot modify readonly", cause) else _REMEDY)
     )

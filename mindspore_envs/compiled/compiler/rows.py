@@ -98,8 +98,22 @@ def group_of(name: str, nest: Any) -> "Array | Group":
     return Group(name, members, is_dict=isinstance(nest, dict))
 
 
-def wrong_shape(name: Any, shape: tuple[int, ...], came: Any) -> str:
-    return f"{name} must have shape {shape}, got {came}."
+def wrong_shape(name: Any, shape: tuple[int, ...], came: Any, holds_arrays: bool) -> str:
+    """Return the message for a value of the wrong shape, which may be a tuple that holds arrays."""
+    remedy = " Join arrays with np.concatenate." if holds_arrays and len(shape) == 1 else ""
+    return f"{name} must have shape {shape}, got {came}.{remedy}"
+
+
+def _holds_arrays(value: Any) -> bool:
+    return isinstance(value, (tuple, list)) and any(map(np.ndim, value))
+
+
+def _shape_of(value: Any) -> Any:
+    """Return a value's shape, or the shapes of its parts if they differ."""
+    try:
+        return np.shape(value)
+    except ValueError:
+        return [_shape_of(part) for part in value]
 
 
 class Row:
@@ -131,8 +145,8 @@ class Row:
         if isinstance(member, Group):
             for key, part in zip(member.members, _parts_for(member, value), strict=True):
                 Row(member, self._index).__setattr__(key, part)
-        elif np.shape(value) != member.shape[1:]:
-            raise Misfit(wrong_shape(name, member.shape[1:], np.shape(value)))
+        elif (shape := _shape_of(value)) != member.shape[1:]:
+            raise Misfit(wrong_shape(name, member.shape[1:], shape, _holds_arrays(value)))
         elif np.asarray(value).dtype.kind == "f" and member.dtype.kind != "f":
             raise Misfit(f"{name} holds {member.dtype}, and was given a float. Use int().")
         else:

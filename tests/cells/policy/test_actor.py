@@ -46,6 +46,25 @@ def test_a_nested_action_takes_one_vector_or_a_nest_by_name(mode):
     assert action[1]["a"].any(0).tolist() == [True, False]
 
 
+class Flattening(nn.Cell):
+    def __init__(self, space, network):
+        super().__init__()
+        self.space, self.network = space, network
+
+    def construct(self, observation):
+        return self.network(self.space.flatten(observation))
+
+
+@pytest.mark.slow_to_compile
+def test_parts_that_are_given_to_a_bare_layer_are_refused_with_the_remedy(build, either_mode):
+    env = build("Blackjack-v1", 2)
+    network = nn.SequentialCell(nn.Dense(env.observation_space.size, 2))
+    with pytest.raises(TypeError, match=r"starts with nn.Dense.*observation_space.flatten"):
+        in_mode(either_mode, Actor(network, env.action_space))(env.reset())
+    actor = Actor(Flattening(env.observation_space, network), env.action_space)
+    assert in_mode(either_mode, actor)(env.reset())[0].shape == (2,)
+
+
 def test_log_probabilities_are_summed_over_the_parts():
     actor = Actor(Applies(by_name), MIXED, (None, {"z": heads.Gaussian(0.2)}))
     observation = {"x": Tensor(FLAT)}

@@ -49,6 +49,34 @@ def test_hooks_apply_everywhere(build, mode):
     assert env.get_attr("steps") == [1, 3]
 
 
+class Joined(Wrapper):
+    def observation(self, observation):
+        return self.env.observation_space.flatten(observation)
+
+
+class Narrowed(Wrapper):
+    def observation(self, observation):
+        return observation[..., :1]
+
+
+@pytest.mark.slow_to_compile
+@pytest.mark.parametrize(
+    ("wrapper", "source", "width", "cause"),
+    [
+        (Narrowed, "CartPole-v1", 1, r"the shape \(2, 1\), which does not end in .* \(4,\)"),
+        (Joined, "Blackjack-v1", 45, "one tensor, and its space declares several"),
+    ],
+)
+def test_a_hook_that_outgrows_its_space_is_refused_at_reset(
+    build, either_mode, wrapper, source, width, cause
+):
+    env = wrapper(build(source, 2))
+    with pytest.raises(ValueError, match=f"{wrapper.__name__}.observation gives {cause}"):
+        in_mode(either_mode, env.reset)()
+    env.observation_space = Space(spaces.Box(-5, 5, (width,)), (2,))
+    assert in_mode(either_mode, env.reset)().shape == (2, width)
+
+
 class OwnStep(Wrapper):
     def step(self, action, ids=None):
         observation, reward, done = super().step(action, ids)

@@ -3,7 +3,6 @@
 import itertools
 import os
 import signal
-import sys
 import threading
 import time
 
@@ -14,31 +13,9 @@ import pytest
 from mindspore_envs.batch.options import Options
 from mindspore_envs.engines.registry import open_driver
 from tests.backends import also_on_ray
+from tests.interrupting import interrupted_at
 from tests.scripted import FATAL, Counter, Fragile
-from tests.support import ROOT, numpy, python
-
-PACKAGE = str(ROOT / "mindspore_envs")
-
-
-def interrupted_at(line, function):
-    """Returns whether `function` got as far as that many lines of the library."""
-    lines = itertools.count()
-
-    def trace(frame, event, argument):
-        if not frame.f_code.co_filename.startswith(PACKAGE):
-            return None
-        if event == "line" and next(lines) == line:
-            raise KeyboardInterrupt
-        return trace
-
-    sys.settrace(trace)
-    try:
-        function()
-    except KeyboardInterrupt:
-        return True
-    finally:
-        sys.settrace(None)
-    return False
+from tests.support import numpy, python
 
 
 def check_recovered(env):

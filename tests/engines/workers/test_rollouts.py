@@ -12,7 +12,7 @@ from mindspore import Tensor, ops
 from mindspore_envs import EnvFailure, Rollout
 from tests.backends import also_on_ray
 from tests.cells.policy.test_host_inference import check_score
-from tests.engines.workers.test_interrupts import interrupted_at
+from tests.interrupting import interrupted_at
 from tests.scripted import Doomed
 from tests.scripted.networks import actor_for, recurrent_actor_for
 from tests.support import assert_same, numpy

@@ -288,7 +288,7 @@ def test_a_task_can_be_copied_and_pickled(build):
 def test_a_value_that_is_not_per_instance_cannot_be_changed(build, jit):
     with pytest.raises((TypeError, EnvFailure), match=r"read-?only") as caught:
         build(Puck(per_instance=(), jit=jit), 2).reset()
-    assert not jit or "per_instance" in str(caught.value)
+    assert "per_instance" in str(caught.value)
 
 
 def test_the_model_is_a_copy_that_cannot_be_changed(pucks):

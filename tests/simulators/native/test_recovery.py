@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import os
 import signal
-import sys
 
 import ale_py
 import envpool
@@ -17,6 +16,7 @@ from gymnasium.wrappers.vector import RecordEpisodeStatistics
 from mindspore_envs import EnvFailure
 from mindspore_envs.batch.options import Options
 from mindspore_envs.engines.registry import open_driver
+from tests.interrupting import interrupted_at
 from tests.scripted import FATAL, Fragile
 from tests.support import python
 
@@ -24,28 +24,18 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(precision lowered|ERROR)")
 TRACED = ("engines/native/", "_vector_env.py", "ale_py/", "envpool.py", "connection.py")
 
 
-def interrupted_at(line, function, traced=TRACED):
-    """Returns whether `function` got as far as that many lines of the engine and its source."""
-    lines, pid = itertools.count(), os.getpid()
+def code_in(parts):
+    """Return a test of whether code is in a file whose path has one of these parts."""
+    pid = os.getpid()
 
-    def trace(frame, event, argument):
-        name = frame.f_code.co_filename
-        if "tests/" in name or os.getpid() != pid or not any(part in name for part in traced):
-            return None
-        if frame.f_code.co_name == "__del__":  # Python ignores what these raise.
-            return None
-        if event == "line" and next(lines) == line:
-            raise KeyboardInterrupt
-        return trace
+    def is_traced(code):
+        name = code.co_filename
+        if "tests/" in name or os.getpid() != pid:
+            return False
+        # Python ignores what `__del__` raises.
+        return code.co_name != "__del__" and any(part in name for part in parts)
 
-    sys.settrace(trace)
-    try:
-        function()
-    except KeyboardInterrupt:
-        return True
-    finally:
-        sys.settrace(None)
-    return False
+    return is_traced
 
 
 def cartpoles(kind, **settings):
@@ -106,10 +96,10 @@ def test_reset_recovers_from_an_interrupt_at_any_line(kind):
         check_cartpoles(driver)
         workers = list(getattr(source, "processes", ()))
         for line in itertools.count(step=stride):
-            if not interrupted_at(line, work):
+            if not interrupted_at(line, work, code_in(TRACED)):
                 break
             if line % 5 == 0:  # The recovery is interrupted too.
-                interrupted_at(line // 5 % 60, driver.reset)
+                interrupted_at(line // 5 % 60, driver.reset, code_in(TRACED))
             check_cartpoles(driver)
         assert line > 100
         if kind == "async":
@@ -121,7 +111,7 @@ def test_ale_recovers_from_an_interrupt_at_any_line():
     driver = open_driver(pong(), Options(info={"episode_frame_number": int}))
     check_pong(driver)
     for line in itertools.count():
-        if not interrupted_at(line, lambda: driver.step([0, 0]), ("ale.py", "ale_py/")):
+        if not interrupted_at(line, lambda: driver.step([0, 0]), code_in(["ale.py", "ale_py/"])):
             break
         check_pong(driver)
     assert line > 15

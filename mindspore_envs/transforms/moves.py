@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mindspore_envs.batch.host import Moves, Step, Transition
+from mindspore_envs.batch.moves import Moves, Step, Transition
 from mindspore_envs.core.nests import Nest
 from mindspore_envs.spaces.layout import Layout
 from mindspore_envs.transforms.pipeline import Pipeline
