@@ -13,7 +13,7 @@ BORROWED = {
     "compiling.py": {"_cell_graph_executor", "_graph_executor"},
     "graphs.py": {"_pynative_executor"},
     "loading.py": {"_graph_executor"},
-    "places.py": {"_address", "_setconst_inputs", "_setconst_outputs"},
+    "structs.py": {"_address", "_setconst_inputs", "_setconst_outputs"},
     "simulation.py": {"_address"},
     "dm_env.py": {"_random"},
     "envpool_control.py": {

@@ -94,59 +94,59 @@ class SimpleSpread(CompiledGame[SimpleSpreadConfig, SimpleSpreadState]):
                 state.landmarks[index, axis] = rng.uniform(-1, 1)
 
     def step(self, state: SimpleSpreadState, action: Array, rng: Random) -> tuple[Any, bool]:
-        config, places, speeds = self.config, state.positions, state.velocities
+        config, positions, speeds = self.config, state.positions, state.velocities
         forces = (
-            self.force_on(places, 0, action[0]),
-            self.force_on(places, 1, action[1]),
-            self.force_on(places, 2, action[2]),
+            self.force_on(positions, 0, action[0]),
+            self.force_on(positions, 1, action[1]),
+            self.force_on(positions, 2, action[2]),
         )
         for agent in range(COUNT):
             for axis in range(2):
-                places[agent, axis] += speeds[agent, axis] * config.dt
+                positions[agent, axis] += speeds[agent, axis] * config.dt
                 speeds[agent, axis] *= 1 - config.damping
                 speeds[agent, axis] += forces[agent][axis] * config.dt
         uncovered = 0.0
         for mark in range(COUNT):
             nearest = math.inf
             for agent in range(COUNT):
-                nearest = min(nearest, _distance(places, agent, state.landmarks, mark))
+                nearest = min(nearest, _distance(positions, agent, state.landmarks, mark))
             uncovered += nearest
         shared, own = -uncovered * (1 - config.local_ratio), config.local_ratio
         return (
-            shared - own * self.collisions(places, 0),
-            shared - own * self.collisions(places, 1),
-            shared - own * self.collisions(places, 2),
+            shared - own * self.collisions(positions, 0),
+            shared - own * self.collisions(positions, 1),
+            shared - own * self.collisions(positions, 2),
         ), False
 
-    def force_on(self, places: Array, agent: int, move: int) -> tuple[float, float]:
+    def force_on(self, positions: Array, agent: int, move: int) -> tuple[float, float]:
         config = self.config
         x = config.force * (int(move == 2) - int(move == 1))
         y = config.force * (int(move == 4) - int(move == 3))
         for other in _others(agent):
-            distance = _distance(places, agent, places, other)
+            distance = _distance(positions, agent, positions, other)
             depth = (2 * config.radius - distance) / config.contact_margin
             if depth > -_OUT_OF_TOUCH:
                 push = config.contact_force * config.contact_margin * np.logaddexp(0.0, depth)
-                away = _offset(places, other, places, agent)
+                away = _offset(positions, other, positions, agent)
                 x, y = x + push * away[0] / distance, y + push * away[1] / distance
         return x, y
 
-    def collisions(self, places: Array, agent: int) -> int:
+    def collisions(self, positions: Array, agent: int) -> int:
         count = 0
         for other in _others(agent):
-            count += _distance(places, agent, places, other) < 2 * self.config.radius
+            count += _distance(positions, agent, positions, other) < 2 * self.config.radius
         return count
 
     def observe(self, state: SimpleSpreadState, agent: int) -> tuple[float, ...]:
-        places, speeds, marks = state.positions, state.velocities, state.landmarks
+        positions, speeds, marks = state.positions, state.velocities, state.landmarks
         first, second = _others(agent)
         return (
-            (speeds[agent, 0], speeds[agent, 1], places[agent, 0], places[agent, 1])
-            + _offset(places, agent, marks, 0)
-            + _offset(places, agent, marks, 1)
-            + _offset(places, agent, marks, 2)
-            + _offset(places, agent, places, first)
-            + _offset(places, agent, places, second)
+            (speeds[agent, 0], speeds[agent, 1], positions[agent, 0], positions[agent, 1])
+            + _offset(positions, agent, marks, 0)
+            + _offset(positions, agent, marks, 1)
+            + _offset(positions, agent, marks, 2)
+            + _offset(positions, agent, positions, first)
+            + _offset(positions, agent, positions, second)
             + (0.0, 0.0, 0.0, 0.0)  # What the two others say; here they are silent.
         )
 
@@ -155,10 +155,10 @@ class SimpleSpread(CompiledGame[SimpleSpreadConfig, SimpleSpreadState]):
 
     def render(self, state: SimpleSpreadState) -> Array:
         canvas = Canvas(3 * max(1.2, abs(state.positions).max() + self.config.radius))
-        for place in state.positions:
-            canvas.disc(tuple(place), self.config.radius, BLUE)
-        for place in state.landmarks:
-            canvas.disc(tuple(place), 0.05, DARK)
+        for position in state.positions:
+            canvas.disc(tuple(position), self.config.radius, BLUE)
+        for position in state.landmarks:
+            canvas.disc(tuple(position), 0.05, DARK)
         return canvas.image
 
 

@@ -78,8 +78,8 @@ class SB3View(VecEnv):
     def _report_endings(self, infos: list[dict[str, Any]], rows: Array, info: Nest) -> None:
         finals = self._arrays.observed(info["next_observation"], rows)
         is_cut = info["truncated"] & ~info["terminated"]
-        for place, row in enumerate(rows.tolist()):
-            infos[row]["terminal_observation"] = row_of(finals, place)
+        for index, row in enumerate(rows.tolist()):
+            infos[row]["terminal_observation"] = row_of(finals, index)
             infos[row]["TimeLimit.truncated"] = bool(is_cut[row])
             if info["episode_over"][row]:
                 infos[row]["episode"] = {

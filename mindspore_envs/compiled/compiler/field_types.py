@@ -49,9 +49,9 @@ class FieldType:
             return context.cast(builder, value, self.dtype, self.value_type)
         return self._array_at(context, builder, pointers[0], None, self._strides)
 
-    def pointer_at(self, builder: Any, place: Any, kind: Any) -> Any:
+    def pointer_at(self, builder: Any, slot: Any, kind: Any) -> Any:
         """Load the address of the column, as a pointer of this kind."""
-        return builder.inttoptr(builder.load(place), kind)
+        return builder.inttoptr(builder.load(slot), kind)
 
     def _array_at(self, context: Any, builder: Any, data: Any, owner: Any, strides: Any) -> Any:
         array = context.make_array(self.value_type)(context, builder)
@@ -111,12 +111,12 @@ class SharedFloats(FieldType):
         super().__init__(types.float64, (count,))
         self.size = 0
 
-    def pointer_at(self, builder: Any, place: Any, kind: Any) -> Any:
+    def pointer_at(self, builder: Any, slot: Any, kind: Any) -> Any:
         """Load the pointer to the floats, and tell LLVM that it is safe to read from.
 
         LLVM moves a load out of a branch only if it knows it to be safe.
         """
-        pointer = builder.load(builder.bitcast(place, kind.as_pointer()))
+        pointer = builder.load(builder.bitcast(slot, kind.as_pointer()))
         for name, amount in [("dereferenceable", 8 * self.shape[0]), ("align", 8)]:
             pointer.set_metadata(name, builder.module.add_metadata([ir.IntType(64)(amount)]))
         return pointer

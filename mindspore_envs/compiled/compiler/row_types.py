@@ -106,7 +106,7 @@ class RowType(types.Type):
             parts = [kind.members[key].value_type for key in self.members]
         else:
             items = kind.parts if isinstance(kind, NamedParts) else kind
-            parts = [items[place] for place in self._indices_in(kind)]
+            parts = [items[position] for position in self._indices_in(kind)]
         for (key, member), part in zip(self.members.items(), parts, strict=True):
             member.check(f"{name}[{key!r}]", part)
 
@@ -117,8 +117,8 @@ class RowType(types.Type):
             elif isinstance(kind, NamedParts):
                 part = kind.part(builder, value, key)
             else:
-                place = self._indices_in(kind)[index]
-                part = kind[place], builder.extract_value(value, place)
+                position = self._indices_in(kind)[index]
+                part = kind[position], builder.extract_value(value, position)
             member.store(context, builder, pointers[self._spans[key]], *part)
 
     def constant(self, name: str) -> tuple[Any, Any]:

@@ -28,20 +28,20 @@ RAY, JAC_SITE, JAC_BODY, JAC_GEOM = range(5, 9)
 _PROGRAMS, _MOST_FUNCTIONS = 9, 5
 SEAL, REFRESH, DERIVE = range(9, 12)
 # Where some bytes lie in a workspace, and where they lie for row 0.
-TRANSFER = np.dtype([("place", "i8"), ("column", "i8"), ("stride", "i8"), ("size", "i8")])
+TRANSFER = np.dtype([("address", "i8"), ("column", "i8"), ("stride", "i8"), ("size", "i8")])
 # Each of these is the address and the length of an array of transfers.
 _LISTS = (
     *("inputs", "outputs", "watched", "values", "applied", "own_model", "first_model"),
     *("sources", "loaded_sources", "settable", "usual", "derived", "ray_inputs", "jac_inputs"),
 )
 # Where a number lies in a workspace, its bounds, and where the message for it lies.
-BOUND = np.dtype([("place", "i8"), ("low", "f8"), ("high", "f8"), ("text", "i8"), ("size", "i8")])
+BOUND = np.dtype([("address", "i8"), ("low", "f8"), ("high", "f8"), ("text", "i8"), ("size", "i8")])
 SYMBOLS = (
     *("guard", "stop_clock", "start_clock", "mjcb_time"),
     *("mj_setConst", "mj_resetData", "mj_contactForce"),
 )
 # The addresses of `ncon` and of the pointer to the contacts, and the layout of a contact.
-CONTACT_PLACES = ("ncon", "first_contact", "contact_bytes", "geoms_at", "frame_at")
+CONTACT_ADDRESSES = ("ncon", "first_contact", "contact_bytes", "geoms_at", "frame_at")
 # An instance has a table of contacts. Its first number says how many pairs of geoms touch, and
 # each later row has such a pair's two ids, and the force on the second.
 PAIR_WIDTH = 5
@@ -50,7 +50,7 @@ WORKSPACE = np.dtype(
         ("trap", TRAP),
         *[(name, "i8") for name in ("is_taken", "thread", "model", "data", "checksums")],
         # `model_row` is 1 more than the row whose values the model holds, or 0.
-        *[(name, "i8") for name in ("model_row", "pairs", "pair_rows", *CONTACT_PLACES)],
+        *[(name, "i8") for name in ("model_row", "pairs", "pair_rows", *CONTACT_ADDRESSES)],
         # Unless instances' geoms differ, any instance's model serves for a ray or a Jacobian.
         ("shapes_differ", "i8"),
         *[(name, "i8") for name in ("get_thread", *SYMBOLS)],
@@ -115,13 +115,13 @@ def _transfers(listed: Array) -> Any:
 @_compiled
 def _load(listed: Array, row: int) -> None:
     for each in _transfers(listed):
-        _copy(each.place, each.column + row * each.stride, each.size)
+        _copy(each.address, each.column + row * each.stride, each.size)
 
 
 @_compiled
 def _store(listed: Array, row: int) -> None:
     for each in _transfers(listed):
-        _copy(each.column + row * each.stride, each.place, each.size)
+        _copy(each.column + row * each.stride, each.address, each.size)
 
 
 @_compiled
@@ -192,7 +192,7 @@ def _copy_columns(targets: Array, sources: Array, row: int) -> None:
 def _check_bounds(address: int) -> None:
     space = _workspace(address)
     for each in numba.carray(pointer_to(space.bounds[0]), space.bounds[1], BOUND):
-        if not each.low <= numba.carray(pointer_to(each.place), 1, np.float64)[0] <= each.high:
+        if not each.low <= numba.carray(pointer_to(each.address), 1, np.float64)[0] <= each.high:
             _copy(space.trap.text.ctypes.data, each.text, each.size)
             space.trap.level = 1
             return
@@ -221,7 +221,7 @@ def _load_model(address: int, link: Array) -> None:
         for index in range(len(settable)):
             each = settable[index]
             if _differs(each, usual[index], row):
-                _copy(each.place, each.column + row * each.stride, each.size)
+                _copy(each.address, each.column + row * each.stride, each.size)
     if space.trap.level:
         # If the values stayed, the reset that might mend them would fail too.
         _copy_columns(space.values, space.applied, row)

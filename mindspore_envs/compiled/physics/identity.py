@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mindspore_envs.compiled.mujoco_model import mujoco_package
-from mindspore_envs.compiled.physics.places import arrays_of
+from mindspore_envs.compiled.physics.structs import arrays_of
 from mindspore_envs.core.nests import Array
 
 # Every array counts but these, so one that a later MuJoCo adds does too.

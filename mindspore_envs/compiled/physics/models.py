@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mindspore_envs.compiled.mujoco_model import mujoco_package, warning_in_python
-from mindspore_envs.compiled.physics import places
+from mindspore_envs.compiled.physics import structs
 from mindspore_envs.core.nests import Array
 
 _WORTH_SHARING = 2**20
@@ -22,14 +22,14 @@ class WorkingModel:
     """An `mjModel` that MuJoCo may write to, which starts as a copy of `model`."""
 
     def __init__(self, model: Any, buffer: Array) -> None:
-        struct, pointers, original = places.struct_of(model)
+        struct, pointers, original = structs.struct_of(model)
         own = struct.copy()
         self._moves = [(struct, own), (original, buffer)]
         slots, start = own[pointers].view(np.int64), original.ctypes.data
         slots[(start <= slots) & (slots <= start + len(original))] += buffer.ctypes.data - start
         self.address: int = own.ctypes.data
 
-    def place_of(self, view: Array) -> Array:
+    def bytes_of(self, view: Array) -> Array:
         """Return the bytes that are to this model what `view` is to the original."""
         for original, own in self._moves:
             if 0 <= (start := view.ctypes.data - original.ctypes.data) < len(original):
@@ -42,7 +42,7 @@ def working_models(model: Any, count: int) -> list[WorkingModel]:
 
     Large ones are private mappings of one file, which share each page until it is written to.
     """
-    buffer = places.struct_of(model)[2]
+    buffer = structs.struct_of(model)[2]
     if len(buffer) >= _WORTH_SHARING and count > 1:
         with contextlib.suppress(OSError), tempfile.TemporaryFile() as file:
             file.write(buffer.data)
@@ -67,7 +67,7 @@ def settable_parts(model: Any, names: Collection[str]) -> list[tuple[str, Any, A
     parts: list[tuple[str, Any, Array]] = [
         (name, (slice(row, row + 1),), getattr(model, name)[row : row + 1].copy())
         for name in names
-        if name != "eq_data" and name in places.derivation()[1]
+        if name != "eq_data" and name in structs.derivation()[1]
         for row in range(len(getattr(model, name)))
     ]
     if model.neq:

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mindspore_envs.compiled.mujoco_model import KINDS, Finder, Names, ReadOnlyModel
-from mindspore_envs.compiled.physics.places import arrays_of
+from mindspore_envs.compiled.physics.structs import arrays_of
 from mindspore_envs.core.nests import Array
 
 
 class Part(NamedTuple):
-    """Where one attribute of a kind's views lies: in `array`, with a row of `places` for each id.
+    """Where one attribute of a kind's views lies: in `array`, with a row of `spans` for each id.
 
     Such a row has the index of the first element in the flattened array, and then the shape.
     """
 
     array: str
-    places: Array
+    spans: Array
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -85,7 +85,7 @@ class _View:
 
     def __getattr__(self, name: str) -> Array:
         part = part_named(self._finder, name)
-        start, *shape = part.places[self.id]
+        start, *shape = part.spans[self.id]
         return getattr(self._row, part.array).reshape(-1)[start:][: np.prod(shape)].reshape(shape)
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -43,7 +43,7 @@ class _ViewType(types.Type):
     def attribute(self, name: str) -> Any:
         if name == "id":
             return types.int64
-        return self.whole(name).copy(ndim=part_named(self.finder, name).places.shape[1] - 1)
+        return self.whole(name).copy(ndim=part_named(self.finder, name).spans.shape[1] - 1)
 
 
 @register_model(_ViewType)
@@ -68,11 +68,11 @@ def _get(context: Any, builder: Any, view: _ViewType, value: Any, name: str) -> 
     part, kind, whole = part_named(view.finder, name), view.attribute(name), view.whole(name)
     array = context.get_getattr(view.row, part.array)(context, builder, view.row, row, part.array)
     data = context.make_array(whole)(context, builder, array).data
-    line = ir.ArrayType(_WORD, part.places.shape[1])
-    table = ir.ArrayType(line, len(part.places))([line(x) for x in part.places.tolist()])
-    places = cgutils.global_constant(builder, "places", table)
+    line = ir.ArrayType(_WORD, part.spans.shape[1])
+    table = ir.ArrayType(line, len(part.spans))([line(x) for x in part.spans.tolist()])
+    spans = cgutils.global_constant(builder, "spans", table)
     start, *shape = cgutils.unpack_tuple(
-        builder, builder.load(builder.gep(places, [_WORD(0), number]))
+        builder, builder.load(builder.gep(spans, [_WORD(0), number]))
     )
     strides = [_WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype)))]
     for length in shape[:0:-1]:

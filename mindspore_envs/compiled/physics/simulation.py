@@ -18,7 +18,7 @@ from mindspore_envs.compiled.physics import (
     mju,
     named,
     named_types,
-    places,
+    structs,
 )
 from mindspore_envs.compiled.physics import rows as row_methods
 from mindspore_envs.compiled.physics.drawing import Drawing
@@ -60,23 +60,23 @@ class Simulation:
         self._datas = [mujoco_package().MjData(model) for _ in range(threads)]
         self._finders = named.finders_of(self._datas[0], names)
         implied = named.arrays_behind(self._finders, names) | row_methods.arrays_read_by(names)
-        self._data = self._columns(places.data_places(model, self._datas[0], {*names, *implied}))
+        self._data = self._columns(structs.data_views(model, self._datas[0], {*names, *implied}))
         touches = {"contacts": row_methods.contact_table(model)} if "contact_force" in names else {}
         self._contacts = self._columns(touches)
-        self._loaded = places.model_places(model, env.per_instance)
+        self._loaded = structs.model_views(model, env.per_instance)
         self.values = self._columns(self._loaded)
         self._limits = limits_of(model, self.values)
         # What the task reads of the model's arrays that follow from those values.
-        outputs = [x for x in places.derivation()[1] if x in names and x not in self.values]
+        outputs = [x for x in structs.derivation()[1] if x in names and x not in self.values]
         self._derived = self._columns({x: getattr(model, x) for x in outputs if self.values})
         self._checksums = np.zeros(size, np.int32)
-        self._has_derived = any(name not in places.STATE for name in self._data)
+        self._has_derived = any(name not in structs.STATE for name in self._data)
         stored = self._data | self._contacts
         stored |= {f"model.{name}": column for name, column in self.values.items()}
         stored |= {"checksum": self._checksums} if self._has_derived else {}
         self.stored = {f"physics.{name}": column for name, column in stored.items() if column.size}
         # Code may have such a name as `site` by chance, and its earlier states lack these.
-        optional = {*implied, *self._contacts} - set(places.STATE)
+        optional = {*implied, *self._contacts} - set(structs.STATE)
         self._optional = {f"physics.{name}" for name in optional} & set(self.stored)
         memory = np.zeros((threads + 1) * calls.WORKSPACE_BYTES, np.uint8)
         self._workspaces: Array = np.ndarray(
@@ -112,21 +112,21 @@ class Simulation:
     def _give_own_models(self) -> None:
         """Give each instance a copy of all that MuJoCo derives from its own model values."""
         model, loaded, values = self._model, self._loaded, self.values
-        blocks, applied = places.model_blocks(model), self._columns(loaded)
+        blocks, applied = structs.model_blocks(model), self._columns(loaded)
         # An instance's blocks lie together, since each step reads them all.
         rows = self._columns({"blocks": np.concatenate(blocks)})["blocks"]
         own_blocks = np.split(rows, np.cumsum([len(block) for block in blocks[:-1]]), axis=1)
-        sources = [x for x in values if x in places.derivation()[0] or x.startswith("opt.")]
+        sources = [x for x in values if x in structs.derivation()[0] or x.startswith("opt.")]
 
         def for_all(array: Array) -> Array:
             return np.broadcast_to(array, (self._size, *array.shape))
 
         settable, usual = [], []
         for name, index, value in settable_parts(model, values):
-            place = getattr(model, name)[index]
+            view = getattr(model, name)[index]
             column = values.get(name, for_all(getattr(model, name)))
-            settable.append((place, column[(slice(None), *index)]))
-            usual.append((place, for_all(value)))
+            settable.append((view, column[(slice(None), *index)]))
+            usual.append((view, for_all(value)))
         lists = {
             "values": [(loaded[name], values[name]) for name in values],
             "applied": [(loaded[name], applied[name]) for name in values],
@@ -144,7 +144,7 @@ class Simulation:
             space["model"] = own.address
             space["shapes_differ"] = any(x.startswith("geom_") for x in set(values) - _OF_CONTACTS)
             for name, pairs in lists.items():
-                self._list(space, name, [(own.place_of(view), column) for view, column in pairs])
+                self._list(space, name, [(own.bytes_of(view), column) for view, column in pairs])
             self._point(space, "bounds", self._bounds(own))
 
     def _bounds(self, model: WorkingModel) -> Array:
@@ -152,7 +152,7 @@ class Simulation:
         for limit in self._limits:
             self._kept.append(text := np.frombuffer(limit.message.encode() + b"\0", np.uint8))
             view = self._loaded[limit.name][limit.where]
-            start = model.place_of(view).ctypes.data
+            start = model.bytes_of(view).ctypes.data
             for at, bounds in enumerate(np.broadcast(view, limit.low, limit.high)):
                 rows.append((start + 8 * at, *bounds[1:], text.ctypes.data, len(text)))
         return np.array(rows, calls.BOUND)
@@ -208,7 +208,7 @@ class Simulation:
         return identity.format_1_fingerprint(self._model)
 
     def _fill(self, space: Any, data: Any) -> None:
-        views = places.data_places(self._model, data, self._data)
+        views = structs.data_views(self._model, data, self._data)
         lists = {
             # Derived arrays go in too, since a call does not compute all of them anew.
             "inputs": [name for name in views if name != "ncon"],
@@ -225,9 +225,9 @@ class Simulation:
         space["checksums"] = self._checksums.ctypes.data
         for column in self._contacts.values():
             space["pairs"], space["pair_rows"] = column.ctypes.data, column.shape[1]
-            found = places.contact_places(self._model, data)
-            for name, place in zip(calls.CONTACT_PLACES, found, strict=True):
-                space[name] = place
+            found = structs.contact_addresses(self._model, data)
+            for name, address in zip(calls.CONTACT_ADDRESSES, found, strict=True):
+                space[name] = address
         space["get_thread"] = address_of(ctypes.pythonapi.PyThread_get_thread_ident)
         for name in calls.SYMBOLS:
             space[name] = library().address(name)
@@ -280,7 +280,7 @@ class Simulation:
         return Drawing(self._env)
 
     def render(self, state: Any, row: int) -> Array:
-        posed = {name: column[row] for name, column in self._data.items() if name in places.STATE}
+        posed = {name: column[row] for name, column in self._data.items() if name in structs.STATE}
         self._drawing.pose(posed, {name: column[row] for name, column in self.values.items()})
         render: Any = type(self._env).render
         if render is CompiledEnv.render:

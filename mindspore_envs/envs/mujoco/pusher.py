@@ -89,7 +89,7 @@ class Pusher(Task[PusherConfig, PusherState]):
         qpos = physics.qpos
         qpos[-4], qpos[-3], qpos[-2], qpos[-1] = x, y, 0.0, 0.0
 
-    def places(self, physics: Any) -> tuple[Array, Array, Array]:
+    def positions(self, physics: Any) -> tuple[Array, Array, Array]:
         tip, cylinder, goal = self.bodies
         return physics.xpos[tip], physics.xpos[cylinder], physics.xpos[goal]
 
@@ -98,12 +98,12 @@ class Pusher(Task[PusherConfig, PusherState]):
     ) -> tuple[float, bool]:
         config = self.config
         advance(physics, action, config.frame_skip)
-        tip, cylinder, goal = self.places(physics)
+        tip, cylinder, goal = self.positions(physics)
         state.reward_near = -config.reward_near_weight * distance(cylinder, tip)
         state.reward_dist = -config.reward_dist_weight * distance(cylinder, goal)
         state.reward_ctrl = -config.reward_control_weight * squared(physics.ctrl)
         return state.reward_dist + state.reward_ctrl + state.reward_near, False
 
     def observe(self, state: PusherState, physics: Any) -> Array:
-        tip, cylinder, goal = self.places(physics)
+        tip, cylinder, goal = self.positions(physics)
         return joined((physics.qpos[:7], physics.qvel[:7], tip, cylinder, goal))

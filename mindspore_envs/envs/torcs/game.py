@@ -60,14 +60,14 @@ class Game:
         race = folder / "race.xml"
         # With a lap to spare, the game still sends the sensors at the end of the last one.
         write_race(race, self._track, self._robot, self._laps + 1)
-        places = ["-l", folder, "-L", self._lib_dir, "-D", self._data_dir, "-r", race]
+        paths = ["-l", folder, "-L", self._lib_dir, "-D", self._data_dir, "-r", race]
         libraries = filter(None, [str(self._lib_dir / "lib"), os.environ.get("LD_LIBRARY_PATH")])
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         theirs, ours = os.pipe()
         self._parent_pipe = os.fdopen(ours, "wb")
         with os.fdopen(theirs, "rb") as parent_pipe:
             self._process = subprocess.Popen(
-                [self._lib_dir / "torcs-bin", *map(str, places), "-t", str(_WAIT_MICROSECONDS)],
+                [self._lib_dir / "torcs-bin", *map(str, paths), "-t", str(_WAIT_MICROSECONDS)],
                 cwd=self._data_dir,
                 env=os.environ | {"LD_LIBRARY_PATH": os.pathsep.join(libraries)},
                 stdin=parent_pipe,

@@ -26,7 +26,7 @@ from mindspore_envs import (
     Rollout,
     persistent,
 )
-from mindspore_envs.compiled.physics import library, places
+from mindspore_envs.compiled.physics import library, structs
 
 pytestmark = pytest.mark.slow
 XML = """
@@ -333,7 +333,7 @@ def test_a_mujoco_that_is_not_understood_is_refused(build, monkeypatch):
         with pytest.raises(ImportError, match=r"3\.3\.0: it is too old.*pip install"):
             Puck()
     with monkeypatch.context() as patch:
-        patch.setattr(places, "STATE", tuple(x for x in places.STATE if x != "act"))
+        patch.setattr(structs, "STATE", tuple(x for x in structs.STATE if x != "act"))
         with pytest.raises(ImportError, match="its state has other parts"):
             build(Puck(jit=False), 2)
     with monkeypatch.context() as patch:

@@ -12,7 +12,7 @@ import pytest
 from gymnasium import spaces
 
 from mindspore_envs import CompiledMujoco, EnvConfig, EnvFailure, EnvState
-from mindspore_envs.compiled.physics import identity, models, places
+from mindspore_envs.compiled.physics import identity, models, structs
 
 pytestmark = pytest.mark.slow
 XML = """
@@ -90,7 +90,7 @@ def test_a_state_or_snapshot_of_another_gain_is_refused_by_name(rigs):
 def test_every_number_that_changes_a_trajectory_tells_models_apart():
     first = model_of()
     facts, path = identity.in_use(identity.facts_of(first, ())), by_hand(first)
-    arrays = places.arrays_of(first)
+    arrays = structs.arrays_of(first)
     names = [name for name, x in arrays.items() if x.dtype.kind == "f" and x.size]
     unseen = set()
     for name in [*names, "opt.gravity", "opt.wind", "opt.magnetic", "opt.o_solref"]:
@@ -250,7 +250,7 @@ def test_models_of_each_kind(build):
 def test_an_instance_keeps_all_that_mujoco_derives_from_its_values():
     tendon = '<tendon><fixed><joint joint="x" coef="2"/></fixed></tendon>'
     model = model_of("<equality>", tendon + "<equality>")
-    blocks, arrays = places.model_blocks(model), places.arrays_of(model)
+    blocks, arrays = structs.model_blocks(model), structs.arrays_of(model)
     kept = [block.copy() for block in blocks]
     for name in ("body_mass", "body_inertia", "body_pos", "geom_size", "geom_pos"):
         arrays[name][1:] += 0.1
@@ -286,7 +286,7 @@ def test_a_threads_model_is_its_own(monkeypatch, has_folder):
         monkeypatch.setattr(tempfile, "tempdir", "absent")
     model = model_of()
     first, second = (
-        x.place_of(model.body_mass).view(float) for x in models.working_models(model, 2)
+        x.bytes_of(model.body_mass).view(float) for x in models.working_models(model, 2)
     )
     first += 1
     assert (second == model.body_mass).all() and (first == second + 1).all()

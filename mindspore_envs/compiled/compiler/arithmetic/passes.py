@@ -46,19 +46,17 @@ class _LinePass(compiler_machinery.FunctionPass):
             body: list[Any] = []
             for line in block.body:
                 if isinstance(line, ir.Assign) and isinstance(line.value, ir.Expr):
-                    line.value = self.rewrite(
-                        _Place(state, block.scope, body, line.loc), line.value
-                    )
+                    line.value = self.rewrite(_Site(state, block.scope, body, line.loc), line.value)
                 body.append(line)
             block.body = body
         state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
         return True
 
-    def rewrite(self, place: "_Place", value: Any) -> Any:
+    def rewrite(self, site: "_Site", value: Any) -> Any:
         raise NotImplementedError
 
 
-class _Place:
+class _Site:
     """The point in a function at which a pass adds lines.
 
     It is apart from the pass, since numba shares one object of a pass among nested compilations.
@@ -89,39 +87,39 @@ class ReplaceOperations(_LinePass):
             state.metadata[_PYTHON] = python_numbers.python_variables(state.func_ir, definitions)
         return super().run_pass(state)
 
-    def rewrite(self, place: _Place, value: Any) -> Any:
-        is_python = all(x.name in place.state.metadata[_PYTHON] for x in value.list_vars())
+    def rewrite(self, site: _Site, value: Any) -> Any:
+        is_python = all(x.name in site.state.metadata[_PYTHON] for x in value.list_vars())
         if is_python and value.op in ("binop", "inplace_binop"):
             operation = value.fn if value.op == "binop" else value.immutable_fn
             if check := python_numbers.CHECKS.get(operation):
-                place.emit(place.call(check, value.lhs, value.rhs))
+                site.emit(site.call(check, value.lhs, value.rhs))
         elif is_python and value.op == "unary" and value.fn is operator.invert:
-            value.value = place.emit(place.call(python_numbers.counted, value.value))
+            value.value = site.emit(site.call(python_numbers.counted, value.value))
         if value.op in ("binop", "inplace_binop") and value.fn in STAND_INS:
-            return place.call(STAND_INS[value.fn], value.lhs, value.rhs)
+            return site.call(STAND_INS[value.fn], value.lhs, value.rhs)
         if value.op == "unary" and value.fn in STAND_INS:
-            return place.call(STAND_INS[value.fn], value.value)
+            return site.call(STAND_INS[value.fn], value.value)
         if value.op == "call" and not value.vararg:
-            return self._rewrite_call(place, value)
+            return self._rewrite_call(site, value)
         return value
 
-    def _rewrite_call(self, place: _Place, call: Any) -> Any:
-        callee, count = constant_in(place.state.func_ir, call.func), len(call.args)
+    def _rewrite_call(self, site: _Site, call: Any) -> Any:
+        callee, count = constant_in(site.state.func_ir, call.func), len(call.args)
         if call.kws or not callable(callee) or type(callee).__hash__ is None:
             return call
         if (callee, count) in CHECKED:
-            return place.call(CHECKED[callee, count], *call.args)
+            return site.call(CHECKED[callee, count], *call.args)
         if callee in _DIVISIONS and count == 2:
-            parts = [place.call(STAND_INS[part], *call.args) for part in _DIVISIONS[callee]]
-            return ir.Expr.build_tuple(list(map(place.emit, parts)), place.location)
+            parts = [site.call(STAND_INS[part], *call.args) for part in _DIVISIONS[callee]]
+            return ir.Expr.build_tuple(list(map(site.emit, parts)), site.location)
         operation = operator.pow if callee is pow else callee
         if operation not in STAND_INS:
             return call
         if count == getattr(operation, "nin", 1 if operation in rules.UNARY else 2):
-            return place.call(STAND_INS[operation], *call.args)
+            return site.call(STAND_INS[operation], *call.args)
         if operation in (np.floor_divide, np.remainder, np.fmod) and count == 3:
-            result = place.emit(place.call(STAND_INS[operation], *call.args[:2]))
-            return place.call(np.positive, result, call.args[2])
+            result = site.emit(site.call(STAND_INS[operation], *call.args[:2]))
+            return site.call(np.positive, result, call.args[2])
         return call
 
 
@@ -129,8 +127,8 @@ class ReplaceOperations(_LinePass):
 class RestoreOperations(_LinePass):
     _name = "mindspore_envs_restore_operations"
 
-    def rewrite(self, place: _Place, value: Any) -> Any:
-        kinds, signatures = place.state.typemap, place.state.calltypes
+    def rewrite(self, site: _Site, value: Any) -> Any:
+        kinds, signatures = site.state.typemap, site.state.calltypes
         if value.op == "binop" and value.fn in (operator.is_, operator.is_not):
             _refuse_identity_of_flags(kinds[value.lhs.name], kinds[value.rhs.name], value.loc)
         callee = getattr(kinds[value.func.name], "typing_key", None) if value.op == "call" else None
@@ -142,11 +140,11 @@ class RestoreOperations(_LinePass):
         if plan := own_plan(operation, given):
             if not plan.needs_only_rounding:
                 return value
-            value.args = [_as_float32(place, argument) for argument in value.args]
+            value.args = [_as_float32(site, argument) for argument in value.args]
             signature = signature.return_type(*(kinds[argument.name] for argument in value.args))
         if isinstance(operation, np.ufunc) or operation is abs:
-            restored = place.call(operation, *value.args)
-            kinds[restored.func.name] = place.state.typingctx.resolve_value_type(operation)
+            restored = site.call(operation, *value.args)
+            kinds[restored.func.name] = site.state.typingctx.resolve_value_type(operation)
         elif operation in rules.UNARY:
             restored = ir.Expr.unary(operation, value.args[0], value.loc)
         elif operation in IN_PLACE:
@@ -158,14 +156,14 @@ class RestoreOperations(_LinePass):
         return restored
 
 
-def _as_float32(place: _Place, variable: Any) -> Any:
-    kinds, context = place.state.typemap, place.state.typingctx
+def _as_float32(site: _Site, variable: Any) -> Any:
+    kinds, context = site.state.typemap, site.state.typingctx
     if isinstance(kinds[variable.name], types.Array):
         return variable
-    call = place.call(np.float32, variable)
+    call = site.call(np.float32, variable)
     kinds[call.func.name] = callee = context.resolve_value_type(np.float32)
-    place.state.calltypes[call] = context.resolve_function_type(callee, (kinds[variable.name],), {})
-    rounded = place.emit(call)
+    site.state.calltypes[call] = context.resolve_function_type(callee, (kinds[variable.name],), {})
+    rounded = site.emit(call)
     kinds[rounded.name] = types.float32
     return rounded
 

@@ -84,7 +84,7 @@ def _option_offset(name: str) -> int:
     return _scalar(model.opt, name, np.float64, _header_of(model)).ctypes.data - model._address
 
 
-def data_places(model: Any, data: Any, names: Collection[str]) -> dict[str, Array]:
+def data_views(model: Any, data: Any, names: Collection[str]) -> dict[str, Array]:
     """Return views of the state, and of the other values that have one of these names."""
     mujoco, struct = mujoco_package(), _memory(data._address, data.energy.ctypes.data)
     views = {
@@ -127,13 +127,13 @@ def _contact_layout() -> tuple[int, int, int, int]:
     return slot - data._address, contacts.dist.strides[0], *offsets
 
 
-def contact_places(model: Any, data: Any) -> tuple[int, ...]:
-    """Return the addresses and offsets that `calls.CONTACT_PLACES` names."""
+def contact_addresses(model: Any, data: Any) -> tuple[int, ...]:
+    """Return the addresses and offsets that `calls.CONTACT_ADDRESSES` names."""
     slot, *layout = _contact_layout()
-    return data_places(model, data, ["ncon"])["ncon"].ctypes.data, data._address + slot, *layout
+    return data_views(model, data, ["ncon"])["ncon"].ctypes.data, data._address + slot, *layout
 
 
-def model_places(model: Any, names: Collection[str]) -> dict[str, Array]:
+def model_views(model: Any, names: Collection[str]) -> dict[str, Array]:
     """Return views of the values that are to differ by instance."""
     floats = {name: x for name, x in arrays_of(model).items() if x.dtype.kind == "f"}
     known = [name for name in floats if name.startswith(_MAY_DIFFER)]
