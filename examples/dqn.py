@@ -5,6 +5,7 @@ import gc
 import logging
 import math
 import os
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -178,6 +179,7 @@ def load_run(path: Path, dqn: DQN, total: int) -> tuple[int, list, Any]:
 
 def main() -> None:
     args = parse()
+    sys.path.append(os.getcwd())  # So that `--env module:Class` finds a file in this folder.
     if args.device:
         ms.set_device(args.device)
     ms.set_seed(args.seed)

@@ -5,6 +5,7 @@ import gc
 import logging
 import math
 import os
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -235,9 +236,12 @@ def load(model: Agent, path: str) -> None:
     ms.load_param_into_net(model, saved)
 
 
-def report(env: Environment, policy: Callable, args: argparse.Namespace, who: str) -> None:
+def report(
+    env: Environment, policy: Callable, args: argparse.Namespace, who: str, video: str | None = None
+) -> None:
+    seed = args.seed + 10_000
     with env:
-        scores = envs.evaluate(env, policy, args.episodes, args.seed + 10_000, None, 30_000).returns
+        scores = envs.evaluate(env, policy, args.episodes, seed, None, 30_000, video=video).returns
     print(f"{who} over {len(scores)} episodes: {scores.mean():.2f} +/- {scores.std():.2f}")
 
 
@@ -260,8 +264,11 @@ def parse(parser: argparse.ArgumentParser, **defaults: Any) -> argparse.Namespac
     add("--resume", action="store_true", help="go on from the last save, if any")
     add("--load", help="evaluate this checkpoint instead of training")
     add("--export", help="write the greedy policy to this .onnx or .mindir file")
+    add("--video", help="film the final evaluation's first instance into this .mp4 or .gif file")
+    add("--max-restarts", type=int, default=0, help="episodes that may be lost to a crash")
     parser.set_defaults(**defaults)
     args = parser.parse_args()
+    sys.path.append(os.getcwd())  # So that `--env module:Class` finds a file in this folder.
     prepare(args)
     return args
 
@@ -270,8 +277,10 @@ def run(args: argparse.Namespace, algorithm: type = PPO, train: Callable = train
     started, name = time.monotonic(), getattr(args.env, "__name__", args.env)
     folder = args.out / name.replace("/", "-").replace(":", "-")
     saves = args.backend != "envpool" and not args.load
-    env = envs.make(args.env, args.num_envs, backend=args.backend, seed=args.seed, resumable=saves)
-    test_env = envs.make(args.env, args.num_envs, backend=args.backend)
+    batch = {"num_envs": args.num_envs, "backend": args.backend, "max_restarts": args.max_restarts}
+    env = envs.make(args.env, **batch, seed=args.seed, resumable=saves)
+    drawn = {"render_mode": "rgb_array"} if args.video else None
+    test_env = envs.make(args.env, **batch, env_kwargs=drawn)
     if args.normalize:
         env = envs.ObsNormEnv(env)
         env, test_env = envs.RewardNormEnv(env, args.gamma), envs.ObsNormEnv(test_env, share=env)
@@ -285,7 +294,7 @@ def run(args: argparse.Namespace, algorithm: type = PPO, train: Callable = train
             save(agent, train(algorithm(env, agent, args), args, path=path), name, folder)
         if args.export:
             agent.actor.export(args.export, env)
-    report(test_env, in_mode(agent.actor.greedy, args), args, "Mean return")
+    report(test_env, in_mode(agent.actor.greedy, args), args, "Mean return", args.video)
     print(f"Finished in {time.monotonic() - started:.0f} s")
 
 

@@ -32,6 +32,7 @@ shared = Counter()
 @pytest.mark.parametrize(
     ("source", "arguments", "kind", "message"),
     [
+        ("absent:Env", {}, ValueError, "no module 'absent'.*PYTHONPATH"),
         ("CartPool-v1", {}, ValueError, "Unknown environment id.*Did you mean"),
         ("nowhere:Thing-v0", {}, ValueError, "No module named 'nowhere'"),
         (Counter, {"backend": "threads"}, ValueError, "Unknown backend 'threads'.*serial"),

@@ -21,7 +21,8 @@ _NO_INSTANCES = (
 )
 _NO_STATE = (
     'Only backend="compiled", and Python instances built with make(..., resumable=True), can take '
-    "and restore their state."
+    "and restore their state. With any other, load your checkpoint alone and call reset, which "
+    "loses only the episodes in progress."
 )
 
 

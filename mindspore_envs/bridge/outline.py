@@ -52,14 +52,23 @@ def _is_in_use(values: Any) -> bool:
     return True
 
 
+@ms.jit_class
+class _Literal:
+    """A constant, held as an attribute. The compiler replaces a read of that with its value."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
 @ops.constexpr(check=False)
-def as_key(key: Any) -> Any:
-    """Return a computed key of a dict comprehension as the literal that the compiler needs.
+def literal(key: Any) -> _Literal:
+    """Hold a computed key of a dict comprehension. Write that key as `literal(key).value`.
 
     Once any graph has written to a tensor in place, `ms.jit` may no longer fold `keys[at]`, and
-    then fails on such a dict with "The pointer[input_i_value] is null".
+    then fails on such a dict with "The pointer[input_i_value] is null". It fails on a key that a
+    function returns too, and on MindSpore 2.8, even on one that a constexpr returns.
     """
-    return key
+    return _Literal(key)
 
 
 def concatenated(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -616,7 +616,7 @@ class Environment(CopiesDeeply, Interceptable, nn.Cell):
 def _as_instance(env: Environment) -> CellInstance:
     """Adapt a user's `Environment` to Gymnasium's interface, for a Python backend to step."""
     kind, innermost = type(env), env
-    while innermost._wiring.inner is not None:
+    while wiring_of(innermost).inner is not None:
         innermost = innermost._wiring.inner
     if innermost._wiring.fuses:
         refuse_cell(env)
@@ -643,7 +643,11 @@ def _own_step_with_info(env: Environment, action: Nest) -> StepWithInfo:
 
 
 def wiring_of(env: Environment) -> Wiring:
-    return env._wiring
+    try:
+        return env._wiring
+    except AttributeError:
+        name = type(env).__name__
+        raise TypeError(f"{name}.__init__ must begin by calling super().__init__().") from None
 
 
 def described(env: Environment, first: list[str], spaces: Sequence[str] = SPACES) -> str:

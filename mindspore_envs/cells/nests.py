@@ -1,11 +1,12 @@
-"""Applying a function to every tensor of a nest."""
+"""Making a nest from another: with a function applied to each tensor, or with a part replaced."""
 
 from collections.abc import Callable
 from typing import Any
 
 from mindspore import ops
 
-from mindspore_envs.bridge.outline import as_key, compiling
+from mindspore_envs.bridge.outline import compiling, literal
+from mindspore_envs.bridge.tensors import as_variable
 from mindspore_envs.core.nests import Nest
 
 
@@ -33,7 +34,7 @@ def map_nest(function: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:
         _check_alike(_form(nest), _form(other))
     if isinstance(nest, dict):
         return {
-            as_key(key): map_nest(function, nest[key], *[other[key] for other in others])
+            literal(key).value: map_nest(function, nest[key], *[other[key] for other in others])
             for key in nest
         }
     if isinstance(nest, (tuple, list)):
@@ -45,6 +46,12 @@ def map_nest(function: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:
             return type(nest)(*parts)
         return parts if isinstance(nest, list) else tuple(parts)
     return None if nest is None else function(nest, *others)
+
+
+def replaced(nest: dict[str, Nest], key: str, value: Nest) -> dict[str, Nest]:
+    """Return a copy of a dict, in which one key has another value."""
+    keys = tuple(nest.keys())
+    return as_variable({literal(each).value: value if each == key else nest[each] for each in keys})
 
 
 def _form(nest: Nest) -> Any:

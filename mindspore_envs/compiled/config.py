@@ -19,7 +19,8 @@ _KINDS = {"float": (numbers.Real, float), "int": (numbers.Integral, int), "bool"
 def refuse_change(owner: Any, name: str, value: Any = None) -> NoReturn:
     raise dataclasses.FrozenInstanceError(
         f"{name} is fixed: compiled code holds its value. Build a new environment, with "
-        "dataclasses.replace(config, ...) for a changed config."
+        "dataclasses.replace(config, ...) for a changed config. Keep a value that changes in a "
+        "field of the EnvState."
     )
 
 

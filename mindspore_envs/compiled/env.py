@@ -32,7 +32,8 @@ class CompiledEnv(abc.ABC, Generic[Config, State]):
     Args:
         config: An instance of its `EnvConfig` class; by default, one with that class's defaults.
         jit: With `False`, the same code runs in the interpreter, for a debugger.
-        changes: Fields of the config to replace.
+        changes: Fields of the config to replace. Gymnasium's `render_mode="rgb_array"` may be among
+            them, and changes nothing.
 
     Attributes:
         config: Its config, which cannot be assigned.
@@ -84,6 +85,10 @@ class CompiledEnv(abc.ABC, Generic[Config, State]):
                     cls._state_class = argument
 
     def __init__(self, config: Config | None = None, *, jit: bool = True, **changes: Any) -> None:
+        # Gymnasium's argument, so that one `env_kwargs` serves every backend.
+        is_setting = "render_mode" in {x.name for x in dataclasses.fields(self._config_class)}
+        if not is_setting and changes.pop("render_mode", None) not in (None, "rgb_array"):
+            raise ValueError('A compiled environment renders only in the mode "rgb_array".')
         if config is None:
             config = self._config_class(**changes)
         elif not isinstance(config, self._config_class):

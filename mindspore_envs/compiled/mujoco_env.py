@@ -34,7 +34,7 @@ class CompiledMujoco(_Base, Generic[Config, State]):
         width: The width of a rendered frame, in pixels.
         height: Its height.
         camera_id: The id of the model's camera to render from.
-        camera_name: The name of that camera, in place of its id.
+        camera_name: The name of that camera, in place of its id and of the class's `camera_name`.
         default_camera_config: Attributes of the free camera, such as `{"distance": 4.0}`, in place
             of the class's `default_camera_config`.
         max_geom: The most geoms that a rendered scene may hold.
@@ -43,7 +43,8 @@ class CompiledMujoco(_Base, Generic[Config, State]):
 
     Attributes:
         model: On the class, the model or its path. Once the task is built, it is a read-only copy
-            of the model as loaded.
+            of the model as loaded, with an `MjModel`'s arrays and named views. MuJoCo's own
+            functions do not take it.
         per_instance: The model's values that each instance has for itself, such as
             `("body_mass", "opt.gravity")`. Change them through `physics.model` or
             `Environment.set_attr`. They outlive episodes.
@@ -86,6 +87,7 @@ class CompiledMujoco(_Base, Generic[Config, State]):
     config: Config
     model: Any = None
     per_instance: Sequence[str] = ()
+    camera_name: str | None = None
     default_camera_config: Mapping[str, Any] | None = None
     _rendering: dict[str, Any]
 
@@ -110,6 +112,8 @@ class CompiledMujoco(_Base, Generic[Config, State]):
         self.per_instance = (names,) if isinstance(names, str) else tuple(names)
         if camera_id is not None and camera_name is not None:
             raise ValueError("Give camera_id or camera_name, and not both.")
+        if camera_id is None and camera_name is None:
+            camera_name = self.camera_name
         camera = self.default_camera_config
         self._rendering = {
             "default_cam_config": camera

@@ -67,9 +67,7 @@ def open_engine(source: Any, options: Options) -> Engine:
                 "or write a CompiledEnv."
             )
         env_id, source = source, BUILT_IN[source]
-        # Gymnasium's spellings, so that only `backend` need change.
-        if kwargs.pop("render_mode", None) not in (None, "rgb_array"):
-            raise ValueError('A compiled environment renders only in the mode "rgb_array".')
+        # Gymnasium's spelling, so that only `backend` need change.
         # To Gymnasium, `None` is the task's usual limit, and -1 is none. MiniGrid keeps its own.
         limit = kwargs.pop("max_episode_steps", None)
         if limit is not None and not (limit == -1 and env_id.startswith("MiniGrid")):
@@ -128,6 +126,7 @@ class CompiledEngine(Engine):
         if isinstance(env, CompiledMujoco):
             from mindspore_envs.compiled.physics import simulation  # Importing it compiles.
 
+            simulation.check_reset(env, captures.names)
             self._physics = simulation.Simulation(env, captures.names, self.size, self._threads)
             own_groups["env"], self.steps_are_cheap = self._physics.group(), False
         referee = None

@@ -235,3 +235,14 @@ def test_what_is_a_batch_already_is_refused(build):
 def test_a_batch_that_could_not_be_restored_is_refused_before_any_work(build):
     with pytest.raises(ValueError, match=r"write the simulator as a gymnasium\.Env"):
         build(HostWalk, 2, resumable=True)
+
+
+def test_a_class_that_forgets_its_bases_init_is_told_so(build):
+    class Forgets(Environment):
+        def __init__(self):
+            pass
+
+        reset = step = None
+
+    with pytest.raises(TypeError, match=r"Forgets.__init__ must begin by calling super"):
+        build(Forgets, 2)

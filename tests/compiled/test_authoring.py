@@ -176,6 +176,21 @@ class Truncates(CompiledCounter):
         return 0.0, False
 
 
+class SlicesFlat(CompiledCounter):
+    def reset(self, state, rng):
+        state.draw = np.zeros(3).flat[1:].sum()  # culprit
+
+
+class Formats(CompiledCounter):
+    def reset(self, state, rng):
+        print(f"{state.draw:.2f}")  # culprit
+
+
+class MixesDtypes(CompiledCounter):
+    def reset(self, state, rng):
+        state.draw = np.dot(np.ones(2, np.float32), np.ones(2))  # culprit
+
+
 class ObservesTooLittle(CompiledCounter):
     def observe(self, state):  # culprit
         return state.time, state.total
@@ -191,7 +206,10 @@ class ReturnsTooLittle(CompiledCounter):
     ("source", "cause"),
     [
         (Opens, "open"),
-        (Misspells, "has no field 'drew'"),
+        (Misspells, "has no field 'drew'.*as a field of the EnvState"),
+        (SlicesFlat, "array.ravel"),
+        (Formats, "f-strings"),
+        (MixesDtypes, r"astype\(np.float64\)"),
         (MisreadsConfig, "has no field 'pey'"),
         (Truncates, "was given a float"),
         (ObservesTooLittle, r"observation must have shape \(3,\)"),
@@ -243,3 +261,9 @@ compiled_sine_and_cosine = as_in_a_kernel(sine_and_cosine)
 @given(st.floats(-1e12, 1e12) | st.floats(-7, 7))
 def test_sine_and_cosine_are_exact_enough(angle):
     assert compiled_sine_and_cosine(angle) == pytest.approx(sine_and_cosine(angle), abs=2e-15)
+
+
+def test_gymnasiums_render_mode_is_taken_by_a_class_of_your_own(build):
+    assert build(CompiledCounter, 2, env_kwargs={"jit": False, "render_mode": "rgb_array"}).batched
+    with pytest.raises(ValueError, match='only in the mode "rgb_array"'):
+        build(CompiledCounter, 2, env_kwargs={"render_mode": "human"})

@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import mindspore as ms
 import numpy as np
 import pytest
+from PIL import Image
 from tqdm import tqdm
 
 from benchmarks.resuming import ends_the_same
@@ -136,6 +137,18 @@ def test_ppo_keeps_its_normalisers_statistics_in_the_checkpoint(run_here):
     assert file.run(None, {"observation": np.float32([mean])})[0] == pytest.approx(
         2 * output[0], abs=1e-5
     )
+
+
+def test_ppo_trains_and_films_a_class_in_the_working_folder(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from mindspore_envs import envs\nclass Pole(envs.CartPole):\n    render_fps = 20\n"
+    )
+    flags = "--env mine:Pole --steps 64 --num-envs 2 --rollout-steps 16 --episodes 2 --epochs 1"
+    more = "--mode pynative --inference graph --max-restarts 1 --video pole.gif"
+    done = python(EXAMPLES / "ppo.py", *flags.split(), *more.split(), cwd=tmp_path)
+    assert score(done.stdout) > 5
+    with Image.open(tmp_path / "pole.gif") as film:
+        assert film.n_frames > 5 and film.info["duration"] == 50
 
 
 @pytest.mark.extended

@@ -16,10 +16,10 @@ from mindspore_envs.bridge.export.tracing import compiled_probe_of, probe_of
 from mindspore_envs.bridge.outline import (
     Outline,
     Tensors,
-    as_key,
     compiling,
     concatenated,
     forms_in,
+    literal,
     put_together,
     take_apart,
     tensors_of,
@@ -34,7 +34,8 @@ from mindspore_envs.cells.heads.base import built
 from mindspore_envs.cells.heads.library import head_for
 from mindspore_envs.cells.heads.parts import Part, total
 from mindspore_envs.cells.masking import forget_where
-from mindspore_envs.cells.policy.calling import called, given_arguments, ordered_like, replaced
+from mindspore_envs.cells.nests import replaced
+from mindspore_envs.cells.policy.calling import called, given_arguments, ordered_like
 from mindspore_envs.cells.policy.deployment import export_greedy
 from mindspore_envs.cells.policy.draws import EagerDraws, drawn
 from mindspore_envs.cells.policy.examples import LastObservation, note_observation
@@ -496,7 +497,7 @@ def _with_own(choice: Nest, log_prob: Nest, extras: dict[str, Nest]) -> dict[str
     """Return the network's extras with the Actor's own `choice` and `log_prob` in front."""
     keys = OWN_EXTRAS + tuple(extras.keys())
     values = concatenated((choice, log_prob), tuple(extras.values()))
-    return {as_key(keys[at]): values[at] for at in range(len(keys))}
+    return {literal(keys[at]).value: values[at] for at in range(len(keys))}
 
 
 def _slots_of(outline: Outline) -> Nest:

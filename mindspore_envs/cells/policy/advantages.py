@@ -6,7 +6,7 @@ from typing import Any
 from mindspore import Tensor, ops
 
 from mindspore_envs.bridge.function import HostFunction
-from mindspore_envs.bridge.outline import as_key
+from mindspore_envs.bridge.outline import literal
 from mindspore_envs.policy.advantages import estimate, preview
 from mindspore_envs.spaces.agents import AGENT_INFO, ALIVE, PLAYER
 
@@ -52,7 +52,7 @@ def advantages(
     """
     _check_keys(tuple(trajectory.keys()) if isinstance(trajectory, dict) else ())
     info = trajectory["info"]
-    steps = {as_key(key): info[key] for key in _INFO if key in info}
+    steps = {literal(key).value: info[key] for key in _INFO if key in info}
     steps["reward"] = trajectory["reward"]
     steps["done"] = trajectory["done"]
     for key in (ALIVE, PLAYER):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from mindspore import Tensor, ops
 
-from mindspore_envs.bridge.outline import Outline, as_key, constants_in, forms_in
+from mindspore_envs.bridge.outline import Outline, constants_in, forms_in, literal
 from mindspore_envs.bridge.tensors import as_variable
 from mindspore_envs.cells.spaces.space import Space, leaves_of, parts_in
 from mindspore_envs.core.nests import Nest, leaves
@@ -119,18 +119,12 @@ def check_memory_is_private(turn_based: bool, is_recurrent: bool) -> bool:
     return True
 
 
-def replaced(nest: dict[str, Nest], key: str, value: Nest) -> dict[str, Nest]:
-    """Return a copy of a dict, in which one key has another value."""
-    keys = tuple(nest.keys())
-    return as_variable({as_key(each): value if each == key else nest[each] for each in keys})
-
-
 def ordered_like(model: Nest, nest: Nest) -> Nest:
     """Return `nest` with its dicts in the order of `model`'s, where the two have the same keys."""
     if isinstance(model, dict) and isinstance(nest, dict):
         keys = tuple(model.keys())
         if _same_keys(keys, tuple(nest.keys())):
-            return {as_key(key): ordered_like(model[key], nest[key]) for key in keys}
+            return {literal(key).value: ordered_like(model[key], nest[key]) for key in keys}
     are_sequences = isinstance(model, (tuple, list)) and isinstance(nest, (tuple, list))
     if are_sequences and len(model) == len(nest):
         return tuple([ordered_like(model[at], nest[at]) for at in range(len(model))])

@@ -20,6 +20,7 @@ from mindspore_envs.bridge.stateful import StatefulFunction
 from mindspore_envs.bridge.tensors import to_numpy, to_tensors
 from mindspore_envs.cells.environment import Environment
 from mindspore_envs.cells.masking import forget_where
+from mindspore_envs.cells.nests import replaced
 from mindspore_envs.cells.policy.actor import (
     internals_of,
     is_lone_actor,
@@ -27,7 +28,7 @@ from mindspore_envs.cells.policy.actor import (
     settings_in,
     unscored,
 )
-from mindspore_envs.cells.policy.calling import act, acts_in, ordered_like, replaced, tuple_depth
+from mindspore_envs.cells.policy.calling import act, acts_in, ordered_like, tuple_depth
 from mindspore_envs.cells.spaces.space import in_order, layout_of, leaves_of
 from mindspore_envs.cells.wrappers.chain import Chain, chain_of
 from mindspore_envs.core.arguments import check_memory

@@ -259,6 +259,11 @@ class HostExport:
     def _add_hook(self, network: Any, kind: str, example: Any) -> Trace:
         name, hook = f"{type(network.cell).__name__}.{kind}", Hook(kind, network.cell.batched)
         self._hooks[hook] = _piece(network, lambda rows: (example(rows),), _HOOK_ROWS, name)
+        if not self._hooks[hook].trace.first.outputs:
+            raise ValueError(
+                f"{name} must return tensors, and a NumPy function gives an array. Write it with "
+                "MindSpore's operators, such as ops.clip, or as a Gymnasium wrapper."
+            )
         self.transforms.append(hook)
         return self._hooks[hook].trace
 

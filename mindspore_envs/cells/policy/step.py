@@ -11,7 +11,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn, ops
 
-from mindspore_envs.bridge.outline import Tensors, as_key, concatenated, put_together, take_apart
+from mindspore_envs.bridge.outline import Tensors, concatenated, literal, put_together, take_apart
 from mindspore_envs.cells.environment import Environment, wiring_of
 from mindspore_envs.cells.policy.calling import act, ordered_like, tuple_depth
 from mindspore_envs.cells.spaces.space import Path, Space, layout_of, leaves_of, map_fields
@@ -203,7 +203,7 @@ class Deciding(nn.Cell):
         action, following, extras = act(self.policy, self._depth, observation, state, context)
         given = action if self.hooks is None else self.hooks(action)
         keys = tuple([key for key in extras.keys() if key != self._left_out])  # noqa: SIM118
-        kept = {as_key(key): extras[key] for key in keys}
+        kept = {literal(key).value: extras[key] for key in keys}
         return (
             map_fields(_as_it_is, self._space, given),
             action,

@@ -9,7 +9,7 @@ from mindspore import Tensor, ops
 
 from mindspore_envs.bridge.copying import CopiesDeeply
 from mindspore_envs.bridge.function import HostFunction
-from mindspore_envs.bridge.outline import as_key, concatenated
+from mindspore_envs.bridge.outline import concatenated, literal
 from mindspore_envs.bridge.runtime import outside_graphs
 from mindspore_envs.bridge.tensors import MS_DTYPES, as_tensor, as_variable, to_numpy
 from mindspore_envs.cells.spaces.field_ops import FieldOps
@@ -125,7 +125,7 @@ class Space(CopiesDeeply):
 
     def _nest_of(self, values: tuple[Nest, ...]) -> Nest:
         if self._is_dict:
-            return {as_key(self._keys[index]): values[index] for index in range(len(values))}
+            return {literal(self._keys[index]).value: values[index] for index in range(len(values))}
         return values
 
     def __getitem__(self, key: str | int) -> "Space":

@@ -11,10 +11,15 @@ _REMEDY = "Set its observation_space after super().__init__(env)"
 
 
 def check_hooked(wrapper: str, space: Space, observation: Nest) -> bool:
-    """Raise unless the observation has the space's feature shapes. It works in a graph."""
-    is_nest = isinstance(observation, (dict, tuple, list))
-    _check_nesting(wrapper, is_nest, len(parts_in(space)) > 0)
+    """Raise unless the observation has the space's parts and feature shapes, in a graph too."""
+    _check_parts(wrapper, _keys_of(observation), _keys_of(parts_in(space)))
     return _check_shapes(wrapper, each_field(_shapes, space, observation))
+
+
+def _keys_of(nest: Nest) -> tuple[Any, ...]:
+    if isinstance(nest, dict):
+        return tuple(nest.keys())
+    return tuple(range(len(nest))) if isinstance(nest, (tuple, list)) else ()
 
 
 def _shapes(leaf: Space, x: Any, path: Path) -> Any:
@@ -22,12 +27,11 @@ def _shapes(leaf: Space, x: Any, path: Path) -> Any:
 
 
 @ops.constexpr(check=False)
-def _check_nesting(wrapper: str, is_nest: bool, has_parts: bool) -> bool:
-    if is_nest != has_parts:
-        given, declared = ("several", "one") if is_nest else ("one", "several")
+def _check_parts(wrapper: str, given: tuple[Any, ...], declared: tuple[Any, ...]) -> bool:
+    if set(given) != set(declared):
+        first, second = (f"the parts {list(x)}" if x else "one tensor" for x in (given, declared))
         raise ValueError(
-            f"{wrapper}.observation gives {given} tensor{'s' * is_nest}, and its space declares "
-            f"{declared}. {_REMEDY}."
+            f"{wrapper}.observation gives {first}, and its space declares {second}. {_REMEDY}."
         )
     return True
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from mindspore import Tensor, ops
 
-from mindspore_envs.bridge.outline import as_key, compiling
+from mindspore_envs.bridge.outline import compiling
 from mindspore_envs.bridge.ranks import seed_for_rank
 from mindspore_envs.bridge.tensors import as_variable, to_numpy
 from mindspore_envs.cells.environment import (
@@ -29,6 +29,8 @@ from mindspore_envs.cells.interception import (
     read_info_from,
 )
 from mindspore_envs.cells.masking import forget_where, rows_where
+from mindspore_envs.cells.nests import replaced
+from mindspore_envs.cells.spaces.space import Space, is_narrow
 from mindspore_envs.cells.wrappers.declared import check_hooked
 from mindspore_envs.core.nests import Array, Nest
 
@@ -40,7 +42,8 @@ class Wrapper(Environment):
 
     Override the hooks `observation`, `action` or `reward`. They apply everywhere: to
     `next_observation`, to steps of some `ids`, and to `send` and `recv` too. If a space changes,
-    set it after calling `super().__init__(env)`.
+    set it after calling `super().__init__(env)`. A space with no batch shape gets that of the one
+    that it replaces.
 
     An `observation` hook may be random, and then gives one value for each observation:
     `next_observation` is the observation that is shown, except where an episode ends.
@@ -56,10 +59,10 @@ class Wrapper(Environment):
 
     Raises:
         TypeError: `env` is not an `Environment`.
-        ValueError: From `reset`, if the `observation` hook gives other shapes than those of
-            `observation_space`. From a `step` of your own, if it steps an instance again after its
-            episode has ended. From `step_with_info`, if that `step` changes the observations of an
-            environment that resets itself, which only the `observation` hook may do.
+        ValueError: From `reset`, if the `observation` hook gives other parts or shapes than those
+            of `observation_space`. From a `step` of your own, if it steps an instance again after
+            its episode has ended. From `step_with_info`, if that `step` changes the observations of
+            an environment that resets itself, which only the `observation` hook may do.
         NotImplementedError: From `send`, `recv`, `reset_where` or `restore`, if it would bypass
             your own `step` or `reset` and you have not overridden it too. `restore` also refuses to
             bypass `reward`.
@@ -99,6 +102,14 @@ class Wrapper(Environment):
         wiring_of(self).inner = env
         if has_only_step(self):
             read_info_from(log_of(env), self, has_final_observations(env))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in SPACES and isinstance(former := vars(self).get(name), Space):
+            value = value if isinstance(value, Space) else Space(value)
+            # A wrapper has as many instances as what it wraps.
+            if former.batch_shape and not value.batch_shape:
+                value = Space(value.gymnasium, former.batch_shape, narrow=is_narrow(value))
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         if not all(hasattr(self, name) for name in ("env", *SPACES)):  # It is being built.
@@ -216,7 +227,7 @@ class Wrapper(Environment):
         observation, reward, done, info = results
         shown = as_variable(self.observation(observation))
         following = self._following(shown, done, info["next_observation"])
-        return shown, self.reward(reward), done, _with_next(info, following)
+        return shown, self.reward(reward), done, replaced(info, "next_observation", following)
 
     def _following(self, shown: Nest, done: Tensor, following: Nest) -> Nest:
         """Return `info["next_observation"]` as the policy should see it.
@@ -245,7 +256,7 @@ class Wrapper(Environment):
         padding = ops.logical_not(info["valid"])
         shown = (observation, reward, info["next_observation"])
         observation, reward, following = forget_where(padding, shown)
-        return as_variable(observation), reward, done, _with_next(info, following)
+        return as_variable(observation), reward, done, replaced(info, "next_observation", following)
 
     def snapshot(self, ids: Any = None) -> dict[str, Tensor]:
         return self.env.snapshot(ids)
@@ -307,13 +318,6 @@ def _restore_refusal(wrapper: Wrapper) -> str:
                 "and see that a branch which has ended is paid nothing."
             )
     return ""
-
-
-def _with_next(info: dict[str, Nest], observation: Nest) -> dict[str, Nest]:
-    keys = tuple(info.keys())
-    return as_variable(
-        {as_key(key): observation if key == "next_observation" else info[key] for key in keys}
-    )
 
 
 @ops.constexpr

@@ -130,7 +130,7 @@ def _build(env: Any, batch: Group, tag: str) -> Any:
             kernel.compile(_SIGNATURE)
         except NeedsStrides as need:
             state.strided |= set(need.args)
-        except (NumbaError, UnsupportedBytecodeError) as error:
+        except (NumbaError, UnsupportedBytecodeError, NotImplementedError) as error:
             raise refusal(error, type(env)) from None
         else:
             return kernel

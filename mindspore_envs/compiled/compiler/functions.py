@@ -3,6 +3,7 @@
 import functools
 import linecache
 import re
+import traceback
 import types
 from collections.abc import Collection
 from pathlib import Path
@@ -10,12 +11,14 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core.lowering import BaseLower
 from numba.core.registry import CPUDispatcher, cpu_target
 
 from mindspore_envs.compiled.captures import is_known_to_numba, is_users_module, names_in, recipe_of
 from mindspore_envs.compiled.compiler.rewriting import Compiler, readable
 from mindspore_envs.compiled.compiler.trigonometry import REPLACEMENTS
 from mindspore_envs.compiled.env import with_leaves
+from mindspore_envs.compiled.remedies import remedy_for
 
 # Inlining, and dividing without a check for zero, are what let a loop be vectorised.
 JIT_OPTIONS: dict[str, Any] = {
@@ -30,11 +33,7 @@ JIT_OPTIONS: dict[str, Any] = {
 # The library's own code that goes into every kernel.
 LIBRARY_FOLDER = Path(__file__).parent.parent
 _REMEDY = "Keep to numbers, arrays and math there. Other Python needs jit=False."
-CONSTANT_REMEDY = (
-    "Attributes and globals are constants. Change a copy, or a field of the state. To change a "
-    "value of a MuJoCo model, name it in per_instance."
-)
-_PLACE = re.compile(r'(?:File "|\bat )([^"\n]+\.py)"?(?:, line | \()(\d+)')
+_PLACE = re.compile(r'(?:File "|\bat |Raised from )([^"\n]+\.py)"?(?:, line | \()(\d+)')
 
 
 def prepared(function: Any) -> Any:
@@ -143,6 +142,16 @@ def _fill(copy: Any, function: Any, copies: dict[Any, Any], replacements: dict[i
         cell.cell_contents = _compilable(original.cell_contents, copies, replacements, names)
 
 
+def _lines_being_lowered(error: Exception) -> list[tuple[str, int]]:
+    """Return the lines that numba was turning into machine code, the innermost first.
+
+    The message of an error at that stage names none.
+    """
+    owners = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    lowerers = [each for each in reversed(owners) if isinstance(each, BaseLower)]
+    return [(each.loc.filename, each.loc.line) for each in lowerers if hasattr(each, "loc")]
+
+
 def refusal(error: Exception, env_class: Any) -> TypeError:
     """Turn numba's error into a `TypeError` that shows the user's line.
 
@@ -152,7 +161,7 @@ def refusal(error: Exception, env_class: Any) -> TypeError:
     ours = (LIBRARY_FOLDER, Path(numba.__file__).parent)
     locations = [
         (path, int(line))
-        for path, line in _PLACE.findall(text)
+        for path, line in _PLACE.findall(text) + _lines_being_lowered(error)
         if not any(Path(path).resolve().is_relative_to(folder) for folder in ours)
     ]
     # With no line of the user's, it is about what a method returned.
@@ -165,5 +174,5 @@ def refusal(error: Exception, env_class: Any) -> TypeError:
     return TypeError(
         f'{env_class.__name__} cannot be compiled.\n  File "{path}", line {line}\n'
         f"    {linecache.getline(path, line).strip()}\n{cause.splitlines()[0]}\n"
-        + (CONSTANT_REMEDY if re.match(r".*Cannot modify readonly", cause) else _REMEDY)
+        + (remedy_for(cause.splitlines()[0]) or _REMEDY)
     )

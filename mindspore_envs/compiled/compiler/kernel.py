@@ -9,11 +9,11 @@ import numpy as np
 
 from mindspore_envs.compiled.compiler import episodes
 from mindspore_envs.compiled.compiler.building import ALONE, FOLLOWING, YIELD
-from mindspore_envs.compiled.compiler.functions import CONSTANT_REMEDY
 from mindspore_envs.compiled.compiler.rows import Group
 from mindspore_envs.compiled.compiler.thread_pool import ThreadPool
 from mindspore_envs.compiled.global_generators import DrawWatch
 from mindspore_envs.compiled.kernel_calls import KernelCall, address_of
+from mindspore_envs.compiled.remedies import remedy_for
 from mindspore_envs.core.errors import failure_from
 from mindspore_envs.core.nests import Array
 from mindspore_envs.core.system import yield_address
@@ -73,8 +73,8 @@ class Interpreter(_Runner):
                 for index in range(self._size) if ids is None else ids.tolist():
                     episodes.run(self._batch, task, index, index + 1, cursor, chosen)
         except Exception as error:
-            if isinstance(error, ValueError) and str(error).endswith("is read-only"):
-                error.args = (f"{error}. {CONSTANT_REMEDY}",)
+            if remedy := remedy_for(cause := str(error).partition("\n")[0]):
+                error.args = (f"{cause.rstrip('.:')}. {remedy}",)
             raise self.failure(error, cursor, task) from error
 
     def wait(self) -> None:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from mindspore_envs.compiled.captures import Captures
 from mindspore_envs.compiled.compiler.rows import Group
-from mindspore_envs.compiled.env import CompiledEnv, is_jitted
+from mindspore_envs.compiled.env import CompiledEnv, is_jitted, state_class_of
 from mindspore_envs.compiled.mujoco_env import CompiledMujoco
 from mindspore_envs.compiled.mujoco_model import mujoco_package, source_of
 from mindspore_envs.compiled.physics import (
@@ -26,6 +27,7 @@ from mindspore_envs.compiled.physics.library import address_of, library
 from mindspore_envs.compiled.physics.limits import limits_of
 from mindspore_envs.compiled.physics.messages import Messages
 from mindspore_envs.compiled.physics.models import WorkingModel, settable_parts, working_models
+from mindspore_envs.compiled.state import defaults_of
 from mindspore_envs.core.arguments import check_memory
 from mindspore_envs.core.nests import Array
 
@@ -37,7 +39,32 @@ _FORCES, _MOMENTA = {"cacc", "cfrc_int", "cfrc_ext"}, {"subtree_linvel", "subtre
 _OF_CONTACTS = {"geom_friction", "geom_solref", "geom_solimp", "geom_solmix"}
 # numba must know these before it compiles or loads a kernel.
 mju.register()
+# The results that a task is likeliest to read, which only `forward` and `step` compute.
+_POSED = {"xpos", "xquat", "xmat", "xipos", "subtree_com", "sensordata"}
+_POSED |= {f"{kind}_{part}" for kind in ("geom", "site", "cam") for part in ("xpos", "xmat")}
+
 named_types.register()
+
+
+def check_reset(env: CompiledMujoco[Any, Any], names: Collection[str]) -> None:
+    """Refuse a `reset` that uses positions or sensors and never computes them.
+
+    They are all zero at that point, in MuJoCo too. `names` are those that the whole task uses.
+    """
+    if not _posed_among(names):
+        return
+    in_reset = Captures(env, ["reset"]).names
+    own = {*defaults_of(state_class_of(env)), *vars(env.config), *dir(env)}
+    if (used := _posed_among(in_reset) - own) and not in_reset & {"forward", "step"}:
+        raise ValueError(
+            f"{type(env).__name__}.reset uses {min(used)}, and MuJoCo's positions and sensors are "
+            "all zero after a reset. Call physics.forward() once qpos is set, and read them then."
+        )
+
+
+def _posed_among(names: Collection[str]) -> set[str]:
+    reads_sensors = "sensor" in names and "data" in names
+    return _POSED.intersection(names) | ({"a sensor's data"} if reads_sensors else set())
 
 
 class Simulation:

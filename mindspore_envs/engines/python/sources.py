@@ -127,6 +127,11 @@ def find_spec(env_id: str) -> EnvSpec:
             version = find_highest_version(namespace, name)
         spec = gymnasium.spec(get_env_id(namespace, name, version))
     except (gymnasium.error.Error, ModuleNotFoundError) as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == module:
+            raise ValueError(
+                f"There is no module {module!r} for the id {env_id!r}. Install it, or add its "
+                "folder to PYTHONPATH."
+            ) from None
         raise ValueError(
             f"Unknown environment id {env_id!r}: {str(error).rstrip('.')}. If a package registers "
             'it, import that first or write "package:Id".'

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from gymnasium import spaces
-from mindspore import Tensor
+from mindspore import Tensor, nn, ops
 
-from mindspore_envs import FrameStackEnv, RescaleAction, Rollout, Space, Wrapper
+from mindspore_envs import Actor, FrameStackEnv, RescaleAction, Rollout, Space, Wrapper
 from tests.scripted import Counter, Echo
 from tests.scripted.cells import OpsCounter, always
 from tests.support import assert_same, in_mode, numpy
@@ -64,7 +64,7 @@ class Narrowed(Wrapper):
     ("wrapper", "source", "width", "cause"),
     [
         (Narrowed, "CartPole-v1", 1, r"the shape \(2, 1\), which does not end in .* \(4,\)"),
-        (Joined, "Blackjack-v1", 45, "one tensor, and its space declares several"),
+        (Joined, "Blackjack-v1", 45, r"one tensor, and its space declares the parts \[0, 1, 2\]"),
     ],
 )
 def test_a_hook_that_outgrows_its_space_is_refused_at_reset(
@@ -73,8 +73,39 @@ def test_a_hook_that_outgrows_its_space_is_refused_at_reset(
     env = wrapper(build(source, 2))
     with pytest.raises(ValueError, match=f"{wrapper.__name__}.observation gives {cause}"):
         in_mode(either_mode, env.reset)()
-    env.observation_space = Space(spaces.Box(-5, 5, (width,)), (2,))
-    assert in_mode(either_mode, env.reset)().shape == (2, width)
+    env.observation_space = Space(spaces.Box(-5, 5, (width,)))
+    assert in_mode(either_mode, env.reset)().shape == env.observation_space.shape == (2, width)
+
+
+def test_a_hook_that_drops_a_part_is_refused_at_reset(build):
+    class Drops(Wrapper):
+        def observation(self, observation):
+            return observation[:2]
+
+    with pytest.raises(ValueError, match=r"Drops.observation gives the parts \[0, 1\], and its"):
+        Drops(build("Blackjack-v1", 2)).reset()
+
+
+class ClipsInNumpy(Wrapper):
+    def reward(self, reward):
+        return np.clip(reward, -1, 0.5)
+
+
+class Clips(Wrapper):
+    def reward(self, reward):
+        return ops.clip(reward, -1, 0.5)
+
+
+@pytest.mark.slow
+def test_a_hook_in_numpy_is_refused_by_host_inference_with_the_remedy(build):
+    def collect(wrapper):
+        env = wrapper(build("CartPole-v1", 2))
+        actor = Actor(nn.Dense(4, 2), env.action_space)
+        return Rollout(env, actor, 2, inference="host")(env.reset())[1]["reward"].tolist()
+
+    with pytest.raises(ValueError, match=r"ClipsInNumpy.reward must return tensors.*ops.clip"):
+        collect(ClipsInNumpy)
+    assert collect(Clips) == [[0.5, 0.5]] * 2
 
 
 class OwnStep(Wrapper):

@@ -26,6 +26,7 @@ from mindspore_envs import (
     Rollout,
     persistent,
 )
+from mindspore_envs.compiled.mujoco_env import rendering_of
 from mindspore_envs.compiled.physics import library, structs
 
 pytestmark = pytest.mark.slow
@@ -289,6 +290,46 @@ def test_a_value_that_is_not_per_instance_cannot_be_changed(build, jit):
     with pytest.raises((TypeError, EnvFailure), match=r"read-?only") as caught:
         build(Puck(per_instance=(), jit=jit), 2).reset()
     assert "per_instance" in str(caught.value)
+
+
+class Measures(Puck):
+    def height(self, physics):
+        return physics.site("middle").xpos[2]
+
+    def reset(self, state, physics, rng):
+        state.force = self.height(physics)
+
+
+class PosesFirst(Measures):
+    def reset(self, state, physics, rng):
+        physics.forward()
+        super().reset(state, physics, rng)
+
+
+def test_a_reset_cannot_read_positions_that_were_never_computed(build):
+    with pytest.raises(ValueError, match=r"Measures.reset uses xpos.*physics.forward\(\)"):
+        build(Measures(jit=False), 2)
+    env = build(PosesFirst(jit=False), 2)
+    env.reset()
+    assert env.get_attr("force") == [0.15, 0.15]
+
+
+@pytest.mark.parametrize("jit", [pytest.param(True, marks=pytest.mark.extended), False])
+def test_what_physics_lacks_is_refused_with_what_it_has(build, jit):
+    class ReadsContacts(Puck):
+        def reset(self, state, physics, rng):
+            state.force = physics.contact[0].dist
+
+    with pytest.raises((TypeError, EnvFailure), match=r"(?s)'contact'.*contact_force"):
+        build(ReadsContacts(jit=jit), 2).reset()
+
+
+def test_a_camera_may_be_named_on_the_class():
+    class Filmed(Puck):
+        camera_name = "side"
+
+    tasks = Filmed(), Filmed(camera_name="top"), Filmed(camera_id=0)
+    assert [rendering_of(task)["camera_name"] for task in tasks] == ["side", "top", None]
 
 
 def test_the_model_is_a_copy_that_cannot_be_changed(pucks):
