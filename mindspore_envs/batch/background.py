@@ -1,34 +1,40 @@
 """A rollout that goes on in a thread of its own, between its `send` and its `recv`."""
 
+import functools
 import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 from mindspore_envs.batch.engine import Engine
+from mindspore_envs.core.thread_pool import ThreadPool
 
 # Waiting in short turns lets Ctrl-C through on every system.
 _TURN_SECONDS = 0.1
 
 
 class Background:
-    """Runs `work` on a thread, and keeps its result or its error.
+    """Runs some work on the first thread of `threads`, and keeps its result or its error.
+
+    A new thread for each rollout would take one of malloc's arenas after another, and each of
+    those keeps some memory.
 
     `owner` is whoever may ask for the result. It is held weakly, so that dropping it is noticed.
     """
 
-    def __init__(self, work: Callable[[], Any], owner: object) -> None:
-        self._owner = weakref.ref(owner)
+    def __init__(self, owner: object, threads: ThreadPool) -> None:
+        self._owner, self._threads = weakref.ref(owner), threads
         self._result: Any = None
         self._error: Exception | None = None
         self._is_awaited = False
         self._has_ended = threading.Event()
-        self._thread = threading.Thread(target=self._run, args=(work,), daemon=True)
+        self._thread: threading.Thread | None = None
 
-    def start(self) -> None:
-        self._thread.start()
+    def start(self, work: Callable[[], Any]) -> None:
+        self._threads.offer(functools.partial(self._run, work), 1)
 
     def _run(self, work: Callable[[], Any]) -> None:
+        self._thread = threading.current_thread()
         try:
             self._result = work()
         except Exception as error:
@@ -53,8 +59,10 @@ class Background:
 
     def let_end(self) -> None:
         """Wait for the work to end, and leave its result for a later `wait`."""
-        # An interrupt may have come before the thread started.
-        while not self._has_ended.wait(_TURN_SECONDS) and self._thread.ident:
+        if self._thread is None:
+            # An interrupt may have come before the work was offered. Jobs run in their order.
+            self._threads.offer(self._has_ended.set, 1)
+        while not self._has_ended.wait(_TURN_SECONDS):
             pass
 
     def result(self) -> Any:

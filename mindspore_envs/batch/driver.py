@@ -131,8 +131,8 @@ class Driver:
         Other calls are refused until `recv_rollout`.
         """
         self._call(lambda engine: self._status.check_ready(None))
-        self._handle.background = background = Background(work, owner)
-        background.start()
+        self._handle.background = background = Background(owner, self._handle.threads)
+        background.start(work)
         if self.engine.uses_tensors:
             background.let_end()
 

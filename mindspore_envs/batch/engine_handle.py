@@ -8,6 +8,7 @@ from mindspore_envs.batch.background import Background
 from mindspore_envs.batch.engine import Engine
 from mindspore_envs.batch.guard import CallGuard
 from mindspore_envs.core.system import after_fork
+from mindspore_envs.core.thread_pool import ThreadPool
 
 CLOSED = "This environment is closed. Build a new one with make."
 _FORKED = (
@@ -24,6 +25,7 @@ class EngineHandle:
         self.engine: Engine | None = engine
         self.guard = CallGuard()
         self.background: Background | None = None
+        self.threads = ThreadPool()
         self._why_ended = CLOSED
         self._is_ours = True
         self.end = weakref.finalize(owner, self._close)
@@ -43,6 +45,7 @@ class EngineHandle:
                 if self.guard.is_left_open():
                     engine.recover()
             finally:
+                self.threads.close()
                 self.guard.leave()
                 engine.close()
 

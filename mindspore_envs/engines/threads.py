@@ -10,9 +10,9 @@ from mindspore_envs.batch.rollouts import RolloutPlan, RolloutRunner
 from mindspore_envs.batch.spec import Spec
 from mindspore_envs.batch.table import Table
 from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
-from mindspore_envs.compiled.compiler.thread_pool import ThreadPool
 from mindspore_envs.compiled.kernel_calls import KernelCall
 from mindspore_envs.core.system import usable_cores
+from mindspore_envs.core.thread_pool import ThreadPool
 
 
 @dataclasses.dataclass

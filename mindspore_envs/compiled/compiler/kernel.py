@@ -10,13 +10,13 @@ import numpy as np
 from mindspore_envs.compiled.compiler import episodes
 from mindspore_envs.compiled.compiler.building import ALONE, FOLLOWING, YIELD
 from mindspore_envs.compiled.compiler.rows import Group
-from mindspore_envs.compiled.compiler.thread_pool import ThreadPool
 from mindspore_envs.compiled.global_generators import DrawWatch
 from mindspore_envs.compiled.kernel_calls import KernelCall, address_of
 from mindspore_envs.compiled.remedies import remedy_for
 from mindspore_envs.core.errors import failure_from
 from mindspore_envs.core.nests import Array
 from mindspore_envs.core.system import yield_address
+from mindspore_envs.core.thread_pool import ThreadPool
 
 # Few enough rows to be still in the cache when those that ended are reset.
 _CHUNK = 1024

@@ -3,6 +3,7 @@
 import functools
 import gc
 import signal
+import threading
 
 import numpy as np
 import pytest
@@ -181,3 +182,22 @@ def test_an_endless_rollout_yields_to_ctrl_c_to_being_dropped_and_to_close(reque
     env.close()
     with pytest.raises(ValueError, match="closed"):
         endless.recv()
+
+
+def test_one_thread_serves_every_send_and_ends_with_the_environment(build):
+    threads = set()
+
+    class Notes(Counter):
+        def step(self, action):
+            threads.add(threading.current_thread())
+            return super().step(action)
+
+    env = build(Notes, 2)
+    rollout, observation = on_host(env), env.reset()
+    for _ in range(3):
+        rollout.send(observation)
+        observation = rollout.recv()[0]
+    (thread,) = threads
+    env.close()
+    thread.join(10)
+    assert not thread.is_alive()

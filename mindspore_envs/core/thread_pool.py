@@ -1,4 +1,4 @@
-"""The threads that share a kernel's work with its caller."""
+"""Threads that wait for jobs, such as a share of a kernel's work or a rollout that was sent."""
 
 import functools
 import os
@@ -51,3 +51,4 @@ class ThreadPool:
 def _serve(jobs: _Jobs) -> None:
     while job := jobs.get():
         job()
+        del job  # It may hold an environment, which would then outlive its last user.
