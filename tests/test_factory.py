@@ -32,9 +32,8 @@ shared = Counter()
 @pytest.mark.parametrize(
     ("source", "arguments", "kind", "message"),
     [
-        ("absent:Env", {}, ValueError, "no module 'absent'.*PYTHONPATH"),
         ("CartPool-v1", {}, ValueError, "Unknown environment id.*Did you mean"),
-        ("nowhere:Thing-v0", {}, ValueError, "No module named 'nowhere'"),
+        ("nowhere:Thing-v0", {}, ValueError, "No module named 'nowhere'.*PYTHONPATH"),
         (Counter, {"backend": "threads"}, ValueError, "Unknown backend 'threads'.*serial"),
         (Counter, {"num_envs": 0}, ValueError, "num_envs must be at least 1"),
         (Counter, {"num_envs": 2.0}, TypeError, "num_envs must be an integer"),

@@ -36,8 +36,8 @@ class CellInstance(Adapter):
 
     why_not_resumable = (
         "An Environment cell cannot be saved by playing its episode again, since its operators "
-        "hide what they call. Write the simulator as a gymnasium.Env, or leave resumable out, and "
-        "go on from your checkpoint with a reset."
+        "hide what they call. To resume, write the simulator as a gymnasium.Env. Or leave "
+        "resumable out, and go on from your checkpoint with a reset."
     )
 
     def __init__(self, cell: Any, methods: Methods) -> None:

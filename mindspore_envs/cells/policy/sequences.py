@@ -12,7 +12,9 @@ def halves(sequence: Tensors) -> tuple[Tensors, Tensors]:
     It avoids slices, whose gradients are added up. MindSpore cannot add those of a bool tensor.
     """
     pairs = [ops.split(tensor, (tensor.shape[0] + 1) // 2) for tensor in sequence]
-    return tuple([pair[0] for pair in pairs]), tuple([pair[1] for pair in pairs])
+    first, second = tuple([pair[0] for pair in pairs]), tuple([pair[1] for pair in pairs])
+    # An uneven split is made of slices all the same, and their gradient has no kernel for uint8.
+    return with_gradients_of_floats(first), with_gradients_of_floats(second)
 
 
 def joined(early: Tensors, late: Tensors) -> Tensors:

@@ -16,7 +16,7 @@ from mindspore_envs.cells.environment import Environment, wiring_of
 from mindspore_envs.cells.policy.calling import act, ordered_like, tuple_depth
 from mindspore_envs.cells.spaces.space import Path, Space, layout_of, leaves_of, map_fields
 from mindspore_envs.cells.wrappers.chain import overrides
-from mindspore_envs.cells.wrappers.declared import check_hooked
+from mindspore_envs.cells.wrappers.declared import as_declared
 from mindspore_envs.cells.wrappers.frame_stack import FrameStackEnv
 from mindspore_envs.cells.wrappers.obs_norm import ObsNormEnv
 from mindspore_envs.cells.wrappers.wrapper import Wrapper
@@ -148,8 +148,7 @@ class ObservationHook(nn.Cell):
 
     def construct(self, observation: Nest) -> Nest:
         space, shown = self.cell.observation_space, self.cell.observation(observation)
-        check_hooked(self._name, space, shown)
-        return map_fields(_in_declared_dtype, space, shown)
+        return map_fields(_in_declared_dtype, space, as_declared(self._name, space, shown))
 
 
 def _in_declared_dtype(leaf: Space, x: Tensor, path: Path) -> Tensor:

@@ -10,10 +10,11 @@ from mindspore_envs.core.nests import Nest
 _REMEDY = "Set its observation_space after super().__init__(env)"
 
 
-def check_hooked(wrapper: str, space: Space, observation: Nest) -> bool:
-    """Raise unless the observation has the space's parts and feature shapes, in a graph too."""
+def as_declared(wrapper: str, space: Space, observation: Nest) -> Nest:
+    """Return the observation, if it has the space's parts and shapes. It works in a graph."""
     _check_parts(wrapper, _keys_of(observation), _keys_of(parts_in(space)))
-    return _check_shapes(wrapper, each_field(_shapes, space, observation))
+    _check_shapes(wrapper, each_field(_shapes, space, observation))
+    return observation
 
 
 def _keys_of(nest: Nest) -> tuple[Any, ...]:

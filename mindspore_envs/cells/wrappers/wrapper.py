@@ -31,7 +31,7 @@ from mindspore_envs.cells.interception import (
 from mindspore_envs.cells.masking import forget_where, rows_where
 from mindspore_envs.cells.nests import replaced
 from mindspore_envs.cells.spaces.space import Space, is_narrow
-from mindspore_envs.cells.wrappers.declared import check_hooked
+from mindspore_envs.cells.wrappers.declared import as_declared
 from mindspore_envs.core.nests import Array, Nest
 
 _FORWARDED = (*SPACES, "reward_space", "done_space", "autoreset")
@@ -193,7 +193,7 @@ class Wrapper(Environment):
     def reset(self, ids: Any = None, options: dict[str, Any] | None = None) -> Nest:
         observation = self.observation(reset_of(self._beneath(), ids, options))
         if self._shows_hooked:
-            check_hooked(self._class_name, self.observation_space, observation)
+            observation = as_declared(self._class_name, self.observation_space, observation)
         return after_reset(self, observation, ids)
 
     def reset_where(self, mask: Any) -> Nest:

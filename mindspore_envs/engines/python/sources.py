@@ -129,7 +129,7 @@ def find_spec(env_id: str) -> EnvSpec:
     except (gymnasium.error.Error, ModuleNotFoundError) as error:
         if isinstance(error, ModuleNotFoundError) and error.name == module:
             raise ValueError(
-                f"There is no module {module!r} for the id {env_id!r}. Install it, or add its "
+                f"Unknown environment id {env_id!r}: {error}. Install that module, or add its "
                 "folder to PYTHONPATH."
             ) from None
         raise ValueError(

@@ -91,6 +91,7 @@ def total(log_prob, entropy, value):
         ("gru", 1, "eager"),
         ("lstm", 3, "eager"),
         ("lstm", 3, "jit"),
+        ("lstm", 7, "jit"),
         pytest.param("gru", 128, "jit", marks=pytest.mark.extended),
         pytest.param("lstm", 100, "jit", marks=pytest.mark.extended),
     ],
