@@ -5,6 +5,7 @@ They keep to loops, tuples and dict displays, since anything that falls back to 
 static type, and `ops.PyFunc` then refuses it. Those after it are for Python and for a constexpr.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable
 from operator import itemgetter
@@ -141,7 +142,12 @@ class _Builder:
 
 @ops.constexpr(check=False)
 def _builder_for(outline: Outline) -> _Builder:
-    return _Builder(outline)
+    leaves = {"tensor": ANY_TENSOR, "constant": ANY_CONSTANT}
+    return _shared_builder(tuple(leaves.get(node[0], node) for node in outline))
+
+
+# The compiler keeps what it has parsed of each function, so nests of one structure share one.
+_shared_builder = functools.cache(_Builder)
 
 
 def tuple_node(parts: Any) -> Node:

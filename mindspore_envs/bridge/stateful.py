@@ -64,9 +64,11 @@ class StatefulFunction:
     def __call__(self, *arguments: Nest) -> Nest:
         if not compiling():
             return self._call_directly(arguments)
+        # MindSpore never frees an object whose attribute is called with `*arguments`.
+        in_place, with_outputs = self._in_place, self._with_outputs
         if _is_written_in_place(self._state):
-            return _parted(self._in_place(self._parameters, *arguments))[0]
-        result, values = _parted(self._with_outputs(self._parameters, *arguments))
+            return _parted(in_place(self._parameters, *arguments))[0]
+        result, values = _parted(with_outputs(self._parameters, *arguments))
         return _after_assigning(self._parameters, values, result)
 
     def before_loop(self) -> bool:
@@ -77,9 +79,10 @@ class StatefulFunction:
 
     def in_loop(self, *arguments: Nest) -> Nest:
         """Call it as the last act of a loop's turn, where on the CPU it needs no Parameters."""
+        in_loop, call = self._in_loop, self.__call__
         if compiling() and _is_written_in_place(self._state):
-            return _parted(self._in_loop((), *arguments))[0]
-        return self.__call__(*arguments)
+            return _parted(in_loop((), *arguments))[0]
+        return call(*arguments)
 
     def _call_directly(self, arguments: tuple[Nest, ...]) -> Nest:
         arguments = read_after_graphs(arguments)

@@ -163,11 +163,11 @@ class ReplayBuffer(CopiesDeeply, nn.Cell):
             >>> int(buffer.size())
             2
         """
-        step = observation, action, reward, done, info, extras
         if compiling():
-            self._add_step(*step)
+            self._add_step(observation, action, reward, done, info, extras)
         else:
             wait_for_graphs()
+            step = observation, action, reward, done, info, extras
             self._opened().add_step(*step, read=for_reading)
 
     def unnormalized(self, trajectory: dict[str, Nest]) -> dict[str, Nest]:

@@ -10,9 +10,10 @@ from gymnasium import spaces
 from gymnasium.wrappers import FlattenObservation
 from mindspore import Tensor, nn
 
-from mindspore_envs import Actor, ObsNormEnv, ReplayBuffer, Rollout, Space
+from mindspore_envs import Actor, ObsNormEnv, ReplayBuffer, Rollout, Space, jit, make
 from mindspore_envs.batch.table import Table
 from mindspore_envs.batch.trajectory_buffer import TrajectoryBuffer
+from mindspore_envs.bridge.patches.notebooks import forget_compiled_functions
 from mindspore_envs.checking import random_policy
 from mindspore_envs.policy.recorder import TimeSeries
 from tests.scripted import Counter, Echo
@@ -76,6 +77,52 @@ def test_closing_an_environment_frees_the_storage_of_its_compiled_rollouts(build
     for call in (run, rollout):
         with pytest.raises(ValueError, match="environment is closed"):
             call(observation)
+
+
+def stepping(env):
+    def step(observation):
+        return env.step(Tensor([0, 1]))[0]
+
+    return step
+
+
+def collecting(env, inference="graph"):
+    return Rollout(env, Actor(nn.Dense(3, 4), env.action_space), 2, inference=inference)
+
+
+def collecting_on_host(env):
+    return collecting(env, "host")
+
+
+def storing(env):
+    buffer = ReplayBuffer(env, 10)
+
+    def step(observation):
+        action = Tensor([0, 1])
+        following, reward, done, info = env.step_with_info(action)
+        buffer.add_step(observation, action, reward, done, info)
+        return following
+
+    return step
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("use", [stepping, collecting, collecting_on_host, storing])
+def test_a_dropped_environment_closes_though_a_graph_has_used_it(use):
+    closed = []
+
+    class Notes(Counter):
+        def close(self):
+            closed.append(True)
+
+    def play():
+        env = ObsNormEnv(make(Notes, 2))
+        jit(use(env))(env.reset())
+
+    play()
+    forget_compiled_functions()
+    gc.collect()
+    assert len(closed) == 2
 
 
 @pytest.mark.parametrize("prioritized", [False, True])

@@ -240,7 +240,7 @@ trainer.rollout.env.step([action]);
 }
 
 
-@pytest.mark.extended_with("uncompilable", "trainer")
+@pytest.mark.extended_with("uncompilable")
 @pytest.mark.parametrize("use", USES)
 @shares_the_kernel
 def test_running_a_cell_again_leaks_no_workers(kernel, use):

@@ -6,10 +6,10 @@ from mindspore_envs.core.notebooks import tidy_after_cell
 
 def tidy_after_this_cell() -> None:
     """In a kernel, free what the running cell replaces, once it ends."""
-    tidy_after_cell(_forget_compiled_functions)
+    tidy_after_cell(forget_compiled_functions)
 
 
-def _forget_compiled_functions() -> None:
+def forget_compiled_functions() -> None:
     """Clear MindSpore's caches of signatures, which keep each compiled function alive."""
     for value in vars(api).values():
         if hasattr(value, "cache_clear"):

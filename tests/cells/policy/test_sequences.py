@@ -91,9 +91,8 @@ def total(log_prob, entropy, value):
         ("gru", 1, "eager"),
         ("lstm", 3, "eager"),
         ("lstm", 3, "jit"),
-        ("lstm", 7, "jit"),
         pytest.param("gru", 128, "jit", marks=pytest.mark.extended),
-        pytest.param("lstm", 100, "jit", marks=pytest.mark.extended),
+        ("lstm", 100, "jit"),
     ],
 )
 def test_values_and_gradients_are_those_of_the_loop(kind, length, mode):
