@@ -177,7 +177,9 @@ def short_run(request, monkeypatch):
     module, path = importlib.import_module(name), Path("runs", FOLDERS[name], "run.npz")
     path.parent.mkdir(parents=True)
     monkeypatch.setattr(module.Figure, "savefig", lambda *_, **__: None)
-    monkeypatch.setattr(module.envs, "evaluate", lambda *_: SimpleNamespace(returns=np.zeros(1)))
+    monkeypatch.setattr(
+        module.envs, "evaluate", lambda *_, **__: SimpleNamespace(returns=np.zeros(1))
+    )
 
     def train(*more):
         flags = f"{SAVED[name]} --num-envs 2 --mode pynative --resume {' '.join(more)}"
