@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell's background job inherits SIGINT as ignored, and Python then installs no handler.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if not contract.is_asked_for(config):
         from hypothesis import settings
 

@@ -108,7 +108,7 @@ class _Operators:
         self.watch.check_mode()
 
     def close(self, why: str) -> None:
-        """Let go of the policy and the storage. A compiled function keeps this object alive."""
+        """Let go of the policy and the storage."""
         for function in (self.collect, self.send, self.recv):
             function.close(why)
         self._problem = ValueError(why)
@@ -181,9 +181,11 @@ class HostInference:
         return self._latest
 
     def close(self, why: str) -> None:
-        for operators in {*self._by_form.values(), self._latest} - {None}:
-            operators.close(why)  # type: ignore[union-attr]
-        self._closed, self._policy, self._latest, self._by_form = why, None, None, {}
+        """Empty the operators. They are kept, so that a graph that calls one is told why."""
+        if not self._closed:
+            for operators in {*self._by_form.values(), self._latest} - {None}:
+                operators.close(why)  # type: ignore[union-attr]
+        self._closed, self._policy = why, None
 
     def collect(self, observation: Nest, state: Nest, context: Nest) -> tuple[Nest, ...]:
         """Run one rollout, and return the results of `Rollout.__call__`."""
